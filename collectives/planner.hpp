@@ -1,0 +1,64 @@
+// The table of algorithms, and the choice among them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "collectives/schedule.hpp"
+#include "collectives/topology.hpp"
+
+namespace comm {
+
+enum class Collective : uint8_t {
+    barrier,
+    allreduce,
+    reduce,
+    reduce_scatter,
+    broadcast,
+    gather,
+    scatter,
+    allgather,
+    alltoall,
+    allgatherv,
+    reduce_scatterv,
+    alltoallv,
+};
+
+// One rank's block in the buffer of an uneven collective, in bytes.
+struct Extent {
+    size_t offset;
+    size_t bytes;
+};
+
+// As much of a call as an algorithm needs. The input is never written, unless the call is in place as NCCL means it.
+struct Shape {
+    Collective collective = Collective::barrier;
+    size_t bytes = 0;    // the call's count, in bytes; 0 if uneven
+    size_t element = 1;  // blocks are cut only between elements
+    int root = 0;
+    bool narrow = false;              // a reduction of floats under 32 bits, which loses precision at every level
+    std::span<const Extent> inputs;   // of reduce_scatterv and alltoallv
+    std::span<const Extent> outputs;  // of allgatherv and alltoallv
+};
+
+// What the ranks' settings ask of the choice.
+struct Policy {
+    bool reproducible = false;
+    std::string_view algorithm;  // taken wherever the collective has one of this name that keeps the arithmetic rules
+};
+
+struct Plan {
+    const char* algorithm;
+    size_t slice;  // bytes of each row in one pass of the pipeline: whole elements, alike on all ranks; 0 for all
+};
+
+// Chooses an algorithm, alike on every rank, and appends this rank's part to `schedule`, which has been reset.
+Plan plan(const Shape& shape, const Topology& topology, const Policy& policy, Schedule& schedule);
+
+// The names that COMM_ALGORITHM may take for a collective.
+std::vector<std::string_view> algorithm_names(Collective collective);
+
+}  // namespace comm

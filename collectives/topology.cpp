@@ -1,0 +1,18 @@
+#include "collectives/topology.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace comm {
+
+Topology::Topology(std::vector<int> hosts, LinkCost near, LinkCost far, int crowding)
+    : hosts_(std::move(hosts)), by_host_(hosts_.size()), near_(near), far_(far), crowding_(crowding) {
+    std::iota(by_host_.begin(), by_host_.end(), 0);
+    std::ranges::stable_sort(by_host_, {}, [this](int rank) { return host_of(rank); });
+    for (size_t i = 0; i < by_host_.size(); ++i) {
+        if (i == 0 || host_of(by_host_[i]) != host_of(by_host_[i - 1])) starts_.push_back(i);
+    }
+    starts_.push_back(by_host_.size());
+}
+
+}  // namespace comm

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace comm {
+
+// What a transport expects of its links, for choosing algorithms. Only the ratios matter.
+struct LinkCost {
+    float latency;   // seconds from a send until the peer has it
+    float overhead;  // seconds of processor time that a message costs at each end
+    float per_byte;  // seconds
+    float slice;     // bytes that one link should carry in a step of a pipeline
+};
+
+// What all the ranks of a communicator agreed at init, and so all that the choice of an algorithm may depend on.
+class Topology {
+public:
+    // `hosts` numbers the host of each rank from 0, in order of first appearance.
+    Topology(std::vector<int> hosts, LinkCost near, LinkCost far, int crowding);
+
+    [[nodiscard]] int size() const { return static_cast<int>(hosts_.size()); }
+    [[nodiscard]] int host_count() const { return static_cast<int>(starts_.size()) - 1; }
+    [[nodiscard]] int host_of(int rank) const { return hosts_[static_cast<size_t>(rank)]; }
+    // In ascending order.
+    [[nodiscard]] std::span<const int> ranks_on(int host) const {
+        const auto index = static_cast<size_t>(host);
+        return std::span(by_host_).subspan(starts_[index], starts_[index + 1] - starts_[index]);
+    }
+
+    [[nodiscard]] const LinkCost& near() const { return near_; }  // within a host
+    [[nodiscard]] const LinkCost& far() const { return far_; }    // between hosts
+    // The most ranks that take turns on one core. Above 1, every round costs that many context switches.
+    [[nodiscard]] int crowding() const { return crowding_; }
+
+private:
+    std::vector<int> hosts_;
+    std::vector<int> by_host_;
+    std::vector<size_t> starts_;
+    LinkCost near_;
+    LinkCost far_;
+    int crowding_;
+};
+
+}  // namespace comm

@@ -1,0 +1,225 @@
+/* libcomm: collective communication over RDMA, shared memory and TCP. This is the C ABI; docs/api.md is its manual. */
+#ifndef COMM_COMM_H
+#define COMM_COMM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define COMM_VERSION_MAJOR 0
+#define COMM_VERSION_MINOR 1
+#define COMM_VERSION_PATCH 0
+#define COMM_VERSION (COMM_VERSION_MAJOR * 10000 + COMM_VERSION_MINOR * 100 + COMM_VERSION_PATCH)
+
+#define COMM_API __attribute__((visibility("default")))
+
+/* In C++ an enumeration without a fixed type cannot hold the wrong value that the library must be able to refuse. */
+#ifdef __cplusplus
+#define COMM_ENUM(name) enum name : int
+extern "C" {
+#else
+#define COMM_ENUM(name) enum name
+#endif
+
+#define COMM_MAX_RANKS 65536
+#define COMM_MAX_BYTES ((size_t)1 << 46) /* of one buffer */
+
+#define COMM_HOST (-1)           /* as a device: host memory, or a communicator that never calls CUDA */
+#define COMM_CURRENT_DEVICE (-2) /* as a device: the one current at init, if the process already uses CUDA */
+#define COMM_NO_COLOR (-1)       /* for comm_split: take no part */
+
+typedef struct comm_communicator* comm_t;
+typedef struct comm_request* comm_request_t;
+
+typedef COMM_ENUM(comm_status) {
+    COMM_OK = 0,
+    COMM_ERR_ARGUMENT,   /* a bad argument or setting; the communicator stays usable */
+    COMM_ERR_MISMATCH,   /* ranks made calls that differ */
+    COMM_ERR_TIMEOUT,    /* no progress for COMM_TIMEOUT */
+    COMM_ERR_PEER_LOST,  /* a rank died, left or cannot be reached */
+    COMM_ERR_ABORTED,    /* a rank called comm_abort */
+    COMM_ERR_SYSTEM,     /* the operating system or a network device failed */
+    COMM_ERR_DEVICE,     /* CUDA failed */
+    COMM_ERR_UNSUPPORTED /* this build or machine cannot do it */
+} comm_status_t;
+
+typedef COMM_ENUM(comm_dtype) {
+    COMM_INT8 = 0,
+    COMM_UINT8,
+    COMM_INT16,
+    COMM_UINT16,
+    COMM_INT32,
+    COMM_UINT32,
+    COMM_INT64,
+    COMM_UINT64,
+    COMM_BOOL,
+    COMM_FLOAT16,
+    COMM_BFLOAT16,
+    COMM_FLOAT32,
+    COMM_FLOAT64,
+    COMM_FLOAT8_E4M3,
+    COMM_FLOAT8_E5M2
+} comm_dtype_t;
+
+typedef COMM_ENUM(comm_op) {
+    COMM_SUM = 0,
+    COMM_PROD,
+    COMM_MIN,
+    COMM_MAX,
+    COMM_AVG,
+    COMM_BAND,
+    COMM_BOR,
+    COMM_BXOR
+} comm_op_t;
+
+/* Start from COMM_CONFIG_INIT. Each text has the syntax of the variable named beside it (docs/settings.md);
+ * NULL leaves the setting to that variable, or to the parent in comm_split and comm_shrink. */
+typedef struct comm_config {
+    size_t size;                     /* sizeof(comm_config_t), so that the structure can grow */
+    int device;                      /* a CUDA ordinal, COMM_HOST or COMM_CURRENT_DEVICE */
+    const char* transports;          /* COMM_TRANSPORTS */
+    const char* timeout;             /* COMM_TIMEOUT */
+    const char* socket_ifname;       /* COMM_SOCKET_IFNAME */
+    const char* port_range;          /* COMM_PORT_RANGE */
+    const char* ib_hca;              /* COMM_IB_HCA */
+    const char* ib_gid_index;        /* COMM_IB_GID_INDEX */
+    const char* ib_tc;               /* COMM_IB_TC */
+    const char* ib_sl;               /* COMM_IB_SL */
+    const char* ib_pkey;             /* COMM_IB_PKEY */
+    const char* ib_timeout;          /* COMM_IB_TIMEOUT */
+    const char* ib_relaxed_ordering; /* COMM_IB_RELAXED_ORDERING */
+    const char* root;                /* COMM_ROOT */
+    const char* job_id;              /* COMM_JOB_ID */
+    const char* host_id;             /* COMM_HOST_ID */
+    const char* reproducible;        /* COMM_REPRODUCIBLE */
+    const char* algorithm;           /* COMM_ALGORITHM */
+    const char* debug;               /* COMM_DEBUG */
+    const char* trace;               /* COMM_TRACE */
+} comm_config_t;
+
+#define COMM_CONFIG_INIT \
+    {sizeof(comm_config_t), COMM_CURRENT_DEVICE, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+
+/* How ranks first meet. `allgather` places every rank's `bytes` from `mine` in `all`, in rank order, and should give
+ * up with COMM_ERR_TIMEOUT after `timeout` seconds (negative: never). It is called only during init. */
+typedef struct comm_bootstrap {
+    int rank;
+    int size;
+    comm_status_t (*allgather)(void* context, const void* mine, void* all, size_t bytes, double timeout);
+    void* context;
+} comm_bootstrap_t;
+
+typedef struct comm_unique_id {
+    char bytes[128];
+} comm_unique_id_t;
+
+/* What has crossed the links to one peer. */
+typedef struct comm_counters {
+    size_t size;             /* set by the caller to sizeof(comm_counters_t) */
+    uint64_t bytes_sent;     /* of callers' data */
+    uint64_t bytes_received; /* of callers' data */
+    uint64_t bytes_copied;   /* of callers' data, into or out of frames on this rank */
+    uint64_t messages_sent;  /* frames, writes or system calls that carried anything */
+    uint64_t nanoseconds_stalled; /* asleep waiting for this peer */
+} comm_counters_t;
+
+typedef void (*comm_callback_t)(void* context, comm_status_t status);
+
+/* Making and ending communicators. All but comm_get_unique_id and comm_abort are called by every rank. */
+
+COMM_API comm_status_t comm_init(comm_t* comm, const comm_config_t* config);
+COMM_API comm_status_t comm_init_custom(comm_t* comm, const comm_bootstrap_t* bootstrap, const comm_config_t* config);
+COMM_API comm_status_t comm_get_unique_id(comm_unique_id_t* id);
+COMM_API comm_status_t comm_init_rank(comm_t* comm, int size, const comm_unique_id_t* id, int rank,
+                                      const comm_config_t* config);
+COMM_API comm_status_t comm_split(comm_t comm, int color, int key, comm_t* part, const comm_config_t* config);
+COMM_API comm_status_t comm_shrink(comm_t comm, comm_t* survivors, const comm_config_t* config);
+/* Breaks the communicator on every rank and frees its blocked calls. It must still be destroyed. */
+COMM_API comm_status_t comm_abort(comm_t comm);
+/* Finishes the calls in flight, then frees the communicator, whatever it returns. */
+COMM_API comm_status_t comm_destroy(comm_t comm);
+
+/* Collectives. `stream` is a CUDA stream, or NULL. Counts and offsets are in elements. */
+
+COMM_API comm_status_t comm_barrier(comm_t comm);
+COMM_API comm_status_t comm_allreduce(const void* send, void* recv, size_t count, comm_dtype_t dtype, comm_op_t op,
+                                      comm_t comm, void* stream);
+COMM_API comm_status_t comm_reduce(const void* send, void* recv, size_t count, comm_dtype_t dtype, comm_op_t op,
+                                   int root, comm_t comm, void* stream);
+COMM_API comm_status_t comm_reduce_scatter(const void* send, void* recv, size_t recvcount, comm_dtype_t dtype,
+                                           comm_op_t op, comm_t comm, void* stream);
+COMM_API comm_status_t comm_broadcast(const void* send, void* recv, size_t count, comm_dtype_t dtype, int root,
+                                      comm_t comm, void* stream);
+COMM_API comm_status_t comm_gather(const void* send, void* recv, size_t sendcount, comm_dtype_t dtype, int root,
+                                   comm_t comm, void* stream);
+COMM_API comm_status_t comm_scatter(const void* send, void* recv, size_t recvcount, comm_dtype_t dtype, int root,
+                                    comm_t comm, void* stream);
+COMM_API comm_status_t comm_allgather(const void* send, void* recv, size_t sendcount, comm_dtype_t dtype, comm_t comm,
+                                      void* stream);
+COMM_API comm_status_t comm_alltoall(const void* send, void* recv, size_t per_peer, comm_dtype_t dtype, comm_t comm,
+                                     void* stream);
+
+/* Uneven collectives. Each array has one entry per rank and is read before the call returns, even in a group.
+ * NULL for offsets means that the blocks are packed in rank order. */
+
+COMM_API comm_status_t comm_allgatherv(const void* send, void* recv, const size_t* recvcounts,
+                                       const size_t* recvoffsets, comm_dtype_t dtype, comm_t comm, void* stream);
+COMM_API comm_status_t comm_reduce_scatterv(const void* send, const size_t* sendcounts, const size_t* sendoffsets,
+                                            void* recv, comm_dtype_t dtype, comm_op_t op, comm_t comm, void* stream);
+COMM_API comm_status_t comm_alltoallv(const void* send, const size_t* sendcounts, const size_t* sendoffsets, void* recv,
+                                      const size_t* recvcounts, const size_t* recvoffsets, comm_dtype_t dtype,
+                                      comm_t comm, void* stream);
+
+/* Messages between two ranks, ordered per pair and tag, and independent of collectives. */
+
+COMM_API comm_status_t comm_send(const void* buffer, size_t count, comm_dtype_t dtype, int peer, int tag, comm_t comm,
+                                 void* stream);
+COMM_API comm_status_t comm_recv(void* buffer, size_t count, comm_dtype_t dtype, int peer, int tag, comm_t comm,
+                                 void* stream);
+
+/* Groups and requests. Calls between start and end begin together at the outermost end, which waits for them if
+ * `request` is NULL. A request lives until comm_request_free, which may come before it is done. */
+
+COMM_API comm_status_t comm_group_start(void);
+COMM_API comm_status_t comm_group_end(comm_request_t* request);
+COMM_API comm_status_t comm_test(comm_request_t request, int* done);
+COMM_API comm_status_t comm_wait(comm_request_t request);
+/* Running out of time is no error: `done` is 0 and the request goes on. */
+COMM_API comm_status_t comm_wait_for(comm_request_t request, double seconds, int* done);
+/* Runs `callback` once the request is done: on a thread of the library, or here if it is done already.
+ * In it, comm_last_error() describes a failure. */
+COMM_API comm_status_t comm_request_on_done(comm_request_t request, comm_callback_t callback, void* context);
+COMM_API comm_status_t comm_request_free(comm_request_t request);
+
+/* Memory that peers and network cards reach without a copy. It belongs to the process, not to a communicator. */
+
+COMM_API comm_status_t comm_mem_alloc(size_t bytes, int device, void** pointer);
+COMM_API comm_status_t comm_mem_free(void* pointer);
+COMM_API comm_status_t comm_mem_register(void* pointer, size_t bytes);
+COMM_API comm_status_t comm_mem_deregister(void* pointer);
+
+/* Queries, from any thread. Given a bad argument, those that return their answer return -1 or NULL. */
+
+/* COMM_OK, or what broke the communicator. */
+COMM_API comm_status_t comm_async_error(comm_t comm);
+COMM_API comm_status_t comm_get_counters(comm_t comm, int peer, comm_counters_t* counters);
+COMM_API int comm_get_rank(comm_t comm);
+COMM_API int comm_get_size(comm_t comm);
+/* The rank that `rank` had in the communicator that this one was split or shrunk from. */
+COMM_API int comm_get_parent_rank(comm_t comm, int rank);
+/* Of a communicator made by comm_shrink: how many of its parent's collectives every survivor completed. */
+COMM_API int64_t comm_get_parent_completed(comm_t comm);
+COMM_API const char* comm_get_host(comm_t comm, int rank);
+/* "shm", "rdma", "tcp", a plug-in's name or "self"; before the pair's first use, the one that it will try first. */
+COMM_API const char* comm_get_transport(comm_t comm, int peer);
+/* The algorithm of the latest collective that this rank began. */
+COMM_API const char* comm_get_algorithm(comm_t comm);
+COMM_API int comm_get_version(void);
+/* This thread's last failure, as one sentence. */
+COMM_API const char* comm_last_error(void);
+COMM_API const char* comm_status_string(comm_status_t status);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

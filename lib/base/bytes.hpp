@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <span>
+#include <type_traits>
+
+namespace comm {
+
+using Bytes = std::span<const std::byte>;
+using MutableBytes = std::span<std::byte>;
+
+constexpr size_t kib = 1024;
+constexpr size_t mib = kib * kib;
+constexpr size_t cache_line = 64;
+
+constexpr size_t divide_up(size_t value, size_t unit) { return (value + unit - 1) / unit; }
+constexpr size_t round_up(size_t value, size_t unit) { return divide_up(value, unit) * unit; }
+
+template <class T>
+concept Plain = std::is_trivially_copyable_v<T>;
+
+template <Plain T>
+Bytes bytes_of(const T& value) {
+    return std::as_bytes(std::span(&value, 1));
+}
+
+template <Plain T>
+MutableBytes mutable_bytes_of(T& value) {
+    return std::as_writable_bytes(std::span(&value, 1));
+}
+
+// Reads a value from the front of `bytes`, which may have any alignment.
+template <Plain T>
+T load(Bytes bytes) {
+    T value;
+    std::memcpy(&value, bytes.data(), sizeof value);
+    return value;
+}
+
+// Unlike memcpy, allows the null pointer of an empty span.
+inline void copy_bytes(MutableBytes to, Bytes from) {
+    if (!from.empty()) std::memcpy(to.data(), from.data(), from.size());
+}
+
+}  // namespace comm

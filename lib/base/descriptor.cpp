@@ -1,0 +1,81 @@
+#include "lib/base/descriptor.hpp"
+
+#include <pthread.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+#include "lib/base/error.hpp"
+
+namespace comm {
+namespace {
+
+// Process-wide, as descriptors and fork are. Never destroyed, since threads may outlive static destructors.
+struct Owned {
+    std::mutex mutex;
+    std::vector<bool> descriptors;
+    std::atomic<unsigned> generation{0};
+};
+
+Owned& owned();
+
+void close_in_child() {
+    Owned& all = owned();
+    for (size_t fd = 0; fd < all.descriptors.size(); ++fd) {
+        if (all.descriptors[fd]) close(static_cast<int>(fd));
+    }
+    all.descriptors.clear();
+    ++all.generation;
+    all.mutex.unlock();
+}
+
+Owned& owned() {
+    static Owned* const all = [] {
+        pthread_atfork([] { owned().mutex.lock(); }, [] { owned().mutex.unlock(); }, close_in_child);
+        return new Owned;
+    }();
+    return *all;
+}
+
+}  // namespace
+
+unsigned fork_generation() { return owned().generation.load(std::memory_order_relaxed); }
+
+Descriptor Descriptor::from(const std::function<int()>& open) {
+    Owned& all = owned();
+    Descriptor result;
+    const std::scoped_lock lock(all.mutex);
+    const int fd = open();
+    if (fd < 0) return result;
+    const auto index = static_cast<size_t>(fd);
+    if (index >= all.descriptors.size()) all.descriptors.resize(index + 1);
+    all.descriptors[index] = true;
+    result.fd_ = fd;
+    result.generation_ = all.generation;
+    return result;
+}
+
+Descriptor::~Descriptor() {
+    if (fd_ < 0 || generation_ != fork_generation()) return;
+    const int caller_errno = errno;
+    const std::scoped_lock lock(owned().mutex);
+    owned().descriptors[static_cast<size_t>(fd_)] = false;
+    close(fd_);
+    errno = caller_errno;
+}
+
+Doorbell::Doorbell() : event_(Descriptor::from([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
+    if (!event_) throw system_error("make an eventfd");
+}
+
+void Doorbell::ring() const { eventfd_write(event_.get(), 1); }
+
+void Doorbell::clear() const {
+    eventfd_t rings = 0;
+    eventfd_read(event_.get(), &rings);
+}
+
+}  // namespace comm

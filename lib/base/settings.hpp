@@ -1,0 +1,74 @@
+#pragma once
+
+#include <comm/comm.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lib/base/clock.hpp"
+#include "lib/base/log.hpp"
+
+namespace comm {
+
+// NCCL's list syntax: "eth,ib" takes names with those prefixes, "=eth0" exact names, "^docker" and "^=lo" all but
+// those. An entry may name a port, as in "mlx5_0:1".
+struct NameList {
+    struct Entry {
+        std::string name;
+        std::optional<int> port;
+    };
+    std::string text;  // as typed, for messages
+    std::vector<Entry> entries;
+    bool exact = false;
+    bool inverted = false;
+
+    // An empty list takes every name.
+    [[nodiscard]] bool takes(std::string_view name, std::optional<int> port = {}) const;
+};
+
+struct PortRange {
+    uint16_t first = 0;  // 0: any that the kernel picks
+    uint16_t last = 0;
+};
+
+struct HostAndPort {
+    std::string host;
+    uint16_t port = 0;
+};
+
+// Every setting, with its default. docs/settings.md explains them, and a test holds it to `setting_names()`.
+struct Settings {
+    std::vector<std::string> transports{"shm", "rdma", "tcp"};  // names, or paths of plug-ins
+    Duration timeout = std::chrono::minutes(10);
+    NameList socket_ifname;
+    PortRange port_range;
+    NameList ib_hca;
+    std::optional<int> ib_gid_index;
+    int ib_tc = 0;
+    int ib_sl = 0;
+    std::optional<uint16_t> ib_pkey;  // the key itself, not its index
+    int ib_timeout = 18;              // 4.096 us times two to this power
+    std::optional<bool> ib_relaxed_ordering;
+    std::optional<HostAndPort> root;
+    std::string job_id;
+    std::string host_id;
+    bool reproducible = false;
+    std::string algorithm;
+    LogLevel debug = LogLevel::warn;
+    std::string trace;
+    int device = COMM_CURRENT_DEVICE;
+};
+
+// The defaults, overridden by the environment, overridden by `config`, which may be null.
+// A bad value throws COMM_ERR_ARGUMENT, naming the setting.
+Settings read_settings(const comm_config_t* config);
+
+// `parent`, overridden by `config`.
+Settings derive_settings(Settings parent, const comm_config_t* config);
+
+std::vector<std::string_view> setting_names();
+
+}  // namespace comm

@@ -1,0 +1,60 @@
+#include "lib/base/system.hpp"
+
+#include <pthread.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <csignal>
+#include <fstream>
+
+#include "lib/base/error.hpp"
+
+namespace comm {
+namespace {
+
+class SignalsBlocked {
+public:
+    SignalsBlocked() {
+        sigset_t all;
+        sigfillset(&all);
+        pthread_sigmask(SIG_BLOCK, &all, &before_);
+    }
+    SignalsBlocked(const SignalsBlocked&) = delete;
+    SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+    ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+private:
+    sigset_t before_{};
+};
+
+}  // namespace
+
+uint64_t random_number() {
+    uint64_t number = 0;
+    if (getentropy(&number, sizeof number) != 0) throw system_error("get random bytes");
+    return number;
+}
+
+std::string host_name() {
+    std::array<char, HOST_NAME_MAX + 1> name{};
+    return gethostname(name.data(), HOST_NAME_MAX) == 0 ? name.data() : "unnamed";
+}
+
+std::string first_line(const std::string& path) {
+    std::ifstream file(path);
+    std::string line;
+    std::getline(file, line);
+    return line;
+}
+
+std::thread start_thread(const char* name, std::function<void()> body) {
+    const SignalsBlocked inherited_by_the_thread;
+    return std::thread([name, body = std::move(body)] {
+        pthread_setname_np(pthread_self(), name);
+        body();
+    });
+}
+
+}  // namespace comm

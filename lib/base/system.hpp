@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <thread>
+
+namespace comm {
+
+uint64_t random_number();
+
+std::string host_name();
+
+// The first line of a file such as those of /proc and /sys, or nothing if it cannot be read.
+std::string first_line(const std::string& path);
+
+// Starts a thread that receives none of the process's signals.
+std::thread start_thread(const char* name, std::function<void()> body);
+
+}  // namespace comm

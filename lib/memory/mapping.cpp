@@ -1,0 +1,61 @@
+#include "lib/memory/mapping.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdint>
+
+#include "lib/base/error.hpp"
+
+namespace comm {
+namespace {
+
+// Large mappings start on a huge page, so that the kernel can back them with huge pages.
+MutableBytes map(size_t bytes, int protection, int flags, int fd) {
+    const size_t slack = bytes >= huge_page ? huge_page : 0;
+    void* const reserved = mmap(nullptr, bytes + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (reserved == MAP_FAILED) throw system_error(fmt::format("map {} bytes", bytes));
+    const auto address = reinterpret_cast<uintptr_t>(reserved);
+    const size_t before = slack > 0 ? round_up(address, slack) - address : 0;
+    std::byte* const start = static_cast<std::byte*>(reserved) + before;
+    if (mmap(start, bytes, protection, flags | MAP_FIXED, fd, 0) == MAP_FAILED) {
+        const int code = errno;
+        munmap(reserved, bytes + slack);
+        throw system_error(fmt::format("map {} bytes", bytes), code);
+    }
+    if (before > 0) munmap(reserved, before);
+    if (slack > before) munmap(start + bytes, slack - before);
+    return {start, bytes};
+}
+
+}  // namespace
+
+size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
+
+Descriptor make_memory_file(const char* label, size_t bytes) {
+    Descriptor file = Descriptor::from([&] { return memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING); });
+    // Sealed, since a file that shrank would kill those who map it with SIGBUS.
+    if (!file || ftruncate(file.get(), static_cast<off_t>(round_up(bytes, page_size()))) != 0 ||
+        fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
+        throw system_error("make shared memory");
+    }
+    return file;
+}
+
+Mapping::Mapping(size_t bytes)
+    : bytes_(map(round_up(bytes, page_size()), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1)) {}
+
+Mapping::Mapping(const Descriptor& file, Access access) {
+    struct stat status {};
+    if (fstat(file.get(), &status) != 0) throw system_error("measure shared memory");
+    const int protection = access == Access::write ? PROT_READ | PROT_WRITE : PROT_READ;
+    bytes_ = map(static_cast<size_t>(status.st_size), protection, MAP_SHARED, file.get());
+}
+
+Mapping::~Mapping() {
+    if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+}
+
+}  // namespace comm

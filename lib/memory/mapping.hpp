@@ -1,0 +1,38 @@
+#pragma once
+
+#include <utility>
+
+#include "lib/base/bytes.hpp"
+#include "lib/base/descriptor.hpp"
+
+namespace comm {
+
+constexpr size_t huge_page = 2 * mib;
+
+size_t page_size();
+
+// A nameless file of a fixed size in memory. It needs no /dev/shm and vanishes with its last user.
+Descriptor make_memory_file(const char* label, size_t bytes);
+
+// Owns page-aligned memory, zeroed when new.
+class Mapping {
+public:
+    enum class Access : bool { read, write };
+
+    Mapping() = default;
+    explicit Mapping(size_t bytes);                   // private to this process
+    Mapping(const Descriptor& file, Access access);  // the whole of a memory file, shared
+    Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+    Mapping& operator=(Mapping other) noexcept {
+        std::swap(bytes_, other.bytes_);
+        return *this;
+    }
+    ~Mapping();
+
+    [[nodiscard]] MutableBytes bytes() const { return bytes_; }
+
+private:
+    MutableBytes bytes_;
+};
+
+}  // namespace comm

@@ -1,0 +1,33 @@
+#include "lib/memory/region.hpp"
+
+#include <fcntl.h>
+
+#include "lib/base/system.hpp"
+
+namespace comm {
+
+Region::Region(size_t bytes)
+    : id_(random_number()),
+      file_(make_memory_file("libcomm-pool", bytes)),
+      mapping_(file_, Mapping::Access::write),
+      bytes_(mapping_.bytes()) {}
+
+Region::Region(MutableBytes callers) : id_(random_number()), bytes_(callers) {}
+
+Region::~Region() {
+    attachments_.clear();
+    // Peers may keep their mappings for a while, which must not keep the pages.
+    if (file_ && generation_ == fork_generation()) {
+        fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(bytes_.size()));
+    }
+}
+
+std::shared_ptr<void> Region::attachment(const void* owner, const std::function<std::shared_ptr<void>()>& make) {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [known, attached] : attachments_) {
+        if (known == owner) return attached;
+    }
+    return attachments_.emplace_back(owner, make()).second;
+}
+
+}  // namespace comm

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "lib/base/bytes.hpp"
+#include "lib/base/descriptor.hpp"
+#include "lib/memory/mapping.hpp"
+
+namespace comm {
+
+// Memory that stays in place while the region lives, so that transports may map it into peers or register it with a
+// network card once, and then move data without frames: an arena of the pool, or memory that the caller registered.
+class Region : public std::enable_shared_from_this<Region> {
+public:
+    explicit Region(size_t bytes);          // new memory, which local peers can map
+    explicit Region(MutableBytes callers);  // the caller's memory
+    Region(const Region&) = delete;
+    Region& operator=(const Region&) = delete;
+    ~Region();
+
+    [[nodiscard]] uint64_t id() const { return id_; }
+    [[nodiscard]] MutableBytes bytes() const { return bytes_; }
+    [[nodiscard]] size_t offset_of(Bytes part) const { return static_cast<size_t>(part.data() - bytes_.data()); }
+    // The memory file behind the region, or an empty descriptor for the caller's memory.
+    [[nodiscard]] const Descriptor& file() const { return file_; }
+
+    // What `owner` keeps with this region, such as a registration: made on first use, destroyed before the memory.
+    // The attachment must keep `owner` alive, so that no later owner has the same address.
+    std::shared_ptr<void> attachment(const void* owner, const std::function<std::shared_ptr<void>()>& make);
+
+private:
+    uint64_t id_;
+    unsigned generation_ = fork_generation();
+    Descriptor file_;
+    Mapping mapping_;
+    MutableBytes bytes_;
+    std::mutex mutex_;
+    std::vector<std::pair<const void*, std::shared_ptr<void>>> attachments_;
+};
+
+// Keeps a buffer of the pool, and its region, alive even after the caller frees it.
+using Hold = std::shared_ptr<Region>;
+
+}  // namespace comm

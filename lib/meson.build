@@ -1,0 +1,39 @@
+library_sources += files(
+  'base/descriptor.cpp',
+  'base/error.cpp',
+  'base/log.cpp',
+  'base/system.cpp',
+  'memory/mapping.cpp',
+  'memory/region.cpp',
+  'transport/link.cpp',
+)
+subdir('reduce')
+subdir('transport/rdma')
+
+# The tests of the internals link this archive; everything else links the shared library.
+internals = static_library(
+  'comm_internals',
+  library_sources,
+  include_directories: internal_includes,
+  dependencies: library_dependencies,
+  cpp_args: library_arguments,
+  link_whole: library_parts,
+  gnu_symbol_visibility: 'inlineshidden',
+)
+internals_dep = declare_dependency(
+  link_with: internals,
+  include_directories: internal_includes,
+  dependencies: library_dependencies,
+)
+
+libcomm = shared_library(
+  'comm',
+  link_whole: internals,
+  dependencies: library_dependencies,
+  # nodelete: the library's fork handlers and threads may outlive a dlclose.
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,-z,nodelete'],
+  link_depends: 'exports.map',
+  version: meson.project_version(),
+  install: true,
+)
+libcomm_dep = declare_dependency(link_with: libcomm, include_directories: public_includes)

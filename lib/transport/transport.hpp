@@ -1,0 +1,168 @@
+// What the core knows of a transport. Nothing here blocks, and every failure is a thrown Error.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "collectives/topology.hpp"
+#include "lib/base/bytes.hpp"
+#include "lib/base/descriptor.hpp"
+#include "lib/base/log.hpp"
+#include "lib/base/settings.hpp"
+#include "lib/base/wire.hpp"
+#include "lib/memory/region.hpp"
+
+namespace comm {
+
+// Goes before the data of every step, so that the receiver can tell that both ranks are in the same call.
+struct Stamp {
+    uint64_t digest;  // of every collective so far, this one included
+    uint64_t bytes;   // that the step moves
+
+    bool operator==(const Stamp&) const = default;
+};
+
+enum class Arrival : uint8_t { none, matching, different };
+
+// Written by one thread at a time and read by any.
+class Counter {
+public:
+    void add(uint64_t amount) { value_.store(get() + amount, std::memory_order_relaxed); }
+    [[nodiscard]] uint64_t get() const { return value_.load(std::memory_order_relaxed); }
+
+private:
+    std::atomic<uint64_t> value_{0};
+};
+
+// See comm_counters_t. A link counts `copied` and `messages`; the core counts the rest.
+struct Counters {
+    Counter sent, received, copied, messages, nanoseconds_stalled;
+};
+
+// What a thread that is about to sleep needs from a link.
+struct Interest {
+    bool arrival = false;    // bytes or a signal
+    bool departure = false;  // room to send, or the end of what `settled` and `delivered` wait for
+};
+
+// A descriptor to sleep on, with poll's events.
+struct Wakeup {
+    int descriptor;
+    short events;
+};
+
+// A reliable, ordered stream of bytes each way between two ranks. One thread at a time uses it.
+// A link holds a bounded amount of data, and delivers what it has accepted without being called again, loans apart.
+class Link {
+public:
+    static constexpr size_t longest_head = 32;
+
+    Link() = default;
+    Link(const Link&) = delete;
+    Link& operator=(const Link&) = delete;
+    virtual ~Link() = default;
+
+    // Accepts a prefix of `head` followed by `body`, perhaps none, and returns its length.
+    // Given the `region` that holds `body`, the link may borrow the body and not copy it: see `settled`.
+    virtual size_t send(Bytes head, Bytes body, Region* region) = 0;
+
+    // Moves loans on, and says whether all have ended, so that the lent memory is the caller's again.
+    virtual bool settled() { return true; }
+
+    // Whether all that was accepted is with the peer, so that closing this end loses nothing.
+    virtual bool delivered() { return settled(); }
+
+    // The next bytes that have arrived, in place: none, or at least `least`, which is a whole head or one element of
+    // a body (1, 2, 4 or 8 bytes). The caller means to consume `wanted` in all. Valid until the next call that takes
+    // or looks at arrivals; sending leaves it alone.
+    virtual Bytes peek(size_t least, size_t wanted) = 0;
+    virtual void consume(size_t bytes) = 0;
+
+    // Fills a prefix of `into`, perhaps none, and returns its length. Given the `region` that holds `into`, the link
+    // may let the peer write there; the caller then calls again with the rest until all is filled, or calls `halt`.
+    virtual size_t receive(MutableBytes into, Region* region);
+
+    // A barrier's message: a stamp alone. `signal` returns false if it must be called again.
+    // A peer is never more than one signal ahead, and is that only if the signal before matched on every rank.
+    virtual bool signal(const Stamp& stamp);
+    virtual Arrival signalled(const Stamp& expected);
+
+    // The waiting protocol is: arm, try everything once more, sleep on `wakeups` if nothing moved, disarm.
+    // From `arm` on, one of the descriptors that it appends becomes ready when a thing of `interest` happens.
+    virtual void arm(Interest interest, std::vector<Wakeup>& wakeups) = 0;
+    virtual void disarm() {}
+
+    // After a failure: once this returns, nothing writes the caller's memory, and a peer that reads it knows not to
+    // trust it. The link is only destroyed afterwards.
+    virtual void halt() noexcept {}
+
+    [[nodiscard]] Counters& counters() { return counters_; }
+
+private:
+    Counters counters_;
+    size_t signal_sent_ = 0;
+};
+
+// One end of a link in the making. The two ends swap cards, connect, and prove the link with a small write.
+// If either end throws, both take the next transport, and the error's text is logged as the reason.
+class Handshake {
+public:
+    Handshake() = default;
+    Handshake(const Handshake&) = delete;
+    Handshake& operator=(const Handshake&) = delete;
+    virtual ~Handshake() = default;
+
+    [[nodiscard]] virtual Message card() const = 0;
+    // The peer may not have connected its own end yet.
+    virtual void connect(Bytes peer_card) = 0;
+    // Called again and again once both ends have connected, until it returns the proven link.
+    virtual std::unique_ptr<Link> prove() = 0;
+};
+
+// The other end of a link to be made.
+struct Pairing {
+    int member;    // the peer's rank in the job's first communicator
+    bool leads;    // true at exactly one end
+    uint64_t key;  // the same at both ends, secret, and of this link alone
+};
+
+// Makes TCP connections to the job's members, through the port and the addresses that the control connection uses.
+class Switchboard {
+public:
+    virtual void dial(int member, uint64_t key) = 0;
+    // The connection that either end dialled with `key`, or an empty descriptor while there is none.
+    virtual Descriptor take(uint64_t key) = 0;
+
+protected:
+    ~Switchboard() = default;
+};
+
+// Opened once for a job and used by its control thread. It outlives its handshakes and links.
+class Transport {
+public:
+    Transport() = default;
+    Transport(const Transport&) = delete;
+    Transport& operator=(const Transport&) = delete;
+    virtual ~Transport() = default;
+
+    [[nodiscard]] virtual const char* name() const = 0;
+    [[nodiscard]] virtual bool crosses_hosts() const = 0;
+    [[nodiscard]] virtual LinkCost cost() const = 0;
+    virtual std::unique_ptr<Handshake> prepare(const Pairing& pairing) = 0;
+};
+
+// What a transport is opened with. All of it outlives the transport.
+struct TransportContext {
+    const Settings& settings;
+    const Log& log;
+    Switchboard& switchboard;
+};
+
+// Opens an entry of COMM_TRANSPORTS. Throws COMM_ERR_UNSUPPORTED if this build or machine has no such thing,
+// COMM_ERR_SYSTEM if it has one that does not work, and COMM_ERR_ARGUMENT for a setting that init must refuse.
+std::unique_ptr<Transport> open_transport(const std::string& entry, const TransportContext& context);
+
+}  // namespace comm
