@@ -1,1 +1,1 @@
-library_sources += files('topology.cpp')
+library_sources += files('direct.cpp', 'dissemination.cpp', 'planner.cpp', 'topology.cpp')
