@@ -2,6 +2,8 @@ library_sources += files(
   'base/descriptor.cpp',
   'base/error.cpp',
   'base/log.cpp',
+  'base/parse.cpp',
+  'base/settings.cpp',
   'base/system.cpp',
   'memory/mapping.cpp',
   'memory/region.cpp',

@@ -1,0 +1,186 @@
+#include "lib/base/settings.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "lib/base/bytes.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/parse.hpp"
+
+namespace comm {
+namespace {
+
+using Text = std::string_view;
+
+std::vector<std::string> parse_transports(Text text) {
+    constexpr size_t most = 6;
+    std::vector<std::string> transports;
+    for (const Text entry : split_list(text)) {
+        const bool is_file = entry.find('/') != Text::npos || entry.ends_with(".so");
+        std::string name = is_file ? std::string(entry) : lower_case(entry);
+        if (!is_file && name != "shm" && name != "rdma" && name != "tcp") {
+            throw Error(COMM_ERR_ARGUMENT,
+                        "'{}' is not shm, rdma, tcp or a plug-in's file (with a slash, or ending in .so)",
+                        printable(entry));
+        }
+        if (std::ranges::count(transports, name) != 0) throw Error(COMM_ERR_ARGUMENT, "name {} once", printable(name));
+        transports.push_back(std::move(name));
+    }
+    if (transports.empty() || transports.size() > most) {
+        throw Error(COMM_ERR_ARGUMENT, "give 1 to {} of shm, rdma, tcp and plug-ins' files, between commas", most);
+    }
+    return transports;
+}
+
+LogLevel parse_level(Text text) {
+    const std::string word = lower_case(text);
+    if (word == "warn" || word == "warning") return LogLevel::warn;
+    if (word == "info") return LogLevel::info;
+    if (word == "trace") return LogLevel::trace;
+    throw Error(COMM_ERR_ARGUMENT, "give warn, info or trace");
+}
+
+// For a setting that the library can also find out by itself.
+template <class Parser>
+auto unless_auto(Text text, Parser parse) -> std::optional<decltype(parse(text))> {
+    if (lower_case(text) == "auto") return {};
+    try {
+        return parse(text);
+    } catch (const Error& error) {
+        throw Error(error.status(), "{}, or auto", error.what());
+    }
+}
+
+int parse_gid_index(Text text) { return parse_integer(text, 0, 255); }
+
+uint16_t parse_pkey(Text text) {
+    constexpr int partition = 0x7fff;  // the top bit is the kind of membership
+    try {
+        const int key = parse_integer(text, 1, 0xffff);
+        if ((key & partition) != 0) return static_cast<uint16_t>(key);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): one sentence for both faults follows
+    }
+    throw Error(COMM_ERR_ARGUMENT, "give a partition key (not its index) from 0x0001 to 0xffff, other than 0x8000");
+}
+
+struct Setting {
+    const char* variable;
+    const char* comm_config_t::*member;
+    void (*apply)(Settings&, Text);
+};
+
+using C = comm_config_t;
+
+constexpr auto table = std::to_array<Setting>({
+    {"COMM_TRANSPORTS", &C::transports, [](Settings& s, Text t) { s.transports = parse_transports(t); }},
+    {"COMM_TIMEOUT", &C::timeout, [](Settings& s, Text t) { s.timeout = parse_duration(t); }},
+    {"COMM_SOCKET_IFNAME", &C::socket_ifname, [](Settings& s, Text t) { s.socket_ifname = parse_name_list(t, false); }},
+    {"COMM_PORT_RANGE", &C::port_range, [](Settings& s, Text t) { s.port_range = parse_port_range(t); }},
+    {"COMM_IB_HCA", &C::ib_hca, [](Settings& s, Text t) { s.ib_hca = parse_name_list(t, true); }},
+    {"COMM_IB_GID_INDEX", &C::ib_gid_index,
+     [](Settings& s, Text t) { s.ib_gid_index = unless_auto(t, parse_gid_index); }},
+    {"COMM_IB_TC", &C::ib_tc, [](Settings& s, Text t) { s.ib_tc = parse_integer(t, 0, 255); }},
+    {"COMM_IB_SL", &C::ib_sl, [](Settings& s, Text t) { s.ib_sl = parse_integer(t, 0, 15); }},
+    {"COMM_IB_PKEY", &C::ib_pkey, [](Settings& s, Text t) { s.ib_pkey = unless_auto(t, parse_pkey); }},
+    {"COMM_IB_TIMEOUT", &C::ib_timeout, [](Settings& s, Text t) { s.ib_timeout = parse_integer(t, 0, 31); }},
+    {"COMM_IB_RELAXED_ORDERING", &C::ib_relaxed_ordering,
+     [](Settings& s, Text t) { s.ib_relaxed_ordering = unless_auto(t, parse_boolean); }},
+    {"COMM_ROOT", &C::root, [](Settings& s, Text t) { s.root = parse_host_and_port(t); }},
+    {"COMM_JOB_ID", &C::job_id, [](Settings& s, Text t) { s.job_id = t; }},
+    {"COMM_HOST_ID", &C::host_id, [](Settings& s, Text t) { s.host_id = t; }},
+    {"COMM_REPRODUCIBLE", &C::reproducible, [](Settings& s, Text t) { s.reproducible = parse_boolean(t); }},
+    {"COMM_ALGORITHM", &C::algorithm, [](Settings& s, Text t) { s.algorithm = lower_case(t); }},
+    {"COMM_DEBUG", &C::debug, [](Settings& s, Text t) { s.debug = parse_level(t); }},
+    {"COMM_TRACE", &C::trace, [](Settings& s, Text t) { s.trace = t; }},
+});
+
+// The caller's structure in this version's layout. An older caller's is shorter; a newer one's may be longer, as long
+// as it sets nothing that would be ignored.
+comm_config_t current_layout(const comm_config_t* config) {
+    constexpr size_t shortest = offsetof(comm_config_t, transports);
+    constexpr size_t longest = 4 * kib;
+    comm_config_t current = COMM_CONFIG_INIT;
+    if (config == nullptr) return current;
+    const auto* const start = reinterpret_cast<const std::byte*>(config);
+    const auto size = load<size_t>({start, sizeof(size_t)});
+    if (size < shortest || size > longest || size % alignof(comm_config_t) != 0) {
+        throw Error(COMM_ERR_ARGUMENT, "the config's size is {}, which is no version's: start from COMM_CONFIG_INIT",
+                    size);
+    }
+    const Bytes given(start, size);
+    const size_t known = std::min(size, sizeof current);
+    if (std::ranges::any_of(given.subspan(known), [](std::byte byte) { return byte != std::byte{0}; })) {
+        throw Error(COMM_ERR_ARGUMENT, "the config sets something that libcomm {}.{} lacks: use a newer library",
+                    COMM_VERSION_MAJOR, COMM_VERSION_MINOR);
+    }
+    copy_bytes(mutable_bytes_of(current), given.first(known));
+    return current;
+}
+
+enum class Fallback : uint8_t { none, environment };
+
+void apply(const Setting& setting, const comm_config_t& config, Fallback fallback, Settings& settings) {
+    const auto value_of = [](const char* text) { return text == nullptr ? Text() : trimmed(text); };
+    Text value = value_of(config.*setting.member);
+    const bool configured = !value.empty();
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): the library never changes the environment
+    if (!configured && fallback == Fallback::environment) value = value_of(std::getenv(setting.variable));
+    if (value.empty()) return;
+    try {
+        setting.apply(settings, value);
+    } catch (const Error& error) {
+        throw Error(COMM_ERR_ARGUMENT, "{}{} is '{}': {}", setting.variable, configured ? " (in the config)" : "",
+                    printable(value), error.what());
+    }
+}
+
+Settings overridden(Settings settings, const comm_config_t* given, Fallback fallback) {
+    const comm_config_t config = current_layout(given);
+    if (config.device < COMM_CURRENT_DEVICE) {
+        throw Error(COMM_ERR_ARGUMENT,
+                    "the config's device is {}: give a CUDA ordinal, COMM_HOST or COMM_CURRENT_DEVICE", config.device);
+    }
+    if (config.device != COMM_CURRENT_DEVICE) settings.device = config.device;
+    for (const Setting& setting : table) apply(setting, config, fallback, settings);
+    return settings;
+}
+
+}  // namespace
+
+bool NameList::takes(std::string_view name, std::optional<int> port) const {
+    if (entries.empty()) return true;
+    return inverted != std::ranges::any_of(entries, [&](const Entry& entry) {
+               // Asked about a whole device, a list that excludes one port still takes the others.
+               const bool port_matches = !entry.port || (port ? entry.port == port : !inverted);
+               return port_matches && (exact ? name == entry.name : name.starts_with(entry.name));
+           });
+}
+
+Settings read_settings(const comm_config_t* config) { return overridden({}, config, Fallback::environment); }
+
+Settings derive_settings(Settings parent, const comm_config_t* config) {
+    return overridden(std::move(parent), config, Fallback::none);
+}
+
+Settings read_meeting_settings(const comm_config_t* config) {
+    const comm_config_t current = current_layout(config);
+    Settings settings;
+    for (const Setting& setting : table) {
+        try {
+            apply(setting, current, Fallback::environment, settings);
+        } catch (const Error&) {
+            if (setting.member == &C::root) throw;
+        }
+    }
+    return settings;
+}
+
+std::vector<std::string_view> setting_names() {
+    std::vector<std::string_view> names;
+    names.reserve(table.size());
+    for (const Setting& setting : table) names.emplace_back(setting.variable);
+    return names;
+}
+
+}  // namespace comm
