@@ -1,0 +1,85 @@
+# shellcheck shell=bash disable=SC2154  # tools/dev sets the variables
+# The formatters and linters. Each lint_NAME checks those of `files` that are its business.
+
+linters=(clang-format shellcheck ruff mypy clang-tidy)
+
+use_linters() {
+    local environment
+    require lint
+    environment=$(python_environment "$root/tools/dev.d/linters.txt") || exit
+    linter_folder=$environment/bin
+}
+
+# Sets `files` to the given files and folders, or else the whole project, as paths from the root.
+choose_files() {
+    local path paths=()
+    for path in "$@"; do
+        [ -e "$path" ] || die "no such file: $path"
+        paths+=("$(realpath --relative-to "$root" "$path")")
+        [[ ${paths[-1]} != ../* ]] || die "$path is outside $root"
+    done
+    cd "$root" || exit
+    files=()
+    while IFS= read -r -d '' path; do
+        [ ! -f "$path" ] || files+=("$path")
+    done < <(list_files "${paths[@]}")
+    [ ${#files[@]} -gt 0 ] || die "found no file to check"
+}
+
+list_files() {
+    if [ -e .git ]; then
+        git --literal-pathspecs ls-files -z --cached --others --exclude-standard -- "$@"
+    else
+        find "${@:-.}" \( -path './build*' -o -path ./subprojects \) -prune -o -type f -print0 | sed -z 's|^\./||'
+    fi
+}
+
+# These filters pass on file names that end in a null, for `run_linter`.
+named() {
+    local file
+    for file in "${files[@]}"; do
+        [[ ! $file =~ $1 ]] || printf '%s\0' "$file"
+    done
+}
+run_by() { grep --null --files-with-matches --binary-files=without-match -zP "\A#!.*\b($1)\b" -- "${files[@]}" || true; }
+c_files() { named '\.(c|h|cpp|hpp|cu|cuh)$'; }
+shell_files() { { named '\.sh$' && run_by 'bash|sh'; } | sort -zu; }
+python_files() { { named '\.pyi?$' && run_by 'python3?'; } | sort -zu; }
+
+run_linter() { xargs --null --no-run-if-empty "$linter_folder/$1" "${@:2}"; }
+
+lint_clang-format() { c_files | run_linter clang-format --dry-run --Werror; }
+
+lint_shellcheck() { shell_files | run_linter shellcheck; }
+
+lint_ruff() { python_files | run_linter ruff check --quiet && python_files | run_linter ruff format --quiet --diff; }
+
+lint_mypy() {
+    python_files | sed -z '/^tests\//d' | run_linter mypy --scripts-are-modules --no-error-summary
+}
+
+lint_clang-tidy() {
+    [ -n "$(named '\.[ch]pp$' | tr -d '\0')" ] || return 0
+    require build test
+    configure build-dev/lint -Dtests=true || return
+    python3 tools/dev.d/tidy.py "$linter_folder/clang-tidy" build-dev/lint "$jobs" "${files[@]}"
+}
+
+command_lint() {
+    local linter failed=()
+    choose_files "$@"
+    use_linters
+    for linter in "${linters[@]}"; do "lint_$linter" || failed+=("$linter"); done
+    [ ${#failed[@]} -eq 0 ] || {
+        say "Failed: ${failed[*]}. \`tools/dev format\` mends the layout."
+        return 1
+    }
+}
+
+command_format() {
+    choose_files "$@"
+    use_linters
+    c_files | run_linter clang-format -i
+    python_files | run_linter ruff check --quiet --select I --fix
+    python_files | run_linter ruff format --quiet
+}

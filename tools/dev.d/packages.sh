@@ -1,0 +1,62 @@
+# shellcheck shell=bash disable=SC2154  # tools/dev sets the variables
+# What each job needs, by Debian's and Ubuntu's names, and how it gets installed.
+
+packages_for() {
+    case $1 in
+    build)
+        echo g++ meson ninja-build pkg-config libfmt-dev libcli11-dev nlohmann-json3-dev libibverbs-dev \
+            libopenmpi-dev openmpi-bin
+        ;;
+    test) echo doctest-dev cmake make binutils iproute2 nftables iperf3 ;;
+    softroce) echo qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers ibverbs-utils perftest ;;
+    lint) echo git python3-venv ;;
+    *) die "no packages are listed for $1" ;;
+    esac
+}
+
+is_installed() { [ "$(dpkg-query --show --showformat '${db:Status-Status}\n' "$1" 2>/dev/null | sort -u)" = installed ]; }
+
+# require JOB...: installs what the jobs lack. Where it cannot, it lists the packages and goes on,
+# since they may be there under other names; the build then says what is really missing.
+require() {
+    local job package wanted=() missing=() as_root=()
+    for job in "$@"; do read -ra wanted <<<"${wanted[*]} $(packages_for "$job")"; done
+    if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+        say "This system has no apt, so nothing is installed. It needs its own versions of: ${wanted[*]}"
+        return
+    fi
+    for package in "${wanted[@]}"; do
+        is_installed "$package" || [[ " ${missing[*]} " == *" $package "* ]] || missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+
+    if [ "$(id -u)" -ne 0 ]; then
+        as_root=(sudo)
+        say "Missing, to be installed through sudo: ${missing[*]}"
+        if ! command -v sudo >/dev/null || ! { sudo -n true 2>/dev/null || { [ -t 0 ] && sudo -v; }; }; then
+            say "Cannot become root, so going on without them. Ask for: apt-get install ${missing[*]}"
+            return
+        fi
+    fi
+    say "Installing: ${missing[*]}"
+    local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+    "${apt[@]}" update || say "Some package lists could not be updated; trying those at hand."
+    quietly "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" || die "cannot install: ${missing[*]}"
+}
+
+# python_environment FILE: prints the folder of a virtual environment with the packages that FILE lists.
+# It is named after the list, so that checkouts with different lists do not disturb each other.
+python_environment() {
+    local folder python=/usr/bin/python3
+    folder=$cache/$(basename "$1" .txt)-$(sha256sum <"$1" | cut -c1-12)
+    "$python" -c 'import ensurepip' 2>/dev/null || python=python3
+    mkdir -p "$cache"
+    (
+        flock 9
+        [ ! -e "$folder/complete" ] || exit 0
+        say "Installing in $folder: $(grep -v '^#' "$1" | xargs)"
+        quietly "$python" -m venv --clear "$folder" && quietly "$folder/bin/pip" install --requirement "$1" &&
+            touch "$folder/complete"
+    ) 9>"$folder.lock" || die "cannot install the packages of $1"
+    echo "$folder"
+}
