@@ -66,7 +66,7 @@ uint16_t parse_pkey(Text text) {
 
 struct Setting {
     const char* variable;
-    const char* comm_config_t::*member;
+    const char* comm_config_t::* member;
     void (*apply)(Settings&, Text);
 };
 

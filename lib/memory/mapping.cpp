@@ -48,7 +48,7 @@ Mapping::Mapping(size_t bytes)
     : bytes_(map(round_up(bytes, page_size()), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1)) {}
 
 Mapping::Mapping(const Descriptor& file, Access access) {
-    struct stat status {};
+    struct stat status{};
     if (fstat(file.get(), &status) != 0) throw system_error("measure shared memory");
     const int protection = access == Access::write ? PROT_READ | PROT_WRITE : PROT_READ;
     bytes_ = map(static_cast<size_t>(status.st_size), protection, MAP_SHARED, file.get());

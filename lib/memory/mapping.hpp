@@ -20,7 +20,7 @@ public:
     enum class Access : bool { read, write };
 
     Mapping() = default;
-    explicit Mapping(size_t bytes);                   // private to this process
+    explicit Mapping(size_t bytes);                  // private to this process
     Mapping(const Descriptor& file, Access access);  // the whole of a memory file, shared
     Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
     Mapping& operator=(Mapping other) noexcept {
