@@ -30,24 +30,46 @@ extern "C" {
 typedef struct comm_communicator* comm_t;
 typedef struct comm_request* comm_request_t;
 
-typedef COMM_ENUM(comm_status){
-    COMM_OK = 0,         COMM_ERR_ARGUMENT, /* a bad argument or setting; the communicator stays usable */
-    COMM_ERR_MISMATCH,                      /* ranks made calls that differ */
-    COMM_ERR_TIMEOUT,                       /* no progress for COMM_TIMEOUT */
-    COMM_ERR_PEER_LOST,                     /* a rank died, left or cannot be reached */
-    COMM_ERR_ABORTED,                       /* a rank called comm_abort */
-    COMM_ERR_SYSTEM,                        /* the operating system or a network device failed */
-    COMM_ERR_DEVICE,                        /* CUDA failed */
-    COMM_ERR_UNSUPPORTED                    /* this build or machine cannot do it */
+typedef COMM_ENUM(comm_status) {
+    COMM_OK = 0,
+    COMM_ERR_ARGUMENT,   /* a bad argument or setting; the communicator stays usable */
+    COMM_ERR_MISMATCH,   /* ranks made calls that differ */
+    COMM_ERR_TIMEOUT,    /* no progress for COMM_TIMEOUT */
+    COMM_ERR_PEER_LOST,  /* a rank died, left or cannot be reached */
+    COMM_ERR_ABORTED,    /* a rank called comm_abort */
+    COMM_ERR_SYSTEM,     /* the operating system or a network device failed */
+    COMM_ERR_DEVICE,     /* CUDA failed */
+    COMM_ERR_UNSUPPORTED /* this build or machine cannot do it */
 } comm_status_t;
 
-typedef COMM_ENUM(comm_dtype){COMM_INT8 = 0, COMM_UINT8,       COMM_INT16,      COMM_UINT16,
-                              COMM_INT32,    COMM_UINT32,      COMM_INT64,      COMM_UINT64,
-                              COMM_BOOL,     COMM_FLOAT16,     COMM_BFLOAT16,   COMM_FLOAT32,
-                              COMM_FLOAT64,  COMM_FLOAT8_E4M3, COMM_FLOAT8_E5M2} comm_dtype_t;
+typedef COMM_ENUM(comm_dtype) {
+    COMM_INT8 = 0,
+    COMM_UINT8,
+    COMM_INT16,
+    COMM_UINT16,
+    COMM_INT32,
+    COMM_UINT32,
+    COMM_INT64,
+    COMM_UINT64,
+    COMM_BOOL,
+    COMM_FLOAT16,
+    COMM_BFLOAT16,
+    COMM_FLOAT32,
+    COMM_FLOAT64,
+    COMM_FLOAT8_E4M3,
+    COMM_FLOAT8_E5M2
+} comm_dtype_t;
 
-typedef COMM_ENUM(comm_op){COMM_SUM = 0, COMM_PROD, COMM_MIN, COMM_MAX,
-                           COMM_AVG,     COMM_BAND, COMM_BOR, COMM_BXOR} comm_op_t;
+typedef COMM_ENUM(comm_op) {
+    COMM_SUM = 0,
+    COMM_PROD,
+    COMM_MIN,
+    COMM_MAX,
+    COMM_AVG,
+    COMM_BAND,
+    COMM_BOR,
+    COMM_BXOR,
+} comm_op_t;
 
 /* Start from COMM_CONFIG_INIT. Each text has the syntax of the variable named beside it (docs/settings.md);
  * NULL leaves the setting to that variable, or to the parent in comm_split and comm_shrink. */
