@@ -1,0 +1,138 @@
+// The kernels of one instruction set, as the table that COMM_KERNELS names. Each makes one pass over its operands.
+
+#include <bit>
+#include <utility>
+
+#include "lib/reduce/float_mode.hpp"
+#include "lib/reduce/lanes.hpp"
+#include "lib/reduce/variants.hpp"
+
+namespace comm {
+namespace {
+
+using namespace arithmetic;
+using Operands = const std::byte* const*;
+
+// Reduces `lanes` elements at a time. Positions and lengths are in bytes.
+template <class Format, comm_op_t op, size_t lanes>
+struct Pass {
+    using Value = Vector<typename Format::Wide, lanes>;
+    static constexpr size_t element = sizeof(typename Format::Stored);
+    static constexpr size_t stride = lanes * element;
+    static constexpr size_t unrolled = lanes == 1 ? 2 : 8;
+
+    // The canonical order of up to `most` operands, in registers. Its branches go the same way for a whole call.
+    template <size_t most>
+    static COMM_ELEMENT Value few(Operands operands, size_t count, size_t at) {
+        if constexpr (most == 1) {
+            return load<Format, lanes>(operands[0] + at);
+        } else {
+            constexpr size_t half = most / 2;
+            const Value left = few<half>(operands, count, at);
+            return count <= half ? left : combine<Format, op>(left, few<half>(operands + half, count - half, at));
+        }
+    }
+
+    [[gnu::noinline]] static Value many(Operands operands, size_t count, size_t at) {
+        if (count <= unrolled) return few<unrolled>(operands, count, at);
+        const size_t half = std::bit_floor(count - 1);
+        return combine<Format, op>(many(operands, half, at), many(operands + half, count - half, at));
+    }
+
+    static COMM_ELEMENT void finish(std::byte* to, Value value, double divisor) {
+        if constexpr (op == COMM_AVG) value = divide<Format>(value, divisor);
+        store<Format, lanes>(to, value);
+    }
+
+    // Needs at least one whole vector.
+    static COMM_ELEMENT void run(std::byte* out, Operands operands, size_t count, size_t bytes, double divisor) {
+        if constexpr (lanes == 1) {
+            for (size_t at = 0; at < bytes; at += stride) {
+                finish(out + at, count == 2 ? few<2>(operands, 2, at) : many(operands, count, at), divisor);
+            }
+        } else {
+            // The first and last vectors overlap the others, so that those are aligned and no scalars are left over.
+            // They are read first and written last, because `out` may be an operand.
+            const size_t end = bytes - stride;
+            const Value first = count == 2 ? few<2>(operands, 2, 0) : many(operands, count, 0);
+            const Value last = count == 2 ? few<2>(operands, 2, end) : many(operands, count, end);
+            size_t at = stride - reinterpret_cast<uintptr_t>(out) % stride / element * element;
+            if (count == 2) {
+                const std::byte* const pair[] = {operands[0], operands[1]};
+                for (; at < end; at += stride) finish(out + at, few<2>(pair, 2, at), divisor);
+            } else if (count <= unrolled) {
+                for (; at < end; at += stride) finish(out + at, few<unrolled>(operands, count, at), divisor);
+            } else {
+                for (; at < end; at += stride) finish(out + at, many(operands, count, at), divisor);
+            }
+            finish(out, first, divisor);
+            finish(out + end, last, divisor);
+        }
+    }
+};
+
+template <comm_dtype_t dtype, comm_op_t op, size_t lanes>
+void run(std::byte* out, std::span<const std::byte* const> operands, size_t count, double divisor) {
+    constexpr size_t element = size_of(dtype);
+    if constexpr (is_floating(dtype)) {
+        const DefaultFloatMode mode;
+        // The divisor's own rounding must not be moved ahead of the change of mode.
+        if constexpr (op == COMM_AVG) asm volatile("" : "+m"(divisor));
+        Pass<Format<dtype>, op, lanes>::run(out, operands.data(), operands.size(), count * element, divisor);
+    } else {
+        Pass<Format<dtype>, op, lanes>::run(out, operands.data(), operands.size(), count * element, divisor);
+    }
+}
+
+template <comm_dtype_t dtype, comm_op_t op>
+void kernel(std::byte* out, std::span<const std::byte* const> operands, size_t count, double divisor) {
+    constexpr size_t lanes = vector_bytes / sizeof(typename Format<dtype>::Wide);
+    if (count >= lanes) {
+        run<dtype, op, lanes>(out, operands, count, divisor);
+    } else if constexpr (vector_bytes > 16) {
+        portable_kernels[dtype][op](out, operands, count, divisor);
+    } else {
+        run<dtype, op, 1>(out, operands, count, divisor);
+    }
+}
+
+// No instruction divides vectors of integers, so the sum is divided in a loop that the compiler may vectorise.
+template <comm_dtype_t dtype>
+void integer_average(std::byte* out, std::span<const std::byte* const> operands, size_t count, double divisor) {
+    constexpr size_t element = size_of(dtype);
+    COMM_KERNELS[dtype][COMM_SUM](out, operands, count, divisor);
+    const DefaultFloatMode mode;
+    for (std::byte* at = out; at != out + count * element; at += element) {
+        store<Format<dtype>, 1>(at, divide<Format<dtype>>(load<Format<dtype>, 1>(at), divisor));
+    }
+}
+
+template <comm_dtype_t dtype, comm_op_t op>
+constexpr Kernel choose() {
+    if constexpr (is_floating(dtype) && op >= COMM_BAND) {
+        return nullptr;
+    } else if constexpr (!is_floating(dtype) && op == COMM_AVG) {
+        return integer_average<dtype>;
+    } else if constexpr (!is_floating(dtype) && std::is_signed_v<typename Format<dtype>::Wide> && op != COMM_MIN &&
+                         op != COMM_MAX) {
+        return kernel<comm_dtype_t{dtype + 1}, op>;  // the unsigned type of its size gives the same bits
+    } else {
+        return kernel<dtype, op>;
+    }
+}
+
+template <comm_dtype_t dtype, int... ops>
+constexpr KernelTable::value_type row(std::integer_sequence<int, ops...> /*unused*/) {
+    return {choose<dtype, comm_op_t{ops}>()...};
+}
+
+template <int... dtypes>
+constexpr KernelTable table(std::integer_sequence<int, dtypes...> /*unused*/) {
+    return {row<comm_dtype_t{dtypes}>(std::make_integer_sequence<int, op_names.size()>{})...};
+}
+
+}  // namespace
+
+constinit const KernelTable COMM_KERNELS = table(std::make_integer_sequence<int, type_table.size()>{});
+
+}  // namespace comm
