@@ -15,6 +15,12 @@ internal_includes = include_directories('.', 'include')
 threads = dependency('threads')
 fmt = dependency('fmt', include_type: 'system')
 
+# For the tools and tests alone. They use MPI's C interface, whose library lacks the C++ one.
+mpi = dependency('mpi', language: 'c', required: get_option('mpi'), include_type: 'system')
+if mpi.found()
+  mpi = declare_dependency(dependencies: mpi, compile_args: ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'])
+endif
+
 # Each folder adds to these.
 library_sources = []
 library_dependencies = [fmt, threads, dependency('dl')]
@@ -24,6 +30,7 @@ library_parts = []
 subdir('collectives')
 subdir('bootstrap')
 subdir('lib')
+subdir('packaging')
 if get_option('tools')
   subdir('tools')
 endif

@@ -1,1 +1,126 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154  # tools/dev sets the variables
+# The test command. To add a stage, write stage_NAME and list it in `stages`.
+# A stage stops at its first failing command, which counts as one failure; `check` and `meson_tests` count and go on.
+
+stages=(release minimal asan tsan softroce lint)
+
+# record passed|failed|skipped NAME [REASON]
+record() { printf '%s\t%s: %s\t%s\n' "$1" "$stage" "$2" "${3:-}" >>"$results"; }
+
+# check NAME COMMAND...: counts a command as one test.
+check() {
+    if "${@:2}"; then record passed "$1"; else record failed "$1"; fi
+}
+
+# meson_tests FOLDER OPTION...: builds what the chosen tests need, runs them and counts each.
+meson_tests() {
+    local log=$1/meson-logs/$stage.json status=0
+    rm -f "$log"
+    meson test -C "$1" --logbase "$stage" --num-processes "$jobs" "${@:2}" | grep --line-buffered -Ev '^(\[[0-9]+/[0-9]+\] |ninja: (Entering|no work)|$)' ||
+        status=$?
+    python3 tools/dev.d/outcomes.py "$log" "$stage" "$status" >>"$results"
+}
+
+release_build() {
+    require build test
+    configure build-dev/release -Dtests=true -Dwerror=true -Dmpi=enabled -Drdma=enabled
+    compile build-dev/release
+}
+
+# sanitized_build FOLDER SANITIZERS. Not -Werror, since instrumented code draws false warnings from gcc.
+sanitized_build() {
+    require build test
+    configure "$1" -Dtests=true -Db_sanitize="$2" -Db_lundef=false -Doptimization=1 -Ddebug=false -Dcpp_args=-g1
+}
+
+# Every test that needs no virtual machine.
+stage_release() {
+    release_build
+    meson_tests build-dev/release --no-suite softroce
+}
+
+# The library and tools build and run without any of the optional parts.
+stage_minimal() {
+    require build
+    configure build-dev/minimal -Dwerror=true -Doptimization=0 -D{rdma,cuda,mpi}=disabled
+    compile build-dev/minimal
+    check "allreduce without rdma, cuda and mpi" \
+        quietly timeout 120 build-dev/minimal/tools/comm-perf allreduce -np 3 -b 8 -e 1M -f 16 -n 2
+}
+
+stage_asan() {
+    sanitized_build build-dev/asan address,undefined
+    export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
+    meson_tests build-dev/asan --suite short --timeout-multiplier 4
+}
+
+stage_tsan() {
+    sanitized_build build-dev/tsan thread
+    export TSAN_OPTIONS=halt_on_error=1:second_deadlock_stack=1
+    # Older ThreadSanitizers cannot start where the kernel randomises addresses widely.
+    local fixed_addresses=()
+    if setarch -R true 2>/dev/null; then fixed_addresses=(--wrapper "setarch -R"); fi
+    meson_tests build-dev/tsan --suite threads --timeout-multiplier 4 "${fixed_addresses[@]}"
+}
+
+# RDMA on the kernel's Soft-RoCE devices, in QEMU.
+stage_softroce() {
+    if [ "$(uname -m)" != x86_64 ]; then
+        record skipped "every test" "the virtual machine runs this machine's programs, and only as x86-64"
+        return
+    fi
+    require softroce
+    release_build
+    meson_tests build-dev/release --suite softroce
+}
+
+stage_lint() {
+    local linter
+    choose_files
+    use_linters
+    for linter in "${linters[@]}"; do check "$linter" "lint_$linter"; done
+}
+
+summarize() {
+    awk -F '\t' '
+        { ++count[$1] }
+        $1 == "skipped" { print "skipped  " $2 ": " $3 }
+        $1 == "failed" { failures = failures "FAILED   " $2 ($3 == "" ? "" : ": " $3) "\n" }
+        END {
+            printf "%s%d passed, %d failed, %d skipped\n", failures, count["passed"], count["failed"], count["skipped"]
+            exit count["failed"] > 0
+        }' "$results"
+}
+
+command_test() {
+    local stage start status times=()
+    if [ "${1:-}" = --list ]; then
+        printf '%s\n' "${stages[@]}"
+        return
+    fi
+    for stage in "$@"; do
+        declare -F "stage_$stage" >/dev/null || die "there is no stage '$stage'; the stages are: ${stages[*]}"
+    done
+    cd "$root" || return
+    results=$(mktemp)
+    trap 'rm -f "$results"' EXIT
+    allow_mpirun
+
+    for stage in "${@:-${stages[@]}}"; do
+        echo "== $stage"
+        start=$SECONDS
+        # Not `(...) || ...`, inside which the shell would ignore `set -e`.
+        set +e
+        (
+            set -e
+            "stage_$stage"
+        )
+        status=$?
+        set -e
+        [ "$status" -eq 0 ] || record failed "the stage" "it stopped with status $status"
+        times+=("$stage $((SECONDS - start)) s,")
+        echo "== $stage took $((SECONDS - start)) s"
+    done
+    echo "== ${times[*]} in all $SECONDS s"
+    summarize
+}
