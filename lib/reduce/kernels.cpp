@@ -19,7 +19,8 @@ struct Pass {
     using Value = Vector<typename Format::Wide, lanes>;
     static constexpr size_t element = sizeof(typename Format::Stored);
     static constexpr size_t stride = lanes * element;
-    static constexpr size_t unrolled = lanes == 1 ? 2 : 8;
+    static constexpr size_t unrolled = 8;
+    static constexpr size_t tile = 1024 / sizeof(Value);
 
     // The canonical order of up to `most` operands, in registers. Its branches go the same way for a whole call.
     template <size_t most>
@@ -33,10 +34,24 @@ struct Pass {
         }
     }
 
-    [[gnu::noinline]] static Value many(Operands operands, size_t count, size_t at) {
-        if (count <= unrolled) return few<unrolled>(operands, count, at);
+    // Of any number of operands. Taking them a tile at a time keeps many page-aligned ones from evicting each other.
+    [[gnu::noinline]] static void many(Operands operands, size_t count, size_t at, Value* values, size_t length) {
+        if (count <= unrolled) {
+            for (size_t i = 0; i < length; ++i) values[i] = few<unrolled>(operands, count, at + i * stride);
+            return;
+        }
         const size_t half = std::bit_floor(count - 1);
-        return combine<Format, op>(many(operands, half, at), many(operands + half, count - half, at));
+        Value right[tile];
+        many(operands, half, at, values, length);
+        many(operands + half, count - half, at, right, length);
+        for (size_t i = 0; i < length; ++i) values[i] = combine<Format, op>(values[i], right[i]);
+    }
+
+    static COMM_ELEMENT Value one(Operands operands, size_t count, size_t at) {
+        if (count == 2) return few<2>(operands, 2, at);
+        Value value;
+        many(operands, count, at, &value, 1);
+        return value;
     }
 
     static COMM_ELEMENT void finish(std::byte* to, Value value, double divisor) {
@@ -44,27 +59,36 @@ struct Pass {
         store<Format, lanes>(to, value);
     }
 
-    // Needs at least one whole vector.
+    // Every vector that starts in [at, end).
+    static COMM_ELEMENT void sweep(std::byte* out, Operands operands, size_t count, size_t at, size_t end,
+                                   double divisor) {
+        if (count == 2) {
+            const std::byte* const pair[] = {operands[0], operands[1]};
+            for (; at < end; at += stride) finish(out + at, few<2>(pair, 2, at), divisor);
+        } else if (count <= unrolled) {
+            for (; at < end; at += stride) finish(out + at, few<unrolled>(operands, count, at), divisor);
+        } else {
+            while (at < end) {
+                const size_t left = (end - at + stride - 1) / stride;
+                const size_t length = left < tile ? left : tile;
+                Value values[tile];
+                many(operands, count, at, values, length);
+                for (size_t i = 0; i < length; ++i, at += stride) finish(out + at, values[i], divisor);
+            }
+        }
+    }
+
+    // The first and last vectors overlap the others, so that those are aligned and no scalars are left over. They are
+    // read first and written last, because `out` may be an operand. There must be at least one whole vector.
     static COMM_ELEMENT void run(std::byte* out, Operands operands, size_t count, size_t bytes, double divisor) {
         if constexpr (lanes == 1) {
-            for (size_t at = 0; at < bytes; at += stride) {
-                finish(out + at, count == 2 ? few<2>(operands, 2, at) : many(operands, count, at), divisor);
-            }
+            sweep(out, operands, count, 0, bytes, divisor);
         } else {
-            // The first and last vectors overlap the others, so that those are aligned and no scalars are left over.
-            // They are read first and written last, because `out` may be an operand.
             const size_t end = bytes - stride;
-            const Value first = count == 2 ? few<2>(operands, 2, 0) : many(operands, count, 0);
-            const Value last = count == 2 ? few<2>(operands, 2, end) : many(operands, count, end);
-            size_t at = stride - reinterpret_cast<uintptr_t>(out) % stride / element * element;
-            if (count == 2) {
-                const std::byte* const pair[] = {operands[0], operands[1]};
-                for (; at < end; at += stride) finish(out + at, few<2>(pair, 2, at), divisor);
-            } else if (count <= unrolled) {
-                for (; at < end; at += stride) finish(out + at, few<unrolled>(operands, count, at), divisor);
-            } else {
-                for (; at < end; at += stride) finish(out + at, many(operands, count, at), divisor);
-            }
+            const size_t aligned = stride - reinterpret_cast<uintptr_t>(out) % stride / element * element;
+            const Value first = one(operands, count, 0);
+            const Value last = end == 0 ? first : one(operands, count, end);
+            sweep(out, operands, count, aligned, end, divisor);
             finish(out, first, divisor);
             finish(out + end, last, divisor);
         }
@@ -89,7 +113,9 @@ void kernel(std::byte* out, std::span<const std::byte* const> operands, size_t c
     constexpr size_t lanes = vector_bytes / sizeof(typename Format<dtype>::Wide);
     if (count >= lanes) {
         run<dtype, op, lanes>(out, operands, count, divisor);
-    } else if constexpr (vector_bytes > 16) {
+    } else if constexpr (vector_bytes == 64) {
+        (2 * count >= lanes ? avx2_kernels : portable_kernels)[dtype][op](out, operands, count, divisor);
+    } else if constexpr (vector_bytes == 32) {
         portable_kernels[dtype][op](out, operands, count, divisor);
     } else {
         run<dtype, op, 1>(out, operands, count, divisor);

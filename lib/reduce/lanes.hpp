@@ -73,9 +73,27 @@ COMM_ELEMENT auto truncate(Vector<uint32_t, 8> bits) {
 COMM_ELEMENT auto from_float16(Vector<uint16_t, 8> bits) { return _mm256_cvtph_ps(__m128i(bits)); }
 COMM_ELEMENT auto to_float16(Vector<float, 8> value) { return _mm256_cvtps_ph(value, 0); }
 
+#elif defined(__aarch64__)
+
+constexpr size_t vector_bytes = 16;
+constexpr bool converts_float16 = true;
+
+template <class Narrow>
+COMM_ELEMENT auto extend(Narrow bits) {
+    if constexpr (sizeof(Narrow) == 4) return vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(reinterpret<uint32_t>(bits)))));
+    if constexpr (sizeof(Narrow) == 8) return vmovl_u16(reinterpret<uint16x4_t>(bits));
+}
+template <class Narrow>
+COMM_ELEMENT auto truncate(Vector<uint32_t, 4> bits) {
+    return __builtin_convertvector(vmovn_u32(bits), Narrow);
+}
+COMM_ELEMENT auto from_float16(Vector<uint16_t, 4> bits) { return vcvt_f32_f16(reinterpret<float16x4_t>(bits)); }
+COMM_ELEMENT auto to_float16(Vector<float, 4> value) { return vcvt_f16_f32(value); }
+
 #else
 
 constexpr size_t vector_bytes = 16;
+constexpr bool converts_float16 = false;
 
 template <class Narrow>
 COMM_ELEMENT auto extend(Narrow bits) {
@@ -85,14 +103,6 @@ template <class Narrow>
 COMM_ELEMENT auto truncate(Vector<uint32_t, 4> bits) {
     return __builtin_convertvector(__builtin_convertvector(bits, Vector<uint16_t, 4>), Narrow);
 }
-
-#ifdef __aarch64__
-constexpr bool converts_float16 = true;
-COMM_ELEMENT auto from_float16(Vector<uint16_t, 4> bits) { return vcvt_f32_f16(reinterpret<float16x4_t>(bits)); }
-COMM_ELEMENT auto to_float16(Vector<float, 4> value) { return vcvt_f16_f32(value); }
-#else
-constexpr bool converts_float16 = false;
-#endif
 
 #endif
 

@@ -126,7 +126,7 @@ TEST_CASE("only bitwise operations on floats are refused") {
 TEST_CASE("any number of operands is combined in the canonical order") {
     for (const auto dtype : reference::all_types()) {
         for (const size_t operands : {1U, 2U, 3U, 4U, 5U, 6U, 7U, 8U, 9U, 13U, 16U, 17U, 33U, 70U}) {
-            const auto data = awkward_operands(dtype, operands, 211);
+            const auto data = awkward_operands(dtype, operands, operands == 13 ? 2500 : 211);
             for (const auto op : reference::operations_on(dtype)) {
                 check(dtype, op, data, static_cast<double>(operands), {1, whole}, operands);
             }
