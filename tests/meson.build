@@ -3,5 +3,6 @@ doctest_main = declare_dependency(
   link_with: static_library('doctest_main', 'main.cpp', dependencies: doctest, override_options: ['optimization=0']),
   dependencies: doctest,
 )
+subdir('harness')
 subdir('reference')
 subdir('reduce')

@@ -142,10 +142,10 @@ using Float8E4M3 = Minifloat<uint8_t, 3, 0x7f, 0x7e, 0x7f>;
 using Float8E5M2 = Minifloat<uint8_t, 2, 0x7c, 0x7b, 0x7f>;
 
 template <comm_dtype_t dtype>
-using Format = std::tuple_element_t<
-    dtype, std::tuple<Integer<int8_t>, Integer<uint8_t>, Integer<int16_t>, Integer<uint16_t>, Integer<int32_t>,
-                      Integer<uint32_t>, Integer<int64_t>, Integer<uint64_t>, Bool, Float16, BFloat16, Float32, Float64,
-                      Float8E4M3, Float8E5M2>>;
+using Format =
+    std::tuple_element_t<dtype, std::tuple<Integer<int8_t>, Integer<uint8_t>, Integer<int16_t>, Integer<uint16_t>,
+                                           Integer<int32_t>, Integer<uint32_t>, Integer<int64_t>, Integer<uint64_t>,
+                                           Bool, Float16, BFloat16, Float32, Float64, Float8E4M3, Float8E5M2>>;
 
 // The two selections differ only for zeros of opposite signs and for NaNs, where the or of their bits is -0 or a NaN.
 template <class Bits, class Value>

@@ -80,7 +80,8 @@ constexpr bool converts_float16 = true;
 
 template <class Narrow>
 COMM_ELEMENT auto extend(Narrow bits) {
-    if constexpr (sizeof(Narrow) == 4) return vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(reinterpret<uint32_t>(bits)))));
+    if constexpr (sizeof(Narrow) == 4)
+        return vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(reinterpret<uint32_t>(bits)))));
     if constexpr (sizeof(Narrow) == 8) return vmovl_u16(reinterpret<uint16x4_t>(bits));
 }
 template <class Narrow>
