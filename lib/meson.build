@@ -1,13 +1,28 @@
 library_sources += files(
+  'api/boundary.cpp',
+  'api/memory.cpp',
   'base/descriptor.cpp',
   'base/error.cpp',
   'base/log.cpp',
   'base/parse.cpp',
   'base/settings.cpp',
   'base/system.cpp',
+  'core/executor.cpp',
   'memory/mapping.cpp',
+  'memory/pool.cpp',
   'memory/region.cpp',
+  'memory/slicing.cpp',
+  'net/address.cpp',
+  'net/interfaces.cpp',
+  'net/socket.cpp',
   'transport/link.cpp',
+  'transport/open.cpp',
+  'transport/shm/link.cpp',
+  'transport/shm/local_socket.cpp',
+  'transport/shm/shm.cpp',
+  'transport/shm/side_channel.cpp',
+  'transport/stream_link.cpp',
+  'transport/tcp/tcp.cpp',
 )
 subdir('reduce')
 subdir('transport/rdma')

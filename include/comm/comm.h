@@ -79,6 +79,7 @@ typedef struct comm_config {
     const char* transports;          /* COMM_TRANSPORTS */
     const char* timeout;             /* COMM_TIMEOUT */
     const char* socket_ifname;       /* COMM_SOCKET_IFNAME */
+    const char* socket_streams;      /* COMM_SOCKET_STREAMS */
     const char* port_range;          /* COMM_PORT_RANGE */
     const char* ib_hca;              /* COMM_IB_HCA */
     const char* ib_gid_index;        /* COMM_IB_GID_INDEX */
@@ -97,7 +98,7 @@ typedef struct comm_config {
 } comm_config_t;
 
 #define COMM_CONFIG_INIT \
-    {sizeof(comm_config_t), COMM_CURRENT_DEVICE, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+    {sizeof(comm_config_t), COMM_CURRENT_DEVICE, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 
 /* How ranks first meet. `allgather` places every rank's `bytes` from `mine` in `all`, in rank order, and should give
  * up with COMM_ERR_TIMEOUT after `timeout` seconds (negative: never). It is called only during init. */

@@ -64,6 +64,8 @@ uint16_t parse_pkey(Text text) {
     throw Error(COMM_ERR_ARGUMENT, "give a partition key (not its index) from 0x0001 to 0xffff, other than 0x8000");
 }
 
+int parse_stream_count(Text text) { return parse_integer(text, 1, 16); }
+
 struct Setting {
     const char* variable;
     const char* comm_config_t::* member;
@@ -76,6 +78,8 @@ constexpr auto table = std::to_array<Setting>({
     {"COMM_TRANSPORTS", &C::transports, [](Settings& s, Text t) { s.transports = parse_transports(t); }},
     {"COMM_TIMEOUT", &C::timeout, [](Settings& s, Text t) { s.timeout = parse_duration(t); }},
     {"COMM_SOCKET_IFNAME", &C::socket_ifname, [](Settings& s, Text t) { s.socket_ifname = parse_name_list(t, false); }},
+    {"COMM_SOCKET_STREAMS", &C::socket_streams,
+     [](Settings& s, Text t) { s.socket_streams = unless_auto(t, parse_stream_count); }},
     {"COMM_PORT_RANGE", &C::port_range, [](Settings& s, Text t) { s.port_range = parse_port_range(t); }},
     {"COMM_IB_HCA", &C::ib_hca, [](Settings& s, Text t) { s.ib_hca = parse_name_list(t, true); }},
     {"COMM_IB_GID_INDEX", &C::ib_gid_index,

@@ -44,6 +44,7 @@ struct Settings {
     std::vector<std::string> transports{"shm", "rdma", "tcp"};  // names, or paths of plug-ins
     Duration timeout = std::chrono::minutes(10);
     NameList socket_ifname;
+    std::optional<int> socket_streams;
     PortRange port_range;
     NameList ib_hca;
     std::optional<int> ib_gid_index;
@@ -60,6 +61,7 @@ struct Settings {
     LogLevel debug = LogLevel::warn;
     std::string trace;
     int device = COMM_CURRENT_DEVICE;
+    uint64_t first_call = 0;  // the number of init itself; no user sets it, and tests start it high
 };
 
 // The defaults, overridden by the environment, overridden by `config`, which may be null.

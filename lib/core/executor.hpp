@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "collectives/schedule.hpp"
-#include "lib/memory/mapping.hpp"
+#include "lib/memory/slicing.hpp"
 #include "lib/reduce/reduce.hpp"
 #include "lib/transport/transport.hpp"
 
@@ -52,17 +52,72 @@ struct LinkFailure {
 };
 
 // Runs any schedule over any mix of links, one call at a time, and never blocks.
+//
+// Rows longer than the slice are pipelined: tick t runs round r on slice t - r, for all rounds at once. Both ends of a
+// link therefore see its traffic in one order, by tick and then by step.
 class Executor {
 public:
-    explicit Executor(LinkSource& links);
+    explicit Executor(LinkSource& links) : links_(links) {}
 
     // The schedule must stay as it is until the call is done.
     void start(const Schedule& schedule, size_t slice, const Binding& binding);
     // Does what can be done now, and says whether anything moved.
     bool advance();
-    [[nodiscard]] bool done() const;
+    [[nodiscard]] bool done() const { return first_ == tasks_.size(); }
     // Appends whom the call waits for, after an `advance` in which nothing moved.
     void blockers(std::vector<Blocker>& blockers) const;
+
+private:
+    static constexpr int nobody = -1;
+
+    // A step's progress through its slice of the present tick.
+    struct Task {
+        const Step* step;
+        size_t slice = 0;
+        size_t bytes = 0;
+        size_t done = 0;
+        uint32_t stamped = 0;    // bytes of the stamp sent, or operands whose stamp was checked
+        int blocker = nobody;    // the peer that stopped its latest turn
+        bool overlaps = false;   // a reduce that overwrites what its round sends, or such a send
+        bool finished = false;
+    };
+
+    void find_overlaps();
+    void begin_tick();
+    bool take_turn(Task& task);
+    bool claim(const Task& task, bool keep);
+    bool send(Task& task);
+    bool receive(Task& task);
+    bool reduce(Task& task);
+    bool copy(Task& task);
+    bool exchange_signal(Task& task);
+    bool settle_loans();
+
+    Link* use(Task& task, int peer);
+    bool take_stamp(Link& link, const Task& task);
+    [[nodiscard]] size_t sent_by_round(const Task& reduce) const;
+    [[nodiscard]] Stamp stamp_of(const Task& task) const { return {binding_.digest, task.step->block.bytes}; }
+    [[nodiscard]] MutableBytes rest_of(const Block& block, const Task& task) const {
+        return slicing_.locate(block, task.slice, task.done, task.bytes);
+    }
+    [[nodiscard]] Region* region_of(const Block& block) const;
+
+    LinkSource& links_;
+    const Schedule* schedule_ = nullptr;
+    Binding binding_;
+    Slicing slicing_;
+
+    std::vector<Task> tasks_;
+    size_t first_ = 0;  // the tick's tasks are [first_, last_)
+    size_t last_ = 0;
+    size_t unfinished_ = 0;
+    size_t tick_ = 0;
+
+    uint64_t pass_ = 0;
+    std::vector<uint64_t> claimed_;  // per peer and direction: the last pass in which an unfinished task held it
+    std::vector<int> borrowers_;     // peers whose links may still read this tick's sends
+    std::vector<const std::byte*> sources_;
+    int peer_in_use_ = nobody;
 };
 
 }  // namespace comm

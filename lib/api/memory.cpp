@@ -1,0 +1,45 @@
+#include "lib/api/boundary.hpp"
+#include "lib/memory/pool.hpp"
+
+using comm::Error;
+using comm::guarded;
+using comm::Pool;
+using comm::required;
+
+namespace {
+
+void check_length(size_t bytes) {
+    if (bytes > COMM_MAX_BYTES) {
+        throw Error(COMM_ERR_ARGUMENT, "bytes is {}, above the limit of {}", bytes, COMM_MAX_BYTES);
+    }
+}
+
+}  // namespace
+
+comm_status_t comm_mem_alloc(size_t bytes, int device, void** pointer) {
+    return guarded([&] {
+        required(pointer, "pointer") = nullptr;
+        check_length(bytes);
+        if (device < COMM_HOST) throw Error(COMM_ERR_ARGUMENT, "device {} is neither COMM_HOST nor an ordinal", device);
+        if (device != COMM_HOST) throw Error(COMM_ERR_UNSUPPORTED, "this libcomm has no support for device memory");
+        *pointer = Pool::of_process().allocate(bytes);
+    });
+}
+
+comm_status_t comm_mem_free(void* pointer) {
+    return guarded([&] {
+        if (pointer != nullptr) Pool::of_process().free(pointer);
+    });
+}
+
+comm_status_t comm_mem_register(void* pointer, size_t bytes) {
+    return guarded([&] {
+        check_length(bytes);
+        if (bytes == 0) throw Error(COMM_ERR_ARGUMENT, "bytes is 0, so there is nothing to register");
+        Pool::of_process().add({&required(static_cast<std::byte*>(pointer), "pointer"), bytes});
+    });
+}
+
+comm_status_t comm_mem_deregister(void* pointer) {
+    return guarded([&] { Pool::of_process().remove(pointer); });
+}

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <shared_mutex>
+#include <vector>
+
+#include "lib/memory/region.hpp"
+
+namespace comm {
+
+// The buffers that calls can move without frames: those of comm_mem_alloc and of comm_mem_register.
+class Pool {
+public:
+    // There is one, since buffers outlive communicators. It is never destroyed, since they may outlive main.
+    static Pool& of_process();
+
+    std::byte* allocate(size_t bytes);
+    void free(const void* buffer);
+    void add(MutableBytes callers);
+    void remove(const void* callers);
+
+    // A hold on the buffer that contains all of `bytes`, or null if there is none.
+    Hold hold(Bytes bytes) { return empty_.load(std::memory_order_acquire) ? nullptr : find(bytes); }
+
+private:
+    class Arena;
+    struct Entry {
+        size_t bytes;
+        Hold hold;
+    };
+
+    Hold find(Bytes bytes);
+    void erase(const void* start, bool allocated);
+
+    std::shared_mutex mutex_;
+    std::map<uintptr_t, Entry> entries_;
+    std::vector<std::weak_ptr<Arena>> arenas_;
+    std::atomic<bool> empty_{true};
+    unsigned generation_ = fork_generation();
+};
+
+}  // namespace comm

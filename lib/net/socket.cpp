@@ -1,0 +1,137 @@
+#include "lib/net/socket.hpp"
+
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+#include <sys/uio.h>
+
+#include <system_error>
+
+#include "lib/base/error.hpp"
+#include "lib/base/system.hpp"
+
+namespace comm {
+namespace {
+
+constexpr int socket_flags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+
+void set_option(const Descriptor& socket, int level, int option, int value) {
+    if (setsockopt(socket.get(), level, option, &value, sizeof value) != 0) throw system_error("set a socket option");
+}
+
+// Empty if the kernel lacks the family.
+Descriptor open_socket(int family) {
+    Descriptor opened = Descriptor::from([&] { return socket(family, SOCK_STREAM | socket_flags, 0); });
+    if (!opened && errno != EAFNOSUPPORT) throw system_error("open a socket");
+    if (opened) set_option(opened, IPPROTO_TCP, TCP_NODELAY, 1);  // accepted sockets inherit it
+    return opened;
+}
+
+size_t moved(ssize_t result) {
+    if (result >= 0) return static_cast<size_t>(result);
+    if (errno == EAGAIN || errno == EINTR) return 0;
+    if (errno == EFAULT) throw Error(COMM_ERR_SYSTEM, "a buffer lies outside this process's memory");
+    throw Error(COMM_ERR_PEER_LOST, "{}", std::generic_category().message(errno));
+}
+
+}  // namespace
+
+Descriptor listen_on(uint16_t port) {
+    sockaddr_storage where{};
+    socklen_t length = Address{}.with_port(port, where);
+    Descriptor listener = open_socket(AF_INET6);
+    if (listener) {
+        set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    } else {
+        listener = open_socket(AF_INET);
+        length = Address::loopback_v4().with_port(port, where);
+        reinterpret_cast<sockaddr_in&>(where).sin_addr.s_addr = htonl(INADDR_ANY);
+    }
+    set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1);  // a job may restart at once on its port
+    if (bind(listener.get(), reinterpret_cast<sockaddr*>(&where), length) == 0 &&
+        listen(listener.get(), COMM_MAX_RANKS) == 0) {
+        return listener;
+    }
+    if (errno == EADDRINUSE) return {};
+    throw system_error(fmt::format("listen on port {}", port));
+}
+
+Descriptor listen_in(PortRange range) {
+    const size_t ports = size_t{range.last} - range.first + 1;
+    // From a random start, so that a host's ranks do not all try the same ports.
+    const size_t start = random_number() % ports;
+    for (size_t i = 0; i < ports; ++i) {
+        if (Descriptor listener = listen_on(static_cast<uint16_t>(range.first + (start + i) % ports))) return listener;
+    }
+    if (range.first == 0) throw system_error("find a free port", EADDRINUSE);
+    throw Error(COMM_ERR_SYSTEM, "every port of COMM_PORT_RANGE={}-{} is taken (each rank of a host needs one)",
+                range.first, range.last);
+}
+
+uint16_t port_of(const Descriptor& socket) {
+    sockaddr_in6 where{};  // both families keep the port in one place
+    socklen_t length = sizeof where;
+    if (getsockname(socket.get(), reinterpret_cast<sockaddr*>(&where), &length) != 0) {
+        throw system_error("learn a socket's port");
+    }
+    return ntohs(where.sin6_port);
+}
+
+Descriptor accept_from(const Descriptor& listener) {
+    Descriptor accepted = Descriptor::from([&] { return accept4(listener.get(), nullptr, nullptr, socket_flags); });
+    // The other errors are those of one connection that failed while it waited.
+    if (!accepted && (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)) {
+        throw system_error("accept a connection");
+    }
+    return accepted;
+}
+
+Descriptor connect_to(const Address& address, uint16_t port) {
+    sockaddr_storage where{};
+    const socklen_t length = address.with_port(port, where);
+    Descriptor socket = open_socket(where.ss_family);
+    if (socket && connect(socket.get(), reinterpret_cast<sockaddr*>(&where), length) != 0 && errno != EINPROGRESS) {
+        return {};
+    }
+    return socket;
+}
+
+void keep_alive(const Descriptor& socket) {
+    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 15);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 5);
+    set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, 50'000);  // bounds both the probing and retransmission
+}
+
+size_t write_some(const Descriptor& socket, Bytes first, Bytes second) {
+    // Joining two short parts here costs less than the kernel's handling of a message header.
+    std::array<std::byte, 2 * kib> joined;  // NOLINT(*-member-init): only what is written is read
+    if (!first.empty() && !second.empty() && first.size() + second.size() <= joined.size()) {
+        copy_bytes(joined, first);
+        copy_bytes(MutableBytes(joined).subspan(first.size()), second);
+        return moved(send(socket.get(), joined.data(), first.size() + second.size(), MSG_NOSIGNAL));
+    }
+    if (first.empty() || second.empty()) {
+        const Bytes only = first.empty() ? second : first;
+        return moved(send(socket.get(), only.data(), only.size(), MSG_NOSIGNAL));
+    }
+    std::array<iovec, 2> parts{{{const_cast<std::byte*>(first.data()), first.size()},
+                                {const_cast<std::byte*>(second.data()), second.size()}}};
+    msghdr message{};
+    message.msg_iov = parts.data();
+    message.msg_iovlen = parts.size();
+    return moved(sendmsg(socket.get(), &message, MSG_NOSIGNAL));
+}
+
+size_t read_some(const Descriptor& socket, MutableBytes into) {
+    const ssize_t result = recv(socket.get(), into.data(), into.size(), 0);
+    if (result == 0) throw Error(COMM_ERR_PEER_LOST, "the connection closed");
+    return moved(result);
+}
+
+bool all_acknowledged(const Descriptor& socket) {
+    int unacknowledged = 0;
+    return ioctl(socket.get(), SIOCOUTQ, &unacknowledged) != 0 || unacknowledged == 0;
+}
+
+}  // namespace comm

@@ -1,0 +1,144 @@
+#include "lib/transport/shm/link.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+
+namespace comm::shm {
+namespace {
+
+// A loan costs the sender a wait for the peer, which a short copy does not.
+constexpr size_t smallest_loan = 16 * kib;
+// Loans are few and bounded, so that a long transfer shows progress.
+constexpr size_t largest_loan = 1 * mib;
+constexpr size_t cells_while_lending = cell_count / 4;
+// The receiver reports bare cells in batches, which are no longer than any window that a sender waits on.
+constexpr size_t cell_batch = cells_while_lending;
+
+}  // namespace
+
+size_t ShmLink::send(Bytes head, Bytes body, Region* region) {
+    Cell& cell = out_.cells[cells_sent_ % cell_count];
+    const MutableBytes payload = cell.payload;
+    Placement placement = Placement::none;
+    size_t length = head.size();
+
+    if (head.size() + body.size() <= Cell::room) {
+        if (!has_room(cell_count, frames_sent_)) return 0;
+        copy_bytes(payload.subspan(head.size()), body);
+        length += body.size();
+    } else if (region != nullptr && body.size() >= smallest_loan && side_.share(*region)) {
+        if (!has_room(cells_while_lending, frames_sent_)) return 0;
+        if (body.size() >= largest_loan + smallest_loan) body = body.first(largest_loan);
+        placement = Placement::loan;
+        last_loan_ = cells_sent_ + 1;
+        copy_bytes(payload.subspan(Cell::body_at), bytes_of(Body{region->id(), region->offset_of(body), body.size()}));
+    } else {
+        const size_t offset = frames_sent_ % frame_ring;
+        body = body.first(std::min({body.size(), largest_frame, frame_ring - offset}));
+        const uint64_t end = frames_sent_ + round_up(body.size(), cache_line);
+        if (!has_room(cell_count, end)) return 0;
+        placement = Placement::frame;
+        copy_bytes(MutableBytes(out_.frames).subspan(offset), body);
+        copy_bytes(payload.subspan(Cell::body_at), bytes_of(Body{0, frames_sent_, body.size()}));
+        frames_sent_ = end;
+    }
+    copy_bytes(payload, head);
+    cell.length = static_cast<uint8_t>(length);
+    cell.placement = placement;
+    cell.ticket.store(ticket_of(cells_sent_++), std::memory_order_release);
+    side_.wake_if(out_.receiver_sleeps);
+
+    counters().messages.add(1);
+    if (placement != Placement::loan) counters().copied.add(body.size());
+    return head.size() + body.size();
+}
+
+// Whether fewer than `cells` are in flight, and the frames up to `frames_end` are free.
+bool ShmLink::has_room(size_t cells, uint64_t frames_end) {
+    const auto enough = [&] { return cells_sent_ - cells_freed_ < cells && frames_end - frames_freed_ <= frame_ring; };
+    if (enough()) return true;
+    cells_freed_ = out_.cells_consumed.load(std::memory_order_acquire);
+    frames_freed_ = out_.frames_consumed.load(std::memory_order_acquire);
+    if (enough()) return true;
+    require_peer();
+    return false;
+}
+
+bool ShmLink::settled() { return last_loan_ <= cells_freed_ || has_room(cells_sent_ - last_loan_ + 1, frames_sent_); }
+
+Bytes ShmLink::peek(size_t /*least*/, size_t /*wanted*/) {
+    if (unread_.empty() && !open_cell()) require_peer();
+    return unread_;
+}
+
+bool ShmLink::open_cell() {
+    const Cell& cell = in_.cells[cells_consumed_ % cell_count];
+    if (cell.ticket.load(std::memory_order_acquire) != ticket_of(cells_consumed_)) return false;
+    const Bytes payload = cell.payload;
+    unread_ = payload.first(std::min<size_t>(cell.length, Cell::room));
+    placement_ = cell.placement;
+    if (placement_ == Placement::none) return true;
+
+    const auto body = load<Body>(payload.subspan(Cell::body_at));
+    if (placement_ == Placement::loan) {
+        body_ = side_.view(body);
+    } else {
+        const Bytes to_end = Bytes(in_.frames).subspan(body.position % frame_ring);
+        if (body.bytes > to_end.size()) throw Error(COMM_ERR_SYSTEM, "it sent a frame that overruns the ring");
+        body_ = to_end.first(body.bytes);
+        frames_end_ = body.position + round_up(body.bytes, cache_line);
+    }
+    if (unread_.empty()) unread_ = std::exchange(body_, {});
+    return true;
+}
+
+void ShmLink::consume(size_t bytes) {
+    unread_ = unread_.subspan(bytes);
+    if (!unread_.empty()) return;
+    unread_ = std::exchange(body_, {});
+    if (!unread_.empty()) return;
+
+    if (placement_ == Placement::loan) {
+        // Like a sequence lock: had the peer's caller reused the memory under these reads, the flag would show now.
+        std::atomic_thread_fence(std::memory_order_acquire);
+        if (in_.sender_gave_up.load(std::memory_order_relaxed)) throw Error(COMM_ERR_PEER_LOST, "it gave up the call");
+    }
+    if (++cells_consumed_ % cell_batch != 0 && placement_ == Placement::none) return;
+    in_.frames_consumed.store(frames_end_, std::memory_order_release);
+    in_.cells_consumed.store(cells_consumed_, std::memory_order_release);
+    side_.wake_if(in_.sender_sleeps);
+}
+
+size_t ShmLink::receive(MutableBytes into, Region* /*region*/) {
+    const size_t bytes = std::min(peek(1, into.size()).size(), into.size());
+    if (bytes == 0) return 0;
+    copy_bytes(into, unread_.first(bytes));
+    if (placement_ != Placement::loan) counters().copied.add(bytes);
+    consume(bytes);
+    return bytes;
+}
+
+void ShmLink::require_peer() const {
+    if (side_.closed()) throw Error(COMM_ERR_PEER_LOST, "the connection closed");
+}
+
+void ShmLink::arm(Interest interest, std::vector<Wakeup>& wakeups) {
+    if (interest.arrival) in_.receiver_sleeps.store(true, std::memory_order_relaxed);
+    if (interest.departure) out_.sender_sleeps.store(true, std::memory_order_relaxed);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    wakeups.push_back({side_.descriptor(), POLLIN});
+}
+
+void ShmLink::disarm() {
+    in_.receiver_sleeps.store(false, std::memory_order_relaxed);
+    out_.sender_sleeps.store(false, std::memory_order_relaxed);
+    side_.drain();
+}
+
+void ShmLink::halt() noexcept {
+    out_.sender_gave_up.store(true, std::memory_order_relaxed);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+}
+
+}  // namespace comm::shm

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "lib/memory/mapping.hpp"
+#include "lib/transport/shm/layout.hpp"
+#include "lib/transport/shm/side_channel.hpp"
+
+namespace comm::shm {
+
+// A small message is one cell. A larger one streams through a ring of frames that fits the cache, unless it lies in
+// the pool: then it is lent, and the peer reads it where it is.
+class ShmLink final : public Link {
+public:
+    ShmLink(Descriptor socket, Mapping memory, Channel& out, Channel& in)
+        : side_(std::move(socket)), memory_(std::move(memory)), out_(out), in_(in) {}
+
+    size_t send(Bytes head, Bytes body, Region* region) override;
+    bool settled() override;
+    Bytes peek(size_t least, size_t wanted) override;
+    void consume(size_t bytes) override;
+    size_t receive(MutableBytes into, Region* region) override;
+    void arm(Interest interest, std::vector<Wakeup>& wakeups) override;
+    void disarm() override;
+    void halt() noexcept override;
+
+private:
+    bool has_room(size_t cells, uint64_t frames_end);
+    bool open_cell();
+    void require_peer() const;
+
+    SideChannel side_;
+    Mapping memory_;
+    Channel& out_;
+    Channel& in_;
+
+    uint64_t cells_sent_ = 0;
+    uint64_t frames_sent_ = 0;
+    uint64_t last_loan_ = 0;  // `cells_sent_` just after it
+    uint64_t cells_freed_ = 0;  // what the peer had consumed when this rank last looked
+    uint64_t frames_freed_ = 0;
+
+    uint64_t cells_consumed_ = 0;
+    Bytes unread_;  // of the open cell: first its payload, then its body
+    Bytes body_;
+    Placement placement_ = Placement::none;
+    uint64_t frames_end_ = 0;
+};
+
+}  // namespace comm::shm

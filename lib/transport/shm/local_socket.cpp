@@ -1,0 +1,94 @@
+#include "lib/transport/shm/local_socket.hpp"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <array>
+#include <cstring>
+
+#include "lib/base/error.hpp"
+
+namespace comm::shm {
+namespace {
+
+Descriptor open_socket() {
+    Descriptor opened =
+        Descriptor::from([] { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+    if (!opened) throw system_error("open a Unix socket");
+    return opened;
+}
+
+// Calls bind or connect.
+int at_name(decltype(&bind) call, const Descriptor& socket, uint64_t name) {
+    sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+    const char* const end = fmt::format_to(&address.sun_path[1], "libcomm-{:016x}", name);
+    const auto length = static_cast<socklen_t>(end - reinterpret_cast<const char*>(&address));
+    return call(socket.get(), reinterpret_cast<const sockaddr*>(&address), length);
+}
+
+// A message header for one note and room for one descriptor.
+struct Envelope {
+    explicit Envelope(Note& note) : part{&note, sizeof note} {
+        header.msg_iov = &part;
+        header.msg_iovlen = 1;
+        header.msg_control = control.data();
+        header.msg_controllen = CMSG_LEN(sizeof(int));
+    }
+
+    iovec part;
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+    msghdr header{};
+};
+
+}  // namespace
+
+Descriptor listen_locally(uint64_t name) {
+    Descriptor listener = open_socket();
+    if (at_name(bind, listener, name) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
+        throw system_error("listen on a Unix socket");
+    }
+    return listener;
+}
+
+Descriptor connect_locally(uint64_t name) {
+    Descriptor socket = open_socket();
+    if (at_name(connect, socket, name) != 0) throw system_error("reach the peer's Unix socket");
+    return socket;
+}
+
+bool send_note(const Descriptor& socket, Note note, const Descriptor& file) {
+    Envelope envelope(note);
+    if (file) {
+        cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.header);
+        rights->cmsg_level = SOL_SOCKET;
+        rights->cmsg_type = SCM_RIGHTS;
+        rights->cmsg_len = CMSG_LEN(sizeof(int));
+        const int fd = file.get();
+        std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
+    } else {
+        envelope.header.msg_controllen = 0;
+    }
+    return sendmsg(socket.get(), &envelope.header, MSG_NOSIGNAL) == sizeof note;
+}
+
+std::optional<Delivery> receive_note(const Descriptor& socket) {
+    Delivery delivery{};
+    Envelope envelope(delivery.note);
+    ssize_t length = 0;
+    delivery.file = Descriptor::from([&] {
+        // A peer that closed with notes unread is reported once, ahead of the notes that it had sent.
+        do {
+            length = recvmsg(socket.get(), &envelope.header, MSG_CMSG_CLOEXEC);
+        } while (length < 0 && errno == ECONNRESET);
+        const cmsghdr* const rights = length > 0 ? CMSG_FIRSTHDR(&envelope.header) : nullptr;
+        int fd = -1;
+        if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS) std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
+        return fd;
+    });
+    if (length < 0 && errno == EAGAIN) return {};
+    if (length != sizeof(Note)) throw Error(COMM_ERR_PEER_LOST, "the connection closed");
+    if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) throw system_error("receive shared memory", EMFILE);
+    return delivery;
+}
+
+}  // namespace comm::shm

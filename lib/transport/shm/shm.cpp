@@ -1,0 +1,87 @@
+#include "lib/transport/shm/shm.hpp"
+
+#include "lib/base/system.hpp"
+#include "lib/net/socket.hpp"
+#include "lib/transport/shm/link.hpp"
+#include "lib/transport/shm/local_socket.hpp"
+
+namespace comm {
+namespace shm {
+namespace {
+
+// The leader listens. The other end connects, and hands over new shared memory together with the link's key.
+// Each then writes the key there and waits to see the other's.
+class ShmHandshake final : public Handshake {
+public:
+    explicit ShmHandshake(const Pairing& pairing) : pairing_(pairing) {
+        if (pairing_.leads) listener_ = listen_locally(name_);
+    }
+
+    [[nodiscard]] Message card() const override { return Writer().put(name_).message(); }
+
+    void connect(Bytes peer_card) override {
+        if (pairing_.leads) return;
+        socket_ = connect_locally(Reader(peer_card).get<uint64_t>());
+        const Descriptor file = make_memory_file("libcomm-link", sizeof(Channels));
+        map(file);
+        if (!send_note(socket_, {Note::Kind::greet, pairing_.key}, file)) throw system_error("hand over shared memory");
+    }
+
+    std::unique_ptr<Link> prove() override {
+        while (!socket_) accept();
+        if (channel(!pairing_.leads).proof.load(std::memory_order_acquire) != pairing_.key) return nullptr;
+        Channel& out = channel(pairing_.leads);
+        Channel& in = channel(!pairing_.leads);
+        return std::make_unique<ShmLink>(std::move(socket_), std::move(memory_), out, in);
+    }
+
+private:
+    // The peer has connected by now, so its greeting waits among whatever strangers have sent.
+    void accept() {
+        Descriptor caller = accept_from(listener_);
+        if (!caller) throw Error(COMM_ERR_SYSTEM, "the peer's connection did not reach this rank's Unix socket");
+        try {
+            const std::optional<Delivery> greeting = receive_note(caller);
+            if (!greeting || greeting->note.value != pairing_.key) return;
+            map(greeting->file);
+            socket_ = std::move(caller);
+        } catch (const Error& error) {
+            if (error.status() != COMM_ERR_PEER_LOST) throw;
+        }
+    }
+
+    void map(const Descriptor& file) {
+        memory_ = Mapping(file, Mapping::Access::write);
+        if (memory_.bytes().size() < sizeof(Channels)) throw Error(COMM_ERR_SYSTEM, "the shared memory is too short");
+        channel(pairing_.leads).proof.store(pairing_.key, std::memory_order_release);
+    }
+
+    [[nodiscard]] Channel& channel(bool from_leader) const {
+        return (*reinterpret_cast<Channels*>(memory_.bytes().data()))[from_leader ? 0 : 1];
+    }
+
+    Pairing pairing_;
+    uint64_t name_ = random_number();
+    Descriptor listener_;
+    Descriptor socket_;
+    Mapping memory_;
+};
+
+class ShmTransport final : public Transport {
+public:
+    [[nodiscard]] const char* name() const override { return "shm"; }
+    [[nodiscard]] bool crosses_hosts() const override { return false; }
+    [[nodiscard]] LinkCost cost() const override {
+        return {.latency = 1e-7F, .overhead = 3e-8F, .per_byte = 1e-10F, .slice = 2 * largest_frame};
+    }
+    std::unique_ptr<Handshake> prepare(const Pairing& pairing) override {
+        return std::make_unique<ShmHandshake>(pairing);
+    }
+};
+
+}  // namespace
+}  // namespace shm
+
+std::unique_ptr<Transport> open_shm() { return std::make_unique<shm::ShmTransport>(); }
+
+}  // namespace comm

@@ -1,0 +1,120 @@
+#include "lib/transport/tcp/tcp.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+
+#include "lib/base/hash.hpp"
+#include "lib/net/interfaces.hpp"
+#include "lib/net/socket.hpp"
+#include "lib/transport/stream_link.hpp"
+
+namespace comm {
+namespace {
+
+constexpr uint32_t most_streams = 16;
+// One flow seldom passes this: it has one receive queue and one path through the fabric.
+constexpr int megabits_per_stream = 25'000;
+// Also the most that one system call moves, so that sending and receiving take turns while the data is in cache.
+constexpr size_t stripe = 256 * kib;
+
+// Stripe i of each direction travels on socket i modulo their number, so the streams need no framing.
+class TcpLink final : public StreamLink {
+public:
+    explicit TcpLink(std::vector<Descriptor> sockets) : sockets_(std::move(sockets)) {}
+
+    size_t send(Bytes head, Bytes body, Region* /*region*/) override {
+        const size_t room = room_at(written_);
+        head = head.first(std::min(head.size(), room));
+        const size_t bytes = write_some(socket_at(written_), head, body.first(std::min(body.size(), room - head.size())));
+        written_ += bytes;
+        if (bytes > 0) counters().messages.add(1);
+        return bytes;
+    }
+
+    bool delivered() override { return std::ranges::all_of(sockets_, all_acknowledged); }
+
+    void arm(Interest interest, std::vector<Wakeup>& wakeups) override {
+        if (interest.arrival) wakeups.push_back({socket_at(read_).get(), POLLIN});
+        if (interest.departure) wakeups.push_back({socket_at(written_).get(), POLLOUT});
+    }
+
+private:
+    size_t read(MutableBytes into) override {
+        const size_t bytes = read_some(socket_at(read_), into.first(std::min(into.size(), room_at(read_))));
+        read_ += bytes;
+        return bytes;
+    }
+
+    [[nodiscard]] const Descriptor& socket_at(uint64_t position) const {
+        return sockets_[position / stripe % sockets_.size()];
+    }
+    [[nodiscard]] size_t room_at(uint64_t position) const {
+        return sockets_.size() == 1 ? stripe + longest_head : stripe - position % stripe;
+    }
+
+    std::vector<Descriptor> sockets_;
+    uint64_t written_ = 0;
+    uint64_t read_ = 0;
+};
+
+// The switchboard's greeting has proved each connection both ways by the time that it can be taken.
+class TcpHandshake final : public Handshake {
+public:
+    TcpHandshake(Switchboard& switchboard, const Pairing& pairing, uint32_t streams)
+        : switchboard_(switchboard), pairing_(pairing), streams_(streams) {}
+
+    [[nodiscard]] Message card() const override { return Writer().put(streams_).message(); }
+
+    void connect(Bytes peer_card) override {
+        streams_ = std::clamp(Reader(peer_card).get<uint32_t>(), 1U, streams_);
+        for (uint32_t i = 0; pairing_.leads && i < streams_; ++i) switchboard_.dial(pairing_.member, mix(pairing_.key, i));
+    }
+
+    std::unique_ptr<Link> prove() override {
+        while (sockets_.size() < streams_) {
+            Descriptor socket = switchboard_.take(mix(pairing_.key, sockets_.size()));
+            if (!socket) return nullptr;
+            sockets_.push_back(std::move(socket));
+        }
+        return std::make_unique<TcpLink>(std::move(sockets_));
+    }
+
+private:
+    Switchboard& switchboard_;
+    Pairing pairing_;
+    uint32_t streams_;
+    std::vector<Descriptor> sockets_;
+};
+
+uint32_t streams_for(const Settings& settings) {
+    if (settings.socket_streams) return static_cast<uint32_t>(*settings.socket_streams);
+    const std::vector<InterfaceAddress> addresses = local_addresses(settings.socket_ifname);
+    const int megabits = addresses.empty() ? 0 : addresses.front().megabits;
+    return std::clamp(static_cast<uint32_t>(divide_up(static_cast<size_t>(megabits), megabits_per_stream)), 1U, most_streams);
+}
+
+class TcpTransport final : public Transport {
+public:
+    explicit TcpTransport(const TransportContext& context)
+        : switchboard_(context.switchboard), streams_(streams_for(context.settings)) {}
+
+    [[nodiscard]] const char* name() const override { return "tcp"; }
+    [[nodiscard]] bool crosses_hosts() const override { return true; }
+    [[nodiscard]] LinkCost cost() const override {
+        return {.latency = 2e-5F, .overhead = 4e-6F, .per_byte = 8e-10F, .slice = 512 * kib};
+    }
+    std::unique_ptr<Handshake> prepare(const Pairing& pairing) override {
+        return std::make_unique<TcpHandshake>(switchboard_, pairing, streams_);
+    }
+
+private:
+    Switchboard& switchboard_;
+    uint32_t streams_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> open_tcp(const TransportContext& context) { return std::make_unique<TcpTransport>(context); }
+
+}  // namespace comm
