@@ -1,10 +1,117 @@
+// The algorithms, one file each. Each has a `cost` for the planner's table, and a `write` that appends this rank's
+// steps to a schedule whose row is that of the cost. Some also lend their parts, over any team, to the two-level ones.
 #pragma once
 
-#include "collectives/planner.hpp"
+#include "collectives/call.hpp"
+#include "collectives/team.hpp"
 
-namespace comm {
+namespace comm::algorithms {
 
-void dissemination_barrier(Schedule& s, int radix);
-void direct(Schedule& s, const Shape& shape);
+// How many parts a level joins. An algorithm that ignores hosts has only `near`, and one with no choice gets 1.
+struct Radix {
+    int near = 1;
+    int far = 1;
+};
 
-}  // namespace comm
+// From here on a vector outgrows a core's cache, and reducing all of it on every rank is a waste. In place, it
+// could not be lent to the links either.
+constexpr size_t long_vector = 1 << 20;
+
+namespace dissemination {
+Cost cost(const Call& call, Radix radix);
+void write(Schedule& s, const Call& call, Radix radix);
+
+Traffic traffic(int size, int radix);
+void barrier(Schedule& s, const Team& team, int radix);
+}  // namespace dissemination
+
+namespace direct {
+Cost cost(const Call& call, Radix radix);
+void write(Schedule& s, const Call& call, Radix radix);
+
+Traffic rooted_traffic(int size);
+void gather(Schedule& s, int root, Block mine, const Blocks& out);
+}  // namespace direct
+
+namespace one_shot {
+Cost cost(const Call& call, Radix radix);
+void write(Schedule& s, const Call& call, Radix radix);
+}  // namespace one_shot
+
+namespace exchange {
+Cost cost(const Call& call, Radix radix);
+void write(Schedule& s, const Call& call, Radix radix);
+
+Traffic traffic(int size, int radix);
+void allreduce(Schedule& s, const Team& team, int radix, Block in, Block out, Divisor divisor);
+}  // namespace exchange
+
+namespace circulant {
+Cost cost(const Call& call, Radix radix);
+void write(Schedule& s, const Call& call, Radix radix);
+
+Traffic traffic(int size, int radix);
+void reduce_scatter(Schedule& s, const Team& team, int radix, const Blocks& in, Buffer work, Block result,
+                    Divisor divisor);
+void allgather(Schedule& s, const Team& team, int radix, Block mine, const Blocks& out);
+}  // namespace circulant
+
+namespace ring {
+Cost cost(const Call& call, Radix radix);
+void write(Schedule& s, const Call& call, Radix radix);
+}  // namespace ring
+
+namespace bruck {
+Cost cost(const Call& call, Radix radix);
+void write(Schedule& s, const Call& call, Radix radix);
+}  // namespace bruck
+
+// In both kinds of tree, `root` is an index in the team. `reduce` leaves the result in the root's `sum` and partial
+// results in the others'. `broadcast` brings the root's `from` into everyone's `into`.
+namespace knomial {
+Cost cost(const Call& call, Radix radix);
+void write(Schedule& s, const Call& call, Radix radix);
+
+Traffic traffic(int size, int radix);
+void reduce(Schedule& s, const Team& team, int radix, int root, Block in, Block sum, Divisor divisor);
+void broadcast(Schedule& s, const Team& team, int radix, int root, Block from, Block into);
+// The halves of a barrier: member 0 hears from all, and all hear from it.
+void arrive(Schedule& s, const Team& team, int radix);
+void release(Schedule& s, const Team& team, int radix);
+}  // namespace knomial
+
+namespace tree {
+Cost cost(const Call& call, Radix radix);
+void write(Schedule& s, const Call& call, Radix radix);
+
+Traffic traffic(int size, int radix);
+void reduce(Schedule& s, const Team& team, int radix, int root, Block in, Block sum, Divisor divisor);
+void broadcast(Schedule& s, const Team& team, int radix, int root, Block from, Block into);
+}  // namespace tree
+
+namespace two_level {
+Cost cost(const Call& call, Radix radix);
+void write(Schedule& s, const Call& call, Radix radix);
+}  // namespace two_level
+
+namespace carriers {
+Cost cost(const Call& call, Radix radix);
+void write(Schedule& s, const Call& call, Radix radix);
+}  // namespace carriers
+
+namespace leaders {
+Cost knomial_cost(const Call& call, Radix radix);
+void write_knomial(Schedule& s, const Call& call, Radix radix);
+Cost tree_cost(const Call& call, Radix radix);
+void write_tree(Schedule& s, const Call& call, Radix radix);
+}  // namespace leaders
+
+// Runs `steps` and moves on by `rounds` in all, so that ranks which need fewer keep the same round numbers.
+template <class Steps>
+void stage(Schedule& s, int rounds, Steps steps) {
+    const int end = s.round() + rounds;
+    steps();
+    s.end_round(end - s.round());
+}
+
+}  // namespace comm::algorithms

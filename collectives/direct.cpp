@@ -1,68 +1,128 @@
+// Every block goes straight to the rank that needs it. A reduction has all ranks as operands, in rank order, so it
+// rounds once and has the canonical order.
 #include "collectives/algorithms.hpp"
 
-namespace comm {
+namespace comm::algorithms {
 namespace {
-
-Block block_of(Buffer buffer, std::span<const Extent> extents, size_t bytes, int rank) {
-    const auto index = static_cast<size_t>(rank);
-    if (extents.empty()) return {buffer, index * bytes, bytes};
-    return {buffer, extents[index].offset, extents[index].bytes};
-}
 
 void reduce_all(Schedule& s, Block mine, Block into) {
     s.reduce(into, s.size());
     for (int rank = 0; rank < s.size(); ++rank) rank == s.rank() ? s.operand(mine) : s.operand(rank);
 }
 
+// Each rank starts with its neighbour, so that no rank is everyone's first.
+void send_to_all(Schedule& s, Block block) {
+    for (int distance = 1; distance < s.size(); ++distance) s.send(s.ahead(distance), block);
+}
+
+void send_to_each(Schedule& s, const Blocks& in) {
+    for (int distance = 1; distance < s.size(); ++distance) s.send(s.ahead(distance), in[s.ahead(distance)]);
+}
+
+void receive_from_each(Schedule& s, const Blocks& out) {
+    for (int distance = 1; distance < s.size(); ++distance) s.receive(s.behind(distance), out[s.behind(distance)]);
+}
+
+void reduce_scatter(Schedule& s, const Blocks& in, Block result) {
+    send_to_each(s, in);
+    reduce_all(s, in[s.rank()], result);
+}
+
+void allgather(Schedule& s, Block mine, const Blocks& out) {
+    send_to_all(s, mine);
+    if (mine.buffer != Buffer::output) s.copy(mine, out[s.rank()]);
+    receive_from_each(s, out);
+}
+
+void allreduce(Schedule& s, const Blocks& in, const Blocks& out) {
+    reduce_scatter(s, in, out[s.rank()]);
+    s.end_round();
+    allgather(s, out[s.rank()], out);
+}
+
+void alltoall(Schedule& s, const Blocks& in, const Blocks& out) {
+    send_to_each(s, in);
+    s.copy(in[s.rank()], out[s.rank()]);
+    receive_from_each(s, out);
+}
+
+void broadcast(Schedule& s, int root, Block from, Block into) {
+    if (s.rank() != root) return s.receive(root, into);
+    send_to_all(s, from);
+    s.copy(from, into);
+}
+
+void reduce(Schedule& s, int root, Block mine, Block into) {
+    if (s.rank() != root) return s.send(root, mine);
+    reduce_all(s, mine, into);
+}
+
+void scatter(Schedule& s, int root, const Blocks& in, Block mine) {
+    if (s.rank() != root) return s.receive(root, mine);
+    send_to_each(s, in);
+    s.copy(in[root], mine);
+}
+
+Traffic all_pairs(int size) { return {.rounds = 1, .messages = 2.0 * (size - 1), .blocks = size - 1.0}; }
+
+Cost avoiding_many_links(const Call& call, Cost cost) {
+    cost.last_resort = call.size > widest_group;
+    return cost;
+}
+
 }  // namespace
 
-// Every block goes straight to the rank that needs it, in one round.
-void direct(Schedule& s, const Shape& shape) {
-    const auto in = [&](int rank) { return block_of(Buffer::input, shape.inputs, shape.bytes, rank); };
-    const auto out = [&](int rank) { return block_of(Buffer::output, shape.outputs, shape.bytes, rank); };
-    const Block input{Buffer::input, 0, shape.bytes};
-    const Block output{Buffer::output, 0, shape.bytes};
-    const bool root = s.rank() == shape.root;
-    switch (shape.collective) {
-    case Collective::barrier: break;
-    case Collective::allreduce:
-        for (int d = 1; d < s.size(); ++d) s.send(s.ahead(d), input);
-        reduce_all(s, input, output);
-        break;
-    case Collective::reduce: root ? reduce_all(s, input, output) : s.send(shape.root, input); break;
-    case Collective::reduce_scatter:
-    case Collective::reduce_scatterv:
-        for (int d = 1; d < s.size(); ++d) s.send(s.ahead(d), in(s.ahead(d)));
-        reduce_all(s, in(s.rank()), {Buffer::output, 0, in(s.rank()).bytes});
-        break;
-    case Collective::broadcast:
-        if (!root) return s.receive(shape.root, output);
-        for (int d = 1; d < s.size(); ++d) s.send(s.ahead(d), input);
-        s.copy(input, output);
-        break;
+void direct::gather(Schedule& s, int root, Block mine, const Blocks& out) {
+    if (s.rank() != root) return s.send(root, mine);
+    if (mine.buffer != Buffer::output) s.copy(mine, out[root]);
+    receive_from_each(s, out);
+}
+
+Traffic direct::rooted_traffic(int size) {
+    return {.rounds = 1, .messages = size - 1.0, .blocks = size - 1.0, .mean = (size - 1.0) / size};
+}
+
+Cost direct::cost(const Call& call, Radix /*radix*/) {
+    const Traffic pairs = all_pairs(call.size);
+    switch (call.collective) {
+    case Collective::alltoall: return call.flat.price(pairs, call.bytes);
     case Collective::gather:
-        if (!root) return s.send(shape.root, input);
-        s.copy(input, out(s.rank()));
-        for (int d = 1; d < s.size(); ++d) s.receive(s.behind(d), out(s.behind(d)));
-        break;
-    case Collective::scatter:
-        if (!root) return s.receive(shape.root, output);
-        for (int d = 1; d < s.size(); ++d) s.send(s.ahead(d), in(s.ahead(d)));
-        s.copy(in(s.rank()), output);
-        break;
-    case Collective::allgather:
-    case Collective::allgatherv:
-        for (int d = 1; d < s.size(); ++d) s.send(s.ahead(d), {Buffer::input, 0, out(s.rank()).bytes});
-        s.copy({Buffer::input, 0, out(s.rank()).bytes}, out(s.rank()));
-        for (int d = 1; d < s.size(); ++d) s.receive(s.behind(d), out(s.behind(d)));
-        break;
-    case Collective::alltoall:
-    case Collective::alltoallv:
-        for (int d = 1; d < s.size(); ++d) s.send(s.ahead(d), in(s.ahead(d)));
-        s.copy(in(s.rank()), out(s.rank()));
-        for (int d = 1; d < s.size(); ++d) s.receive(s.behind(d), out(s.behind(d)));
-        break;
+    case Collective::scatter: return call.flat.price(rooted_traffic(call.size), call.bytes);
+    case Collective::reduce:
+    case Collective::broadcast:
+        return avoiding_many_links(call, call.flat.price(rooted_traffic(call.size), call.bytes));
+    case Collective::allreduce: return avoiding_many_links(call, call.flat.price(pairs + pairs, call.piece(call.size)));
+    default: return avoiding_many_links(call, call.flat.price(pairs, call.bytes));
     }
 }
 
-}  // namespace comm
+void direct::write(Schedule& s, const Call& call, Radix /*radix*/) {
+    const int root = call.shape.root;
+    switch (call.collective) {
+    case Collective::allreduce: {
+        const size_t piece = call.piece(call.size);
+        return allreduce(s, {call.input(), call.size, piece}, {call.output(), call.size, piece});
+    }
+    case Collective::reduce: return reduce(s, root, call.input(), call.output());
+    case Collective::reduce_scatter: return reduce_scatter(s, call.inputs(), call.result(s.rank()));
+    case Collective::broadcast: return broadcast(s, root, call.input(), call.output());
+    case Collective::gather: return gather(s, root, call.input(), call.outputs());
+    case Collective::scatter: return scatter(s, root, call.inputs(), call.output());
+    case Collective::allgather: return allgather(s, call.contribution(s.rank()), call.outputs());
+    default: return alltoall(s, call.inputs(), call.outputs());
+    }
+}
+
+Cost one_shot::cost(const Call& call, Radix /*radix*/) {
+    Cost cost = call.flat.price(all_pairs(call.size), call.bytes);
+    cost.last_resort = call.size > widest_group || call.bytes >= long_vector;
+    return cost;
+}
+
+// The allreduce of least latency: everyone sends everything to everyone.
+void one_shot::write(Schedule& s, const Call& call, Radix /*radix*/) {
+    send_to_all(s, call.input());
+    reduce_all(s, call.input(), call.output());
+}
+
+}  // namespace comm::algorithms

@@ -1,1 +1,17 @@
-library_sources += files('direct.cpp', 'dissemination.cpp', 'planner.cpp', 'topology.cpp')
+library_sources += files(
+  'bruck.cpp',
+  'call.cpp',
+  'carriers.cpp',
+  'circulant.cpp',
+  'cost.cpp',
+  'direct.cpp',
+  'dissemination.cpp',
+  'exchange.cpp',
+  'knomial.cpp',
+  'leaders.cpp',
+  'planner.cpp',
+  'ring.cpp',
+  'topology.cpp',
+  'tree.cpp',
+  'two_level.cpp',
+)

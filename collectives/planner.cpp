@@ -1,20 +1,163 @@
 #include "collectives/planner.hpp"
 
+#include <array>
+#include <tuple>
+
 #include "collectives/algorithms.hpp"
 
 namespace comm {
+namespace {
 
-Plan plan(const Shape& shape, const Topology& /*topology*/, const Policy& /*policy*/, Schedule& schedule) {
-    if (shape.collective == Collective::barrier) {
-        dissemination_barrier(schedule, 4);
-        return {"dissemination", 0};
+using namespace algorithms;
+using enum Collective;
+
+template <class... Members>
+constexpr unsigned set_of(Members... members) {
+    return ((1U << static_cast<unsigned>(members)) | ...);
+}
+
+constexpr unsigned reductions = set_of(allreduce, reduce, reduce_scatter, reduce_scatterv);
+constexpr unsigned halves = set_of(reduce_scatter, reduce_scatterv, allgather, allgatherv);  // of an allreduce
+constexpr unsigned rooted = set_of(broadcast, reduce);
+
+// How an algorithm combines operands, from the most exact to the least.
+enum class Order : uint8_t {
+    canonical,  // all in one step, by rank
+    by_level,   // in one step for each level, which narrow floats allow if the levels are few
+    by_hop,     // wherever they meet
+};
+
+enum Trait : uint8_t {
+    plain = 0,
+    has_radix = 1,
+    needs_hosts = 2,  // several, and one of them with several ranks
+};
+
+struct Algorithm {
+    const char* name;
+    unsigned collectives;
+    Order order;
+    unsigned traits;
+    Cost (*cost)(const Call&, Radix);
+    void (*write)(Schedule&, const Call&, Radix);
+
+    [[nodiscard]] bool runs(Collective collective) const { return (collectives & set_of(collective)) != 0; }
+};
+
+// A collective's first algorithm can run any call, a lone rank's too. Of two that cost the same, the earlier wins.
+// clang-format off
+constexpr std::array<Algorithm, 15> table{{
+    {"dissemination",     set_of(barrier),                             Order::canonical, has_radix,
+        dissemination::cost, dissemination::write},
+    {"one_shot",          set_of(allreduce),                           Order::canonical, plain,
+        one_shot::cost, one_shot::write},
+    {"direct",            ~set_of(barrier),                            Order::canonical, plain,
+        direct::cost, direct::write},
+    {"exchange",          set_of(allreduce),                           Order::by_level,  has_radix,
+        exchange::cost, exchange::write},
+    {"circulant",         set_of(allreduce, reduce) | halves,          Order::by_level,  has_radix,
+        circulant::cost, circulant::write},
+    {"ring",              set_of(allreduce) | halves,                  Order::by_hop,    plain,
+        ring::cost, ring::write},
+    {"knomial",           set_of(allreduce, gather, scatter) | rooted, Order::by_level,  has_radix,
+        knomial::cost, knomial::write},
+    {"chain",             rooted,                                      Order::by_hop,    plain,
+        tree::cost, tree::write},
+    {"tree",              set_of(allreduce) | rooted,                  Order::by_hop,    has_radix,
+        tree::cost, tree::write},
+    {"bruck",             set_of(alltoall),                            Order::canonical, has_radix,
+        bruck::cost, bruck::write},
+    {"two_level",         set_of(allreduce),                           Order::by_level,  needs_hosts | has_radix,
+        two_level::cost, two_level::write},
+    {"two_level",         halves,                                      Order::by_level,  needs_hosts,
+        carriers::cost, carriers::write},
+    {"two_level_knomial", set_of(barrier, allreduce) | rooted,         Order::by_level,  needs_hosts | has_radix,
+        leaders::knomial_cost, leaders::write_knomial},
+    {"two_level_chain",   rooted,                                      Order::by_hop,    needs_hosts,
+        leaders::tree_cost, leaders::write_tree},
+    {"two_level_tree",    rooted,                                      Order::by_hop,    needs_hosts | has_radix,
+        leaders::tree_cost, leaders::write_tree},
+}};
+// clang-format on
+
+bool is_allowed(const Algorithm& algorithm, const Call& call, const Policy& policy) {
+    if (!algorithm.runs(call.shape.collective)) return false;
+    if ((algorithm.traits & needs_hosts) != 0 && (call.far.size == 1 || call.near.size == 1)) return false;
+    if ((reductions & set_of(call.collective)) == 0) return true;
+    if (policy.reproducible) return algorithm.order == Order::canonical;
+    return !call.shape.narrow || algorithm.order != Order::by_hop;
+}
+
+// Visits the least radix for each number of levels. Narrow floats allow only the fewest levels. Otherwise the radix is
+// held low wherever the number of links would grow with it: among many ranks, and for the barrier, which init links.
+template <class Visit>
+void for_each_radix(const Call& call, int size, Visit visit) {
+    constexpr int frugal_radix = 8;
+    const bool wide = call.shape.narrow || (size <= widest_group && call.collective != barrier);
+    int allowed = levels(size, call.shape.narrow ? widest_group : 2);
+    for (int radix = 2; radix <= (wide ? widest_group : frugal_radix) && allowed > 0; ++radix) {
+        if (const int count = levels(size, radix); count <= allowed) {
+            visit(radix);
+            allowed = count - 1;
+        }
     }
-    direct(schedule, shape);
-    return {"direct", 0};
+}
+
+template <class Visit>
+void for_each_variant(const Algorithm& algorithm, const Call& call, Visit visit) {
+    if ((algorithm.traits & has_radix) == 0) return visit(Radix{});
+    if ((algorithm.traits & needs_hosts) == 0) {
+        return for_each_radix(call, call.size, [&](int radix) { visit(Radix{.near = radix}); });
+    }
+    for_each_radix(call, call.near.size, [&](int near) {
+        for_each_radix(call, call.far.size, [&](int far) { visit(Radix{near, far}); });
+    });
+}
+
+struct Choice {
+    const Algorithm* algorithm = nullptr;
+    Radix radix;
+    size_t row = 0;
+    Timing timing{};
+    bool asked_for = false;
+    bool last_resort = false;
+
+    [[nodiscard]] auto rank() const { return std::tuple(!asked_for, last_resort, timing.seconds); }
+};
+
+Choice choose(const Call& call, const Policy& policy) {
+    // Whatever is not a collective's first algorithm takes at least two rounds, so short calls need look no further.
+    const double unbeatable = call.flat.round_latency() + call.near.round_latency() + 2 * call.flat.link.overhead;
+    Choice best;
+    for (const Algorithm& algorithm : table) {
+        if (!is_allowed(algorithm, call, policy)) continue;
+        const bool asked_for = !policy.algorithm.empty() && policy.algorithm == algorithm.name;
+        for_each_variant(algorithm, call, [&](Radix radix) {
+            const Cost cost = algorithm.cost(call, radix);
+            const Choice choice{&algorithm, radix, cost.row, best_timing(cost), asked_for, cost.last_resort};
+            if (best.algorithm == nullptr || choice.rank() < best.rank()) best = choice;
+        });
+        if (call.size == 1 || (policy.algorithm.empty() && !best.last_resort && best.timing.seconds < unbeatable)) break;
+    }
+    return best;
+}
+
+}  // namespace
+
+Plan plan(const Shape& shape, const Topology& topology, const Policy& policy, Schedule& schedule) {
+    const Call call(shape, topology);
+    const Choice choice = choose(call, policy);
+    schedule.set_row(choice.row);
+    choice.algorithm->write(schedule, call, choice.radix);
+    return {choice.algorithm->name, choice.timing.slice};
 }
 
 std::vector<std::string_view> algorithm_names(Collective collective) {
-    return {collective == Collective::barrier ? "dissemination" : "direct"};
+    std::vector<std::string_view> names;
+    for (const Algorithm& algorithm : table) {
+        if (algorithm.runs(collective)) names.emplace_back(algorithm.name);
+    }
+    return names;
 }
 
 }  // namespace comm

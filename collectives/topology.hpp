@@ -28,6 +28,12 @@ public:
         const auto index = static_cast<size_t>(host);
         return std::span(by_host_).subspan(starts_[index], starts_[index + 1] - starts_[index]);
     }
+    // Every rank, host after host, and the place of a rank in that order.
+    [[nodiscard]] std::span<const int> by_host() const { return by_host_; }
+    [[nodiscard]] int place_of(int rank) const { return places_[static_cast<size_t>(rank)]; }
+    [[nodiscard]] int index_on_host(int rank) const { return place_of(rank) - place_of(ranks_on(host_of(rank))[0]); }
+    [[nodiscard]] int smallest_host() const { return smallest_host_; }  // in ranks
+    [[nodiscard]] int largest_host() const { return largest_host_; }
 
     [[nodiscard]] const LinkCost& near() const { return near_; }  // within a host
     [[nodiscard]] const LinkCost& far() const { return far_; }    // between hosts
@@ -37,7 +43,10 @@ public:
 private:
     std::vector<int> hosts_;
     std::vector<int> by_host_;
+    std::vector<int> places_;
     std::vector<size_t> starts_;
+    int smallest_host_;
+    int largest_host_ = 0;
     LinkCost near_;
     LinkCost far_;
     int crowding_;

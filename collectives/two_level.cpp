@@ -1,0 +1,45 @@
+// The two-level allreduce: a reduce-scatter within each host, an allreduce of each share between the hosts, and an
+// allgather within each host. A host's link carries no more than if the host had one rank.
+#include "collectives/algorithms.hpp"
+
+namespace comm::algorithms::two_level {
+namespace {
+
+// There is a lane between the hosts for each rank of the smallest host. More would not help: its ranks would still
+// carry the whole vector between them.
+int lanes(const Call& call) { return call.topology.smallest_host(); }
+
+}  // namespace
+
+Cost cost(const Call& call, Radix radix) {
+    const size_t row = call.piece(lanes(call) * call.far.size);
+    const Traffic within = circulant::traffic(call.near.size, radix.near);
+    const Traffic between = circulant::traffic(call.far.size, radix.far);
+    Cost cost = overlap(call.near.price(within + within, row * static_cast<size_t>(call.far.size)),
+                        call.far.shared_by(lanes(call)).price(between + between, row));
+    cost.row = row;
+    return cost;
+}
+
+void write(Schedule& s, const Call& call, Radix radix) {
+    const Team host = Team::host(call.topology, s.rank());
+    const Team lane = Team::lane(call.topology, s.rank(), host.index());
+    const size_t share_bytes = s.row() * static_cast<size_t>(lane.size());
+    const Blocks in(call.input(), host.size(), share_bytes);
+    const Blocks out(call.output(), host.size(), share_bytes);
+    const Block share = out[host.index()];
+    const Blocks pieces(share, lane.size(), s.row());
+    Divisor divisor = call.divisor();
+
+    stage(s, levels(call.near.size, radix.near), [&] {
+        circulant::reduce_scatter(s, host, radix.near, in, Buffer::output, share, divisor.take_stage(call.near.size));
+    });
+    stage(s, 2 * levels(lane.size(), radix.far), [&] {
+        if (host.index() >= lanes(call)) return;
+        circulant::reduce_scatter(s, lane, radix.far, pieces, Buffer::output, pieces[lane.index()], divisor);
+        circulant::allgather(s, lane, radix.far, pieces[lane.index()], pieces);
+    });
+    circulant::allgather(s, host, radix.near, share, out);
+}
+
+}  // namespace comm::algorithms::two_level
