@@ -6,3 +6,4 @@ doctest_main = declare_dependency(
 subdir('harness')
 subdir('reference')
 subdir('reduce')
+subdir('transport/rdma')

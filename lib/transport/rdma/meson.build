@@ -1,0 +1,18 @@
+# Only the headers: libibverbs is opened at run time, so that the library loads where there is none.
+ibverbs = dependency('libibverbs', version: '>=1.13', required: get_option('rdma'), include_type: 'system')
+if ibverbs.found()
+  library_sources += files(
+    'device.cpp',
+    'link.cpp',
+    'pins.cpp',
+    'port.cpp',
+    'queue_pair.cpp',
+    'rails.cpp',
+    'rdma.cpp',
+    'receiver.cpp',
+    'sender.cpp',
+    'verbs.cpp',
+  )
+  library_dependencies += ibverbs.partial_dependency(compile_args: true, includes: true)
+  library_arguments += '-DCOMM_WITH_RDMA'
+endif

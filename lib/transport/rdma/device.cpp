@@ -1,0 +1,71 @@
+#include "lib/transport/rdma/device.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include "lib/base/system.hpp"
+
+namespace comm::rdma {
+namespace {
+
+std::string amount(size_t bytes) {
+    return bytes >= 4 * mib ? fmt::format("{} MiB", bytes / mib) : fmt::format("{} KiB", bytes / kib);
+}
+
+}  // namespace
+
+Device::Device(ibv_device& device, bool relaxed_ordering)
+    : name_(device.name),
+      relaxed_ordering_(relaxed_ordering),
+      context_(own(verbs().open_device(&device), verbs().close_device, "open a context", "ibv_open_device")),
+      domain_(own(verbs().alloc_pd(context()), verbs().dealloc_pd, "make a protection domain", "ibv_alloc_pd")) {
+    if (const int code = verbs().query_device(context(), &limits_)) {
+        throw error("read the limits", "ibv_query_device", code);
+    }
+    never_block(context()->async_fd);
+}
+
+std::string Device::attribute(std::string_view path) const {
+    return first_line(fmt::format("{}/{}", context()->device->ibdev_path, path));
+}
+
+Registration Device::pin(MutableBytes memory, Rights rights) const {
+    unsigned access = 0;
+    if (rights != Rights::source) access |= IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+    // An optional flag, which a device or kernel that lacks it ignores.
+    if (rights != Rights::ordered_target && relaxed_ordering_) access |= IBV_ACCESS_RELAXED_ORDERING;
+    const std::string action = "pin " + amount(memory.size());
+    const auto address = reinterpret_cast<uintptr_t>(memory.data());
+    return own(verbs().reg_mr_iova2(domain(), memory.data(), memory.size(), address, access), verbs().dereg_mr, action,
+               "ibv_reg_mr");
+}
+
+std::vector<std::string> Device::take_events() {
+    std::vector<std::string> events;
+    ibv_async_event event{};
+    while (verbs().get_async_event(context(), &event) == 0) {
+        const ibv_event_type type = event.event_type;
+        // At once, since destroying the object that an event names waits for this.
+        verbs().ack_async_event(&event);
+        if (type == IBV_EVENT_DEVICE_FATAL) dead_.store(true, std::memory_order_relaxed);
+        if (type != IBV_EVENT_COMM_EST) events.emplace_back(verbs().event_type_str(type));
+    }
+    return events;
+}
+
+Error Device::error(std::string_view action, const char* call, int code) const {
+    rlimit limit{};
+    // The kernel answers EPERM to a limit of zero, and ENOMEM to any other that is reached.
+    if ((code == ENOMEM || code == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
+        limit.rlim_cur != RLIM_INFINITY) {
+        return {COMM_ERR_SYSTEM, "cannot {} for {} ({}): the memlock limit is {} (raise it with ulimit -l)",
+                action, name_, call, amount(limit.rlim_cur)};
+    }
+    return system_error(fmt::format("{} for {} ({})", action, name_, call), code);
+}
+
+void Device::never_block(int descriptor) const {
+    if (fcntl(descriptor, F_SETFL, O_NONBLOCK) != 0) throw error("set up events", "fcntl", errno);
+}
+
+}  // namespace comm::rdma

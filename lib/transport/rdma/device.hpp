@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lib/base/bytes.hpp"
+#include "lib/base/error.hpp"
+#include "lib/transport/rdma/verbs.hpp"
+
+namespace comm::rdma {
+
+// Who may write registered memory. The card may always read it for this rank's own writes, and peers never may.
+enum class Rights : uint8_t {
+    source,          // nobody
+    ordered_target,  // peers, in the order of their writes
+    target,          // peers, in any order where COMM_IB_RELAXED_ORDERING allows it
+};
+
+// An open RDMA device and its protection domain. Any thread may use it.
+class Device {
+public:
+    Device(ibv_device& device, bool relaxed_ordering);
+
+    [[nodiscard]] const std::string& name() const { return name_; }
+    [[nodiscard]] ibv_context* context() const { return context_.get(); }
+    [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
+    [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
+    // The first line of one of the device's files in sysfs.
+    [[nodiscard]] std::string attribute(std::string_view path) const;
+
+    [[nodiscard]] Registration pin(MutableBytes memory, Rights rights) const;
+
+    // Takes the asynchronous events that wait, in words. `context()->async_fd` is readable while there are some.
+    std::vector<std::string> take_events();
+    [[nodiscard]] bool dead() const { return dead_.load(std::memory_order_relaxed); }
+
+    // The error of a verbs call, with the cure where the memlock limit is the likely cause.
+    [[nodiscard]] Error error(std::string_view action, const char* call, int code) const;
+    void never_block(int descriptor) const;
+
+    // Takes what `call` has just returned, or throws if that is null.
+    template <class Object>
+    Owner<Object> own(Object* object, int (*destroy)(Object*), std::string_view action, const char* call) const {
+        if (object == nullptr) throw error(action, call, errno);
+        return {object, Destroyer<Object>{destroy}};
+    }
+
+private:
+    std::string name_;
+    bool relaxed_ordering_;
+    Owner<ibv_context> context_;
+    Owner<ibv_pd> domain_;
+    ibv_device_attr limits_{};
+    std::atomic<bool> dead_{false};
+};
+
+}  // namespace comm::rdma

@@ -1,0 +1,63 @@
+#include "lib/transport/rdma/rdma.hpp"
+
+#include "lib/transport/rdma/link.hpp"
+
+namespace comm {
+namespace rdma {
+namespace {
+
+class RdmaHandshake final : public Handshake {
+public:
+    RdmaHandshake(std::unique_ptr<RdmaLink> link, bool leads, const Settings& settings)
+        : link_(std::move(link)), card_(link_->rails().card()), leads_(leads), settings_(&settings) {}
+
+    [[nodiscard]] Message card() const override { return card_; }
+    void connect(Bytes peer_card) override { link_->rails().connect(peer_card, leads_, *settings_); }
+
+    std::unique_ptr<Link> prove() override {
+        link_->poll();
+        return link_->rails().proven() ? std::move(link_) : nullptr;
+    }
+
+private:
+    std::unique_ptr<RdmaLink> link_;
+    Message card_;
+    bool leads_;
+    const Settings* settings_;
+};
+
+class RdmaTransport final : public Transport {
+public:
+    explicit RdmaTransport(const TransportContext& context)
+        : settings_(&context.settings),
+          log_(&context.log),
+          ports_(find_ports(context.settings, context.log)),
+          pins_(ports_, context.log) {}
+
+    [[nodiscard]] const char* name() const override { return "rdma"; }
+    [[nodiscard]] bool crosses_hosts() const override { return true; }
+    // Typical of a 100 Gb/s fabric, and the same on every rank whatever its cards.
+    [[nodiscard]] LinkCost cost() const override {
+        return {.latency = 2e-6F, .overhead = 0.3e-6F, .per_byte = 1 / 12e9F, .slice = 512 * kib};
+    }
+
+    std::unique_ptr<Handshake> prepare(const Pairing& pairing) override {
+        auto link = std::make_unique<RdmaLink>(ports_, pins_, *log_);
+        return std::make_unique<RdmaHandshake>(std::move(link), pairing.leads, *settings_);
+    }
+
+private:
+    const Settings* settings_;
+    const Log* log_;
+    std::vector<Port> ports_;
+    Pins pins_;
+};
+
+}  // namespace
+}  // namespace rdma
+
+std::unique_ptr<Transport> open_rdma(const TransportContext& context) {
+    return std::make_unique<rdma::RdmaTransport>(context);
+}
+
+}  // namespace comm

@@ -1,0 +1,91 @@
+#include "lib/transport/rdma/receiver.hpp"
+
+#include <algorithm>
+
+namespace comm::rdma {
+namespace {
+
+// Long enough to hide a round trip, and short enough that the deadline sees progress on a slow fabric.
+constexpr size_t longest_grant = 8 * mib;
+
+}  // namespace
+
+Bytes Receiver::peek() {
+    open_frame();
+    if (must_answer()) {
+        answer({});
+        offered_ = 0;
+    }
+    return unread_;
+}
+
+void Receiver::consume(size_t bytes) {
+    unread_ = unread_.subspan(bytes);
+    if (bytes > 0 && unread_.empty()) rails_->release_frame(open_class_);
+}
+
+size_t Receiver::receive(MutableBytes into, Region* region) {
+    if (granted_ > 0) {
+        if (filled_ < granted_) return 0;
+        filled_ = 0;
+        return std::exchange(granted_, 0);
+    }
+    if (into.empty()) return 0;
+    open_frame();
+    if (must_answer() && region != nullptr && grant(into, *region)) return 0;
+    const Bytes arrived = peek();
+    const size_t bytes = std::min(arrived.size(), into.size());
+    copy_bytes(into, arrived.first(bytes));
+    consume(bytes);
+    copied_->add(bytes);
+    return bytes;
+}
+
+void Receiver::take_frame(uint32_t place, size_t bytes, bool offers) {
+    Landed& entry = landed_[place % window];
+    if (entry.bytes > 0 || bytes < (offers ? sizeof(uint64_t) : 1) || bytes > large_frames.bytes) {
+        throw Error(COMM_ERR_SYSTEM, "a peer wrote {} bytes that fit no free RDMA frame", bytes);
+    }
+    entry = {bytes, offers};
+}
+
+void Receiver::take_granted(size_t bytes) {
+    if (bytes > granted_ - filled_) throw Error(COMM_ERR_SYSTEM, "a peer wrote more than it was granted");
+    filled_ += bytes;
+}
+
+// Moves on to the stream's next frame, if the last is done with and the next has landed.
+void Receiver::open_frame() {
+    Landed& next = landed_[(opened_[0] + opened_[1]) % window];
+    if (!unread_.empty() || offered_ > 0 || next.bytes == 0 || !rails_->can_reply()) return;
+    const Landed frame = std::exchange(next, {});
+    open_class_ = class_of(frame.bytes);
+    unread_ = rails_->inbox().subspan(frame_classes[open_class_].offset(opened_[open_class_]++), frame.bytes);
+    if (!frame.offers) return;
+    offered_ = load<uint64_t>(unread_.last(sizeof(uint64_t)));
+    unread_ = unread_.first(frame.bytes - sizeof(uint64_t));
+    if (unread_.empty()) rails_->release_frame(open_class_);
+}
+
+bool Receiver::grant(MutableBytes into, Region& region) {
+    const Pin* const pin = pins_->find(region);
+    if (pin == nullptr) return false;
+    const Grant range{.region_address = reinterpret_cast<uintptr_t>(region.bytes().data()),
+                      .region_bytes = region.bytes().size(),
+                      .offset = region.offset_of(into),
+                      .length = std::min({into.size(), offered_, longest_grant}),
+                      .keys = rails_->remote_keys(*pin)};
+    if (!range.fits(offered_)) throw Error(COMM_ERR_ARGUMENT, "a receive buffer reaches outside its registered memory");
+    answer(range);
+    granted_ = range.length;
+    offered_ -= granted_;
+    return true;
+}
+
+// One slot is enough: there is nothing more to answer until the peer has acted on this.
+void Receiver::answer(const Grant& grant) {
+    copy_bytes(rails_->outbox().subspan(grant_offset), bytes_of(grant));
+    rails_->write_box(0, grant_offset, sizeof grant, Kind::answer, 0);
+}
+
+}  // namespace comm::rdma
