@@ -27,7 +27,8 @@ public:
     }
     Writer& put_bytes(Bytes bytes) { return put(static_cast<uint32_t>(bytes.size())).append(bytes); }
     Writer& put_text(std::string_view text) { return put_bytes(std::as_bytes(std::span(text))); }
-    Writer& append(Bytes bytes) {
+    // Inlined, it draws a false warning of overflow from GCC 12.
+    [[gnu::noinline]] Writer& append(Bytes bytes) {
         const size_t end = message_.size();
         message_.resize(end + bytes.size());
         copy_bytes(MutableBytes(message_).subspan(end), bytes);

@@ -19,7 +19,7 @@ Descriptor open_socket() {
 }
 
 // Calls bind or connect.
-int at_name(decltype(&bind) call, const Descriptor& socket, uint64_t name) {
+int at_name(decltype(&connect) call, const Descriptor& socket, uint64_t name) {
     sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
     const char* const end = fmt::format_to(&address.sun_path[1], "libcomm-{:016x}", name);
     const auto length = static_cast<socklen_t>(end - reinterpret_cast<const char*>(&address));
