@@ -1,0 +1,11 @@
+test(
+  'settings',
+  executable(
+    'settings_test',
+    'settings_test.cpp',
+    cpp_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+    dependencies: [doctest_main, internals_dep],
+    override_options: ['optimization=0'],
+  ),
+  suite: 'short',
+)
