@@ -17,6 +17,7 @@ library_sources += files(
   'net/socket.cpp',
   'transport/link.cpp',
   'transport/open.cpp',
+  'transport/plugin/plugin.cpp',
   'transport/shm/link.cpp',
   'transport/shm/local_socket.cpp',
   'transport/shm/shm.cpp',

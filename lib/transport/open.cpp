@@ -1,3 +1,4 @@
+#include "lib/transport/plugin/plugin.hpp"
 #include "lib/transport/shm/shm.hpp"
 #include "lib/transport/tcp/tcp.hpp"
 #include "lib/transport/transport.hpp"
@@ -11,10 +12,12 @@ namespace comm {
 std::unique_ptr<Transport> open_transport(const std::string& entry, const TransportContext& context) {
     if (entry == "shm") return open_shm();
     if (entry == "tcp") return open_tcp(context);
+    if (entry != "rdma") return open_plugin(entry, context);
 #ifdef COMM_WITH_RDMA
-    if (entry == "rdma") return open_rdma(context);
-#endif
+    return open_rdma(context);
+#else
     throw Error(COMM_ERR_UNSUPPORTED, "this libcomm was built without it");
+#endif
 }
 
 }  // namespace comm
