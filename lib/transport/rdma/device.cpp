@@ -58,8 +58,12 @@ Error Device::error(std::string_view action, const char* call, int code) const {
     // The kernel answers EPERM to a limit of zero, and ENOMEM to any other that is reached.
     if ((code == ENOMEM || code == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
         limit.rlim_cur != RLIM_INFINITY) {
-        return {COMM_ERR_SYSTEM, "cannot {} for {} ({}): the memlock limit is {} (raise it with ulimit -l)",
-                action, name_, call, amount(limit.rlim_cur)};
+        return {COMM_ERR_SYSTEM,
+                "cannot {} for {} ({}): the memlock limit is {} (raise it with ulimit -l)",
+                action,
+                name_,
+                call,
+                amount(limit.rlim_cur)};
     }
     return system_error(fmt::format("{} for {} ({})", action, name_, call), code);
 }

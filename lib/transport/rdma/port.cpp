@@ -44,7 +44,8 @@ uint8_t subnet_bits(const Gid& gid) {
 ibv_port_attr query_port(const Device& device, uint8_t number) {
     // The exported function fills the fields that its first version had, which are all that we read.
     ibv_port_attr port{};
-    if (const int code = verbs().query_port(device.context(), number, reinterpret_cast<_compat_ibv_port_attr*>(&port))) {
+    if (const int code =
+            verbs().query_port(device.context(), number, reinterpret_cast<_compat_ibv_port_attr*>(&port))) {
         throw device.error("read a port's state", "ibv_query_port", code);
     }
     return port;

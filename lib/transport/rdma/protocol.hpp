@@ -20,13 +20,14 @@ struct FrameClass {
     size_t start;
     size_t bytes;
     size_t count;
+    size_t credit_batch;  // credits go out alone once this many are owed
 
     [[nodiscard]] constexpr size_t offset(uint64_t turn) const { return start + turn % count * bytes; }
     [[nodiscard]] constexpr size_t end() const { return start + count * bytes; }
 };
 
-constexpr FrameClass small_frames{4 * kib, 4 * kib, 32};
-constexpr FrameClass large_frames{small_frames.end(), 64 * kib, 8};
+constexpr FrameClass small_frames{4 * kib, 4 * kib, 32, 16};
+constexpr FrameClass large_frames{small_frames.end(), 64 * kib, 8, 2};
 constexpr std::array frame_classes{small_frames, large_frames};
 constexpr size_t box_bytes = large_frames.end();
 

@@ -164,7 +164,7 @@ void QueuePair::post_receives(size_t count) {
 
 size_t QueuePair::poll(std::span<Landing, batch> landings) {
     if (receives_used_ >= batch && !failure_) post_receives(std::exchange(receives_used_, 0));
-    std::array<ibv_wc, batch> entries;  // NOLINT(cppcoreguidelines-pro-type-member-init): the card fills them
+    std::array<ibv_wc, batch> entries;
     size_t landed = 0;
     while (landed < batch) {
         const auto wanted = static_cast<int>(batch - landed);
@@ -212,9 +212,10 @@ void QueuePair::fail(ibv_wc_status status) {
     if (cause_known_) return;
     cause_known_ = status != IBV_WC_WR_FLUSH_ERR;
     if (status == IBV_WC_RETRY_EXC_ERR) {
-        failure_ = Error(COMM_ERR_PEER_LOST,
-                         "RDMA writes on {} get no answer: {} (check the peer and the fabric, or raise COMM_IB_TIMEOUT)",
-                         port_->name(), verbs().wc_status_str(status));
+        failure_ =
+            Error(COMM_ERR_PEER_LOST,
+                  "RDMA writes on {} get no answer: {} (check the peer and the fabric, or raise COMM_IB_TIMEOUT)",
+                  port_->name(), verbs().wc_status_str(status));
     } else {
         failure_ = Error(COMM_ERR_SYSTEM, "the queue pair on {} went into the error state: {}", port_->name(),
                          verbs().wc_status_str(status));

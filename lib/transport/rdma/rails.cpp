@@ -8,13 +8,12 @@
 namespace comm::rdma {
 namespace {
 
-// Credits go out alone once this part of a class's frames is owed.
-constexpr size_t credit_batches = 4;
+constexpr size_t most_writes(const FrameClass& frames) { return frames.count + frames.count / frames.credit_batch; }
 
 // A receive is posted for all that a peer can write unasked: frames, credits, two signals, an answer and granted
 // bytes. So its writes complete even while nobody calls this end.
 constexpr uint32_t receive_depth = 96;
-static_assert(small_frames.count + large_frames.count + 2 * credit_batches + 4 + 2 * QueuePair::batch <= receive_depth);
+static_assert(most_writes(small_frames) + most_writes(large_frames) + 4 + 2 * QueuePair::batch <= receive_depth);
 constexpr uint32_t send_depth = 128;
 constexpr uint32_t inline_bytes = 220;  // with its headers, the most that fits a 256-byte request
 
@@ -22,7 +21,8 @@ uint64_t address_of(const Mapping& mapping) { return reinterpret_cast<uintptr_t>
 
 }  // namespace
 
-Rails::Rails(std::span<const Port> ports, const Log& log, Counter& writes) : ports_(ports), log_(&log), writes_(&writes) {
+Rails::Rails(std::span<const Port> ports, const Log& log, Counter& writes)
+    : ports_(ports), log_(&log), writes_(&writes) {
     for (size_t port = 0; port < ports.size(); ++port) {
         const Device& device = *ports[port].device;
         try {
@@ -109,14 +109,15 @@ size_t Rails::next_stripe() const {
 }
 
 Write Rails::box_write(const Rail& rail, size_t offset, size_t bytes) const {
-    return {outbox().subspan(offset, bytes), rail.outbox->lkey, rail.peer.inbox + offset, rail.peer.inbox_key, {}, false};
+    return {
+        outbox().subspan(offset, bytes), rail.outbox->lkey, rail.peer.inbox + offset, rail.peer.inbox_key, {}, false};
 }
 
 void Rails::post(size_t rail, Write write, Kind kind, uint32_t detail) {
     const PerClass credits = std::exchange(owed_, {});
-    write.immediate = std::bit_cast<uint32_t>(
-        Notice{static_cast<uint32_t>(kind) & 7U, static_cast<uint32_t>(credits[0]) & 63U,
-               static_cast<uint32_t>(credits[1]) & 15U, detail & ((1U << detail_bits) - 1)});
+    write.immediate =
+        std::bit_cast<uint32_t>(Notice{static_cast<uint32_t>(kind) & 7U, static_cast<uint32_t>(credits[0]) & 63U,
+                                       static_cast<uint32_t>(credits[1]) & 15U, detail & ((1U << detail_bits) - 1)});
     Rail& chosen = *rails_[rail];
     chosen.pair.post(write);
     if (kind != Kind::credits && kind != Kind::answer) chosen.last_message = chosen.pair.posted();
@@ -153,7 +154,7 @@ void Rails::lend_to_grant(size_t rail, Bytes source, const Pin& pin, const Grant
 }
 
 void Rails::release_frame(size_t size_class) {
-    if (++owed_[size_class] >= frame_classes[size_class].count / credit_batches) write_box(0, 0, 0, Kind::credits, 0);
+    if (++owed_[size_class] >= frame_classes[size_class].credit_batch) write_box(0, 0, 0, Kind::credits, 0);
 }
 
 std::array<uint32_t, most_rails> Rails::remote_keys(const Pin& pin) const {

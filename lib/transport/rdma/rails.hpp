@@ -101,7 +101,7 @@ private:
 
 template <class Handler>
 void Rails::poll(Handler handle) {
-    std::array<Landing, QueuePair::batch> landings;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled below
+    std::array<Landing, QueuePair::batch> landings;
     for (const auto& rail : rails_) {
         for (size_t count = landings.size(); count == landings.size();) {
             count = rail->pair.poll(landings);

@@ -93,7 +93,7 @@ size_t Sender::lend_to_frames(Bytes body) {
 }
 
 size_t Sender::lend_to_grant(Bytes body) {
-    Grant& grant = *answer_;  // NOLINT(bugprone-unchecked-optional-access): `send` has checked
+    Grant& grant = *answer_;
     const size_t total = std::min<size_t>(body.size(), grant.length);
     const size_t share = round_up(divide_up(total, rails_->count()), large_frames.bytes);
     size_t lent = 0;

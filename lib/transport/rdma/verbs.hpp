@@ -16,7 +16,7 @@ class Verbs {
     struct Symbol {
         void* address;
         template <class Function>
-        operator Function*() const {  // NOLINT(google-explicit-constructor)
+        operator Function*() const {
             return reinterpret_cast<Function*>(address);
         }
     };

@@ -111,7 +111,7 @@ TEST_CASE_FIXTURE(Fixture, "bytes arrive in order at every frame boundary, with 
 }
 
 TEST_CASE_FIXTURE(Fixture, "random steps in both directions at once arrive whole") {
-    std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same steps every time
+    std::mt19937 random(1);
     const auto any = [&](Link& from, Link& to, size_t offset) {
         Transfer step = transfer(from, to, random() % (size_t{2} << random() % 19), offset);
         step.source_region = random() % 2 == 0 ? &source : nullptr;

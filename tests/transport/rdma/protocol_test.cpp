@@ -52,7 +52,8 @@ TEST_CASE("the GID is of RoCE v2 and routable, and IPv4 if there is one") {
 TEST_CASE("ports are paired by subnet, whatever their order") {
     CHECK(match({roce("::ffff:192.0.2.1", 121), roce("::ffff:192.0.2.129", 121)},
                 {roce("::ffff:192.0.2.130", 121), roce("::ffff:192.0.2.2", 121)}) == Matches{{0, 1}, {1, 0}});
-    CHECK(match({roce("::ffff:198.51.100.1"), roce("::ffff:192.0.2.1")}, {roce("::ffff:192.0.2.2")}) == Matches{{1, 0}});
+    CHECK(match({roce("::ffff:198.51.100.1"), roce("::ffff:192.0.2.1")}, {roce("::ffff:192.0.2.2")}) ==
+          Matches{{1, 0}});
     CHECK(match({infiniband("fe80::1"), infiniband("fe80::2")}, {infiniband("fe80::3"), infiniband("fe80::4")}) ==
           Matches{{0, 0}, {1, 1}});
 }
