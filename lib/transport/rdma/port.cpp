@@ -108,7 +108,7 @@ Port examine_port(const std::shared_ptr<Device>& device, uint8_t number, const S
     port.pkey_index = settings.ib_pkey ? find_pkey(port, state.pkey_tbl_len, *settings.ib_pkey) : 0;
     port.address = {.gid = std::bit_cast<Gid>(gid->gid),
                     .lid = state.lid,
-                    .link_layer = roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
+                    .link_layer = static_cast<uint8_t>(roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND),
                     .mtu = static_cast<uint8_t>(state.active_mtu),
                     .subnet_bits = subnet_bits(std::bit_cast<Gid>(gid->gid)),
                     .needs_header = roce || (state.flags & IBV_QPF_GRH_REQUIRED) != 0};
@@ -146,7 +146,7 @@ void keep_the_best(std::vector<Port>& ports, const Settings& settings) {
 }  // namespace
 
 bool Address::shares_subnet(const Address& other) const {
-    const size_t bits = std::min<size_t>({subnet_bits, other.subnet_bits, 8 * gid.size()});
+    const auto bits = std::min<size_t>({subnet_bits, other.subnet_bits, 8 * gid.size()});
     for (size_t bit = 0; bit < bits; ++bit) {
         if (((gid[bit / 8] ^ other.gid[bit / 8]) & (0x80 >> bit % 8)) != 0) return false;
     }

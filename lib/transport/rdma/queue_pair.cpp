@@ -10,6 +10,7 @@ namespace comm::rdma {
 namespace {
 
 constexpr uint64_t signal_interval = 16;
+constexpr uint32_t least_depth = 32;  // so that a full queue always holds a signalled write, or a batch of receives
 constexpr uint32_t packet_number_mask = 0xffffff;
 // 7 means without end: always for a receiver that is not ready, and on Soft-RoCE for lost packets too.
 constexpr uint8_t retries_when_lost = 6;
@@ -84,6 +85,9 @@ QueuePair QueuePair::Builder::build() const {
     made.granted_ = request.cap;
     made.granted_.max_send_wr = std::min(request.cap.max_send_wr, wanted_.max_send_wr);
     made.granted_.max_recv_wr = std::min(request.cap.max_recv_wr, wanted_.max_recv_wr);
+    if (std::min(made.granted_.max_send_wr, made.granted_.max_recv_wr) < least_depth) {
+        throw Error(COMM_ERR_SYSTEM, "the queues of {} hold fewer than {} requests", device.name(), least_depth);
+    }
     made.endpoint_ = {port_->address, 0, pair->qp_num, static_cast<uint32_t>(random_number()) & packet_number_mask};
 
     ibv_qp_attr initial{};
