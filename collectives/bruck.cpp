@@ -48,6 +48,7 @@ Cost cost(const Call& call, Radix radix) {
     const double forwarded = graph.rounds * size * (radix.near - 1) / radix.near;
     return call.flat.price({.rounds = graph.rounds,
                             .messages = graph.messages,
+                            .rows = 2 * forwarded,
                             .blocks = 2 * forwarded,  // packing and unpacking cost as much again
                             .copies = 3 * size,
                             .scratch = 2 * size * 3 * graph.rounds},

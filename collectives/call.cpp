@@ -30,7 +30,8 @@ Call::Call(const Shape& of, const Topology& on)
       collective(even_kin(of.collective)),
       size(on.size()),
       bytes(longest_block(of)),
-      near{on.largest_host(), on.near(), on.crowding(), on.crowding()},
+      // A byte costs processor time at both ends of its link, which only ranks with cores of their own can overlap.
+      near{on.largest_host(), on.near(), on.crowding(), on.crowding() > 1 ? 2 * on.crowding() : 1},
       far{on.host_count(), on.far(), on.crowding(), 1},
       flat(on.host_count() == 1 ? near : Tier{size, on.far(), on.crowding(), on.largest_host()}) {}
 

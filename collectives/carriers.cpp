@@ -75,9 +75,8 @@ Cost cost(const Call& call, Radix /*radix*/) {
                           .messages = 2 * (carried - 1),
                           .blocks = carried - 1,
                           .scratch = call.collective == Collective::reduce_scatter ? 2 * carried : 0};
-    Cost cost = overlap(call.near.price(within, call.bytes), call.far.shared_by(fewest).price(between, call.bytes));
-    cost.row = call.bytes;
-    return cost;
+    return overlap(call.bytes, call.near.price(within, call.bytes),
+                   call.far.shared_by(fewest).price(between, call.bytes));
 }
 
 void write(Schedule& s, const Call& call, Radix /*radix*/) {

@@ -62,13 +62,13 @@ void allgather(Schedule& s, const Team& team, int radix, Block mine, const Block
 // Of either half.
 Traffic traffic(int size, int radix) {
     const Traffic graph = dissemination::traffic(size, radix);
-    return {.rounds = graph.rounds, .messages = graph.messages, .blocks = size - 1.0};
+    return {.rounds = graph.rounds, .messages = graph.messages, .rows = 2.0 * (size - 1), .blocks = size - 1.0};
 }
 
 Cost cost(const Call& call, Radix radix) {
     Traffic half = traffic(call.size, radix.near);
     if (call.collective == Collective::allreduce) return call.flat.price(half + half, call.piece(call.size));
-    if (call.uneven()) half.messages = 2 * half.blocks;
+    if (call.uneven()) half.messages = half.rows;
     if (call.collective == Collective::allgather) return call.flat.price(half, call.bytes);
     half.scratch = divide_up(call.size, radix.near) * (half.rounds + 1);
     if (call.collective == Collective::reduce_scatter) return call.flat.price(half, call.bytes);

@@ -23,43 +23,45 @@ Cost Tier::price(const Traffic& traffic, size_t block) const {
     if (traffic.blocks == 0) return {};
     const auto bytes = static_cast<double>(block);
     // Ranks that share a resource take as long as the busiest alone, or as all of them in turn.
-    const double turns = std::max(1.0, crowding * traffic.mean / traffic.blocks);
+    const double turns = crowding == 1 ? 1 : std::max(1.0, crowding * traffic.mean / traffic.blocks);
     const double busy = std::max(traffic.blocks, sharers * traffic.mean);
+    const double copies = traffic.copies * copy_step_seconds;
     // A single round needs no pipeline: the links stream it.
-    const bool sliced = traffic.rounds > 1 || traffic.scratch > 0;
-    const double mean_message = 2 * traffic.blocks * bytes / traffic.messages;
-    return {.row = sliced ? block : 0,
+    return {.row = traffic.rounds > 1 || traffic.scratch > 0 ? block : 0,
             .latency = traffic.rounds * round_latency(),
-            .tick = round_latency(),
-            .overhead = turns * (traffic.messages * link.overhead + traffic.copies * copy_step_seconds),
+            .overhead = turns * (traffic.messages * link.overhead + copies),
+            .per_slice = turns * (traffic.rows * link.overhead + copies) + round_latency(),
             .busy = busy * bytes * link.per_byte,
             .path = std::max(busy, traffic.path) * bytes * link.per_byte,
-            .link_slices = mean_message / link.slice,
+            .widest_slice = link.slice,
             .scratch_bytes = traffic.scratch * bytes};
 }
 
-Cost overlap(const Cost& near, const Cost& far) {
-    return {.latency = near.latency + far.latency,
-            .tick = far.tick,
+Cost overlap(size_t row, const Cost& near, const Cost& far) {
+    return {.row = row,
+            .latency = near.latency + far.latency,
             .overhead = near.overhead + far.overhead,
+            .per_slice = near.per_slice + far.per_slice,
             .busy = std::max(near.busy, far.busy),
             .path = near.path + far.path,
-            .link_slices = far.link_slices,
+            .widest_slice = far.widest_slice,
             .scratch_bytes = near.scratch_bytes + far.scratch_bytes};
 }
 
-// With m slices a call takes  latency + (m - 1) tick + m overhead + busy + (path - busy) / m.
-// Take the m that makes this least, or more if the links or the bound on scratch ask for it.
+// More slices fill a pipeline sooner, but each has its price. Take the number that balances the two, or more if the
+// links or the bound on scratch ask for it.
 Timing best_timing(const Cost& cost) {
-    if (cost.row <= cache_line) return {cost.latency + cost.overhead + cost.path, 0};
+    const Timing whole{cost.latency + cost.overhead + cost.path, 0};
+    if (cost.row <= cache_line) return whole;
     const double fill = cost.path - cost.busy;
-    const double fastest = std::floor(std::sqrt(fill / (cost.tick + cost.overhead)));
-    const double wanted = std::max({1.0, fastest, cost.link_slices, cost.scratch_bytes / scratch_budget});
+    const double fewest =
+        std::max(static_cast<double>(cost.row) / cost.widest_slice, cost.scratch_bytes / scratch_budget);
     const size_t lines = divide_up(cost.row, cache_line);
-    const auto count = static_cast<size_t>(std::min(std::ceil(wanted), static_cast<double>(lines)));
-    const auto slices = static_cast<double>(count);
-    return {cost.latency + (slices - 1) * cost.tick + slices * cost.overhead + cost.busy + fill / slices,
-            count == 1 ? 0 : divide_up(lines, count) * cache_line};
+    const double wanted = std::max({2.0, std::sqrt(fill / cost.per_slice), fewest});
+    const double slices = std::min(std::ceil(wanted), static_cast<double>(lines));
+    const Timing sliced{cost.latency + slices * cost.per_slice + cost.busy + fill / slices,
+                        divide_up(lines, static_cast<size_t>(slices)) * cache_line};
+    return fewest > 1 || sliced.seconds < whole.seconds ? sliced : whole;
 }
 
 }  // namespace comm::algorithms

@@ -7,20 +7,27 @@
 
 namespace comm::algorithms {
 
-// An algorithm's theory, for one pass over one tier. Volumes are in blocks.
+// An algorithm's theory, on one tier. Volumes are in blocks.
 struct Traffic {
-    int rounds = 0;         // that wait for a message
-    double messages = 0;    // that the busiest rank sends, plus those that it receives
-    double blocks = 0;      // that the busiest rank sends, or receives if that is more
-    double mean = blocks;   // that the average rank sends
-    double path = blocks;   // that must move one after another, if nothing is sliced
-    double copies = 0;      // steps that only move data within a rank
-    double scratch = 0;     // blocks of scratch, times the rounds for which they are live
+    int rounds = 0;          // that wait for a message
+    double messages = 0;     // that the busiest rank sends, plus those that it receives
+    double rows = messages;  // in those messages: once sliced, each row costs as much as a message
+    double blocks = 0;       // that the busiest rank sends, or receives if that is more
+    double mean = blocks;    // that the average rank sends
+    double path = blocks;    // that must move one after another, if nothing is sliced
+    double copies = 0;       // steps that only move data within a rank
+    double scratch = 0;      // blocks of scratch, times the rounds for which they are live
 
     // One algorithm after another.
     friend Traffic operator+(const Traffic& a, const Traffic& b) {
-        return {a.rounds + b.rounds, a.messages + b.messages, a.blocks + b.blocks,  a.mean + b.mean,
-                a.path + b.path,     a.copies + b.copies,     a.scratch + b.scratch};
+        return {.rounds = a.rounds + b.rounds,
+                .messages = a.messages + b.messages,
+                .rows = a.rows + b.rows,
+                .blocks = a.blocks + b.blocks,
+                .mean = a.mean + b.mean,
+                .path = a.path + b.path,
+                .copies = a.copies + b.copies,
+                .scratch = a.scratch + b.scratch};
     }
 };
 
@@ -28,17 +35,17 @@ struct Traffic {
 struct Cost {
     size_t row = 0;            // of the schedule, or 0 if it is better not sliced
     double latency = 0;        // of all rounds
-    double tick = 0;           // the latency that each further slice adds
-    double overhead = 0;       // of the steps of one slice
+    double overhead = 0;       // of all steps, if nothing is sliced
+    double per_slice = 0;      // the overhead of each slice otherwise, and its wait for the one before
     double busy = 0;           // for which the busiest link carries bytes
     double path = 0;           // for which bytes move one after another, if nothing is sliced
-    double link_slices = 1;    // that give messages the length which the links like
-    double scratch_bytes = 0;  // if one slice were the whole row
+    double widest_slice = 0;   // bytes, as the links like it
+    double scratch_bytes = 0;  // if every slice in flight were a whole row
     bool last_resort = false;  // it has a drawback that is not time
 };
 
 // The stages of a two-level algorithm use different links, so a pipeline runs them side by side.
-Cost overlap(const Cost& near, const Cost& far);
+Cost overlap(size_t row, const Cost& near, const Cost& far);
 
 struct Timing {
     double seconds;
@@ -53,11 +60,11 @@ struct Tier {
     int size;
     LinkCost link;
     int crowding;  // ranks that share a core
-    int sharers;   // ranks that share whatever carries their bytes: a core, or their host's network
+    int sharers;   // ends of links that share whatever carries their bytes: a core, or a host's network
 
     [[nodiscard]] Tier shared_by(int ranks) const { return {size, link, crowding, ranks}; }
     [[nodiscard]] double round_latency() const;
-    // With blocks of `block` bytes, each one row.
+    // With blocks of `block` bytes, which is also the cost's row.
     [[nodiscard]] Cost price(const Traffic& traffic, size_t block) const;
 };
 

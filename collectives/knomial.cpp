@@ -123,7 +123,7 @@ Cost cost(const Call& call, Radix radix) {
     if (call.collective == Collective::reduce) pass.scratch = pass.rounds;
     if (call.collective == Collective::gather || call.collective == Collective::scatter) {
         const int subtree = top_weight(call.size, radix.near);
-        pass.blocks = call.size - 1;
+        pass.rows = pass.blocks = call.size - 1;
         pass.mean *= pass.rounds;
         pass.path = pass.blocks + subtree - 1;
         pass.scratch = subtree * pass.rounds;

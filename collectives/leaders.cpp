@@ -75,9 +75,7 @@ void barrier(Schedule& s, const Call& call, Radix radix) {
 
 Cost price(const Call& call, const Traffic& within, Traffic between) {
     if (call.collective == Collective::reduce) between.scratch = within.rounds + between.rounds;
-    Cost cost = overlap(call.near.price(within, call.bytes), call.far.price(between, call.bytes));
-    cost.row = call.bytes;
-    return cost;
+    return overlap(call.bytes, call.near.price(within, call.bytes), call.far.price(between, call.bytes));
 }
 
 }  // namespace

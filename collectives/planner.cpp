@@ -6,9 +6,9 @@
 #include "collectives/algorithms.hpp"
 
 namespace comm {
+namespace algorithms {
 namespace {
 
-using namespace algorithms;
 using enum Collective;
 
 template <class... Members>
@@ -109,9 +109,8 @@ void for_each_variant(const Algorithm& algorithm, const Call& call, Visit visit)
     if ((algorithm.traits & needs_hosts) == 0) {
         return for_each_radix(call, call.size, [&](int radix) { visit(Radix{.near = radix}); });
     }
-    for_each_radix(call, call.near.size, [&](int near) {
-        for_each_radix(call, call.far.size, [&](int far) { visit(Radix{near, far}); });
-    });
+    for_each_radix(call, call.near.size,
+                   [&](int near) { for_each_radix(call, call.far.size, [&](int far) { visit(Radix{near, far}); }); });
 }
 
 struct Choice {
@@ -122,11 +121,11 @@ struct Choice {
     bool asked_for = false;
     bool last_resort = false;
 
-    [[nodiscard]] auto rank() const { return std::tuple(!asked_for, last_resort, timing.seconds); }
+    [[nodiscard]] auto badness() const { return std::tuple(!asked_for, last_resort, timing.seconds); }
 };
 
 Choice choose(const Call& call, const Policy& policy) {
-    // Whatever is not a collective's first algorithm takes at least two rounds, so short calls need look no further.
+    // Any later algorithm takes two rounds or is no better than the first, so a short call need look no further.
     const double unbeatable = call.flat.round_latency() + call.near.round_latency() + 2 * call.flat.link.overhead;
     Choice best;
     for (const Algorithm& algorithm : table) {
@@ -135,18 +134,20 @@ Choice choose(const Call& call, const Policy& policy) {
         for_each_variant(algorithm, call, [&](Radix radix) {
             const Cost cost = algorithm.cost(call, radix);
             const Choice choice{&algorithm, radix, cost.row, best_timing(cost), asked_for, cost.last_resort};
-            if (best.algorithm == nullptr || choice.rank() < best.rank()) best = choice;
+            if (best.algorithm == nullptr || choice.badness() < best.badness()) best = choice;
         });
-        if (call.size == 1 || (policy.algorithm.empty() && !best.last_resort && best.timing.seconds < unbeatable)) break;
+        if (call.size == 1 || (policy.algorithm.empty() && !best.last_resort && best.timing.seconds < unbeatable))
+            break;
     }
     return best;
 }
 
 }  // namespace
+}  // namespace algorithms
 
 Plan plan(const Shape& shape, const Topology& topology, const Policy& policy, Schedule& schedule) {
-    const Call call(shape, topology);
-    const Choice choice = choose(call, policy);
+    const algorithms::Call call(shape, topology);
+    const auto choice = algorithms::choose(call, policy);
     schedule.set_row(choice.row);
     choice.algorithm->write(schedule, call, choice.radix);
     return {choice.algorithm->name, choice.timing.slice};
@@ -154,7 +155,7 @@ Plan plan(const Shape& shape, const Topology& topology, const Policy& policy, Sc
 
 std::vector<std::string_view> algorithm_names(Collective collective) {
     std::vector<std::string_view> names;
-    for (const Algorithm& algorithm : table) {
+    for (const auto& algorithm : algorithms::table) {
         if (algorithm.runs(collective)) names.emplace_back(algorithm.name);
     }
     return names;

@@ -6,7 +6,13 @@
 namespace comm {
 
 Topology::Topology(std::vector<int> hosts, LinkCost near, LinkCost far, int crowding)
-    : hosts_(std::move(hosts)), by_host_(hosts_.size()), places_(hosts_.size()), smallest_host_(size()), near_(near), far_(far), crowding_(crowding) {
+    : hosts_(std::move(hosts)),
+      by_host_(hosts_.size()),
+      places_(hosts_.size()),
+      smallest_host_(size()),
+      near_(near),
+      far_(far),
+      crowding_(crowding) {
     std::iota(by_host_.begin(), by_host_.end(), 0);
     std::ranges::stable_sort(by_host_, {}, [this](int rank) { return host_of(rank); });
     for (size_t i = 0; i < by_host_.size(); ++i) {

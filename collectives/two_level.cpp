@@ -13,12 +13,11 @@ int lanes(const Call& call) { return call.topology.smallest_host(); }
 
 Cost cost(const Call& call, Radix radix) {
     const size_t row = call.piece(lanes(call) * call.far.size);
-    const Traffic within = circulant::traffic(call.near.size, radix.near);
+    Traffic within = circulant::traffic(call.near.size, radix.near);
+    within.rows *= call.far.size;  // a share has a row for each host
     const Traffic between = circulant::traffic(call.far.size, radix.far);
-    Cost cost = overlap(call.near.price(within + within, row * static_cast<size_t>(call.far.size)),
-                        call.far.shared_by(lanes(call)).price(between + between, row));
-    cost.row = row;
-    return cost;
+    return overlap(row, call.near.price(within + within, row * static_cast<size_t>(call.far.size)),
+                   call.far.shared_by(lanes(call)).price(between + between, row));
 }
 
 void write(Schedule& s, const Call& call, Radix radix) {
