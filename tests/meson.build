@@ -5,6 +5,7 @@ doctest_main = declare_dependency(
 )
 subdir('harness')
 subdir('reference')
+subdir('collectives')
 subdir('reduce')
 subdir('transport/rdma')
 subdir('base')

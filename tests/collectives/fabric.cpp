@@ -1,0 +1,242 @@
+#include "tests/collectives/fabric.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <memory>
+#include <random>
+
+namespace fabric {
+namespace {
+
+using comm::Bytes;
+
+// Something that will happen, at a time of the agenda's choosing.
+class Event {
+public:
+    virtual void happen() = 0;
+    bool pending = false;
+
+protected:
+    ~Event() = default;
+};
+
+class Agenda {
+public:
+    explicit Agenda(const Conditions& conditions) : conditions_(conditions), random_(conditions.seed) {}
+
+    void add(Event& event) {
+        if (!event.pending) events_.push_back(&event);
+        event.pending = true;
+    }
+
+    void run() {
+        while (!events_.empty()) {
+            // Taking the newest lets some ranks and links run far ahead of the others. In a crowd it is slow, so rarer.
+            if (below(32 + events_.size()) >= 16) std::swap(events_[below(events_.size())], events_.back());
+            Event* const event = events_.back();
+            events_.pop_back();
+            event->pending = false;
+            event->happen();
+        }
+    }
+
+    size_t below(size_t bound) { return random_() % bound; }
+    bool is_time_to_cut() { return deliveries_++ == conditions_.cut_after; }
+    [[nodiscard]] const Conditions& conditions() const { return conditions_; }
+
+private:
+    Conditions conditions_;
+    std::mt19937_64 random_;
+    std::vector<Event*> events_;
+    int64_t deliveries_ = 0;
+};
+
+// One end of a link, with the bytes on their way to it. Its event delivers some of them.
+class End final : public comm::Link, public Event {
+public:
+    End(Agenda& agenda, Event& owner, bool borrows) : agenda_(agenda), owner_(owner), borrows_(borrows) {}
+
+    void join(End& other) {
+        other_ = &other;
+        other.other_ = this;
+        agenda_.add(*this);
+    }
+    [[nodiscard]] bool made() const { return made_; }
+
+    size_t send(Bytes head, Bytes body, comm::Region* region) override {
+        check();
+        End& to = *other_;
+        if (!to.loan_.empty()) return 0;
+        size_t accepted = to.hold(head);
+        if (accepted == head.size() && region != nullptr && borrows_) {
+            to.loan_ = body;
+            accepted += body.size();
+        } else if (accepted == head.size()) {
+            accepted += to.hold(body);
+        }
+        if (accepted > 0) agenda_.add(to);
+        return accepted;
+    }
+
+    bool settled() override {
+        check();
+        return other_->loan_.empty();
+    }
+
+    Bytes peek(size_t least, size_t /*wanted*/) override {
+        check();
+        const Bytes next = held_.empty() ? loan_ : Bytes(held_);
+        const size_t bytes = std::min(next.size(), arrived_);
+        return bytes >= least ? next.first(bytes) : Bytes();
+    }
+
+    void consume(size_t bytes) override {
+        if (held_.empty()) {
+            loan_ = loan_.subspan(bytes);
+        } else {
+            held_.erase(held_.begin(), held_.begin() + static_cast<ptrdiff_t>(bytes));
+        }
+        arrived_ -= bytes;
+        other_->wake_if(other_->awaited_.departure);
+    }
+
+    void arm(comm::Interest interest, std::vector<comm::Wakeup>& /*wakeups*/) override {
+        awaited_.arrival |= interest.arrival;
+        awaited_.departure |= interest.departure;
+    }
+    void disarm() override { awaited_ = {}; }
+
+    void happen() override {
+        if (!made_) return change_both(&End::made_);
+        if (agenda_.is_time_to_cut()) return change_both(&End::cut_);
+        const size_t on_the_way = held_.size() + loan_.size() - arrived_;
+        const size_t late = agenda_.below(4) == 0 ? agenda_.below(on_the_way) : 0;
+        arrived_ += on_the_way - late;
+        if (late > 0) agenda_.add(*this);
+        wake_if(awaited_.arrival);
+    }
+
+private:
+    size_t hold(Bytes bytes) {
+        const Bytes taken = bytes.first(std::min(bytes.size(), agenda_.conditions().capacity - held_.size()));
+        held_.insert(held_.end(), taken.begin(), taken.end());
+        return taken.size();
+    }
+
+    void change_both(bool End::* state) {
+        for (End* end : {this, other_}) {
+            end->*state = true;
+            end->wake_if(true);
+        }
+    }
+
+    void wake_if(bool awaited) {
+        if (awaited) agenda_.add(owner_);
+    }
+
+    void check() const {
+        if (cut_) throw comm::Error(COMM_ERR_PEER_LOST, "the link was cut");
+    }
+
+    Agenda& agenda_;
+    Event& owner_;
+    bool borrows_;
+    End* other_ = nullptr;
+    bool made_ = false;
+    bool cut_ = false;
+    std::vector<std::byte> held_;
+    Bytes loan_;          // follows what is held
+    size_t arrived_ = 0;  // how much of the two may be seen
+    comm::Interest awaited_;
+};
+
+// Its event is a turn of its executor.
+class Rank final : public comm::LinkSource, public Event {
+public:
+    Rank(Agenda& agenda, std::deque<Rank>& all, int rank, size_t size)
+        : agenda_(agenda), all_(all), rank_(rank), slots_(size) {}
+
+    void start(const Part& part) {
+        executor_.start(*part.schedule, part.slice, part.binding);
+        running_ = true;
+        agenda_.add(*this);
+    }
+
+    comm::Link* link(int peer) override {
+        const uint16_t& slot = slots_.at(static_cast<size_t>(peer));
+        if (slot == 0) {
+            const bool borrows = agenda_.conditions().lending && agenda_.below(2) == 0;
+            End& theirs = all_[static_cast<size_t>(peer)].add_end(rank_, borrows);
+            add_end(peer, borrows).join(theirs);
+        }
+        End& end = *ends_[slot - 1U];
+        return end.made() ? &end : nullptr;
+    }
+
+    void happen() override {
+        if (!running_) return;
+        for (const comm::Blocker& blocker : blockers_) {
+            if (blocker.link != nullptr) blocker.link->disarm();
+        }
+        blockers_.clear();
+        try {
+            const bool moved = executor_.advance();
+            outcome_.done = executor_.done();
+            running_ = !outcome_.done;
+            if (running_) moved ? agenda_.add(*this) : sleep();
+        } catch (const comm::LinkFailure& failure) {
+            outcome_.blamed = failure.peer;
+            running_ = false;
+        }
+    }
+
+    [[nodiscard]] Outcome outcome() const {
+        Outcome outcome = outcome_;
+        outcome.links = static_cast<int>(ends_.size());
+        for (const auto& end : ends_) outcome.bytes_sent += end->counters().sent.get();
+        return outcome;
+    }
+
+private:
+    End& add_end(int peer, bool borrows) {
+        ends_.push_back(std::make_unique<End>(agenda_, *this, borrows));
+        slots_[static_cast<size_t>(peer)] = static_cast<uint16_t>(ends_.size());
+        return *ends_.back();
+    }
+
+    void sleep() {
+        std::vector<comm::Wakeup> none;
+        executor_.blockers(blockers_);
+        for (const comm::Blocker& blocker : blockers_) {
+            if (blocker.link != nullptr) blocker.link->arm(blocker.interest, none);
+        }
+    }
+
+    Agenda& agenda_;
+    std::deque<Rank>& all_;
+    int rank_;
+    std::vector<uint16_t> slots_;  // per peer: its place in `ends_`, from 1
+    std::vector<std::unique_ptr<End>> ends_;
+    comm::Executor executor_{*this};
+    std::vector<comm::Blocker> blockers_;
+    bool running_ = false;
+    Outcome outcome_;
+};
+
+}  // namespace
+
+std::vector<Outcome> run(std::span<const Part> parts, const Conditions& conditions) {
+    Agenda agenda(conditions);
+    std::deque<Rank> ranks;
+    for (const Part& part : parts) {
+        const auto rank = static_cast<int>(ranks.size());
+        ranks.emplace_back(agenda, ranks, rank, parts.size());
+        if (rank != conditions.absent) ranks.back().start(part);
+    }
+    agenda.run();
+    std::vector<Outcome> outcomes(ranks.size());
+    std::ranges::transform(ranks, outcomes.begin(), &Rank::outcome);
+    return outcomes;
+}
+
+}  // namespace fabric

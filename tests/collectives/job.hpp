@@ -1,0 +1,95 @@
+// One collective call by every rank of an imagined cluster, and what a plain reference says that it must give.
+#pragma once
+
+#include <random>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "collectives/planner.hpp"
+#include "tests/collectives/fabric.hpp"
+#include "tests/reference/arithmetic.hpp"
+
+namespace fabric {
+
+using comm::Collective;
+
+constexpr comm::LinkCost shm{1e-7F, 3e-8F, 1e-10F, 64 << 10};
+constexpr comm::LinkCost rdma{2e-6F, 2e-7F, 8e-11F, 512 << 10};
+constexpr comm::LinkCost tcp{2e-5F, 4e-6F, 8e-10F, 512 << 10};
+// On these the least radix is always best, and the greatest.
+constexpr comm::LinkCost dear_messages{1e-9F, 1e-3F, 1e-12F, 1 << 30};
+constexpr comm::LinkCost dear_rounds{1, 1e-9F, 1e-12F, 1 << 30};
+
+// `hosts` hosts of `each` neighbouring ranks.
+std::vector<int> cluster(int hosts, int each);
+// Ranks thrown at random onto at most `hosts` hosts.
+std::vector<int> scattered(int ranks, int hosts, std::mt19937_64& random);
+
+struct Case {
+    Collective collective = Collective::barrier;
+    std::string_view algorithm{};
+    std::vector<int> hosts{};
+    comm::LinkCost near = shm;
+    comm::LinkCost far = rdma;
+    int crowding = 1;
+    comm_dtype_t dtype = COMM_INT32;
+    comm_op_t op = COMM_SUM;
+    size_t count = 0;  // if uneven, the most
+    int root = 0;
+    bool in_place = false;
+    bool reproducible = false;
+    size_t slice = 0;  // elements; 0 leaves it to the plan
+    Conditions conditions{};
+
+    [[nodiscard]] int size() const { return static_cast<int>(hosts.size()); }
+    [[nodiscard]] comm::Topology topology() const { return {hosts, near, far, crowding}; }
+    [[nodiscard]] comm::Shape shape() const;  // but for extents
+    [[nodiscard]] std::string text() const;
+};
+
+// Every collective with each of its algorithms.
+std::vector<Case> every_algorithm();
+// `base` for so many ranks, with all else drawn at random: hosts, radix, count, root, slices and conditions.
+Case vary(Case base, int ranks, uint64_t seed);
+bool reduces(Collective collective);
+
+class Job {
+public:
+    struct Rank {
+        std::vector<comm::Extent> inputs;  // where each rank's block lies
+        std::vector<comm::Extent> outputs;
+        reference::Bytes input;   // as it is before the call
+        reference::Bytes output;  // as it is after
+        bool in_place = false;
+        size_t input_start = 0;  // in place, the two are parts of one buffer
+        size_t output_start = 0;
+        bool input_kept = true;
+        comm::Schedule schedule;
+        comm::Plan plan{};
+        Outcome outcome;
+    };
+
+    // Lays out the buffers, fills the inputs at random, and plans.
+    explicit Job(Case call);
+
+    void fill_inputs(uint64_t bits);
+    void run(comm::Kernel kernel = nullptr);
+
+    // What is wrong with the ranks that finished, or an empty text.
+    [[nodiscard]] std::string wrong_results() const;
+    [[nodiscard]] int finished() const;
+    [[nodiscard]] const std::vector<Rank>& ranks() const { return ranks_; }
+    [[nodiscard]] std::string_view algorithm() const { return ranks_[0].plan.algorithm; }
+
+private:
+    void lay_out(size_t me, std::mt19937_64& random);
+    [[nodiscard]] size_t block_bytes(size_t from, size_t to) const;
+    [[nodiscard]] reference::Bytes block(size_t from, size_t to) const;
+    [[nodiscard]] reference::Bytes expected(size_t me) const;
+
+    Case call_;
+    std::vector<Rank> ranks_;
+};
+
+}  // namespace fabric

@@ -1,0 +1,19 @@
+fabric = static_library(
+  'fabric',
+  'fabric.cpp',
+  'job.cpp',
+  dependencies: [internals_dep, reference_dep],
+  override_options: ['optimization=2'],
+)
+collectives_test = executable(
+  'collectives_test',
+  'choice_test.cpp',
+  'results_test.cpp',
+  'rules_test.cpp',
+  'theory_test.cpp',
+  link_with: fabric,
+  dependencies: [doctest_main, internals_dep, reference_dep],
+  override_options: ['optimization=1'],
+)
+test('collectives', collectives_test, args: '--test-suite-exclude=long', suite: 'short', timeout: 300)
+test('collectives at scale', collectives_test, args: '--test-suite=long', timeout: 600)

@@ -1,0 +1,171 @@
+// Every algorithm gives what the reference gives, on the in-memory fabric.
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "tests/collectives/job.hpp"
+
+namespace fabric {
+namespace {
+
+Job run_to_the_end(const Case& call) {
+    Job job(call);
+    job.run();
+    REQUIRE(job.finished() == call.size());
+    return job;
+}
+
+void check_every_algorithm(int fewest, int most, uint64_t seeds) {
+    for (const Case& base : every_algorithm()) {
+        for (int ranks = fewest; ranks <= most; ++ranks) {
+            for (uint64_t seed = 0; seed < seeds; ++seed) {
+                Case call = vary(base, ranks, seed * 1000 + static_cast<uint64_t>(ranks));
+                call.op = (call.conditions.seed + seed) % 2 == 0 ? COMM_SUM : COMM_AVG;
+                INFO(call.text());
+                const Job job = run_to_the_end(call);
+                if (ranks > 2) REQUIRE(job.algorithm() == call.algorithm);
+                REQUIRE(job.wrong_results() == "");
+            }
+        }
+    }
+}
+
+// Visits every algorithm that reduces, with `dtype`, for some numbers of ranks on either side of a level's width.
+template <class Visit>
+void for_each_reduction(comm_dtype_t dtype, Visit visit) {
+    for (Case base : every_algorithm()) {
+        if (!reduces(base.collective)) continue;
+        base.dtype = dtype;
+        for (const int ranks : {1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 32, 33, 41}) {
+            Case call = vary(base, ranks, static_cast<uint64_t>(ranks));
+            call.count = std::max<size_t>(call.count, 3);
+            INFO(call.text());
+            visit(call);
+        }
+    }
+}
+
+// In place of arithmetic on 16-bit elements: each result is one more than the greatest of its operands.
+void count_roundings(std::byte* out, std::span<const std::byte* const> operands, size_t count, double /*divisor*/) {
+    for (size_t offset = 0; offset < 2 * count; offset += 2) {
+        uint16_t most = 0;
+        for (const std::byte* operand : operands) most = std::max(most, comm::load<uint16_t>({operand + offset, 2}));
+        ++most;
+        std::memcpy(out + offset, &most, 2);
+    }
+}
+
+template <class Visit>
+void for_each_result(const Job& job, comm_dtype_t dtype, Visit visit) {
+    for (const Job::Rank& rank : job.ranks()) {
+        const size_t count = rank.output.size() / reference::size_of(dtype);
+        for (size_t index = 0; index < count; ++index) visit(reference::element(dtype, rank.output, index));
+    }
+}
+
+TEST_CASE("every algorithm is right for 1 to 12 ranks") { check_every_algorithm(1, 12, 8); }
+
+TEST_CASE("every algorithm is right for 13 to 130 ranks" * doctest::test_suite("long")) {
+    check_every_algorithm(13, 130, 1);
+}
+
+TEST_CASE("every algorithm is right with the slices that the plan chooses") {
+    for (const Case& base : every_algorithm()) {
+        Case call = vary(base, 7, 1);
+        call.count = call.collective == Collective::barrier ? 0 : 2501;
+        call.slice = 0;
+        call.near.slice = call.far.slice = 256;
+        call.conditions.capacity = 1000;
+        INFO(call.text());
+        const Job job = run_to_the_end(call);
+        CHECK((job.ranks()[0].plan.slice > 0) == (job.ranks()[0].schedule.row() > 0));
+        CHECK(job.wrong_results() == "");
+    }
+}
+
+TEST_CASE("every rank gets the same bits from an allreduce of floats") {
+    for_each_reduction(COMM_FLOAT32, [](const Case& call) {
+        if (call.collective != Collective::allreduce) return;
+        const Job job = run_to_the_end(call);
+        for (const Job::Rank& rank : job.ranks()) REQUIRE((rank.output == job.ranks()[0].output));
+    });
+}
+
+TEST_CASE("a reproducible reduction has the canonical order, whichever algorithm is asked for") {
+    for (const comm_dtype_t dtype : {COMM_FLOAT32, COMM_BFLOAT16}) {
+        for_each_reduction(dtype, [](Case call) {
+            call.reproducible = true;
+            REQUIRE(run_to_the_end(call).wrong_results() == "");
+        });
+    }
+}
+
+TEST_CASE("narrow floats are rounded once for each level, whichever algorithm is asked for") {
+    for_each_reduction(COMM_BFLOAT16, [](Case call) {
+        const auto levels = [](int ranks) { return (ranks > 1 ? 1U : 0U) + (ranks > 32 ? 1U : 0U); };
+        for (const auto& hosts : {call.hosts, cluster(1, call.size()), cluster(call.size(), 1)}) {
+            call.hosts = hosts;
+            const comm::Topology topology = call.topology();
+            Job job(call);
+            job.fill_inputs(0);
+            job.run(count_roundings);
+            REQUIRE(job.finished() == call.size());
+            uint64_t most = 0;
+            for_each_result(job, call.dtype, [&](uint64_t roundings) { most = std::max(most, roundings); });
+            REQUIRE(most <= std::max(1U, levels(topology.largest_host()) + levels(topology.host_count())));
+        }
+    });
+}
+
+TEST_CASE("an average of narrow floats does not overflow on the way") {
+    for_each_reduction(COMM_FLOAT16, [](Case call) {
+        const uint64_t large = reference::encode(COMM_FLOAT16, 32768);
+        call.op = COMM_AVG;
+        Job job(call);
+        job.fill_inputs(large);
+        job.run();
+        for_each_result(job, call.dtype, [&](uint64_t average) { REQUIRE(average == large); });
+    });
+}
+
+TEST_CASE("where every rank hears from every other, none finishes without the last, even with a count of zero") {
+    using enum Collective;
+    for (const Case& base : every_algorithm()) {
+        const Collective kind = base.collective;
+        if (kind == reduce || kind == broadcast || kind == gather || kind == scatter) continue;
+        for (const int ranks : {2, 3, 6, 11, 19}) {
+            Case call = vary(base, ranks, static_cast<uint64_t>(ranks));
+            call.count = 0;
+            for (call.conditions.absent = 0; call.conditions.absent < ranks; ++call.conditions.absent) {
+                INFO(call.text(), ", without rank ", call.conditions.absent);
+                Job job(call);
+                job.run();
+                REQUIRE(job.finished() == 0);
+            }
+        }
+    }
+}
+
+TEST_CASE("a link that fails is blamed by a rank at its end, and no rank finishes with a wrong result") {
+    for (const Case& base : every_algorithm()) {
+        for (int64_t deliveries = 0; deliveries < 6; ++deliveries) {
+            Case call = vary(base, 7, static_cast<uint64_t>(deliveries));
+            call.conditions.cut_after = deliveries;
+            INFO(call.text());
+            Job job(call);
+            job.run();
+            std::vector<std::pair<int, int>> blamed;
+            for (const Job::Rank& rank : job.ranks()) {
+                if (rank.outcome.blamed >= 0)
+                    blamed.emplace_back(std::minmax({rank.schedule.rank(), rank.outcome.blamed}));
+            }
+            REQUIRE(!blamed.empty());
+            CHECK((blamed.front() == blamed.back()));
+            CHECK(job.wrong_results() == "");
+        }
+    }
+}
+
+}  // namespace
+}  // namespace fabric
