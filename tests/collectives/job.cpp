@@ -118,8 +118,13 @@ Case vary(Case base, int ranks, uint64_t seed) {
     base.in_place = below(2) == 0;
     base.conditions = {.seed = seed, .capacity = pick(std::array<size_t, 3>{16, 37, 4096}), .lending = below(2) == 0};
 
+    // Short links and narrow slices take many turns, so among many ranks only some calls get them.
+    if (ranks > 32 && below(8) != 0) {
+        base.conditions.capacity = 4096;
+        return base;
+    }
     const size_t row = Job(base).ranks()[0].schedule.row() / reference::size_of(base.dtype);
-    base.slice = below(2) == 0 ? 0 : 1 + row / 4 + random() % (1 + row / 2);
+    base.slice = below(3) == 0 ? 0 : 1 + row / 4 + random() % (1 + row / 2);
     return base;
 }
 
