@@ -76,9 +76,9 @@ private:
         size_t slice = 0;
         size_t bytes = 0;
         size_t done = 0;
-        uint32_t stamped = 0;    // bytes of the stamp sent, or operands whose stamp was checked
-        int blocker = nobody;    // the peer that stopped its latest turn
-        bool overlaps = false;   // a reduce that overwrites what its round sends, or such a send
+        uint32_t stamped = 0;   // bytes of the stamp sent, or operands whose stamp was checked
+        int blocker = nobody;   // the peer that stopped its latest turn
+        bool overlaps = false;  // a reduce that overwrites what its round sends, or such a send
         bool finished = false;
     };
 

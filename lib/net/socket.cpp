@@ -115,8 +115,8 @@ size_t write_some(const Descriptor& socket, Bytes first, Bytes second) {
         const Bytes only = first.empty() ? second : first;
         return moved(send(socket.get(), only.data(), only.size(), MSG_NOSIGNAL));
     }
-    std::array<iovec, 2> parts{{{const_cast<std::byte*>(first.data()), first.size()},
-                                {const_cast<std::byte*>(second.data()), second.size()}}};
+    std::array<iovec, 2> parts{
+        {{const_cast<std::byte*>(first.data()), first.size()}, {const_cast<std::byte*>(second.data()), second.size()}}};
     msghdr message{};
     message.msg_iov = parts.data();
     message.msg_iovlen = parts.size();

@@ -38,8 +38,8 @@ struct Terms {
     uint8_t reproducible = 0;
 
     static Terms of(const Settings& settings);
-    // Throws COMM_ERR_MISMATCH unless they are rank 0's.
-    void check(int rank, const Terms& of_rank_0) const;
+    // Throws COMM_ERR_MISMATCH unless they are those of rank `first`.
+    void check(int rank, const Terms& of_first, int first) const;
 };
 
 // The processors that a rank may use.

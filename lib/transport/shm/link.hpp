@@ -34,7 +34,7 @@ private:
 
     uint64_t cells_sent_ = 0;
     uint64_t frames_sent_ = 0;
-    uint64_t last_loan_ = 0;  // `cells_sent_` just after it
+    uint64_t last_loan_ = 0;    // `cells_sent_` just after it
     uint64_t cells_freed_ = 0;  // what the peer had consumed when this rank last looked
     uint64_t frames_freed_ = 0;
 

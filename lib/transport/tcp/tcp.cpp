@@ -26,7 +26,8 @@ public:
     size_t send(Bytes head, Bytes body, Region* /*region*/) override {
         const size_t room = room_at(written_);
         head = head.first(std::min(head.size(), room));
-        const size_t bytes = write_some(socket_at(written_), head, body.first(std::min(body.size(), room - head.size())));
+        const size_t bytes =
+            write_some(socket_at(written_), head, body.first(std::min(body.size(), room - head.size())));
         written_ += bytes;
         if (bytes > 0) counters().messages.add(1);
         return bytes;
@@ -68,7 +69,8 @@ public:
 
     void connect(Bytes peer_card) override {
         streams_ = std::clamp(Reader(peer_card).get<uint32_t>(), 1U, streams_);
-        for (uint32_t i = 0; pairing_.leads && i < streams_; ++i) switchboard_.dial(pairing_.member, mix(pairing_.key, i));
+        for (uint32_t i = 0; pairing_.leads && i < streams_; ++i)
+            switchboard_.dial(pairing_.member, mix(pairing_.key, i));
     }
 
     std::unique_ptr<Link> prove() override {
@@ -91,7 +93,8 @@ uint32_t streams_for(const Settings& settings) {
     if (settings.socket_streams) return static_cast<uint32_t>(*settings.socket_streams);
     const std::vector<InterfaceAddress> addresses = local_addresses(settings.socket_ifname);
     const int megabits = addresses.empty() ? 0 : addresses.front().megabits;
-    return std::clamp(static_cast<uint32_t>(divide_up(static_cast<size_t>(megabits), megabits_per_stream)), 1U, most_streams);
+    return std::clamp(static_cast<uint32_t>(divide_up(static_cast<size_t>(megabits), megabits_per_stream)), 1U,
+                      most_streams);
 }
 
 class TcpTransport final : public Transport {

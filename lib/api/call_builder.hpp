@@ -1,0 +1,45 @@
+#pragma once
+
+#include "lib/api/handles.hpp"
+
+namespace comm {
+
+// Checks a call's arguments as it fills the call in. Each fault throws COMM_ERR_ARGUMENT, naming the argument.
+class CallBuilder {
+public:
+    CallBuilder(const Communicator& communicator, Call& call) : communicator_(communicator), call_(call) {}
+
+    [[nodiscard]] size_t rank() const { return static_cast<size_t>(communicator_.rank()); }
+    [[nodiscard]] size_t size() const { return static_cast<size_t>(communicator_.size()); }
+
+    void type(comm_dtype_t dtype);
+    void reduction(comm_dtype_t dtype, comm_op_t op);
+    // Says whether it is this rank.
+    bool root(int root, const char* name = "root");
+    void tag(int tag) { call_.tag = tag; }
+
+    // After the type. Returns the count in bytes, of which the largest buffer holds `blocks`.
+    size_t count(size_t count, const char* name, size_t blocks = 1);
+    void input(const void* buffer, size_t bytes, const char* name = "send");
+    void output(void* buffer, size_t bytes, const char* name = "recv");
+
+    // After the type. These take the place of `input` and `output`, and return this rank's block.
+    Extent uneven_input(const void* buffer, const size_t* counts, const size_t* offsets);
+    Extent uneven_output(void* buffer, const size_t* counts, const size_t* offsets);
+    // For an uneven call in which every rank passes the same counts.
+    void agree_on_counts();
+
+    // After both buffers: they must not overlap, unless the call is in place, with the smaller `offset` bytes into
+    // the larger.
+    void apart() const;
+    void apart_or_in_place(size_t offset) const;
+
+private:
+    size_t extents(std::vector<Extent>& extents, const size_t* counts, const size_t* offsets, const char* side) const;
+
+    const Communicator& communicator_;
+    Call& call_;
+    size_t element_ = 1;
+};
+
+}  // namespace comm

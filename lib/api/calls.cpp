@@ -1,0 +1,170 @@
+// The collectives, send and receive.
+#include "lib/api/call_builder.hpp"
+#include "lib/api/group.hpp"
+
+using namespace comm;
+
+namespace {
+
+template <class Build>
+comm_status_t submit(Verb verb, comm_t comm, void* stream, Build build) noexcept {
+    return guarded([&] {
+        Communicator& target = communicator(comm);
+        Call call{.signature = {.verb = verb}, .stream = stream};
+        try {
+            build(CallBuilder(target, call));
+        } catch (const Error& error) {
+            if (!is_message(verb)) dispatch_refusal(target);
+            throw Error(error.status(), "{} on rank {}: {}", name_of(verb), target.rank(), error.what());
+        }
+        dispatch(target, call);
+    });
+}
+
+}  // namespace
+
+comm_status_t comm_barrier(comm_t comm) {
+    return submit(Verb::barrier, comm, nullptr, [](CallBuilder) {});
+}
+
+comm_status_t comm_allreduce(const void* send, void* recv, size_t count, comm_dtype_t dtype, comm_op_t op, comm_t comm,
+                             void* stream) {
+    return submit(Verb::allreduce, comm, stream, [&](CallBuilder call) {
+        call.reduction(dtype, op);
+        const size_t bytes = call.count(count, "count");
+        call.input(send, bytes);
+        call.output(recv, bytes);
+        call.apart_or_in_place(0);
+    });
+}
+
+comm_status_t comm_reduce(const void* send, void* recv, size_t count, comm_dtype_t dtype, comm_op_t op, int root,
+                          comm_t comm, void* stream) {
+    return submit(Verb::reduce, comm, stream, [&](CallBuilder call) {
+        call.reduction(dtype, op);
+        const size_t bytes = call.count(count, "count");
+        call.input(send, bytes);
+        if (call.root(root)) call.output(recv, bytes);
+        call.apart_or_in_place(0);
+    });
+}
+
+comm_status_t comm_reduce_scatter(const void* send, void* recv, size_t recvcount, comm_dtype_t dtype, comm_op_t op,
+                                  comm_t comm, void* stream) {
+    return submit(Verb::reduce_scatter, comm, stream, [&](CallBuilder call) {
+        call.reduction(dtype, op);
+        const size_t block = call.count(recvcount, "recvcount", call.size());
+        call.input(send, block * call.size());
+        call.output(recv, block);
+        call.apart_or_in_place(block * call.rank());
+    });
+}
+
+comm_status_t comm_broadcast(const void* send, void* recv, size_t count, comm_dtype_t dtype, int root, comm_t comm,
+                             void* stream) {
+    return submit(Verb::broadcast, comm, stream, [&](CallBuilder call) {
+        call.type(dtype);
+        const size_t bytes = call.count(count, "count");
+        if (call.root(root)) call.input(send, bytes);
+        call.output(recv, bytes);
+        call.apart_or_in_place(0);
+    });
+}
+
+comm_status_t comm_gather(const void* send, void* recv, size_t sendcount, comm_dtype_t dtype, int root, comm_t comm,
+                          void* stream) {
+    return submit(Verb::gather, comm, stream, [&](CallBuilder call) {
+        call.type(dtype);
+        const size_t block = call.count(sendcount, "sendcount", call.size());
+        call.input(send, block);
+        if (call.root(root)) call.output(recv, block * call.size());
+        call.apart_or_in_place(block * call.rank());
+    });
+}
+
+comm_status_t comm_scatter(const void* send, void* recv, size_t recvcount, comm_dtype_t dtype, int root, comm_t comm,
+                           void* stream) {
+    return submit(Verb::scatter, comm, stream, [&](CallBuilder call) {
+        call.type(dtype);
+        const size_t block = call.count(recvcount, "recvcount", call.size());
+        if (call.root(root)) call.input(send, block * call.size());
+        call.output(recv, block);
+        call.apart_or_in_place(block * call.rank());
+    });
+}
+
+comm_status_t comm_allgather(const void* send, void* recv, size_t sendcount, comm_dtype_t dtype, comm_t comm,
+                             void* stream) {
+    return submit(Verb::allgather, comm, stream, [&](CallBuilder call) {
+        call.type(dtype);
+        const size_t block = call.count(sendcount, "sendcount", call.size());
+        call.input(send, block);
+        call.output(recv, block * call.size());
+        call.apart_or_in_place(block * call.rank());
+    });
+}
+
+comm_status_t comm_alltoall(const void* send, void* recv, size_t per_peer, comm_dtype_t dtype, comm_t comm,
+                            void* stream) {
+    return submit(Verb::alltoall, comm, stream, [&](CallBuilder call) {
+        call.type(dtype);
+        const size_t block = call.count(per_peer, "per_peer", call.size());
+        call.input(send, block * call.size());
+        call.output(recv, block * call.size());
+        call.apart();
+    });
+}
+
+comm_status_t comm_allgatherv(const void* send, void* recv, const size_t* recvcounts, const size_t* recvoffsets,
+                              comm_dtype_t dtype, comm_t comm, void* stream) {
+    return submit(Verb::allgatherv, comm, stream, [&](CallBuilder call) {
+        call.type(dtype);
+        const Extent own = call.uneven_output(recv, recvcounts, recvoffsets);
+        call.input(send, own.bytes);
+        call.agree_on_counts();
+        call.apart_or_in_place(own.offset);
+    });
+}
+
+comm_status_t comm_reduce_scatterv(const void* send, const size_t* sendcounts, const size_t* sendoffsets, void* recv,
+                                   comm_dtype_t dtype, comm_op_t op, comm_t comm, void* stream) {
+    return submit(Verb::reduce_scatterv, comm, stream, [&](CallBuilder call) {
+        call.reduction(dtype, op);
+        const Extent own = call.uneven_input(send, sendcounts, sendoffsets);
+        call.output(recv, own.bytes);
+        call.agree_on_counts();
+        call.apart_or_in_place(own.offset);
+    });
+}
+
+comm_status_t comm_alltoallv(const void* send, const size_t* sendcounts, const size_t* sendoffsets, void* recv,
+                             const size_t* recvcounts, const size_t* recvoffsets, comm_dtype_t dtype, comm_t comm,
+                             void* stream) {
+    return submit(Verb::alltoallv, comm, stream, [&](CallBuilder call) {
+        call.type(dtype);
+        const Extent from = call.uneven_input(send, sendcounts, sendoffsets);
+        const Extent to = call.uneven_output(recv, recvcounts, recvoffsets);
+        if (from.bytes != to.bytes)
+            throw Error(COMM_ERR_ARGUMENT, "sendcounts and recvcounts differ for the rank itself");
+        call.apart();
+    });
+}
+
+comm_status_t comm_send(const void* buffer, size_t count, comm_dtype_t dtype, int peer, int tag, comm_t comm,
+                        void* stream) {
+    return submit(Verb::send, comm, stream, [&](CallBuilder call) {
+        call.type(dtype);
+        call.root(peer, "peer");
+        call.tag(tag);
+        call.input(buffer, call.count(count, "count"), "buffer");
+    });
+}
+
+comm_status_t comm_recv(void* buffer, size_t count, comm_dtype_t dtype, int peer, int tag, comm_t comm, void* stream) {
+    return submit(Verb::recv, comm, stream, [&](CallBuilder call) {
+        call.type(dtype);
+        call.root(peer, "peer");
+        call.tag(tag);
+        call.output(buffer, call.count(count, "count"), "buffer");
+    });
+}

@@ -1,0 +1,141 @@
+#include "lib/api/group.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "lib/api/handles.hpp"
+
+namespace comm {
+namespace {
+
+// Calls that will begin together.
+class Batch {
+public:
+    void add(Communicator& communicator, Call call) {
+        auto share = std::ranges::find(shares_, &communicator, &Share::communicator);
+        if (share == shares_.end()) share = shares_.insert(share, {&communicator, {}});
+        share->calls.reserve(std::bit_ceil(share->calls.size() + 1));  // so that the request never has a stray call
+        share->calls.push_back(&request_->add(std::move(call)));
+    }
+
+    [[nodiscard]] const std::shared_ptr<Request>& request() const { return request_; }
+    [[nodiscard]] bool uses(const Communicator& communicator) const {
+        return std::ranges::find(shares_, &communicator, &Share::communicator) != shares_.end();
+    }
+
+    // With `here`, this thread drives the last communicator, and progress threads any others.
+    std::shared_ptr<Request> begin(bool here) && {
+        request_->arm();
+        for (const Share& share : shares_)
+            share.communicator->engine().submit(share.calls, here && &share == &shares_.back());
+        return std::move(request_);
+    }
+
+private:
+    struct Share {
+        Communicator* communicator;
+        std::vector<Call*> calls;
+    };
+
+    std::shared_ptr<Request> request_ = std::make_shared<Request>();
+    std::vector<Share> shares_;
+};
+
+// Apart from the batch, so that a call outside any group reads only a plain integer.
+thread_local int group_depth = 0;
+thread_local std::unique_ptr<Batch> open_batch;
+
+void wait_for(Request& request) {
+    request.wait_until(Clock::now() + forever);  // the threads that drive its calls keep their deadlines
+    request.check();
+}
+
+Request& request_of(comm_request_t handle) { return *required(handle, "request").request; }
+
+}  // namespace
+
+void dispatch(Communicator& communicator, Call& call) {
+    if (group_depth == 0) return communicator.engine().run(call);
+    open_batch->add(communicator, std::move(call));
+}
+
+void dispatch_refusal(Communicator& communicator) {
+    Call refusal{.signature = {.verb = Verb::refused}};
+    if (group_depth > 0) return open_batch->add(communicator, std::move(refusal));
+    if (communicator.engine().idle()) return communicator.engine().run(refusal);
+    Batch alone;
+    alone.add(communicator, std::move(refusal));
+    std::move(alone).begin(false);
+}
+
+void check_not_grouped(const Communicator& communicator, const char* function) {
+    if (group_depth > 0 && open_batch->uses(communicator)) {
+        throw Error(COMM_ERR_ARGUMENT, "comm has calls in an open group: call comm_group_end before {}", function);
+    }
+}
+
+}  // namespace comm
+
+using namespace comm;
+
+comm_status_t comm_group_start() {
+    return guarded([] {
+        if (group_depth == 0) open_batch = std::make_unique<Batch>();
+        ++group_depth;
+    });
+}
+
+comm_status_t comm_group_end(comm_request_t* request) {
+    return guarded([&] {
+        if (request != nullptr) *request = nullptr;
+        if (group_depth == 0) throw Error(COMM_ERR_ARGUMENT, "comm_group_end has no comm_group_start on this thread");
+        if (group_depth > 1) {
+            if (request != nullptr) *request = new comm_request{open_batch->request()};
+            --group_depth;
+            return;
+        }
+        auto handle = request == nullptr ? nullptr : std::make_unique<comm_request>();
+        group_depth = 0;
+        const std::unique_ptr<Batch> batch = std::move(open_batch);
+        const std::shared_ptr<Request> begun = std::move(*batch).begin(request == nullptr);
+        if (request == nullptr) return wait_for(*begun);
+        handle->request = begun;
+        *request = handle.release();
+    });
+}
+
+comm_status_t comm_test(comm_request_t request, int* done) { return comm_wait_for(request, 0, done); }
+
+comm_status_t comm_wait(comm_request_t request) {
+    return guarded([&] {
+        if (group_depth > 0 && open_batch->request().get() == &request_of(request)) {
+            throw Error(COMM_ERR_ARGUMENT, "request belongs to a group that this thread has not ended");
+        }
+        wait_for(request_of(request));
+    });
+}
+
+comm_status_t comm_wait_for(comm_request_t request, double seconds, int* done) {
+    return guarded([&] {
+        required(done, "done") = 0;
+        Request& awaited = request_of(request);
+        if (std::isnan(seconds) || seconds < 0)
+            throw Error(COMM_ERR_ARGUMENT, "seconds is {}, and must be 0 or more", seconds);
+        if (!(seconds > 0 ? awaited.wait_until(Clock::now() + from_seconds(seconds)) : awaited.done())) return;
+        *done = 1;
+        awaited.check();
+    });
+}
+
+comm_status_t comm_request_on_done(comm_request_t request, comm_callback_t callback, void* context) {
+    return guarded([&] {
+        required(callback, "callback");
+        Request& awaited = request_of(request);
+        awaited.on_done([=, held = awaited.shared_from_this()] { callback(context, guarded([&] { held->check(); })); });
+    });
+}
+
+comm_status_t comm_request_free(comm_request_t request) {
+    delete request;
+    return COMM_OK;
+}

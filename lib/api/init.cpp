@@ -1,0 +1,123 @@
+// Making and ending communicators.
+#include "lib/api/init.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "lib/api/group.hpp"
+#include "lib/api/handles.hpp"
+
+namespace comm {
+namespace {
+
+Settings checked(Settings settings) {
+    std::set<std::string_view> names;
+    for (int collective = 0; collective <= static_cast<int>(Collective::alltoallv); ++collective) {
+        for (const std::string_view name : algorithm_names(static_cast<Collective>(collective))) names.insert(name);
+    }
+    if (settings.algorithm == "auto") settings.algorithm.clear();
+    if (settings.algorithm.empty() || names.contains(settings.algorithm)) return settings;
+    std::string known = "auto";
+    for (const std::string_view name : names) known += fmt::format(", {}", name);
+    throw Error(COMM_ERR_ARGUMENT, "COMM_ALGORITHM={} names no algorithm: give one of {}", settings.algorithm, known);
+}
+
+Settings settings_of_part(const Communicator& parent, const comm_config_t* config) {
+    Settings settings = checked(derive_settings(parent.settings(), config));
+    if (settings.transports != parent.settings().transports) {
+        throw Error(COMM_ERR_ARGUMENT, "config changes COMM_TRANSPORTS, but a communicator uses its parent's");
+    }
+    return settings;
+}
+
+void check_place(int rank, int size) {
+    if (size < 1 || size > COMM_MAX_RANKS) {
+        throw Error(COMM_ERR_ARGUMENT, "size is {}, but must be 1 to {}{}", size, COMM_MAX_RANKS,
+                    size == 0 ? " (comm_init_mpi needs MPI to be running, and an intracommunicator)" : "");
+    }
+    if (rank < 0 || rank >= size)
+        throw Error(COMM_ERR_ARGUMENT, "rank is {}, but the ranks are 0 to {}", rank, size - 1);
+}
+
+}  // namespace
+
+comm_t make_communicator(int rank, int size, const Allgather& allgather, const comm_config_t* config) {
+    check_place(rank, size);
+    Settings settings;
+    try {
+        settings = read_settings(config);
+        settings = checked(settings);
+    } catch (const Error& error) {
+        announce_failure(size, allgather, settings.timeout, error);
+        throw;
+    }
+    return Communicator::meet(rank, size, allgather, settings).release();
+}
+
+}  // namespace comm
+
+using namespace comm;
+
+comm_status_t comm_init_custom(comm_t* comm, const comm_bootstrap_t* bootstrap, const comm_config_t* config) {
+    return guarded([&] {
+        required(comm, "comm") = nullptr;
+        const comm_bootstrap_t& callers = required(bootstrap, "bootstrap");
+        required(callers.allgather, "bootstrap->allgather");
+        const auto allgather = [&](Bytes mine, MutableBytes all, Duration timeout) {
+            const double seconds = timeout == forever ? -1 : to_seconds(timeout);
+            const comm_status_t status =
+                callers.allgather(callers.context, mine.data(), all.data(), mine.size(), seconds);
+            if (status == COMM_ERR_TIMEOUT) {
+                throw Error(status, "init timed out after {:g} s on rank {}: not every rank has called it", seconds,
+                            callers.rank);
+            }
+            if (status != COMM_OK) {
+                throw Error(status > COMM_OK && status <= COMM_ERR_UNSUPPORTED ? status : COMM_ERR_SYSTEM,
+                            "the bootstrap's allgather failed on rank {}: {}", callers.rank,
+                            comm_status_string(status));
+            }
+        };
+        *comm = make_communicator(callers.rank, callers.size, allgather, config);
+    });
+}
+
+comm_status_t comm_split(comm_t comm, int color, int key, comm_t* part, const comm_config_t* config) {
+    return guarded([&] {
+        if (part != nullptr) *part = nullptr;
+        Communicator& parent = communicator(comm);
+        Settings settings;
+        try {
+            required(part, "part");
+            check_not_grouped(parent, "comm_split");
+            if (color < COMM_NO_COLOR)
+                throw Error(COMM_ERR_ARGUMENT, "color is {}, but must be 0 or more, or COMM_NO_COLOR", color);
+            settings = settings_of_part(parent, config);
+        } catch (const Error&) {
+            dispatch_refusal(parent);
+            throw;
+        }
+        *part = parent.split(color, key, settings).release();
+    });
+}
+
+comm_status_t comm_shrink(comm_t comm, comm_t* survivors, const comm_config_t* config) {
+    return guarded([&] {
+        required(survivors, "survivors") = nullptr;
+        Communicator& parent = communicator(comm);
+        check_not_grouped(parent, "comm_shrink");
+        *survivors = parent.shrink(settings_of_part(parent, config)).release();
+    });
+}
+
+comm_status_t comm_abort(comm_t comm) {
+    return guarded([&] { communicator(comm).abort(); });
+}
+
+comm_status_t comm_destroy(comm_t comm) {
+    return guarded([&] {
+        // A forked child's copy has no threads to stop, and its shared memory is still the parent's.
+        if (comm == nullptr || any_communicator(comm).inherited()) return;
+        check_not_grouped(communicator(comm), "comm_destroy");
+        std::unique_ptr<Communicator>(&communicator(comm))->close();
+    });
+}

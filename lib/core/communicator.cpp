@@ -1,0 +1,117 @@
+#include "lib/core/communicator.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace comm {
+namespace {
+
+constexpr uint64_t shrink_label = 0;
+
+// What each rank brings to a split.
+struct Choice {
+    int32_t color;
+    int32_t key;
+    Terms terms;
+};
+
+uint64_t digest_of_terms(const Settings& settings) {
+    return mix(hash(settings.algorithm), settings.reproducible ? 1 : 0);
+}
+
+}  // namespace
+
+Communicator::Communicator(Team team, const Settings& settings)
+    : settings_(settings),
+      recorder_(settings.first_call, digest_of_terms(settings)),
+      control_(std::move(team), recorder_),
+      engine_(control_, recorder_, settings_) {}
+
+std::unique_ptr<Communicator> Communicator::meet(int rank, int size, const Allgather& allgather,
+                                                 const Settings& settings) {
+    std::vector<int> members(static_cast<size_t>(size));
+    std::iota(members.begin(), members.end(), 0);
+    Team team{std::make_shared<Job>(rank, size, allgather, settings), 0, rank, std::move(members),
+              Log(settings.debug, rank)};
+    auto communicator = std::make_unique<Communicator>(std::move(team), settings);
+    communicator->begin();
+    return communicator;
+}
+
+// A first barrier makes the first links, so that a job that cannot talk fails here.
+void Communicator::begin() {
+    Call barrier{.signature = {.verb = Verb::init}};
+    engine_.run(barrier);
+}
+
+std::unique_ptr<Communicator> Communicator::make_part(uint64_t label, std::vector<int> ranks,
+                                                      const Settings& settings) const {
+    std::vector<int> members(ranks.size());
+    std::ranges::transform(ranks, members.begin(), [this](int rank) { return team().member_of(rank); });
+    const auto new_rank = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
+    Team part_team{team().job, mix(team().id, label), new_rank, std::move(members), Log(settings.debug, new_rank)};
+    auto part = std::make_unique<Communicator>(std::move(part_team), settings);
+    part->parent_ranks_ = std::move(ranks);
+    return part;
+}
+
+// A part makes no link until it needs one, so a split costs one small allgather.
+std::unique_ptr<Communicator> Communicator::split(int color, int key, const Settings& settings) {
+    const Choice mine{color, key, Terms::of(settings)};
+    std::vector<Choice> all(static_cast<size_t>(size()));
+    Call gather{.signature = {.count = sizeof mine, .verb = Verb::split},
+                .input = bytes_of(mine),
+                .output = std::as_writable_bytes(std::span(all))};
+    engine_.run(gather);
+    const uint64_t label = mix(++splits_, static_cast<uint64_t>(color));
+    if (color == COMM_NO_COLOR) return nullptr;
+
+    const auto choice_of = [&](int rank) -> const Choice& { return all[static_cast<size_t>(rank)]; };
+    std::vector<int> ranks;
+    for (int rank = 0; rank < size(); ++rank) {
+        if (choice_of(rank).color == color) ranks.push_back(rank);
+    }
+    for (const int rank : ranks) choice_of(rank).terms.check(rank, choice_of(ranks.front()).terms, ranks.front());
+    std::ranges::stable_sort(ranks, {}, [&](int rank) { return choice_of(rank).key; });
+    try {
+        return make_part(label, std::move(ranks), settings);
+    } catch (...) {
+        const Error error = current_error();
+        control_.fail(Error(error.status(), "{} failed in a split: {}", team().describe(rank()), error.what()));
+        throw engine_.failure();
+    }
+}
+
+std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
+    if (std::exchange(shrunk_, true)) throw Error(COMM_ERR_ARGUMENT, "comm has been shrunk already");
+    control_.fail(Error(COMM_ERR_ABORTED, "{} is shrinking the communicator", team().describe(rank())));
+    static_cast<void>(engine_.failure());
+    engine_.quiesce();
+    const Survivors survivors = control_.elect_survivors(settings.timeout);
+    auto part = make_part(shrink_label, {survivors.ranks.begin(), survivors.ranks.end()}, settings);
+    try {
+        part->begin();
+    } catch (const Error& error) {
+        // A survivor has died since. Ranks that got through the barrier will shrink this same part, and meet the rest.
+        const bool lost = error.status() == COMM_ERR_PEER_LOST || error.status() == COMM_ERR_TIMEOUT;
+        if (!lost && error.status() != COMM_ERR_ABORTED) throw;
+        std::unique_ptr<Communicator> smaller = part->shrink(settings);
+        for (int& rank : smaller->parent_ranks_) rank = part->parent_ranks_[static_cast<size_t>(rank)];
+        part = std::move(smaller);
+    }
+    part->parent_completed_ = survivors.completed - settings_.first_call;
+    return part;
+}
+
+void Communicator::abort() {
+    control_.fail(Error(COMM_ERR_ABORTED, "{} aborted the communicator", team().describe(rank())));
+    static_cast<void>(engine_.failure());
+}
+
+void Communicator::close() {
+    engine_.quiesce();
+    engine_.confirm();
+    control_.leave(settings_.timeout);
+}
+
+}  // namespace comm

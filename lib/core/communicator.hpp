@@ -1,0 +1,56 @@
+#pragma once
+
+#include "lib/core/engine.hpp"
+
+// The structure behind comm_t, so that a handle is simply a pointer to a communicator.
+struct comm_communicator {};
+
+namespace comm {
+
+class Communicator final : public comm_communicator {
+public:
+    // The first communicator of a job.
+    static std::unique_ptr<Communicator> meet(int rank, int size, const Allgather& allgather, const Settings& settings);
+
+    // Null for COMM_NO_COLOR.
+    std::unique_ptr<Communicator> split(int color, int key, const Settings& settings);
+    std::unique_ptr<Communicator> shrink(const Settings& settings);
+    void abort();
+    // Leaves in good order. Throws if a call that had returned turns out to have failed.
+    void close();
+
+    [[nodiscard]] int rank() const { return team().rank; }
+    [[nodiscard]] int size() const { return team().size(); }
+    [[nodiscard]] const Team& team() const { return control_.team(); }
+    [[nodiscard]] const Settings& settings() const { return settings_; }
+    [[nodiscard]] Engine& engine() { return engine_; }
+    [[nodiscard]] Control& control() { return control_; }
+    // In a forked child, which has none of its threads or descriptors.
+    [[nodiscard]] bool inherited() const { return generation_ != fork_generation(); }
+
+    // Where its ranks came from: empty after init.
+    [[nodiscard]] std::span<const int> parent_ranks() const { return parent_ranks_; }
+    [[nodiscard]] std::optional<uint64_t> parent_completed() const { return parent_completed_; }
+
+    // Lasts as long as the communicator.
+    [[nodiscard]] const char* host_of(int rank) const { return team().card_of(rank).host_name.data(); }
+
+    Communicator(Team team, const Settings& settings);
+
+private:
+    [[nodiscard]] std::unique_ptr<Communicator> make_part(uint64_t label, std::vector<int> ranks,
+                                                          const Settings& settings) const;
+    void begin();
+
+    Settings settings_;
+    unsigned generation_ = fork_generation();
+    Recorder recorder_;
+    Control control_;
+    Engine engine_;
+    std::vector<int> parent_ranks_;
+    std::optional<uint64_t> parent_completed_;
+    uint64_t splits_ = 0;
+    bool shrunk_ = false;
+};
+
+}  // namespace comm

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <set>
+
+#include "lib/core/control/election.hpp"
+#include "lib/core/control/inquiry.hpp"
+#include "lib/core/control/linker.hpp"
+
+namespace comm {
+
+// A communicator's dealings with the other ranks outside its links: it makes links, learns of and floods failures,
+// explains stalls, and says farewell. It stays connected to the ranks at distances of ±2^k, so that every death is
+// seen and every flood gets through. Any thread may call it.
+class Control final : Job::Subscriber {
+public:
+    Control(Team team, const Recorder& recorder);
+    Control(const Control&) = delete;
+    Control& operator=(const Control&) = delete;
+    ~Control();
+
+    [[nodiscard]] const Team& team() const { return team_; }
+    // Rings when a link is ready or the communicator breaks.
+    [[nodiscard]] const Doorbell& doorbell() const { return doorbell_; }
+
+    // Null while it is being made. For the thread that runs calls.
+    Link* link(Lane lane, int peer) {
+        Link* const made = existing_link(lane, peer);
+        if (made == nullptr) want_link(lane, peer);
+        return made;
+    }
+    Link* existing_link(Lane lane, int peer) { return linker_.find(lane, peer).link.load(std::memory_order_acquire); }
+    [[nodiscard]] const char* transport_to(int peer);
+    void halt_links();
+
+    [[nodiscard]] bool broken() const { return broken_.load(std::memory_order_acquire); }
+    [[nodiscard]] Error cause() const { return {cause_.status, "{}", cause_.text}; }  // once broken
+    // Breaks the communicator on every rank, unless it is broken already.
+    void fail(const Error& error);
+    // The same for what may be only the echo of a failure at `peer`, which is asked first.
+    void fail_unless_explained(int peer, const Error& error);
+    // Gives a failure that may be on its way the time to arrive.
+    void await_failure(Duration wait);
+    // Fails if a rank has left before making call `number`.
+    void check_attendance(uint64_t number) {
+        if (number > last_attended_.load()) fail_for_absence();
+    }
+
+    // See Inquiry. `stall` fails the communicator if one of the peers has left.
+    void stall(std::vector<int> peers, std::string activity, Duration patience);
+    void resume();
+    [[nodiscard]] std::string blame(bool in_collective);
+
+    // Waits briefly for `peers` to say that they made this rank's calls too, and returns those that have not.
+    std::vector<int> unconfirmed(std::vector<int> peers, Duration wait);
+    // The peers that are still there and may lack some of what this rank sent. Only while no call runs.
+    std::vector<int> undelivered();
+    // Tells the other ranks that this one is gone for good, in which it waits for at most `timeout`.
+    void leave(Duration timeout);
+
+    // On a broken communicator whose calls have ended.
+    Survivors elect_survivors(Duration timeout);
+
+private:
+    struct Departure {
+        Record last;
+        Time heard;
+    };
+
+    void on_letter(int member, const Letter& letter) override;
+    void on_loss(int member, const Loss& loss) override;
+    void on_trouble(const Error& error) override;
+    void tick(Poller& poller) override;
+
+    void hear(int peer, const Failure& failure);
+    void hear(int peer, const LinkNews& news);
+    void hear(int peer, const Question& question);
+    void hear(int peer, const Report& report);
+    void hear(int peer, const Vote& vote);
+
+    void want_link(Lane lane, int peer);
+    void break_with(const Error& error);
+    void break_for_departure(int peer, std::string_view call);
+    void fail_for_absence();
+    void break_for_absence();
+
+    Team team_;
+    const Recorder& recorder_;
+    Doorbell doorbell_;
+    Linker linker_;
+    Inquiry inquiry_;
+    Election election_;
+
+    std::atomic<bool> broken_{false};
+    Failure cause_{COMM_OK, {}};
+    std::set<int> watched_;  // neighbours and linked peers, which watch this rank too and will say farewell to it
+    std::map<int, Departure> departed_;
+    std::set<int> unreachable_;
+    std::atomic<uint64_t> last_attended_{UINT64_MAX};  // the last call that every departed rank made
+    bool left_ = false;
+};
+
+}  // namespace comm

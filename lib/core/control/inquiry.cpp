@@ -1,0 +1,151 @@
+#include "lib/core/control/inquiry.hpp"
+
+#include <algorithm>
+
+namespace comm {
+namespace {
+
+constexpr size_t reported_calls = 64;
+
+}  // namespace
+
+void Inquiry::stall(std::vector<int> peers, std::string activity, Duration patience) {
+    awaited_ = std::move(peers);
+    activity_ = std::move(activity);
+    patience_ = patience;
+    std::erase(awaited_, team_.rank);
+    reconsider();
+    for (const int peer : awaited_) ask(peer);
+}
+
+void Inquiry::resume() {
+    for (auto& [peer, witness] : witnesses_) witness.report.reset();
+    awaited_.clear();
+    activity_.clear();
+    reconsider();
+    askers_.clear();
+}
+
+// One question at a time, so that those to a frozen peer do not pile up.
+void Inquiry::ask(int peer) {
+    Witness& witness = witnesses_[peer];
+    if (witness.asked) return;
+    witness.asked = Clock::now();
+    team_.send(peer, Question{recorder_.entered()});
+}
+
+void Inquiry::answer(int peer, const Question& question) {
+    askers_[peer] = question.number;
+    team_.send(peer, report(question.number));
+}
+
+Report Inquiry::report(uint64_t around) const {
+    Report report{recorder_.latest(), false, activity_, suspect_, recorder_.history(around, reported_calls)};
+    if (activity_.empty() && recorder_.completed() < report.latest.number) report.activity = describe(report.latest);
+    return report;
+}
+
+std::optional<Error> Inquiry::hear(int peer, const Report& report) {
+    witnesses_[peer] = {{}, Report{report.latest, report.leaving, report.activity, report.suspect, {}}};
+    reconsider();
+    return compare(peer, report);
+}
+
+bool Inquiry::has_entered(int peer, uint64_t number) const {
+    const auto found = witnesses_.find(peer);
+    if (found == witnesses_.end()) return false;
+    const std::optional<Report>& report = found->second.report;
+    return report && report->latest.number >= number;
+}
+
+std::optional<Error> Inquiry::compare(int peer, const Report& report) const {
+    bool agreed_before = false;
+    for (const Record& theirs : report.history) {
+        const std::vector<Record> found = recorder_.history(theirs.number, 1);
+        if (found.empty() || found.front().number != theirs.number) continue;
+        const Record& ours = found.front();
+        if (ours.digest == theirs.digest) {
+            agreed_before = true;
+            continue;
+        }
+        const auto [low, high] = std::minmax(peer, team_.rank);
+        const auto called = [&](int rank) { return describe((rank == peer ? theirs : ours).signature); };
+        if (ours.signature != theirs.signature) {
+            return Error(COMM_ERR_MISMATCH, "call #{} differs: {} called {}, {} called {}", ours.number,
+                         team_.describe(low), called(low), team_.describe(high), called(high));
+        }
+        const char* const how = ours.signature.verb == Verb::init ? "with another COMM_REPRODUCIBLE or COMM_ALGORITHM"
+                                : agreed_before                   ? "with other counts for some ranks"
+                                                                  : "after earlier calls that differ";
+        return Error(COMM_ERR_MISMATCH, "call #{} differs: {} called {}, and so did {}, but {}", ours.number,
+                     team_.describe(low), called(low), team_.describe(high), how);
+    }
+    return {};
+}
+
+// A call without a root completes only after every rank has entered it.
+Record Inquiry::last_known_call(const Witness& witness) const {
+    Record last = witness.report ? witness.report->latest : Record{.signature = {.verb = Verb::init}};
+    for (const Record& record : recorder_.history(recorder_.completed(), Recorder::depth)) {
+        const Verb verb = record.signature.verb;
+        if (record.number > last.number && !has_root(verb) && verb != Verb::refused) last = record;
+    }
+    return last;
+}
+
+std::optional<Suspect> Inquiry::suspect_behind(int peer) const {
+    const auto found = witnesses_.find(peer);
+    if (found == witnesses_.end()) return {};
+    const Witness& witness = found->second;
+    const auto self = static_cast<uint32_t>(team_.rank);
+    if (witness.asked && Clock::now() - *witness.asked >= patience_) {
+        return Suspect{static_cast<uint32_t>(peer), self, true, last_known_call(witness)};
+    }
+    if (!witness.report) return {};
+    if (witness.report->activity.empty())
+        return Suspect{static_cast<uint32_t>(peer), self, false, witness.report->latest};
+    // A suspicion that comes back to its origin, or names this rank, is out of date.
+    const std::optional<Suspect>& theirs = witness.report->suspect;
+    if (!theirs || theirs->witness == self || theirs->rank == self || theirs->rank >= team_.members.size()) return {};
+    return theirs;
+}
+
+void Inquiry::reconsider() {
+    std::optional<Suspect> suspect;
+    for (const int peer : awaited_) {
+        const std::optional<Suspect> candidate = suspect_behind(peer);
+        if (candidate && (!suspect || (candidate->silent && !suspect->silent))) suspect = candidate;
+    }
+    const auto gist = [](const std::optional<Suspect>& one) {
+        return one ? std::pair(one->rank, one->silent) : std::pair(UINT32_MAX, false);
+    };
+    const bool changed = gist(suspect) != gist(suspect_);
+    suspect_ = suspect;
+    if (!changed) return;
+    for (const auto& [asker, number] : askers_) team_.send(asker, report(number));
+}
+
+std::string Inquiry::blame(bool in_collective) const {
+    if (suspect_) {
+        const std::string who = team_.describe(static_cast<int>(suspect_->rank));
+        const std::string last = describe(suspect_->last);
+        if (suspect_->silent) {
+            return fmt::format(
+                "{} does not answer, so it is frozen or its host is cut off; its last call known here was {}", who,
+                last);
+        }
+        if (!in_collective)
+            return fmt::format("{} has not made the matching call; its last collective was {}", who, last);
+        if (suspect_->last.number < recorder_.entered()) {
+            return fmt::format("{} has not entered it; its last call was {}", who, last);
+        }
+        return fmt::format("{} has finished {}, but its data has not arrived (check the link from it to rank {})", who,
+                           last, suspect_->witness);
+    }
+    if (awaited_.empty()) return fmt::format("{} has not made the matching call itself", team_.describe(team_.rank));
+    const std::optional<Report>& report = witnesses_.at(awaited_.front()).report;
+    return fmt::format("it waits for {}{}", team_.describe(awaited_.front()),
+                       report ? ", which waits in " + report->activity : "");
+}
+
+}  // namespace comm

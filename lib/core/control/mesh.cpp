@@ -1,0 +1,108 @@
+#include "lib/core/control/mesh.hpp"
+
+#include "lib/net/socket.hpp"
+
+namespace comm {
+
+void Mesh::connect(int member) {
+    if (peers_.try_emplace(member).second) greeter_.dial(member, 0);
+}
+
+void Mesh::send(int member, const Letter& letter) {
+    connect(member);
+    Peer& peer = peers_[member];
+    const Message framed = Writer().put_bytes(encode(letter)).message();
+    peer.outbox.insert(peer.outbox.end(), framed.begin(), framed.end());
+    write(peer);
+}
+
+bool Mesh::flushed(int member) const {
+    const auto found = peers_.find(member);
+    return found == peers_.end() || found->second.outbox.empty();
+}
+
+Descriptor Mesh::take(uint64_t key) {
+    auto stream = streams_.extract(key);
+    if (!stream) return {};
+    if (!stream.mapped().socket) throw Error(COMM_ERR_SYSTEM, "{}", stream.mapped().failure);
+    return std::move(stream.mapped().socket);
+}
+
+void Mesh::prepare(Poller& poller) const {
+    greeter_.prepare(poller);
+    for (const auto& [member, peer] : peers_) {
+        for (const Connection& connection : peer.connections) poller.watch(connection.socket.get(), POLLIN);
+        if (!peer.outbox.empty() && !peer.connections.empty())
+            poller.watch(peer.connections.front().socket.get(), POLLOUT);
+    }
+}
+
+void Mesh::serve(const Poller& poller, Listener& listener) {
+    std::vector<Introduction> introductions;
+    std::exception_ptr trouble;
+    try {
+        greeter_.serve(poller, introductions);
+    } catch (const Error&) {
+        trouble = std::current_exception();
+    }
+    for (Introduction& introduction : introductions) admit(std::move(introduction));
+    if (trouble) std::rethrow_exception(trouble);
+
+    for (auto next = peers_.begin(); next != peers_.end();) {
+        const int member = next->first;
+        Peer& peer = next++->second;
+        std::vector<Letter> letters;
+        std::erase_if(peer.connections, [&](Connection& connection) {
+            return poller.ready(connection.socket.get()) && !read(connection, peer, letters);
+        });
+        write(peer);
+        for (Letter& letter : letters) listener.on_letter(member, std::move(letter));
+        if (peer.connections.empty() && !greeter_.greeting(member)) {
+            listener.on_loss(member, peers_.extract(member).mapped().loss);
+        }
+    }
+}
+
+void Mesh::admit(Introduction introduction) {
+    if (const uint64_t key = introduction.key; key != 0) {
+        streams_.insert_or_assign(key, std::move(introduction));
+    } else if (introduction.socket) {
+        peers_[introduction.member].connections.push_back({std::move(introduction.socket), {}});
+    } else {
+        peers_[introduction.member].loss = {introduction.failure, introduction.refused};
+    }
+}
+
+void Mesh::write(Peer& peer) {
+    if (peer.outbox.empty() || peer.connections.empty()) return;
+    try {
+        const size_t written = write_some(peer.connections.front().socket, peer.outbox);
+        peer.outbox.erase(peer.outbox.begin(), peer.outbox.begin() + static_cast<ptrdiff_t>(written));
+    } catch (const Error&) {
+        peer.outbox.clear();  // reading finds the end too, but after the member's last letters
+    }
+}
+
+// Says whether the connection is still good.
+bool Mesh::read(Connection& connection, Peer& peer, std::vector<Letter>& letters) {
+    try {
+        Message& inbox = connection.inbox;
+        std::array<std::byte, 16 * kib> piece{};
+        inbox.insert(inbox.end(), piece.begin(), piece.begin() + read_some(connection.socket, piece));
+        Bytes rest = inbox;
+        while (rest.size() >= sizeof(uint32_t)) {
+            const size_t length = load<uint32_t>(rest);
+            if (length > longest_letter) throw Error(COMM_ERR_SYSTEM, "a control message is too long");
+            if (rest.size() < sizeof(uint32_t) + length) break;
+            letters.push_back(decode(rest.subspan(sizeof(uint32_t), length)));
+            rest = rest.subspan(sizeof(uint32_t) + length);
+        }
+        inbox.erase(inbox.begin(), inbox.end() - static_cast<ptrdiff_t>(rest.size()));
+        return true;
+    } catch (const Error& error) {
+        peer.loss = {error.what(), false};
+        return false;
+    }
+}
+
+}  // namespace comm

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "lib/core/control/greeter.hpp"
+#include "lib/transport/transport.hpp"
+
+namespace comm {
+
+// Why a member can no longer be reached.
+struct Loss {
+    std::string reason;
+    bool exited;  // for certain, as opposed to perhaps cut off
+};
+
+// The control connections of a job, made on demand. Letters to one member arrive in order.
+class Mesh final : public Switchboard {
+public:
+    class Listener {
+    public:
+        virtual void on_letter(int member, Letter letter) = 0;
+        // After the member's last letter.
+        virtual void on_loss(int member, const Loss& loss) = 0;
+
+    protected:
+        ~Listener() = default;
+    };
+
+    Mesh(const Settings& settings, const Log& log, const Roster& roster) : greeter_(settings, log, roster) {}
+
+    [[nodiscard]] uint16_t port() const { return greeter_.port(); }
+
+    void connect(int member);
+    // Writes at once where it can, so that the letter survives an exit just after.
+    void send(int member, const Letter& letter);
+    // Whether the kernel has all that was sent to the member, or the member is lost.
+    [[nodiscard]] bool flushed(int member) const;
+
+    void dial(int member, uint64_t key) override { greeter_.dial(member, key); }
+    Descriptor take(uint64_t key) override;
+
+    void prepare(Poller& poller) const;
+    void serve(const Poller& poller, Listener& listener);
+
+private:
+    struct Connection {
+        Descriptor socket;
+        Message inbox;
+    };
+    // Two members that dial each other at once keep both connections, and each writes on its first.
+    struct Peer {
+        std::list<Connection> connections;
+        Message outbox;
+        Loss loss{"the connection closed", false};
+    };
+
+    void admit(Introduction introduction);
+    static void write(Peer& peer);
+    static bool read(Connection& connection, Peer& peer, std::vector<Letter>& letters);
+
+    Greeter greeter_;
+    std::map<int, Peer> peers_;
+    std::map<uint64_t, Introduction> streams_;
+};
+
+}  // namespace comm

@@ -1,0 +1,221 @@
+#include "lib/core/engine.hpp"
+
+#include "lib/base/system.hpp"
+#include "lib/core/diagnosis.hpp"
+
+namespace comm {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A caller has nothing better to do, while the progress thread takes its core from the computation.
+Backoff::Limits limits_for(const Control& control, Duration yield) {
+    return {control.team().job->roster().crowded_here ? Duration::zero() : Duration(10us), yield};
+}
+
+}  // namespace
+
+Engine::Engine(Control& control, Recorder& recorder, const Settings& settings)
+    : control_(control),
+      recorder_(recorder),
+      timeout_(settings.timeout),
+      caller_limits_(limits_for(control, 2ms)),
+      background_limits_(limits_for(control, 50us)),
+      sequencer_(control, recorder, settings),
+      post_office_(control) {}
+
+Engine::~Engine() {
+    {
+        const std::scoped_lock lock(mutex_);
+        stopping_ = true;
+    }
+    undriven_.notify_one();
+    if (progress_thread_.joinable()) progress_thread_.join();
+}
+
+Error Engine::failure() {
+    failure_reported_ = true;
+    return control_.cause();
+}
+
+void Engine::run(Call& call) {
+    if (!try_to_drive()) {
+        const auto request = std::make_shared<Request>();
+        Call* const queued = &request->add(std::move(call));
+        request->arm();
+        submit({&queued, 1}, true);
+        request->wait_until(Clock::now() + forever);  // its driver keeps the deadline
+        return request->check();
+    }
+    drive(&call, caller_limits_, [&] { return call.done; });
+    // Another thread may destroy the communicator as soon as this one stops driving.
+    const std::optional<Error> error = call.failed ? std::optional(failure()) : std::nullopt;
+    stop_driving();
+    if (error) throw Error(*error);
+}
+
+void Engine::submit(std::span<Call* const> calls, bool here) noexcept {
+    std::unique_lock lock(mutex_);
+    inbox_.insert(inbox_.end(), calls.begin(), calls.end());
+    const unsigned before = state_.fetch_or(mail);
+    if ((before & driven) != 0) {
+        if (sleeping_) control_.doorbell().ring();
+        return;
+    }
+    // With mail waiting, only a holder of the mutex can become the driver.
+    state_ |= driven;
+    lock.unlock();
+    if (here) drive(nullptr, caller_limits_, [&] { return std::ranges::all_of(calls, &Call::done); });
+    stop_driving();
+}
+
+// Hands what is left to the progress thread.
+void Engine::stop_driving() noexcept {
+    unsigned alone = driven;
+    if (!busy() && state_.compare_exchange_strong(alone, 0, std::memory_order_release)) return;
+    try {
+        const std::scoped_lock lock(mutex_);
+        if (!progress_thread_.joinable())
+            progress_thread_ = start_thread("comm-progress", [this] { run_progress_thread(); });
+        state_ = mail;
+        undriven_.notify_one();
+    } catch (...) {
+        fail();
+        stop_driving();
+    }
+}
+
+void Engine::run_progress_thread() {
+    std::unique_lock lock(mutex_);
+    while (true) {
+        undriven_.wait(lock, [this] { return stopping_ || state_ == mail; });
+        if (stopping_) return;
+        state_ |= driven;
+        lock.unlock();
+        drive(nullptr, background_limits_, [this] { return !busy() && (state_ & mail) == 0; });
+        stop_driving();
+        lock.lock();
+    }
+}
+
+template <class Done>
+void Engine::drive(Call* first, Backoff::Limits limits, Done done) noexcept {
+    Backoff backoff(limits);
+    Watchdog watchdog(control_, timeout_);
+    try {
+        if (first != nullptr) post(*first);
+        while (!done()) {
+            if (control_.broken()) throw control_.cause();
+            if (advance() || (!backoff.pause() && sleep(backoff.since(), watchdog))) {
+                backoff.reset();
+                watchdog.reset();
+            }
+        }
+    } catch (...) {
+        fail();
+    }
+}
+
+void Engine::post(Call& call) {
+    if (is_message(call.signature.verb)) return post_office_.post(call);
+    sequencer_.post(call);
+}
+
+void Engine::collect_mail() {
+    const std::scoped_lock lock(mutex_);
+    collected_.insert(collected_.end(), inbox_.rbegin(), inbox_.rend());
+    inbox_.clear();
+    state_ &= ~mail;
+}
+
+bool Engine::advance() {
+    bool moved = (state_.load() & mail) != 0;
+    if (moved) collect_mail();
+    while (!collected_.empty()) {
+        Call& call = *collected_.back();
+        collected_.pop_back();
+        post(call);
+    }
+    if (sequencer_.busy()) moved |= sequencer_.advance(completed_);
+    if (post_office_.busy()) moved |= post_office_.advance(completed_);
+    if (!completed_.empty()) finish(nullptr);
+    return moved;
+}
+
+// Says whether anything moved.
+bool Engine::sleep(Time since, Watchdog& watchdog) {
+    std::vector<Blocker> blockers;
+    if (sequencer_.busy()) sequencer_.blockers(blockers);
+    const size_t of_collective = blockers.size();
+    post_office_.blockers(blockers);
+
+    Sleep sleep(blockers, control_.doorbell());
+    sleeping_ = true;
+    const bool moved = advance();
+    // A link that became ready meanwhile is not armed, but has rung the doorbell.
+    if (!moved && Clock::now() >= watchdog.due(since)) {
+        std::vector<int> peers;
+        for (const Blocker& blocker : std::span(blockers).first(sequencer_.busy() ? of_collective : blockers.size()))
+            peers.push_back(blocker.peer);
+        watchdog.check(since, std::move(peers),
+                       sequencer_.busy() ? describe(recorder_.latest()) : post_office_.activity(), sequencer_.busy());
+    }
+    if (!moved && !control_.broken()) sleep.until(watchdog.due(since));
+    sleeping_ = false;
+    sleep.end();
+    return moved;
+}
+
+void Engine::finish(const Error* error) {
+    for (Call* const call : completed_) {
+        call->input_hold.reset();
+        call->output_hold.reset();
+        call->failed = error != nullptr;
+        call->done = true;
+        if (const std::shared_ptr<Request> request = std::move(call->request)) request->finish_one(error, courier_);
+    }
+    completed_.clear();
+}
+
+// Breaks the communicator for the exception being handled, and ends every call once no link can touch its buffers.
+void Engine::fail() noexcept {
+    diagnose_current_failure(control_, recorder_);
+    control_.halt_links();
+    sleeping_ = false;
+    finish(nullptr);
+
+    collect_mail();
+    sequencer_.abandon(completed_);
+    post_office_.abandon(completed_);
+    completed_.insert(completed_.end(), collected_.rbegin(), collected_.rend());
+    collected_.clear();
+    if (completed_.empty()) return;
+    const Error error = failure();
+    finish(&error);
+}
+
+void Engine::quiesce() {
+    for (Duration pause = 20us;; pause = std::min<Duration>(2 * pause, 5ms)) {
+        // Only a driver posts callbacks, and a callback that submits calls is running when it does.
+        if (idle() && !courier_.busy() && idle()) return;
+        std::this_thread::sleep_for(pause);
+    }
+}
+
+void Engine::confirm() {
+    const Time since = Clock::now();
+    Watchdog watchdog(control_, timeout_);
+    std::vector<int> unheard = sequencer_.unheard();
+    const bool in_doubt = !unheard.empty();
+    for (Duration pause = 1ms; !control_.broken(); pause = std::min<Duration>(2 * pause, 50ms)) {
+        unheard = control_.unconfirmed(std::move(unheard), pause);
+        std::vector<int> awaited = unheard.empty() ? control_.undelivered() : unheard;
+        if (awaited.empty()) break;
+        if (unheard.empty()) control_.await_failure(pause);
+        if (Clock::now() >= watchdog.due(since))
+            watchdog.check(since, std::move(awaited), "destroy, after " + describe(recorder_.latest()) + ",", true);
+    }
+    if (control_.broken() && in_doubt && !failure_reported_) throw failure();
+}
+
+}  // namespace comm

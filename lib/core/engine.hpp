@@ -1,0 +1,80 @@
+#pragma once
+
+#include "lib/core/post_office.hpp"
+#include "lib/core/request.hpp"
+#include "lib/core/sequencer.hpp"
+#include "lib/core/waiting.hpp"
+
+namespace comm {
+
+// Moves a communicator's calls on. One thread at a time is its driver: a blocked caller, if nothing else is in flight,
+// and otherwise a progress thread that starts on first need. Other threads leave their calls in an inbox.
+class Engine {
+public:
+    Engine(Control& control, Recorder& recorder, const Settings& settings);
+    Engine(const Engine&) = delete;
+    Engine& operator=(const Engine&) = delete;
+    ~Engine();
+
+    // Returns when the call is done, and throws if it failed.
+    void run(Call& call);
+    // The calls belong to an armed request. With `here`, this thread may drive them to their end before it returns.
+    void submit(std::span<Call* const> calls, bool here) noexcept;
+
+    [[nodiscard]] bool idle() const { return state_ == 0; }
+    // Waits until every call has finished and every callback has run.
+    void quiesce();
+    // After `quiesce`: waits until the peers have all that this rank sent, and have made the calls that it made.
+    // Throws if the communicator breaks while that is in doubt.
+    void confirm();
+
+    // What broke the communicator, for a caller's eyes.
+    [[nodiscard]] Error failure();
+    [[nodiscard]] const char* algorithm() const { return sequencer_.algorithm(); }
+
+private:
+    // Bits of `state_`. Work that a driver leaves unfinished counts as mail too.
+    static constexpr unsigned driven = 1;
+    static constexpr unsigned mail = 2;
+
+    bool try_to_drive() {
+        unsigned idle = 0;
+        return state_.compare_exchange_strong(idle, driven, std::memory_order_acquire);
+    }
+    void stop_driving() noexcept;
+    void run_progress_thread();
+    template <class Done>
+    void drive(Call* first, Backoff::Limits limits, Done done) noexcept;
+
+    void post(Call& call);
+    void collect_mail();
+    bool advance();
+    bool sleep(Time since, Watchdog& watchdog);
+    void finish(const Error* error);
+    void fail() noexcept;
+    [[nodiscard]] bool busy() const { return sequencer_.busy() || post_office_.busy(); }
+
+    Control& control_;
+    Recorder& recorder_;
+    Duration timeout_;
+    Backoff::Limits caller_limits_;
+    Backoff::Limits background_limits_;
+
+    // The driver's.
+    Sequencer sequencer_;
+    PostOffice post_office_;
+    std::vector<Call*> collected_;
+    std::vector<Call*> completed_;
+
+    std::atomic<unsigned> state_{0};
+    std::atomic<bool> sleeping_{false};
+    std::atomic<bool> failure_reported_{false};
+    std::mutex mutex_;
+    std::condition_variable undriven_;
+    std::vector<Call*> inbox_;
+    bool stopping_ = false;
+    std::thread progress_thread_;
+    Courier courier_;
+};
+
+}  // namespace comm

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "lib/core/call.hpp"
+#include "lib/transport/transport.hpp"
+
+namespace comm {
+
+// Thrown when a receive meets a send of another size.
+struct SizeMismatch {
+    const Call* receive;
+    uint64_t bytes_sent;
+};
+
+// The sends and receives between this rank and one peer, matched in order per tag.
+//
+// A small message goes at once, and is kept by the receiver if it comes early; a window bounds how much of that there
+// can be. Any other is offered, and its bytes follow once the receiver has cleared it, straight to their place.
+class Mailbox {
+public:
+    void post(Call& call);
+    // Does what can be done now, appends the calls that it completes, and says whether anything moved.
+    bool advance(Link& link, std::vector<Call*>& completed);
+
+    [[nodiscard]] bool busy() const { return !pending_.empty(); }
+    // The unfinished calls, oldest first.
+    [[nodiscard]] std::span<Call* const> pending() const { return pending_; }
+    [[nodiscard]] Interest interest() const {
+        return {.arrival = true, .departure = !outbox_.empty() || !lent_.empty()};
+    }
+
+private:
+    struct Header {
+        enum class Kind : uint32_t { whole, offer, clear, data };
+
+        Kind kind;
+        int32_t tag;
+        uint64_t bytes;
+        uint32_t offer;   // its number, in an offer or a clear
+        uint32_t credit;  // the sender's `credit_`
+    };
+    struct Outgoing {
+        Header header;
+        Call* call;  // whose bytes follow the header, if any do
+        size_t sent = 0;
+    };
+    struct Offer {
+        uint32_t number;
+        Call* call;
+    };
+    // A whole message or an offer that no receive has taken yet.
+    struct Early {
+        Header header;
+        Message bytes;
+    };
+    struct Incoming {
+        MutableBytes rest;
+        Call* call;  // null while filling `arriving_early_`
+    };
+
+    void post_send(Call& call);
+    void post_receive(Call& call);
+    void take(Call& receive, const Early& message);
+    Call* match(const Header& header);
+    bool write(Link& link);
+    bool read(Link& link);
+    void open(const Header& header);
+
+    std::vector<Call*> pending_;
+    std::vector<Call*> completed_;
+
+    std::vector<Outgoing> outbox_;
+    std::vector<Offer> offers_;
+    std::vector<Call*> lent_;
+    uint32_t offers_made_ = 0;
+    uint32_t spent_ = 0;  // on whole messages; these three wrap, and only their differences count
+    uint32_t peer_credit_ = 0;
+    uint32_t credit_ = 0;  // for the peer's whole messages that receives have taken
+
+    std::vector<Call*> unmatched_;
+    std::vector<Call*> cleared_;
+    std::vector<Early> early_;
+    Early arriving_early_{};
+    std::optional<Incoming> incoming_;
+};
+
+}  // namespace comm

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <deque>
+
+#include "lib/core/call.hpp"
+#include "lib/core/control/control.hpp"
+#include "lib/core/executor.hpp"
+
+namespace comm {
+
+// Runs a rank's collectives one after another, in the order of submission: records, plans and executes each.
+class Sequencer final : LinkSource {
+public:
+    Sequencer(Control& control, Recorder& recorder, const Settings& settings);
+
+    void post(Call& call) {
+        if (running_ != nullptr) return waiting_.push_back(&call);
+        begin(call);
+    }
+    // Appends the call that it completes, and says whether anything moved.
+    bool advance(std::vector<Call*>& completed);
+    // Appends every unfinished call, and forgets it.
+    void abandon(std::vector<Call*>& calls);
+
+    [[nodiscard]] bool busy() const { return running_ != nullptr; }
+    void blockers(std::vector<Blocker>& blockers) const { executor_.blockers(blockers); }
+
+    // From any thread.
+    [[nodiscard]] const char* algorithm() const { return algorithm_.load(std::memory_order_relaxed); }
+    // The ranks that may yet disagree with a call that this rank has finished.
+    [[nodiscard]] std::vector<int> unheard() const;
+
+private:
+    // Training repeats a few calls, whose schedules are kept.
+    struct Planned {
+        std::optional<Signature> signature;
+        Schedule schedule;
+        Plan plan{};
+    };
+    enum class Unheard : uint8_t { none, linked, all };
+
+    Link* link(int peer) override { return control_.link(Lane::collectives, peer); }
+    void begin(Call& call);
+    const Planned& plan_for(const Call& call);
+
+    Control& control_;
+    Recorder& recorder_;
+    Topology topology_;
+    Policy policy_;
+    Executor executor_{*this};
+    std::array<Planned, 8> planned_;
+    size_t plans_made_ = 0;
+
+    Call* running_ = nullptr;
+    std::deque<Call*> waiting_;
+    Unheard unheard_ = Unheard::none;
+    std::atomic<const char*> algorithm_{"none"};
+};
+
+}  // namespace comm

@@ -1,0 +1,102 @@
+#include "lib/core/waiting.hpp"
+
+#include <poll.h>
+#include <sched.h>
+
+namespace comm {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Most waits on shared memory end within these, and so never read the clock.
+constexpr unsigned untimed_polls = 32;
+constexpr Duration warn_after = 1min;
+
+void relax() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
+}
+
+}  // namespace
+
+bool Backoff::pause() {
+    const unsigned first_timed = limits_.spin > Duration::zero() ? untimed_polls : 0;
+    if (polls_ < first_timed) {
+        ++polls_;
+        return true;
+    }
+    const Time now = Clock::now();
+    if (polls_ == first_timed) {
+        ++polls_;
+        since_ = now;
+    }
+    if (now - since_ < limits_.spin) {
+        relax();
+    } else if (now - since_ < limits_.yield) {
+        sched_yield();
+    } else {
+        return false;
+    }
+    return true;
+}
+
+Sleep::Sleep(std::span<const Blocker> blockers, const Doorbell& doorbell)
+    : blockers_(blockers), doorbell_(doorbell), wakeups_{{doorbell.descriptor(), POLLIN}} {
+    for (const Blocker& blocker : blockers_) {
+        try {
+            if (blocker.link != nullptr) blocker.link->arm(blocker.interest, wakeups_);
+        } catch (const Error& error) {
+            throw LinkFailure{blocker.peer, error};
+        }
+    }
+}
+
+void Sleep::until(Time deadline) {
+    std::vector<pollfd> watched;
+    watched.reserve(wakeups_.size());
+    for (const Wakeup& wakeup : wakeups_) watched.push_back({wakeup.descriptor, wakeup.events, 0});
+    const Time start = Clock::now();
+    if (poll(watched.data(), watched.size(), milliseconds_until(deadline)) < 0 && errno != EINTR) {
+        throw system_error("wait for peers");
+    }
+    const auto slept = static_cast<uint64_t>(std::chrono::nanoseconds(Clock::now() - start).count());
+    for (const Blocker& blocker : blockers_) {
+        if (blocker.link != nullptr) blocker.link->counters().nanoseconds_stalled.add(slept);
+    }
+    if (watched.front().revents != 0) doorbell_.clear();
+}
+
+void Sleep::end() {
+    for (const Blocker& blocker : blockers_) {
+        try {
+            if (blocker.link != nullptr) blocker.link->disarm();
+        } catch (const Error& error) {
+            throw LinkFailure{blocker.peer, error};
+        }
+    }
+}
+
+// Short timeouts leave room for a question, a silence and its relay.
+Duration Watchdog::period() const { return std::clamp<Duration>(timeout_ / 4, 1us, 1s); }
+
+Time Watchdog::due(Time since) const { return since + std::min(timeout_, (inquiries_ + 1) * period()); }
+
+void Watchdog::check(Time since, std::vector<int> peers, const std::string& activity, bool in_collective) {
+    const Duration waited = Clock::now() - since;
+    const bool first = inquiries_ == 0;
+    inquiries_ = std::max<int64_t>(waited / period(), 1);
+    control_.stall(std::move(peers), activity, period() / 2);
+    // A process that was itself stopped wakes past its deadline, and must hear from the others before it blames them.
+    if (waited >= timeout_ && first) control_.await_failure(period());
+    if (waited >= timeout_) {
+        control_.fail(Error(COMM_ERR_TIMEOUT, "{} timed out after {:g} s: {}", activity, to_seconds(timeout_),
+                            control_.blame(in_collective)));
+    } else if (waited >= warn_after && !std::exchange(warned_, true)) {
+        control_.team().log(LogLevel::warn, "{} has waited for a minute: {}", activity, control_.blame(in_collective));
+    }
+}
+
+}  // namespace comm
