@@ -13,6 +13,8 @@
 #include <iostream>
 #include <thread>
 
+#include "tests/listener.hpp"
+
 namespace harness {
 namespace {
 
@@ -20,30 +22,19 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 // doctest tells only its reporters that an assertion failed.
-struct FailureListener : doctest::IReporter {
+struct FailureListener : Listener {
     static std::atomic<bool>& failed() {
         static std::atomic<bool> flag;
         return flag;
     }
 
-    explicit FailureListener(const doctest::ContextOptions& /*unused*/) {}
+    using Listener::Listener;
     void log_assert(const doctest::AssertData& data) override {
         if (data.m_failed && (data.m_at & doctest::assertType::is_warn) == 0) failed() = true;
     }
     void log_message(const doctest::MessageData& data) override {
         if ((data.m_severity & doctest::assertType::is_warn) == 0) failed() = true;
     }
-
-    void report_query(const doctest::QueryData& /*unused*/) override {}
-    void test_run_start() override {}
-    void test_run_end(const doctest::TestRunStats& /*unused*/) override {}
-    void test_case_start(const doctest::TestCaseData& /*unused*/) override {}
-    void test_case_reenter(const doctest::TestCaseData& /*unused*/) override {}
-    void test_case_end(const doctest::CurrentTestCaseStats& /*unused*/) override {}
-    void test_case_exception(const doctest::TestCaseException& /*unused*/) override {}
-    void subcase_start(const doctest::SubcaseSignature& /*unused*/) override {}
-    void subcase_end() override {}
-    void test_case_skipped(const doctest::TestCaseData& /*unused*/) override {}
 };
 REGISTER_LISTENER("failures", 0, FailureListener);
 

@@ -60,7 +60,7 @@ lint_mypy() {
 
 lint_clang-tidy() {
     [ -n "$(named '\.[ch]pp$' | tr -d '\0')" ] || return 0
-    require build test
+    require build test-build
     configure build-dev/lint -Dtests=true || return
     python3 tools/dev.d/tidy.py "$linter_folder/clang-tidy" build-dev/lint "$jobs" "${files[@]}"
 }

@@ -24,7 +24,7 @@ def outcomes(test: dict[str, Any], output: str) -> list[tuple[str, str]]:
     if test["result"] not in ("OK", "EXPECTEDFAIL"):
         return [("failed", "timed out" if test["result"] == "TIMEOUT" else f"status {test['returncode']}")]
     if NO_CASE_RAN.search(output):
-        return [("failed", "it ran no test case")]
+        return [("skipped", reason) for reason in reasons] or [("failed", "it ran no test case")]
     return [("passed", "")] + [("skipped", reason) for reason in reasons]
 
 
