@@ -8,16 +8,10 @@
 namespace comm::algorithms {
 namespace {
 
-// Orders of magnitude, true of any current server.
-constexpr double context_switch_seconds = 1.5e-6;
-constexpr double copy_step_seconds = 2e-8;
-
 constexpr double scratch_budget = 4 << 20;
 constexpr size_t cache_line = 64;
 
 }  // namespace
-
-double Tier::round_latency() const { return link.latency + (crowding > 1 ? crowding * context_switch_seconds : 0); }
 
 Cost Tier::price(const Traffic& traffic, size_t block) const {
     if (traffic.blocks == 0) return {};

@@ -7,6 +7,10 @@
 
 namespace comm::algorithms {
 
+// Orders of magnitude, true of any current server.
+constexpr double context_switch_seconds = 1.5e-6;
+constexpr double copy_step_seconds = 2e-8;
+
 // An algorithm's theory, on one tier. Volumes are in blocks.
 struct Traffic {
     int rounds = 0;          // that wait for a message
@@ -63,7 +67,9 @@ struct Tier {
     int sharers;   // ends of links that share whatever carries their bytes: a core, or a host's network
 
     [[nodiscard]] Tier shared_by(int ranks) const { return {size, link, crowding, ranks}; }
-    [[nodiscard]] double round_latency() const;
+    [[nodiscard]] double round_latency() const {
+        return link.latency + (crowding > 1 ? crowding * context_switch_seconds : 0);
+    }
     // With blocks of `block` bytes, which is also the cost's row.
     [[nodiscard]] Cost price(const Traffic& traffic, size_t block) const;
 };

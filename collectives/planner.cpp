@@ -1,7 +1,7 @@
 #include "collectives/planner.hpp"
 
 #include <array>
-#include <tuple>
+#include <utility>
 
 #include "collectives/algorithms.hpp"
 
@@ -117,29 +117,32 @@ struct Choice {
     const Algorithm* algorithm = nullptr;
     Radix radix;
     size_t row = 0;
-    Timing timing{};
-    bool asked_for = false;
-    bool last_resort = false;
-
-    [[nodiscard]] auto badness() const { return std::tuple(!asked_for, last_resort, timing.seconds); }
+    size_t slice = 0;
 };
+
+// Comes before time in the choice.
+enum class Standing : uint8_t { asked_for, ordinary, last_resort, none };
 
 Choice choose(const Call& call, const Policy& policy) {
     // Any later algorithm takes two rounds or is no better than the first, so a short call need look no further.
     const double unbeatable = call.flat.round_latency() + call.near.round_latency() + 2 * call.flat.link.overhead;
-    Choice best;
+    Choice choice;
+    std::pair best{Standing::none, 0.0};
     for (const Algorithm& algorithm : table) {
         if (!is_allowed(algorithm, call, policy)) continue;
         const bool asked_for = !policy.algorithm.empty() && policy.algorithm == algorithm.name;
         for_each_variant(algorithm, call, [&](Radix radix) {
             const Cost cost = algorithm.cost(call, radix);
-            const Choice choice{&algorithm, radix, cost.row, best_timing(cost), asked_for, cost.last_resort};
-            if (best.algorithm == nullptr || choice.badness() < best.badness()) best = choice;
+            const Timing timing = best_timing(cost);
+            const Standing unasked = cost.last_resort ? Standing::last_resort : Standing::ordinary;
+            if (const std::pair score{asked_for ? Standing::asked_for : unasked, timing.seconds}; score < best) {
+                best = score;
+                choice = {&algorithm, radix, cost.row, timing.slice};
+            }
         });
-        if (call.size == 1 || (policy.algorithm.empty() && !best.last_resort && best.timing.seconds < unbeatable))
-            break;
+        if (call.size == 1 || (policy.algorithm.empty() && best < std::pair{Standing::ordinary, unbeatable})) break;
     }
-    return best;
+    return choice;
 }
 
 }  // namespace
@@ -150,7 +153,7 @@ Plan plan(const Shape& shape, const Topology& topology, const Policy& policy, Sc
     const auto choice = algorithms::choose(call, policy);
     schedule.set_row(choice.row);
     choice.algorithm->write(schedule, call, choice.radix);
-    return {choice.algorithm->name, choice.timing.slice};
+    return {choice.algorithm->name, choice.slice};
 }
 
 std::vector<std::string_view> algorithm_names(Collective collective) {
