@@ -19,8 +19,11 @@ comm_t meet(const meeting::Invitation& invitation, const Settings& settings, con
 }
 
 }  // namespace
+}  // namespace comm
 
-extern "C" comm_status_t comm_init(comm_t* comm, const comm_config_t* config) {
+using namespace comm;
+
+comm_status_t comm_init(comm_t* comm, const comm_config_t* config) {
     return guarded([&] {
         required(comm, "comm") = nullptr;
         const Settings settings = read_meeting_settings(config);
@@ -28,20 +31,18 @@ extern "C" comm_status_t comm_init(comm_t* comm, const comm_config_t* config) {
     });
 }
 
-extern "C" comm_status_t comm_get_unique_id(comm_unique_id_t* id) {
+comm_status_t comm_get_unique_id(comm_unique_id_t* id) {
     return guarded([&] {
         required(id, "id") = {};
         *id = meeting::make_unique_id(read_meeting_settings(nullptr));
     });
 }
 
-extern "C" comm_status_t comm_init_rank(comm_t* comm, int size, const comm_unique_id_t* id, int rank,
-                                        const comm_config_t* config) {
+comm_status_t comm_init_rank(comm_t* comm, int size, const comm_unique_id_t* id, int rank,
+                             const comm_config_t* config) {
     return guarded([&] {
         required(comm, "comm") = nullptr;
         *comm =
             meet({rank, size, meeting::decode_unique_id(required(id, "id"))}, read_meeting_settings(config), config);
     });
 }
-
-}  // namespace comm
