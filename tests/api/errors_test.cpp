@@ -1,0 +1,95 @@
+#include <atomic>
+#include <csignal>
+
+#include "tests/api/helpers.hpp"
+
+using harness::Rank;
+
+namespace {
+
+comm_status_t sum(size_t count, comm_t comm, comm_op_t op = COMM_SUM) {
+    std::vector<float> values(count);
+    return comm_allreduce(values.data(), values.data(), count, COMM_FLOAT32, op, comm, nullptr);
+}
+
+}  // namespace
+
+TEST_CASE("a killed rank is named by every survivor, and by every later call") {
+    run_on_shm_and_tcp({.size = 3, .victims = {1}}, [](Rank& self) {
+        require_usable(self.comm);
+        self.barrier();
+        if (self.rank == 1) raise(SIGKILL);
+        REQUIRE_ERROR(sum(100'000, self.comm), COMM_ERR_PEER_LOST, "rank 1");
+        REQUIRE_ERROR(comm_barrier(self.comm), COMM_ERR_PEER_LOST, "rank 1");
+        REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_PEER_LOST, "rank 1");
+        CHECK(comm_get_rank(self.comm) == self.rank);
+    });
+}
+
+TEST_CASE("a rank that never enters a call is named when it times out") {
+    run_on_shm_and_tcp({3, {{"COMM_TIMEOUT", "3"}}}, [](Rank& self) {
+        if (self.rank != 2) REQUIRE_ERROR(sum(4, self.comm), COMM_ERR_TIMEOUT, "rank 2", "allreduce");
+        sleep_until([&] { return comm_async_error(self.comm) != COMM_OK; });
+        REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_TIMEOUT, "rank 2");
+    });
+}
+
+TEST_CASE("calls that differ are a mismatch on every rank") {
+    run_on_shm_and_tcp({3}, [](Rank& self) {
+        REQUIRE_ERROR(sum(self.rank == 2 ? 1000 : 1024, self.comm), COMM_ERR_MISMATCH, "rank 2", "1000", "1024");
+    });
+    run_on_shm_and_tcp({2}, [](Rank& self) {
+        REQUIRE_ERROR(sum(0, self.comm, self.rank == 0 ? COMM_SUM : COMM_MAX), COMM_ERR_MISMATCH, "sum", "max");
+    });
+    run_on_shm_and_tcp({2}, [](Rank& self) {
+        REQUIRE_ERROR(self.rank == 0 ? comm_barrier(self.comm) : sum(1, self.comm), COMM_ERR_MISMATCH, "barrier",
+                      "allreduce");
+    });
+}
+
+TEST_CASE("a refused collective keeps its place, so a rank that went ahead with it gets a mismatch") {
+    run_on_shm_and_tcp({2}, [](Rank& self) {
+        if (self.rank == 0) REQUIRE_ERROR(sum(4, self.comm, COMM_BOR), COMM_ERR_ARGUMENT);
+        REQUIRE_ERROR(sum(4, self.comm), COMM_ERR_MISMATCH);
+    });
+}
+
+TEST_CASE("a receive of another size than the send is a mismatch, and never overruns") {
+    for (const auto& sizes : {std::pair<size_t, size_t>{8, 7}, {7, 8}, {0, 1}, {300'000, 16}}) {
+        run_on_shm_and_tcp({2}, [&](Rank& self) {
+            const auto [sent, room] = sizes;
+            std::vector<uint8_t> bytes(std::max(sent, room), self.rank == 0 ? 1 : 0);
+            if (self.rank == 0) {
+                comm_send(bytes.data(), sent, COMM_UINT8, 1, 0, self.comm, nullptr);
+                REQUIRE_ERROR(comm_barrier(self.comm), COMM_ERR_MISMATCH);
+                return;
+            }
+            REQUIRE_ERROR(comm_recv(bytes.data(), room, COMM_UINT8, 0, 0, self.comm, nullptr), COMM_ERR_MISMATCH,
+                          "rank 0", std::to_string(sent), std::to_string(room));
+            CHECK(std::count(bytes.begin() + static_cast<ptrdiff_t>(room), bytes.end(), 1) == 0);
+        });
+    }
+}
+
+TEST_CASE("an abort fails the other ranks' requests, and tells their callbacks why") {
+    run_on_shm_and_tcp({2}, [](Rank& self) {
+        int32_t value = 0;
+        comm_request_t request = self.rank == 0 ? start_sum(&value, 1, self.comm) : nullptr;
+        self.barrier();
+        if (self.rank == 1) {
+            REQUIRE_OK(comm_abort(self.comm));
+            REQUIRE_ERROR(comm_barrier(self.comm), COMM_ERR_ABORTED, "rank 1");
+            return;
+        }
+        std::atomic<bool> told = false;
+        const auto callback = [](void* context, comm_status_t status) {
+            CHECK(status == COMM_ERR_ABORTED);
+            CHECK(std::string(comm_last_error()).find("rank 1") != std::string::npos);
+            *static_cast<std::atomic<bool>*>(context) = true;
+        };
+        REQUIRE_OK(comm_request_on_done(request, callback, &told));
+        REQUIRE_ERROR(comm_wait(request), COMM_ERR_ABORTED, "rank 1");
+        REQUIRE_OK(comm_request_free(request));
+        sleep_until([&] { return told.load(); });
+    });
+}

@@ -1,0 +1,14 @@
+foreach name, suites : {
+  'arguments': ['short'],
+  'errors': ['short'],
+  'memory': ['short'],
+  'threads': ['short', 'threads'],
+  'resources': [],
+}
+  test(
+    'api ' + name,
+    executable(name + '_test', name + '_test.cpp', dependencies: harness_dep, override_options: ['optimization=0']),
+    suite: suites,
+    timeout: 600,
+  )
+endforeach

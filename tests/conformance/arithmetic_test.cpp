@@ -1,0 +1,99 @@
+#include <algorithm>
+#include <utility>
+
+#include "tests/conformance/suite.hpp"
+
+namespace conformance {
+namespace {
+
+constexpr std::array narrow_types{COMM_FLOAT16, COMM_BFLOAT16, COMM_FLOAT8_E4M3, COMM_FLOAT8_E5M2};
+constexpr std::array float_types{COMM_FLOAT16, COMM_BFLOAT16,    COMM_FLOAT32,
+                                 COMM_FLOAT64, COMM_FLOAT8_E4M3, COMM_FLOAT8_E5M2};
+
+Call reduction(Suite& suite, Kind kind, size_t bytes, comm_dtype_t dtype, comm_op_t op, Data data) {
+    Call call = suite.draw(kind, 0);
+    call.count = 1 + bytes / reference::size_of(dtype) / (has_blocks(kind) ? static_cast<size_t>(suite.size) : 1);
+    call.dtype = dtype;
+    call.op = op;
+    call.data = data;
+    return call;
+}
+
+// One for each sort of algorithm.
+std::vector<size_t> sizes(const Setup& setup) {
+    return setup.by_length<std::vector<size_t>>({40, 3000, 70'000, 1'100'000}, {40, 70'000});
+}
+
+TEST_CASE("every reduction is right for every type and operation") {
+    run_jobs([](Suite& suite) {
+        for (const auto dtype : reference::all_types()) {
+            for (const auto op : reference::operations_on(dtype)) {
+                const Kind chosen = reductions.at(suite.below(reductions.size()));
+                for (const Kind kind : reductions) {
+                    if (suite.setup.is_short && kind != chosen) continue;
+                    const size_t bytes = suite.below(std::array<size_t, 3>{64, 2000, 100'000}.at(suite.below(3)));
+                    const bool any_order = (op == COMM_MIN || op == COMM_MAX) && dtype != COMM_BOOL;
+                    suite.check(reduction(suite, kind, bytes, dtype, op, any_order ? Data::awkward : Data::exact));
+                }
+            }
+        }
+    });
+}
+
+TEST_CASE("narrow floats are rounded once") {
+    run_jobs([](Suite& suite) {
+        // Where there are levels, only the canonical order promises it.
+        if (suite.setup.has_levels() || suite.size > 16) {
+            comm_config_t config = COMM_CONFIG_INIT;
+            config.reproducible = "1";
+            REQUIRE_OK(comm_split(suite.self.comm, 0, 0, &suite.comm, &config));
+        }
+        for (const Kind kind : reductions) {
+            for (const size_t bytes : sizes(suite.setup)) {
+                for (const auto op : {COMM_SUM, COMM_AVG}) {
+                    suite.check(reduction(suite, kind, bytes, narrow_types.at(suite.below(4)), op, Data::dense));
+                }
+            }
+        }
+        if (suite.comm != suite.self.comm) REQUIRE_OK(comm_destroy(std::exchange(suite.comm, suite.self.comm)));
+    });
+}
+
+TEST_CASE("every rank gets the same bits, and gets them again") {
+    run_jobs([](Suite& suite) {
+        for (const auto dtype : float_types) {
+            for (const size_t bytes : sizes(suite.setup)) {
+                const auto op = std::array{COMM_SUM, COMM_PROD, COMM_AVG}.at(suite.below(3));
+                const Call call = reduction(suite, Kind::allreduce, bytes, dtype, op, Data::awkward);
+                suite.self.note(describe(call));
+                const auto digest_of_result = [&] {
+                    const Trial trial(call, suite.comm);
+                    REQUIRE_OK(trial.submit());
+                    const reference::Bytes result = trial.output();
+                    return std::hash<std::string_view>{}({reinterpret_cast<const char*>(result.data()), result.size()});
+                };
+                const size_t digest = digest_of_result();
+                REQUIRE(std::ranges::count(suite.self.allgather(digest), digest) == suite.size);
+                REQUIRE(digest_of_result() == digest);
+            }
+        }
+    });
+}
+
+TEST_CASE("with COMM_REPRODUCIBLE every reduction has the bits of the canonical order") {
+    const Setup setup = Setup::from_environment();
+    for (const int size : setup.by_length({2, 3, 4, 5, 6, 7, 8, 9}, setup.sizes)) {
+        run_job(setup, size, {{"COMM_REPRODUCIBLE", "1"}}, [](Suite& suite) {
+            for (const Kind kind : reductions) {
+                for (const size_t bytes : sizes(suite.setup)) {
+                    const auto op = std::array{COMM_SUM, COMM_PROD, COMM_AVG}.at(suite.below(3));
+                    suite.check(reduction(suite, kind, bytes, COMM_FLOAT32, COMM_SUM, Data::awkward));
+                    suite.check(reduction(suite, kind, bytes, float_types.at(suite.below(6)), op, Data::awkward));
+                }
+            }
+        });
+    }
+}
+
+}  // namespace
+}  // namespace conformance

@@ -1,0 +1,58 @@
+conformance_parts = static_library(
+  'conformance',
+  'buffer.cpp',
+  'call.cpp',
+  'data.cpp',
+  'setup.cpp',
+  'suite.cpp',
+  'trial.cpp',
+  dependencies: [harness_dep, reference_dep],
+  override_options: ['optimization=1'],
+)
+conformance_dep = declare_dependency(link_with: conformance_parts, dependencies: [harness_dep, reference_dep])
+
+# setup.hpp explains the variables by which any transport's tests can run this program.
+conformance = executable(
+  'conformance',
+  'arithmetic_test.cpp',
+  'collectives_test.cpp',
+  'messages_test.cpp',
+  'sequences_test.cpp',
+  # Only the names of the algorithms come from the internals.
+  dependencies: [conformance_dep, internals_dep],
+  override_options: ['optimization=0'],
+)
+
+foreach transport : ['shm', 'tcp', 'shm+tcp']
+  test('conformance ' + transport, conformance, env: {'CONFORMANCE_TRANSPORT': transport}, timeout: 1200)
+endforeach
+
+foreach run : [['shm', '1,2,5'], ['tcp', '3'], ['shm+tcp', '5'], ['some-tcp', '4']]
+  test(
+    'short conformance ' + run[0],
+    conformance,
+    env: {'CONFORMANCE_TRANSPORT': run[0], 'CONFORMANCE_RANKS': run[1], 'CONFORMANCE_LENGTH': 'short'},
+    suite: 'short',
+    timeout: 600,
+  )
+endforeach
+
+mpirun = find_program('mpirun', required: get_option('mpi'))
+if mpi.found() and mpirun.found()
+  test(
+    'agreement with mpi',
+    mpirun,
+    args: [
+      '-np',
+      '3',
+      executable('mpi_test', 'mpi_test.cpp', dependencies: [conformance_dep, mpi], override_options: ['optimization=0']),
+    ],
+    env: {
+      'OMPI_ALLOW_RUN_AS_ROOT': '1',
+      'OMPI_ALLOW_RUN_AS_ROOT_CONFIRM': '1',
+      'OMPI_MCA_rmaps_base_oversubscribe': '1',
+      'PRTE_MCA_rmaps_default_mapping_policy': ':oversubscribe',
+    },
+    timeout: 300,
+  )
+endif

@@ -1,0 +1,46 @@
+// What one run of the suite covers, from its environment:
+//
+//   CONFORMANCE_TRANSPORT  shm (the default), tcp, rdma or a plug-in's path
+//                          shm+X: shared memory within uneven hosts, and X between them
+//                          some-X: one host, on which some ranks allow only X
+//   CONFORMANCE_RANKS      the sizes of its jobs; by default 1,2,3,4,5,8
+//   CONFORMANCE_MEMORY     some of malloc,pool,registered,mixed; by default all. Mixed differs from buffer to buffer.
+//   CONFORMANCE_LENGTH     full (the default) or short
+//   CONFORMANCE_SEED       for every random choice; by default 1
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tests/conformance/buffer.hpp"
+#include "tests/harness/ranks.hpp"
+
+namespace conformance {
+
+// The kinds of memory from which each of a call's buffers, on each rank, takes one.
+using Memories = std::vector<Memory>;
+
+struct Setup {
+    static Setup from_environment();
+
+    [[nodiscard]] harness::Job job(int size, harness::Environment environment = {}) const;
+    // What comm_get_transport should say. Empty for a plug-in, whose name is its own affair.
+    [[nodiscard]] std::string transport_between(int rank, int peer) const;
+    // Whether ranks are grouped into hosts, so that narrow floats may be rounded once per level.
+    [[nodiscard]] bool has_levels() const { return placement != Placement::uniform; }
+    template <class T>
+    [[nodiscard]] T by_length(T full, T brief) const {
+        return is_short ? brief : full;
+    }
+
+    enum class Placement { uniform, hosts, choices };
+    Placement placement = Placement::uniform;
+    std::string transport;
+    std::vector<int> sizes;
+    std::vector<Memories> memories;
+    bool is_short = false;
+    uint64_t seed = 1;
+};
+
+}  // namespace conformance
