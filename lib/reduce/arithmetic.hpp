@@ -32,6 +32,11 @@ COMM_ELEMENT To reinterpret(From from) {
     return to;
 }
 
+template <class Value>
+COMM_ELEMENT auto is_nan(Value value) {
+    return value != value;  // NOLINT(misc-redundant-expression)
+}
+
 // A format says how elements are Stored, and how they `decode` to and `encode` from the Wide type in which they are
 // combined. Both take or give the stored bits zero-extended to Bits, which is as large as Wide.
 
@@ -72,7 +77,7 @@ struct Native {
     template <class Value>
     static COMM_ELEMENT Like<Bits, Value> encode(Value value) {
         using Result = Like<Bits, Value>;
-        return value != value ? Result{} + nan : reinterpret<Result>(value);
+        return is_nan(value) ? Result{} + nan : reinterpret<Result>(value);
     }
 };
 
@@ -133,7 +138,7 @@ struct Minifloat {
         const auto subnormal = reinterpret<Result>(Float32::decode(magnitude) + reinterpret<float>(rounder)) - rounder;
         const Result rounded = magnitude < least_normal ? subnormal : round_off<shift>(magnitude - rebias);
         const Result most = Result{} + ceiling;
-        return value != value ? Result{} + nan : (rounded < most ? rounded : most) | (bits >> 31 << sign);
+        return is_nan(value) ? Result{} + nan : (rounded < most ? rounded : most) | (bits >> 31 << sign);
     }
 };
 

@@ -7,10 +7,9 @@
 #include "lib/reduce/lanes.hpp"
 #include "lib/reduce/variants.hpp"
 
-namespace comm {
+namespace comm::arithmetic {
 namespace {
 
-using namespace arithmetic;
 using Operands = const std::byte* const*;
 
 // Reduces `lanes` elements at a time. Positions and lengths are in bytes.
@@ -158,7 +157,7 @@ constexpr KernelTable table(std::integer_sequence<int, dtypes...> /*unused*/) {
 }
 
 }  // namespace
+}  // namespace comm::arithmetic
 
-constinit const KernelTable COMM_KERNELS = table(std::make_integer_sequence<int, type_table.size()>{});
-
-}  // namespace comm
+constinit const comm::KernelTable comm::COMM_KERNELS =
+    arithmetic::table(std::make_integer_sequence<int, type_table.size()>{});

@@ -10,8 +10,7 @@ foreach variant : kernel_variants
     'kernels.cpp',
     include_directories: internal_includes,
     # At -O3 the compiler clones each loop for every number of operands, which costs much and gains little.
-    cpp_args: [variant[1], '-DCOMM_KERNELS=@0@_kernels'.format(variant[0])]
-    + cpp.get_supported_arguments('-ftree-vectorize', '-fvect-cost-model=dynamic'),
+    cpp_args: [variant[1], '-DCOMM_KERNELS=@0@_kernels'.format(variant[0]), '-ftree-vectorize'],
     override_options: ['optimization=2'],
     gnu_symbol_visibility: 'inlineshidden',
   )

@@ -59,7 +59,7 @@ TEST_CASE("every call is right for every root, in and out of place, in every kin
 TEST_CASE("every call is right at each boundary of size, and one element to either side") {
     run_jobs([](Suite& suite) {
         const auto ranks = static_cast<size_t>(suite.size);
-        const size_t most = suite.setup.by_length<size_t>(ranks <= 3 ? 4 << 20 : 2 << 20, 512 << 10);
+        const auto most = suite.setup.by_length<size_t>(ranks <= 3 ? 4 << 20 : 2 << 20, 512 << 10);
         for (const Kind kind : all_kinds()) {
             if (kind == Kind::barrier) continue;
             for (const size_t bytes : boundaries(has_blocks(kind) ? most / ranks : most)) {

@@ -30,7 +30,7 @@ struct Setup {
     // Whether ranks are grouped into hosts, so that narrow floats may be rounded once per level.
     [[nodiscard]] bool has_levels() const { return placement != Placement::uniform; }
     template <class T>
-    [[nodiscard]] T by_length(T full, T brief) const {
+    [[nodiscard]] T by_length(const T& full, const T& brief) const {
         return is_short ? brief : full;
     }
 

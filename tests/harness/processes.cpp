@@ -104,7 +104,7 @@ private:
         if (waitpid(pid, &status, WNOHANG) != pid) return false;
         if (WIFEXITED(status) && WEXITSTATUS(status) != 0) {
             report(rank, fmt::format("failed with status {}", WEXITSTATUS(status)));
-        } else if (WIFSIGNALED(status) && !(is_victim(rank) && WTERMSIG(status) == SIGKILL)) {
+        } else if (WIFSIGNALED(status) && (!is_victim(rank) || WTERMSIG(status) != SIGKILL)) {
             report(rank, fmt::format("died of signal {}", WTERMSIG(status)));
         }
         return true;
