@@ -31,6 +31,10 @@ std::map<std::string, std::vector<Kind>> algorithms() {
     return all;
 }
 
+// Such an algorithm needs several hosts, one of them with several ranks.
+bool has_two_levels(std::string_view algorithm) { return algorithm.starts_with("two_level"); }
+bool has_two_levels(const Setup& setup, int size) { return setup.placement == Setup::Placement::hosts && size > 2; }
+
 // A forced algorithm need not be taken for narrow floats.
 Call on_wide_type(Call call) {
     call.count = call.count * reference::size_of(call.dtype) / 4;
@@ -81,6 +85,7 @@ TEST_CASE("every algorithm is right when it is forced") {
         INFO("COMM_ALGORITHM=", algorithm.first);
         for (const int size : setup.sizes) {
             if (size == 1 || (setup.is_short && size != setup.sizes.back())) continue;
+            if (has_two_levels(algorithm.first) && !has_two_levels(setup, size)) continue;
             run_job(setup, size, {{"COMM_ALGORITHM", algorithm.first}}, [&](Suite& suite) {
                 for (const Kind kind : algorithm.second) {
                     const size_t large = setup.by_length<size_t>(1'300'000, 300'000) /
@@ -102,6 +107,7 @@ TEST_CASE("every algorithm of allreduce and broadcast moves a huge buffer") {
     size_t turn = 0;
     for (const auto& algorithm : algorithms()) {
         INFO("COMM_ALGORITHM=", algorithm.first);
+        if (has_two_levels(algorithm.first) != has_two_levels(setup, size)) continue;
         for (const Kind kind : algorithm.second) {
             if (kind != Kind::allreduce && kind != Kind::broadcast) continue;
             const Call call{.kind = kind,
