@@ -35,5 +35,6 @@ if get_option('tools')
   subdir('tools')
 endif
 if get_option('tests')
+  subdir('examples')
   subdir('tests')
 endif

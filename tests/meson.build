@@ -3,9 +3,25 @@ doctest_main = declare_dependency(
   link_with: static_library('doctest_main', 'main.cpp', dependencies: doctest, override_options: ['optimization=0']),
   dependencies: doctest,
 )
+
+# For tests that start mpirun. Open MPI refuses root, and more ranks than cores, unless told otherwise.
+mpirun = find_program('mpirun', required: get_option('mpi'))
+mpirun_environment = {}
+if mpi.found() and mpirun.found()
+  mpirun_environment = {
+    'MPIRUN': mpirun.full_path(),
+    'OMPI_ALLOW_RUN_AS_ROOT': '1',
+    'OMPI_ALLOW_RUN_AS_ROOT_CONFIRM': '1',
+    'OMPI_MCA_rmaps_base_oversubscribe': '1',
+    'PRTE_MCA_rmaps_default_mapping_policy': ':oversubscribe',
+  }
+endif
+
 subdir('harness')
 subdir('reference')
 subdir('collectives')
+subdir('install')
+subdir('tools')
 subdir('reduce')
 subdir('transport/rdma')
 subdir('base')

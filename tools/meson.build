@@ -1,0 +1,43 @@
+# The tools use the public API alone, as any program would.
+tool_includes = include_directories('..')
+tools_common = declare_dependency(
+  link_with: static_library(
+    'tools_common',
+    'common/job.cpp',
+    'common/local_ranks.cpp',
+    'common/words.cpp',
+    cpp_args: mpi.found() ? ['-DCOMM_TOOLS_HAVE_MPI'] : [],
+    include_directories: [tool_includes, public_includes],
+    dependencies: [fmt, mpi],
+  ),
+  include_directories: tool_includes,
+  dependencies: [libcomm_dep, fmt],
+)
+cli11 = dependency('CLI11', include_type: 'system')
+json = dependency('nlohmann_json', include_type: 'system')
+
+# Nothing here is timed, and optimising these two libraries' headers would take longer than all the rest.
+perf_text = static_library(
+  'perf_text',
+  'perf/options.cpp',
+  'perf/report_csv.cpp',
+  'perf/report_json.cpp',
+  'perf/report_table.cpp',
+  include_directories: [tool_includes, public_includes],
+  dependencies: [fmt, cli11, json],
+  override_options: ['optimization=0'],
+)
+perf_examples = files('perf/examples.cpp')
+comm_perf = executable(
+  'comm-perf',
+  'perf/bench.cpp',
+  'perf/buffer.cpp',
+  'perf/check.cpp',
+  'perf/collectives.cpp',
+  'perf/main.cpp',
+  perf_examples,
+  link_with: perf_text,
+  dependencies: tools_common,
+  install: true,
+  install_rpath: tools_rpath,
+)

@@ -31,12 +31,6 @@ compile() {
     fi
 }
 
-# Open MPI refuses root, and more ranks than cores, unless told otherwise.
-allow_mpirun() {
-    export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-    export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
-}
-
 command_demo() {
     [ $# -eq 0 ] || die "demo takes no arguments"
     require build
@@ -44,7 +38,9 @@ command_demo() {
     say "Building in build-dev/demo"
     configure build-dev/demo -Dmpi=enabled -Dcuda=disabled
     compile build-dev/demo tools/comm-perf
-    allow_mpirun
+    # Open MPI refuses root, and more ranks than physical cores, unless told otherwise.
+    export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
     local demo=(mpirun -np $((jobs < 4 ? 2 : 4)) build-dev/demo/tools/comm-perf allreduce -b 8 -e 64M -f 4)
     say "${demo[*]}"
     "${demo[@]}"

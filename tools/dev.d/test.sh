@@ -22,14 +22,14 @@ meson_tests() {
 }
 
 release_build() {
-    require build test
+    require build test-build test
     configure build-dev/release -Dtests=true -Dwerror=true -Dmpi=enabled -Drdma=enabled
     compile build-dev/release
 }
 
 # sanitized_build FOLDER SANITIZERS. Not -Werror, since instrumented code draws false warnings from gcc.
 sanitized_build() {
-    require build test
+    require build test-build test
     configure "$1" -Dtests=true -Db_sanitize="$2" -Db_lundef=false -Doptimization=1 -Ddebug=false -Dcpp_args=-g1
 }
 
@@ -70,6 +70,8 @@ stage_softroce() {
         return
     fi
     require softroce
+    # The runner downloads a kernel, and a container often comes with no package lists or with old ones.
+    if [ "$(id -u)" -eq 0 ] && command -v apt-get >/dev/null; then quietly apt-get update || true; fi
     release_build
     meson_tests build-dev/release --suite softroce
 }
@@ -104,7 +106,6 @@ command_test() {
     cd "$root" || return
     results=$(mktemp)
     trap 'rm -f "$results"' EXIT
-    allow_mpirun
 
     for stage in "${@:-${stages[@]}}"; do
         echo "== $stage"

@@ -1,0 +1,88 @@
+"""The verdicts of tools/dev: a copy of it runs on small projects, and with stand-ins for the package manager."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+TOOLS = Path(__file__).resolve().parents[2] / "tools"
+
+
+class Dev(unittest.TestCase):
+    def setUp(self):
+        self.root = Path(tempfile.mkdtemp(prefix="dev test "))
+        self.addCleanup(shutil.rmtree, self.root)
+        shutil.copytree(TOOLS / "dev.d", self.root / "tools/dev.d")
+        shutil.copy(TOOLS / "dev", self.root / "tools")
+        (self.root / "bin").mkdir()
+
+    def stand_in(self, name, script):
+        program = self.root / "bin" / name
+        program.write_text(f"#!/bin/sh\n{script}\n")
+        program.chmod(0o755)
+
+    def run_stages(self, *bodies):
+        with open(self.root / "tools/dev.d/test.sh", "a") as script:
+            script.writelines(f"stage_s{index}() {{ {body}; }}\n" for index, body in enumerate(bodies))
+        command = [self.root / "tools/dev", "test", *(f"s{index}" for index in range(len(bodies)))]
+        environment = os.environ | {"PATH": f"{self.root}/bin:{os.environ['PATH']}"}
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        result = subprocess.run(command, env=environment, text=True, timeout=200, **pipes)
+        return result.returncode, result.stdout
+
+    def run_meson(self, tests, options=""):
+        lines = [f"test('{name}', find_program('sh'), args: ['-c', '{script}'])" for name, script in tests.items()]
+        (self.root / "meson.build").write_text("\n".join(["project('small')", *lines]))
+        return self.run_stages(f"configure build; meson_tests build {options}")
+
+    def assert_ends(self, result, status, last_line):
+        self.assertEqual((result[0], result[1].splitlines()[-1]), (status, last_line), result[1])
+
+    def test_passes_and_skips_are_counted_and_skips_say_why(self):
+        result = self.run_meson({"a": "true", "b": "echo no card; exit 77", "c": "echo skipped: needs root"})
+        self.assert_ends(result, 0, "2 passed, 0 failed, 2 skipped")
+        self.assertIn("b: no card", result[1])
+        self.assertIn("c: needs root", result[1])
+
+    def test_a_failure_a_silent_skip_and_an_empty_test_all_fail(self):
+        tests = {
+            "a": "echo $((6 * 7)) is wrong; false",
+            "b": "exit 77",
+            "c": 'echo "[doctest] test cases: 0 | 0 passed"',
+        }
+        result = self.run_meson(tests)
+        self.assert_ends(result, 1, "0 passed, 3 failed, 0 skipped")
+        self.assertIn("42 is wrong", result[1])
+
+    def test_a_stage_that_finds_no_test_fails(self):
+        self.assert_ends(self.run_meson({"a": "true"}, "--suite absent"), 1, "0 passed, 1 failed, 0 skipped")
+
+    def test_a_broken_stage_stops_there_and_the_next_one_runs(self):
+        result = self.run_stages("false; check unreached true", "check bad false; check good true")
+        self.assert_ends(result, 1, "1 passed, 2 failed, 0 skipped")
+
+    def install(self, user, sudo):
+        self.stand_in("dpkg-query", 'case "$*" in *" git") exit 1 ;; *) echo installed ;; esac')
+        self.stand_in("apt-get", f'echo "$*" >>"{self.root}/calls"')
+        self.stand_in("id", f"echo {user}")
+        self.stand_in("sudo", sudo)
+        (self.root / "calls").write_text("")
+        output = self.run_stages("require build lint")[1]
+        return output, (self.root / "calls").read_text()
+
+    def test_only_missing_packages_are_installed_as_root_or_through_sudo(self):
+        for user, sudo in ((0, "exit 1"), (1000, '[ "$1" = -n ] || exec "$@"')):
+            output, calls = self.install(user, sudo)
+            self.assertIn("Installing: git\n", output)
+            self.assertRegex(calls, r"update\n.* install .*recommends git\n$")
+
+    def test_a_user_without_sudo_is_told_what_to_ask_for(self):
+        output, calls = self.install(1000, "exit 1")
+        self.assertIn("apt-get install git\n", output)
+        self.assertEqual(calls, "")
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,38 @@
+test('tools/dev', python, args: files('dev_test.py'), timeout: 300)
+
+if not get_option('tools')
+  subdir_done()
+endif
+
+test(
+  'comm-perf examples',
+  executable(
+    'examples_test',
+    'examples_test.cpp',
+    perf_examples,
+    dependencies: [doctest_main, reference_dep],
+    override_options: ['optimization=1'],
+  ),
+  suite: 'short',
+  timeout: 300,
+)
+
+faults = shared_module('faults', 'faults.c', include_directories: public_includes)
+perf_environment = {'COMM_PERF': comm_perf.full_path(), 'FAULTS': faults.full_path()}
+
+# A preloaded library, like Open MPI's leaks, would upset the sanitizers, so those parts are not in `short`.
+perf_parts = {'Results': ['short'], 'Output': ['short'], 'Options': ['short'], 'Launch': [], 'Faults': []}
+if 'MPIRUN' in mpirun_environment
+  perf_parts += {'Mpirun': []}
+endif
+foreach part, suites : perf_parts
+  test(
+    'comm-perf ' + part.to_lower(),
+    python,
+    args: [files('perf_test.py'), part],
+    env: perf_environment + mpirun_environment,
+    depends: [comm_perf, faults],
+    suite: suites,
+    timeout: 300,
+  )
+endforeach

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tools/common/job.hpp"
+#include "tools/perf/buffer.hpp"
+#include "tools/perf/collectives.hpp"
+#include "tools/perf/options.hpp"
+
+namespace comm::perf {
+
+// Times are in microseconds, and bandwidths in 10^9 bytes a second.
+struct Measurement {
+    double time = 0;
+    double algorithm_bandwidth = 0;
+    double bus_bandwidth = 0;
+    std::optional<uint64_t> wrong;  // elements, over all ranks and checked calls
+    double p50 = 0;
+    double p99 = 0;
+};
+
+struct Row {
+    size_t size = 0;
+    size_t count = 0;
+    std::string_view type;
+    std::string_view operation;
+    int root = -1;
+    Measurement out_of_place;
+    std::optional<Measurement> in_place;
+    std::string algorithm;
+};
+
+// Times and checks rows. Every rank makes the same calls, and gets the same answers.
+class Bench {
+public:
+    Bench(const tools::Job& job, const Options& options);
+
+    // Makes the call once, and with it the links that it needs.
+    void rehearse(const Case& row);
+    [[nodiscard]] Row measure(const Case& row);
+
+    // Known without the help of the library that is under test.
+    [[nodiscard]] bool saw_wrong_result() const { return saw_wrong_result_; }
+
+private:
+    enum class Placement : bool { out_of_place, in_place };
+
+    struct Trial {
+        const Case& row;
+        Placement placement;
+        std::span<std::byte> input;
+        std::span<std::byte> output;
+        Call call;
+    };
+
+    [[nodiscard]] Trial set_up(const Case& row, const Layout& layout, Placement placement) const;
+    [[nodiscard]] Measurement measure(const Trial& trial, std::string& algorithm);
+    [[nodiscard]] double time_calls(const Trial& trial, std::vector<double>& each) const;
+    [[nodiscard]] uint64_t check_calls(const Trial& trial);
+    void run(const Trial& trial) const { tools::check(options_.collective->call(trial.call)); }
+
+    const tools::Job& job_;
+    const Options& options_;
+    Buffer send_;
+    Buffer receive_;
+    uint64_t next_seed_ = 0;  // new data for every check, so that a stale result shows
+    bool saw_wrong_result_ = false;
+};
+
+}  // namespace comm::perf

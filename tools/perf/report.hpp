@@ -1,0 +1,38 @@
+// The three forms of output. Each turns the parts of a run into text, which is printed as the parts come.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tools/perf/bench.hpp"
+#include "tools/perf/options.hpp"
+
+namespace comm::perf {
+
+struct Rank {
+    std::string host;
+    int pid;
+    std::string transports;  // such as "shm to 1-3, tcp to 4-7"
+};
+
+struct Totals {
+    uint64_t wrong = 0;
+    double mean_bus_bandwidth = 0;
+};
+
+class Report {
+public:
+    virtual ~Report() = default;
+
+    [[nodiscard]] virtual std::string header(const std::vector<Rank>& ranks, std::string_view meeting) = 0;
+    [[nodiscard]] virtual std::string row(const Row& row) = 0;
+    [[nodiscard]] virtual std::string footer(const Totals& totals) = 0;
+};
+
+[[nodiscard]] std::unique_ptr<Report> table_report(const Options& options);
+[[nodiscard]] std::unique_ptr<Report> json_report(const Options& options);
+[[nodiscard]] std::unique_ptr<Report> csv_report(const Options& options);
+
+}  // namespace comm::perf

@@ -1,0 +1,77 @@
+// One JSON object, written piece by piece so that each row appears as it finishes.
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "tools/perf/report.hpp"
+
+namespace comm::perf {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// A host's name need not be UTF-8.
+std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+class JsonReport final : public Report {
+public:
+    explicit JsonReport(const Options& options) : options_(options) {}
+
+    std::string header(const std::vector<Rank>& ranks, std::string_view meeting) override {
+        Json run{{"collective", options_.collective->name},
+                 {"version", tools::library_version()},
+                 {"init", meeting},
+                 {"memory", name_of(options_.memory)},
+                 {"warmup_iters", options_.warmups},
+                 {"iters", options_.iterations},
+                 {"check", options_.checks}};
+        for (int index = 0; const Rank& rank : ranks) {
+            run["ranks"].push_back(
+                {{"rank", index++}, {"host", rank.host}, {"pid", rank.pid}, {"transports", rank.transports}});
+        }
+        return fmt::format("{{\"run\":{},\n\"rows\":[\n", text_of(run));
+    }
+
+    std::string row(const Row& row) override {
+        const Json json{{"size", row.size},
+                        {"count", row.count},
+                        {"type", row.type},
+                        {"redop", row.operation},
+                        {"root", row.root},
+                        {"algorithm", row.algorithm},
+                        {"out_of_place", figures(row.out_of_place)},
+                        {"in_place", figures(row.in_place)}};
+        // The comma leads, since launchers pass on only whole lines.
+        return fmt::format("{}{}\n", std::exchange(separator_, ','), text_of(json));
+    }
+
+    std::string footer(const Totals& totals) override {
+        const bool checked = options_.checks > 0 && options_.collective->moves_data;
+        return fmt::format("],\n\"wrong\":{},\"avg_busbw_gbs\":{}}}\n", text_of(checked ? Json(totals.wrong) : Json()),
+                           text_of(totals.mean_bus_bandwidth));
+    }
+
+private:
+    [[nodiscard]] Json figures(const std::optional<Measurement>& m) const {
+        if (!m) return nullptr;
+        Json json{{"time_us", m->time},
+                  {"algbw_gbs", m->algorithm_bandwidth},
+                  {"busbw_gbs", m->bus_bandwidth},
+                  {"wrong", m->wrong ? Json(*m->wrong) : Json()}};
+        if (options_.percentiles) {
+            json["p50_us"] = m->p50;
+            json["p99_us"] = m->p99;
+        }
+        return json;
+    }
+
+    const Options& options_;
+    char separator_ = ' ';
+};
+
+}  // namespace
+
+std::unique_ptr<Report> json_report(const Options& options) { return std::make_unique<JsonReport>(options); }
+
+}  // namespace comm::perf
