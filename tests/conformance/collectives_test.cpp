@@ -139,9 +139,12 @@ TEST_CASE("the suite finds fault with a call that was never made") {
     run_job(setup, 2, {}, [](Suite& suite) {
         for (const Kind kind : all_kinds()) {
             if (kind == Kind::barrier) continue;
-            const Trial trial({.kind = kind, .count = 100, .root = suite.rank, .seed = 1}, suite.comm);
-            const auto faulted = suite.self.allgather(trial.faults().size());
-            CHECK_MESSAGE(faulted[0] + faulted[1] > 0, describe({.kind = kind}));
+            bool faulted = false;
+            for (uint64_t seed = 0; seed < 8; ++seed) {  // some make every uneven count zero
+                faulted |=
+                    !Trial({.kind = kind, .count = 100, .root = suite.rank, .seed = seed}, suite.comm).faults().empty();
+            }
+            CHECK_MESSAGE(faulted, describe({.kind = kind}));
         }
     });
 }

@@ -45,7 +45,6 @@ REGISTER_LISTENER("failures", 0, FailureListener);
     for (const int number : {SIGINT, SIGILL, SIGFPE, SIGSEGV, SIGTERM, SIGABRT}) std::signal(number, SIG_DFL);
     // Whole lines, at once: the rank may be killed at any moment.
     setvbuf(stdout, nullptr, _IOLBF, 0);
-    std::cout << std::unitbuf;
 
     // Shorter than the watchdog, so that the library names whom a stuck call waits for.
     setenv("COMM_TIMEOUT", "2min", 0);
