@@ -69,7 +69,8 @@ class Installed(unittest.TestCase):
     def test_the_library_exports_what_its_headers_declare_and_nothing_else(self):
         exported = {line.split()[-1] for line in run("nm", "-D", "--defined-only", self.library).splitlines()}
         text = "".join(header.read_text() for header in self.headers.glob("comm/*.h"))
-        self.assertEqual(exported, set(re.findall(r"^COMM_API [^(]*\b(comm_\w+)\(", text, re.MULTILINE)))
+        declared = set(re.findall(r"^COMM_API [^(]*\b(comm_\w+)\(", text, re.MULTILINE))
+        self.assertEqual(exported, declared - {"comm_get_plugin"})  # which a plug-in exports
 
     def test_the_library_links_neither_mpi_verbs_nor_cuda(self):
         needed = set(re.findall(r"\(NEEDED\).*\[(.+?)\.so", run("readelf", "-d", self.library)))

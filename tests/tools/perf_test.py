@@ -92,7 +92,7 @@ class Results(Case):
                 with self.subTest(name, ranks=ranks):
                     self.assertEqual(len(self.column("size", f"{name} -np {ranks} -b 0 -e 1001 -i 1001")), 2)
 
-    def test_every_type_and_operation_is_right_within_and_between_hosts(self):
+    def test_every_type_and_operation_is_right_on_each_transport(self):
         for transports in ("shm", "tcp"):
             rows = self.report("allreduce -np 3 -b 4K -e 4K -d all -o all", COMM_TRANSPORTS=transports)["rows"]
             self.assertEqual(len({(row["type"], row["redop"]) for row in rows}), 9 * 8 + 6 * 5)
@@ -265,6 +265,13 @@ class Mpirun(Case):
             self.assertEqual(report["run"]["init"], "comm_init_mpi")
             self.assertEqual(report["run"]["ranks"][0]["transports"], f"{transport} to 1-3")
             self.assertEqual(len(report["rows"]), 7)
+
+    def test_every_type_and_operation_is_right_across_unequal_hosts(self):
+        first, second = (["env", f"COMM_HOST_ID={host}", "COMM_TRANSPORTS=shm,tcp"] for host in "ab")
+        arguments = "allreduce -b 1K -e 256K -f 256 -d all -o all"
+        launcher = [os.environ["MPIRUN"], "-np", "3", *first, PERF, *f"{arguments} {QUICK}".split(), "--json"]
+        report = self.report(arguments, [*launcher, ":", "-np", "2", *second])
+        self.assertEqual(report["run"]["ranks"][0]["transports"], "shm to 1-2, tcp to 3-4")
 
     def test_a_wrong_result_fails_the_job_after_the_whole_table(self):
         result = run("allreduce -e 4K", [*self.mpirun, "env", "FAULT=last-bit", f"LD_PRELOAD={os.environ['FAULTS']}"])
