@@ -16,9 +16,9 @@ constexpr size_t cache_line = 64;
 Cost Tier::price(const Traffic& traffic, size_t block) const {
     if (traffic.blocks == 0) return {};
     const auto bytes = static_cast<double>(block);
-    // Ranks that share a resource take as long as the busiest alone, or as all of them in turn.
-    const double turns = crowding == 1 ? 1 : std::max(1.0, crowding * traffic.mean / traffic.blocks);
-    const double busy = std::max(traffic.blocks, sharers * traffic.mean);
+    // The busiest rank shares its core, or its host's network, with average ones.
+    const double turns = crowding == 1 ? 1 : 1 + (crowding - 1) * traffic.mean / traffic.blocks;
+    const double busy = traffic.blocks + (sharers - 1) * traffic.mean;
     const double copies = traffic.copies * copy_step_seconds;
     // A single round needs no pipeline: the links stream it.
     return {.row = traffic.rounds > 1 || traffic.scratch > 0 ? block : 0,

@@ -64,10 +64,14 @@ TEST_CASE("a long call puts the fewest possible bytes on a host's link, however 
         for (const comm_dtype_t dtype : {COMM_FLOAT32, COMM_BFLOAT16}) {
             Case call{.collective = allreduce, .hosts = hosts, .far = tcp, .dtype = dtype};
             call.count = bytes / reference::size_of(dtype);
-            INFO(call.text());
-            CHECK(host_link_load(call) == 2 * bytes * 3 / 4);
-            call.collective = broadcast;
-            CHECK(host_link_load(call) == bytes);
+            for (const int crowding : {1, 4}) {
+                call.crowding = crowding;
+                call.collective = allreduce;
+                INFO(call.text(), ", crowding ", crowding);
+                CHECK(host_link_load(call) == 2 * bytes * 3 / 4);
+                call.collective = broadcast;
+                CHECK(host_link_load(call) == bytes);
+            }
         }
     }
 }
