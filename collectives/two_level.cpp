@@ -15,6 +15,7 @@ Cost cost(const Call& call, Radix radix) {
     const size_t row = call.piece(lanes(call) * call.far.size);
     Traffic within = circulant::traffic(call.near.size, radix.near);
     within.rows *= call.far.size;  // a share has a row for each host
+    within.mean *= 1.0 * lanes(call) / call.near.size;
     const Traffic between = circulant::traffic(call.far.size, radix.far);
     return overlap(row, call.near.price(within + within, row * static_cast<size_t>(call.far.size)),
                    call.far.shared_by(lanes(call)).price(between + between, row));
