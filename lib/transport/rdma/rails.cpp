@@ -134,8 +134,6 @@ void Rails::write_epoch(uint64_t slot, uint32_t detail) {
     Write write = box_write(*rails_[0], epoch_offset, sizeof slot);
     write.target = rails_[0]->peer.epoch_slot;
     write.target_key = rails_[0]->peer.epoch_key;
-    // Often a link's last write, and a peer that has it may be gone before `delivered` could ask.
-    write.signalled = true;
     post(0, write, Kind::signal, detail);
 }
 

@@ -2,10 +2,26 @@ if not ibverbs.found()
   subdir_done()
 endif
 
-test(
-  'rdma protocol',
-  executable('rdma_protocol_test', 'protocol_test.cpp', dependencies: [doctest_main, internals_dep], override_options: ['optimization=0']),
-)
+rdma_tests = {}
+foreach name, uses : {
+  'protocol': [doctest_main, internals_dep],
+  'link': [doctest_main, internals_dep],
+  'job': [harness_dep],
+}
+  rdma_tests += {
+    name: executable(f'rdma_@name@_test', f'@name@_test.cpp', dependencies: uses, override_options: ['optimization=1']),
+  }
+endforeach
 
-rdma_link_test = executable('rdma_link_test', 'link_test.cpp', dependencies: [doctest_main, internals_dep], override_options: ['optimization=1'])
-test('rdma link', find_program('../../softroce/run'), args: [rdma_link_test], suite: 'softroce', is_parallel: false, timeout: 600)
+test('rdma protocol', rdma_tests['protocol'], suite: 'short')
+
+# Each of these boots a guest, which takes every core.
+short = ['env', 'CONFORMANCE_LENGTH=short']
+foreach name, command : {
+  'link': [rdma_tests['link']],
+  'jobs': [rdma_tests['job']],
+  'conformance': short + ['CONFORMANCE_TRANSPORT=rdma', 'CONFORMANCE_RANKS=2,3', conformance],
+  'conformance with shm': short + ['CONFORMANCE_TRANSPORT=shm+rdma', 'CONFORMANCE_RANKS=4', conformance],
+}
+  test('rdma ' + name, find_program('../../softroce/run'), args: command, suite: 'softroce', is_parallel: false, timeout: 1260)
+endforeach
