@@ -80,9 +80,9 @@ std::byte* Pool::allocate(size_t bytes) {
         if (const std::shared_ptr<Arena> arena = known->lock()) piece = arena->cut(rounded);
     }
     if (!piece) {
-        const auto arena = std::make_shared<Arena>(shared_arena);
-        arenas_.push_back(arena);
-        piece = arena->cut(rounded);
+        newest_ = std::make_shared<Arena>(shared_arena);
+        arenas_.push_back(newest_);
+        piece = newest_->cut(rounded);
     }
     auto [memory, hold] = std::move(piece).value();
     entries_.emplace(address_of(memory.data()), Entry{rounded, std::move(hold)});

@@ -37,6 +37,7 @@ private:
     std::shared_mutex mutex_;
     std::map<uintptr_t, Entry> entries_;
     std::vector<std::weak_ptr<Arena>> arenas_;
+    std::shared_ptr<Arena> newest_;  // kept when empty, or a loop of alloc and free would make and map one each time
     std::atomic<bool> empty_{true};
     unsigned generation_ = fork_generation();
 };
