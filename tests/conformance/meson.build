@@ -50,6 +50,8 @@ if mpi.found() and mpirun.found()
     env: {
       'OMPI_ALLOW_RUN_AS_ROOT': '1',
       'OMPI_ALLOW_RUN_AS_ROOT_CONFIRM': '1',
+      # Open MPI 4.1's vector sums of 8 and 16 bits saturate, where its scalar ones wrap.
+      'OMPI_MCA_op': '^avx',
       'OMPI_MCA_rmaps_base_oversubscribe': '1',
       'PRTE_MCA_rmaps_default_mapping_policy': ':oversubscribe',
     },
