@@ -125,7 +125,7 @@ typedef struct comm_counters {
 
 typedef void (*comm_callback_t)(void* context, comm_status_t status);
 
-/* Making and ending communicators. All but comm_get_unique_id and comm_abort are called by every rank. */
+/* Making and ending communicators. Every rank calls the inits, split, shrink and destroy. */
 
 COMM_API comm_status_t comm_init(comm_t* comm, const comm_config_t* config);
 COMM_API comm_status_t comm_init_custom(comm_t* comm, const comm_bootstrap_t* bootstrap, const comm_config_t* config);
@@ -136,6 +136,8 @@ COMM_API comm_status_t comm_split(comm_t comm, int color, int key, comm_t* part,
 COMM_API comm_status_t comm_shrink(comm_t comm, comm_t* survivors, const comm_config_t* config);
 /* Breaks the communicator on every rank and frees its blocked calls. It must still be destroyed. */
 COMM_API comm_status_t comm_abort(comm_t comm);
+/* Replaces COMM_TIMEOUT on this rank, from the next call or progress on. 0 goes back to that setting. */
+COMM_API comm_status_t comm_set_timeout(comm_t comm, double seconds);
 /* Finishes the calls in flight, then frees the communicator, whatever it returns. */
 COMM_API comm_status_t comm_destroy(comm_t comm);
 
@@ -182,6 +184,9 @@ COMM_API comm_status_t comm_recv(void* buffer, size_t count, comm_dtype_t dtype,
 
 COMM_API comm_status_t comm_group_start(void);
 COMM_API comm_status_t comm_group_end(comm_request_t* request);
+/* As comm_group_end with a request, but this thread first runs the calls itself, until they are done or have stood
+ * still for `patience` seconds. It saves a thread hop for a caller that will wait, but not without limit. */
+COMM_API comm_status_t comm_group_end_here(comm_request_t* request, double patience);
 COMM_API comm_status_t comm_test(comm_request_t request, int* done);
 COMM_API comm_status_t comm_wait(comm_request_t request);
 /* Running out of time is no error: `done` is 0 and the request goes on. */

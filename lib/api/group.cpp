@@ -23,11 +23,11 @@ public:
         return std::ranges::find(shares_, &communicator, &Share::communicator) != shares_.end();
     }
 
-    // With `here`, this thread drives the last communicator, and progress threads any others.
-    std::shared_ptr<Request> begin(bool here) && {
+    // With `patience`, this thread drives the last communicator, and progress threads any others.
+    std::shared_ptr<Request> begin(std::optional<Duration> patience) && {
         request_->arm();
         for (const Share& share : shares_)
-            share.communicator->engine().submit(share.calls, here && &share == &shares_.back());
+            share.communicator->engine().submit(share.calls, &share == &shares_.back() ? patience : std::nullopt);
         return std::move(request_);
     }
 
@@ -52,6 +52,29 @@ void wait_for(Request& request) {
 
 Request& request_of(comm_request_t handle) { return *required(handle, "request").request; }
 
+Duration checked_seconds(double seconds, const char* name) {
+    if (std::isnan(seconds) || seconds < 0)
+        throw Error(COMM_ERR_ARGUMENT, "{} is {}, and must be 0 or more", name, seconds);
+    return from_seconds(seconds);
+}
+
+void end_group(comm_request_t* request, std::optional<Duration> patience) {
+    if (request != nullptr) *request = nullptr;
+    if (group_depth == 0) throw Error(COMM_ERR_ARGUMENT, "comm_group_end has no comm_group_start on this thread");
+    if (group_depth > 1) {
+        if (request != nullptr) *request = new comm_request{open_batch->request()};
+        --group_depth;
+        return;
+    }
+    auto handle = request == nullptr ? nullptr : std::make_unique<comm_request>();
+    group_depth = 0;
+    const std::unique_ptr<Batch> batch = std::move(open_batch);
+    const std::shared_ptr<Request> begun = std::move(*batch).begin(patience);
+    if (request == nullptr) return wait_for(*begun);
+    handle->request = begun;
+    *request = handle.release();
+}
+
 }  // namespace
 
 void dispatch(Communicator& communicator, Call& call) {
@@ -65,7 +88,7 @@ void dispatch_refusal(Communicator& communicator) {
     if (communicator.engine().idle()) return communicator.engine().run(refusal);
     Batch alone;
     alone.add(communicator, std::move(refusal));
-    std::move(alone).begin(false);
+    std::move(alone).begin(std::nullopt);
 }
 
 void check_not_grouped(const Communicator& communicator, const char* function) {
@@ -86,21 +109,13 @@ comm_status_t comm_group_start() {
 }
 
 comm_status_t comm_group_end(comm_request_t* request) {
+    return guarded([&] { end_group(request, request == nullptr ? std::optional(forever) : std::nullopt); });
+}
+
+comm_status_t comm_group_end_here(comm_request_t* request, double patience) {
     return guarded([&] {
-        if (request != nullptr) *request = nullptr;
-        if (group_depth == 0) throw Error(COMM_ERR_ARGUMENT, "comm_group_end has no comm_group_start on this thread");
-        if (group_depth > 1) {
-            if (request != nullptr) *request = new comm_request{open_batch->request()};
-            --group_depth;
-            return;
-        }
-        auto handle = request == nullptr ? nullptr : std::make_unique<comm_request>();
-        group_depth = 0;
-        const std::unique_ptr<Batch> batch = std::move(open_batch);
-        const std::shared_ptr<Request> begun = std::move(*batch).begin(request == nullptr);
-        if (request == nullptr) return wait_for(*begun);
-        handle->request = begun;
-        *request = handle.release();
+        required(request, "request") = nullptr;
+        end_group(request, checked_seconds(patience, "patience"));
     });
 }
 
@@ -119,9 +134,8 @@ comm_status_t comm_wait_for(comm_request_t request, double seconds, int* done) {
     return guarded([&] {
         required(done, "done") = 0;
         Request& awaited = request_of(request);
-        if (std::isnan(seconds) || seconds < 0)
-            throw Error(COMM_ERR_ARGUMENT, "seconds is {}, and must be 0 or more", seconds);
-        if (!(seconds > 0 ? awaited.wait_until(Clock::now() + from_seconds(seconds)) : awaited.done())) return;
+        const Duration longest = checked_seconds(seconds, "seconds");
+        if (!(seconds > 0 ? awaited.wait_until(Clock::now() + longest) : awaited.done())) return;
         *done = 1;
         awaited.check();
     });

@@ -113,6 +113,15 @@ comm_status_t comm_abort(comm_t comm) {
     return guarded([&] { communicator(comm).abort(); });
 }
 
+comm_status_t comm_set_timeout(comm_t comm, double seconds) {
+    return guarded([&] {
+        Communicator& target = communicator(comm);
+        const bool valid = seconds == 0 || seconds >= 1e-3;
+        if (!valid) throw Error(COMM_ERR_ARGUMENT, "seconds is {}, and must be 0, or 0.001 or more", seconds);
+        target.engine().set_timeout(seconds == 0 ? target.settings().timeout : from_seconds(seconds));
+    });
+}
+
 comm_status_t comm_destroy(comm_t comm) {
     return guarded([&] {
         // A forked child's copy has no threads to stop, and its shared memory is still the parent's.

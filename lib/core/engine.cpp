@@ -43,7 +43,7 @@ void Engine::run(Call& call) {
         const auto request = std::make_shared<Request>();
         Call* const queued = &request->add(std::move(call));
         request->arm();
-        submit({&queued, 1}, true);
+        submit({&queued, 1}, forever);
         request->wait_until(Clock::now() + forever);  // its driver keeps the deadline
         return request->check();
     }
@@ -54,7 +54,7 @@ void Engine::run(Call& call) {
     if (error) throw Error(*error);
 }
 
-void Engine::submit(std::span<Call* const> calls, bool here) noexcept {
+void Engine::submit(std::span<Call* const> calls, std::optional<Duration> patience) noexcept {
     std::unique_lock lock(mutex_);
     inbox_.insert(inbox_.end(), calls.begin(), calls.end());
     const unsigned before = state_.fetch_or(mail);
@@ -65,7 +65,11 @@ void Engine::submit(std::span<Call* const> calls, bool here) noexcept {
     // With mail waiting, only a holder of the mutex can become the driver.
     state_ |= driven;
     lock.unlock();
-    if (here) drive(nullptr, caller_limits_, [&] { return std::ranges::all_of(calls, &Call::done); });
+    if (patience) {
+        const Backoff::Limits brief{std::min(caller_limits_.spin, *patience), *patience, false};
+        drive(nullptr, *patience == forever ? caller_limits_ : brief,
+              [&] { return std::ranges::all_of(calls, &Call::done); });
+    }
     stop_driving();
 }
 
@@ -106,10 +110,13 @@ void Engine::drive(Call* first, Backoff::Limits limits, Done done) noexcept {
         if (first != nullptr) post(*first);
         while (!done()) {
             if (control_.broken()) throw control_.cause();
-            if (advance() || (!backoff.pause() && sleep(backoff.since(), watchdog))) {
-                backoff.reset();
-                watchdog.reset();
+            if (!advance()) {
+                if (backoff.pause()) continue;
+                if (!limits.then_sleep) return;
+                if (!sleep(backoff.since(), watchdog)) continue;
             }
+            backoff.reset();
+            watchdog.restart(timeout_);
         }
     } catch (...) {
         fail();

@@ -18,8 +18,10 @@ public:
 
     // Returns when the call is done, and throws if it failed.
     void run(Call& call);
-    // The calls belong to an armed request. With `here`, this thread may drive them to their end before it returns.
-    void submit(std::span<Call* const> calls, bool here) noexcept;
+    // The calls belong to an armed request. With `patience`, this thread may drive them before it returns: to their
+    // end, or until they have stood still for that long.
+    void submit(std::span<Call* const> calls, std::optional<Duration> patience) noexcept;
+    void set_timeout(Duration timeout) { timeout_ = timeout; }
 
     [[nodiscard]] bool idle() const { return state_ == 0; }
     // Waits until every call has finished and every callback has run.
@@ -56,7 +58,7 @@ private:
 
     Control& control_;
     Recorder& recorder_;
-    Duration timeout_;
+    std::atomic<Duration> timeout_;
     Backoff::Limits caller_limits_;
     Backoff::Limits background_limits_;
 

@@ -11,7 +11,8 @@ class Backoff {
 public:
     struct Limits {
         Duration spin;
-        Duration yield;  // from the start, like `spin`
+        Duration yield;          // from the start, like `spin`
+        bool then_sleep = true;  // or else leave the wait to another thread
     };
 
     explicit Backoff(Limits limits) : limits_(limits) {}
@@ -50,9 +51,10 @@ public:
     Watchdog(Control& control, Duration timeout) : control_(control), timeout_(timeout) {}
     Watchdog(const Watchdog&) = delete;
     Watchdog& operator=(const Watchdog&) = delete;
-    ~Watchdog() { reset(); }
+    ~Watchdog() { restart(timeout_); }
 
-    void reset() {
+    void restart(Duration timeout) {
+        timeout_ = timeout;
         if (inquiries_ > 0) control_.resume();
         inquiries_ = 0;
         warned_ = false;

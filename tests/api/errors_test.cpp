@@ -34,6 +34,15 @@ TEST_CASE("a rank that never enters a call is named when it times out") {
     });
 }
 
+TEST_CASE("a timeout can be replaced after init") {
+    harness::run({2, {{"COMM_TIMEOUT", "none"}}}, [](Rank& self) {
+        REQUIRE_ERROR(comm_set_timeout(self.comm, -1), COMM_ERR_ARGUMENT, "seconds");
+        REQUIRE_OK(comm_set_timeout(self.comm, 0.25));
+        if (self.rank == 0) REQUIRE_ERROR(sum(4, self.comm), COMM_ERR_TIMEOUT, "0.25 s", "rank 1");
+        self.barrier();
+    });
+}
+
 TEST_CASE("calls that differ are a mismatch on every rank") {
     run_on_shm_and_tcp({3}, [](Rank& self) {
         REQUIRE_ERROR(sum(self.rank == 2 ? 1000 : 1024, self.comm), COMM_ERR_MISMATCH, "rank 2", "1000", "1024");

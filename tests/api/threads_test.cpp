@@ -54,6 +54,24 @@ TEST_CASE("a request moves on while its caller sleeps") {
     });
 }
 
+TEST_CASE("a caller runs its group itself until its patience ends, and the group then goes on without it") {
+    harness::run({2}, [](Rank& self) {
+        int32_t value = 1;
+        comm_request_t request = nullptr;
+        int done = 0;
+        if (self.rank == 1) self.barrier();
+        REQUIRE_OK(comm_group_start());
+        REQUIRE_OK(comm_allreduce(&value, &value, 1, COMM_INT32, COMM_SUM, self.comm, nullptr));
+        REQUIRE_ERROR(comm_group_end_here(&request, -1), COMM_ERR_ARGUMENT, "patience");
+        REQUIRE_OK(comm_group_end_here(&request, self.rank == 0 ? 0.001 : 600));
+        REQUIRE_OK(comm_test(request, &done));
+        CHECK(done == self.rank);
+        if (self.rank == 0) self.barrier();
+        finish(request);
+        CHECK(value == 2);
+    });
+}
+
 TEST_CASE("a timed wait that runs out is no error, and a late callback runs at once") {
     harness::run({2}, [](Rank& self) {
         int32_t value = 1;
