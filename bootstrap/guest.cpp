@@ -54,10 +54,13 @@ private:
     }
 
     void try_to_host() {
-        try {
-            host_ = Host::open(search_.venue().ports, search_.venue().job);
-        } catch (const Error&) {
-            if (Clock::now() - started_ >= std::min(handover, timeout_ / 2)) throw;
+        for (;; std::this_thread::sleep_for(20ms)) {
+            try {
+                host_ = Host::open(search_.venue().ports, search_.venue().job);
+                break;
+            } catch (const Error&) {
+                if (Clock::now() - started_ >= std::min(handover, timeout_ / 2)) throw;
+            }
         }
         // If another process hosts this meeting, going to it exposes the second claim to rank 0.
         if (!host_) return;

@@ -37,8 +37,9 @@ void Search::resolve() {
         addrinfo hints{};
         hints.ai_socktype = SOCK_STREAM;
         addrinfo* first = nullptr;
+        errno = 0;  // the resolver reports a lack of descriptors as an unknown name
         if (const int code = getaddrinfo(name.c_str(), nullptr, &hints, &first); code != 0) {
-            if (code == EAI_SYSTEM && errno == EMFILE) throw system_error("look up " + printable(name));
+            if (errno == EMFILE) throw system_error("look up " + printable(name));
             lookup_failure_ = fmt::format("the name {} does not resolve ({})", printable(name), gai_strerror(code));
             continue;
         }

@@ -18,8 +18,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace comm {
-inline namespace v1 {
+namespace comm::inline v1 {
 
 class Error : public std::runtime_error {
 public:
@@ -225,6 +224,7 @@ private:
     std::unique_ptr<std::byte, detail::Releaser<comm_mem_deregister>> memory_;
 };
 
+// NOLINTBEGIN(readability-make-member-function-const): calls change what the handle points to
 // A range that a rank does not use, such as `receive` of a gather away from its root, may have any size.
 class Communicator {
 public:
@@ -405,6 +405,6 @@ private:
 
     std::unique_ptr<comm_communicator, detail::Releaser<comm_destroy>> handle_;
 };
+// NOLINTEND(readability-make-member-function-const)
 
-}  // namespace v1
-}  // namespace comm
+}  // namespace comm::inline v1

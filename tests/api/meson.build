@@ -12,3 +12,10 @@ foreach name, suites : {
     timeout: 600,
   )
 endforeach
+
+test(
+  'C++ interface',
+  executable('cpp_test', 'cpp_test.cpp', dependencies: harness_dep, override_options: ['optimization=0']),
+  suite: 'short',
+  timeout: 300,
+)
