@@ -33,6 +33,8 @@ library_sources += files(
   'core/request.cpp',
   'core/sequencer.cpp',
   'core/signature.cpp',
+  'core/timeline.cpp',
+  'core/trace_file.cpp',
   'core/waiting.cpp',
   'memory/mapping.cpp',
   'memory/pool.cpp',

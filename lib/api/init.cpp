@@ -11,6 +11,7 @@ namespace comm {
 namespace {
 
 Settings checked(Settings settings) {
+    if (!settings.trace.empty()) TraceFile::check(settings.trace);
     std::set<std::string_view> names;
     for (int collective = 0; collective <= static_cast<int>(Collective::alltoallv); ++collective) {
         for (const std::string_view name : algorithm_names(static_cast<Collective>(collective))) names.insert(name);

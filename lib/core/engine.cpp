@@ -22,7 +22,10 @@ Engine::Engine(Control& control, Recorder& recorder, const Settings& settings)
       caller_limits_(limits_for(control, 2ms)),
       background_limits_(limits_for(control, 50us)),
       sequencer_(control, recorder, settings),
-      post_office_(control) {}
+      post_office_(control) {
+    if (settings.trace.empty()) return;
+    timeline_ = std::make_unique<Timeline>(settings.trace, control.team(), recorder, sequencer_, post_office_);
+}
 
 Engine::~Engine() {
     {
@@ -124,8 +127,12 @@ void Engine::drive(Call* first, Backoff::Limits limits, Done done) noexcept {
 }
 
 void Engine::post(Call& call) {
-    if (is_message(call.signature.verb)) return post_office_.post(call);
-    sequencer_.post(call);
+    if (is_message(call.signature.verb)) {
+        post_office_.post(call);
+    } else {
+        sequencer_.post(call);
+    }
+    if (timeline_) timeline_->posted(call);
 }
 
 void Engine::collect_mail() {
@@ -145,6 +152,7 @@ bool Engine::advance() {
     }
     if (sequencer_.busy()) moved |= sequencer_.advance(completed_);
     if (post_office_.busy()) moved |= post_office_.advance(completed_);
+    if (timeline_) timeline_->advanced(moved, completed_);
     if (!completed_.empty()) finish(nullptr);
     return moved;
 }
@@ -189,11 +197,13 @@ void Engine::fail() noexcept {
     diagnose_current_failure(control_, recorder_);
     control_.halt_links();
     sleeping_ = false;
+    if (timeline_) timeline_->advanced(true, completed_);
     finish(nullptr);
 
     collect_mail();
     sequencer_.abandon(completed_);
     post_office_.abandon(completed_);
+    if (timeline_) timeline_->failed(control_.cause(), completed_);
     completed_.insert(completed_.end(), collected_.rbegin(), collected_.rend());
     collected_.clear();
     if (completed_.empty()) return;

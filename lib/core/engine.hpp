@@ -3,6 +3,7 @@
 #include "lib/core/post_office.hpp"
 #include "lib/core/request.hpp"
 #include "lib/core/sequencer.hpp"
+#include "lib/core/timeline.hpp"
 #include "lib/core/waiting.hpp"
 
 namespace comm {
@@ -65,6 +66,7 @@ private:
     // The driver's.
     Sequencer sequencer_;
     PostOffice post_office_;
+    std::unique_ptr<Timeline> timeline_;  // null without COMM_TRACE
     std::vector<Call*> collected_;
     std::vector<Call*> completed_;
 

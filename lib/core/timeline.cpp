@@ -1,0 +1,126 @@
+#include "lib/core/timeline.hpp"
+
+#include <set>
+
+namespace comm {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Shorter waits are just the time that messages take, and would swamp the rest.
+constexpr Duration shortest_wait = 20us;
+constexpr size_t most_ranks_named = 8;
+
+// The same on all of a communicator's ranks, and leaves room for them below 2^31, where viewers' process ids end.
+uint64_t number_of(const Team& team) { return 1 + mix(team.job->roster().token, team.id) % (uint64_t{1} << 30); }
+
+std::string name_ranks(std::span<const Blocker> blockers) {
+    std::set<int> peers;
+    for (const Blocker& blocker : blockers) peers.insert(blocker.peer);
+    std::string text = peers.size() == 1 ? "rank" : "ranks";
+    for (size_t named = 0; const int peer : peers) {
+        if (named == most_ranks_named) return text + fmt::format(" and {} more", peers.size() - named);
+        text += fmt::format("{} {}", named++ == 0 ? "" : ",", peer);
+    }
+    return text;
+}
+
+// Messages overlap, so they are asynchronous events, which an id pairs.
+std::string identify(const Call& message) {
+    return fmt::format(R"(,"cat":"message","name":"{}","id2":{{"local":"{}"}})", name_of(message.signature.verb),
+                       static_cast<const void*>(&message));
+}
+
+}  // namespace
+
+Timeline::Timeline(const std::string& path, const Team& team, const Recorder& recorder, const Sequencer& sequencer,
+                   PostOffice& post_office)
+    : recorder_(recorder),
+      sequencer_(sequencer),
+      post_office_(post_office),
+      file_(path, team.log),
+      track_(number_of(team) + static_cast<uint64_t>(team.rank)),
+      to_wall_clock_(std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch()) {
+    const auto name = [&](std::string_view what, const std::string& text) {
+        write('M', Clock::now(), fmt::format(R"(,"name":"{}_name","args":{{"name":{}}})", what, json_string(text)));
+    };
+    name("process", fmt::format("communicator {:08x}: {}", number_of(team), team.describe(team.rank)));
+    name("thread", fmt::format("rank {} of {}", team.rank, team.size()));
+}
+
+void Timeline::posted(const Call& call) {
+    const Time now = Clock::now();
+    end_wait(now);
+    if (!is_message(call.signature.verb)) return follow_sequencer(now);
+    write('b', now,
+          fmt::format(R"({},"args":{{"call":"{}","tag":{}}})", identify(call), describe(call.signature), call.tag));
+}
+
+void Timeline::advanced(bool moved, std::span<Call* const> completed) {
+    const Time now = Clock::now();
+    if (!moved) return waiting_since_ ? show_wait(now) : begin_wait(now);
+    end_wait(now);
+    follow_sequencer(now);
+    end_messages(now, completed);
+}
+
+void Timeline::failed(const Error& cause, std::span<Call* const> abandoned) {
+    const Time now = Clock::now();
+    end_wait(now);
+    if (!std::exchange(failure_shown_, true)) {
+        write('i', now, fmt::format(R"(,"name":"failure","s":"t","args":{{"cause":{}}})", json_string(cause.what())));
+    }
+    follow_sequencer(now);
+    end_messages(now, abandoned);
+    file_.flush();
+}
+
+void Timeline::follow_sequencer(Time now) {
+    const std::optional<uint64_t> running = sequencer_.busy() ? std::optional(recorder_.entered()) : std::nullopt;
+    if (running == collective_) return;
+    if (collective_) write('E', now);
+    collective_ = running;
+    if (!running) return;
+    const Signature signature = recorder_.latest().signature;
+    write('B', now,
+          fmt::format(R"(,"cat":"collective","name":"{}","args":{{"number":{},"call":"{}","algorithm":"{}"}})",
+                      name_of(signature.verb), *running, describe(signature),
+                      signature.verb == Verb::refused ? "none" : sequencer_.algorithm()));
+}
+
+void Timeline::end_messages(Time now, std::span<Call* const> calls) {
+    for (const Call* const call : calls) {
+        if (is_message(call->signature.verb)) write('e', now, identify(*call));
+    }
+}
+
+// A wait is drawn inside the running collective, so it names only those who hold that up.
+void Timeline::begin_wait(Time now) {
+    blockers_.clear();
+    if (sequencer_.busy()) {
+        sequencer_.blockers(blockers_);
+    } else {
+        post_office_.blockers(blockers_);
+    }
+    if (!blockers_.empty()) waiting_since_ = now;
+}
+
+void Timeline::show_wait(Time now) {
+    if (wait_shown_ || !waiting_since_ || now - *waiting_since_ < shortest_wait) return;
+    wait_shown_ = true;
+    write('B', *waiting_since_, fmt::format(R"(,"cat":"wait","name":"waiting for {}")", name_ranks(blockers_)));
+}
+
+void Timeline::end_wait(Time now) {
+    show_wait(now);
+    if (std::exchange(wait_shown_, false)) write('E', now);
+    waiting_since_.reset();
+}
+
+void Timeline::write(char phase, Time time, std::string_view members) {
+    const auto nanoseconds = std::chrono::nanoseconds(time.time_since_epoch() + to_wall_clock_).count();
+    file_.add(fmt::format(R"("ph":"{0}","pid":{1},"tid":{1},"ts":{2}.{3:03}{4})", phase, track_, nanoseconds / 1000,
+                          nanoseconds % 1000, members));
+}
+
+}  // namespace comm

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "lib/core/post_office.hpp"
+#include "lib/core/sequencer.hpp"
+#include "lib/core/trace_file.hpp"
+
+namespace comm {
+
+// One rank's calls on one communicator, and whom they waited for, as events in the Trace Event Format that Perfetto
+// reads. A beginning is written without waiting for its end, so a hung job shows where it stands. The driver's.
+class Timeline {
+public:
+    Timeline(const std::string& path, const Team& team, const Recorder& recorder, const Sequencer& sequencer,
+             PostOffice& post_office);
+
+    void posted(const Call& call);
+    // After each attempt to advance the calls, before the `completed` ones are released.
+    void advanced(bool moved, std::span<Call* const> completed);
+    // Ends whatever is open, with the calls that the failure abandons, and writes all of it at once.
+    void failed(const Error& cause, std::span<Call* const> abandoned);
+
+private:
+    void follow_sequencer(Time now);
+    void end_messages(Time now, std::span<Call* const> calls);
+    void begin_wait(Time now);
+    void show_wait(Time now);
+    void end_wait(Time now);
+    void write(char phase, Time time, std::string_view members = {});
+
+    const Recorder& recorder_;
+    const Sequencer& sequencer_;
+    PostOffice& post_office_;
+    TraceFile file_;
+    uint64_t track_;
+    Duration to_wall_clock_;
+
+    std::optional<uint64_t> collective_;  // the number of the open one
+    std::optional<Time> waiting_since_;
+    std::vector<Blocker> blockers_;
+    bool wait_shown_ = false;
+    bool failure_shown_ = false;
+};
+
+}  // namespace comm
