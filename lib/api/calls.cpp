@@ -10,7 +10,7 @@ template <class Build>
 comm_status_t submit(Verb verb, comm_t comm, void* stream, Build build) noexcept {
     return guarded([&] {
         Communicator& target = communicator(comm);
-        Call call{.signature = {.verb = verb}, .stream = stream};
+        Call call(verb, stream);
         try {
             build(CallBuilder(target, call));
         } catch (const Error& error) {

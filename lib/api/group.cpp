@@ -83,7 +83,7 @@ void dispatch(Communicator& communicator, Call& call) {
 }
 
 void dispatch_refusal(Communicator& communicator) {
-    Call refusal{.signature = {.verb = Verb::refused}};
+    Call refusal(Verb::refused);
     if (group_depth > 0) return open_batch->add(communicator, std::move(refusal));
     if (communicator.engine().idle()) return communicator.engine().run(refusal);
     Batch alone;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <span>
 #include <type_traits>
@@ -38,9 +39,16 @@ T load(Bytes bytes) {
     return value;
 }
 
-// Unlike memcpy, allows the null pointer of an empty span.
+// Unlike memcpy, allows the null pointer of an empty span, and costs no call for a stamp or a scalar.
 inline void copy_bytes(MutableBytes to, Bytes from) {
-    if (!from.empty()) std::memcpy(to.data(), from.data(), from.size());
+    constexpr size_t word = sizeof(uint64_t);
+    if (from.size() >= word && from.size() <= 2 * word) {
+        const size_t last = from.size() - word;
+        std::memcpy(to.data(), from.data(), word);
+        std::memcpy(to.data() + last, from.data() + last, word);
+    } else if (!from.empty()) {
+        std::memcpy(to.data(), from.data(), from.size());
+    }
 }
 
 }  // namespace comm

@@ -13,21 +13,23 @@ class Request;
 
 // A call whose arguments have been checked, from its submission until it is done.
 struct Call {
+    explicit Call(Verb verb, void* on_stream = nullptr) : signature{.verb = verb}, stream(on_stream) {}
+
     Signature signature;
-    void* stream = nullptr;
+    void* stream;
     int tag = 0;          // of a message
     uint64_t detail = 0;  // a digest of the counts of an uneven collective, where all ranks know them
     Kernel kernel = nullptr;
 
     // Empty on a rank where the call does not use the buffer.
-    Bytes input{};
-    MutableBytes output{};
-    std::vector<Extent> inputs{};
-    std::vector<Extent> outputs{};
-    Hold input_hold{};
-    Hold output_hold{};
+    Bytes input;
+    MutableBytes output;
+    std::vector<Extent> inputs;
+    std::vector<Extent> outputs;
+    Hold input_hold;
+    Hold output_hold;
 
-    std::shared_ptr<Request> request{};  // which owns the call; null if a blocked caller does
+    std::shared_ptr<Request> request;  // which owns the call; null if a blocked caller does
     bool done = false;
     bool failed = false;
 };

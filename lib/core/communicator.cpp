@@ -40,7 +40,7 @@ std::unique_ptr<Communicator> Communicator::meet(int rank, int size, const Allga
 
 // A first barrier makes the first links, so that a job that cannot talk fails here.
 void Communicator::begin() {
-    Call barrier{.signature = {.verb = Verb::init}};
+    Call barrier(Verb::init);
     engine_.run(barrier);
 }
 
@@ -59,9 +59,10 @@ std::unique_ptr<Communicator> Communicator::make_part(uint64_t label, std::vecto
 std::unique_ptr<Communicator> Communicator::split(int color, int key, const Settings& settings) {
     const Choice mine{color, key, Terms::of(settings)};
     std::vector<Choice> all(static_cast<size_t>(size()));
-    Call gather{.signature = {.count = sizeof mine, .verb = Verb::split},
-                .input = bytes_of(mine),
-                .output = std::as_writable_bytes(std::span(all))};
+    Call gather(Verb::split);
+    gather.signature.count = sizeof mine;
+    gather.input = bytes_of(mine);
+    gather.output = std::as_writable_bytes(std::span(all));
     engine_.run(gather);
     const uint64_t label = mix(++splits_, static_cast<uint64_t>(color));
     if (color == COMM_NO_COLOR) return nullptr;

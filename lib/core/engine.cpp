@@ -50,11 +50,18 @@ void Engine::run(Call& call) {
         request->wait_until(Clock::now() + forever);  // its driver keeps the deadline
         return request->check();
     }
-    drive(&call, caller_limits_, [&] { return call.done; });
+    try {
+        call.done = post(call);
+    } catch (...) {
+        fail();
+    }
+    if (!call.done) drive(caller_limits_, [&] { return call.done; });
+    if (!call.failed) [[likely]]
+        return stop_driving();
     // Another thread may destroy the communicator as soon as this one stops driving.
-    const std::optional<Error> error = call.failed ? std::optional(failure()) : std::nullopt;
+    const Error error = failure();
     stop_driving();
-    if (error) throw Error(*error);
+    throw Error(error);
 }
 
 void Engine::submit(std::span<Call* const> calls, std::optional<Duration> patience) noexcept {
@@ -70,16 +77,20 @@ void Engine::submit(std::span<Call* const> calls, std::optional<Duration> patien
     lock.unlock();
     if (patience) {
         const Backoff::Limits brief{std::min(caller_limits_.spin, *patience), *patience, false};
-        drive(nullptr, *patience == forever ? caller_limits_ : brief,
+        drive(*patience == forever ? caller_limits_ : brief,
               [&] { return std::ranges::all_of(calls, &Call::done); });
     }
     stop_driving();
 }
 
-// Hands what is left to the progress thread.
 void Engine::stop_driving() noexcept {
     unsigned alone = driven;
     if (!busy() && state_.compare_exchange_strong(alone, 0, std::memory_order_release)) return;
+    hand_over();
+}
+
+// Leaves what is unfinished to the progress thread.
+void Engine::hand_over() noexcept {
     try {
         const std::scoped_lock lock(mutex_);
         if (!progress_thread_.joinable())
@@ -99,18 +110,17 @@ void Engine::run_progress_thread() {
         if (stopping_) return;
         state_ |= driven;
         lock.unlock();
-        drive(nullptr, background_limits_, [this] { return !busy() && (state_ & mail) == 0; });
+        drive(background_limits_, [this] { return !busy() && (state_ & mail) == 0; });
         stop_driving();
         lock.lock();
     }
 }
 
 template <class Done>
-void Engine::drive(Call* first, Backoff::Limits limits, Done done) noexcept {
+void Engine::drive(Backoff::Limits limits, Done done) noexcept {
     Backoff backoff(limits);
     Watchdog watchdog(control_, timeout_);
     try {
-        if (first != nullptr) post(*first);
         while (!done()) {
             if (control_.broken()) throw control_.cause();
             if (!advance()) {
@@ -126,13 +136,13 @@ void Engine::drive(Call* first, Backoff::Limits limits, Done done) noexcept {
     }
 }
 
-void Engine::post(Call& call) {
-    if (is_message(call.signature.verb)) {
-        post_office_.post(call);
-    } else {
-        sequencer_.post(call);
-    }
+// Says whether the call is complete already.
+bool Engine::post(Call& call) {
+    const bool message = is_message(call.signature.verb);
+    if (message) post_office_.post(call);
+    const bool complete = !message && sequencer_.post(call);
     if (timeline_) timeline_->posted(call);
+    return complete;
 }
 
 void Engine::collect_mail() {
@@ -148,7 +158,7 @@ bool Engine::advance() {
     while (!collected_.empty()) {
         Call& call = *collected_.back();
         collected_.pop_back();
-        post(call);
+        if (post(call)) completed_.push_back(&call);
     }
     if (sequencer_.busy()) moved |= sequencer_.advance(completed_);
     if (post_office_.busy()) moved |= post_office_.advance(completed_);

@@ -45,11 +45,12 @@ private:
         return state_.compare_exchange_strong(idle, driven, std::memory_order_acquire);
     }
     void stop_driving() noexcept;
+    void hand_over() noexcept;
     void run_progress_thread();
     template <class Done>
-    void drive(Call* first, Backoff::Limits limits, Done done) noexcept;
+    void drive(Backoff::Limits limits, Done done) noexcept;
 
-    void post(Call& call);
+    bool post(Call& call);
     void collect_mail();
     bool advance();
     bool sleep(Time since, Watchdog& watchdog);

@@ -14,17 +14,20 @@ constexpr bool outbound(Kind kind) { return kind == Kind::send || kind == Kind::
 
 }  // namespace
 
-void Executor::start(const Schedule& schedule, size_t slice, const Binding& binding) {
+void Executor::start(const Schedule& schedule, size_t slice, const Binding& binding, Progress progress) {
     schedule_ = &schedule;
     binding_ = binding;
     slicing_.reset(schedule, slice, binding.input, binding.output);
     claimed_.resize(2 * static_cast<size_t>(schedule.size()));
     borrowers_.clear();
     tasks_.clear();
-    for (const Step& step : schedule.steps()) tasks_.push_back({.step = &step});
+    for (const Step& step : schedule.steps().subspan(progress.steps)) tasks_.emplace_back().step = &step;
     find_overlaps();
     first_ = last_ = tick_ = 0;
     begin_tick();
+    if (progress.sent == 0) return;
+    tasks_.front().stamped = static_cast<uint32_t>(std::min(progress.sent, sizeof(Stamp)));
+    tasks_.front().done = progress.sent - tasks_.front().stamped;
 }
 
 // Such a reduce must trail the sends, and they cannot lend their block, since each rank would wait for the other.
@@ -200,7 +203,7 @@ bool Executor::reduce(Task& task) {
         bytes = std::min(bytes, source.size() & ~(binding_.element - 1));
         sources_.push_back(source.data());
     }
-    binding_.kernel(out.data(), sources_, bytes >> std::countr_zero(binding_.element), task.step->divisor);
+    bytes = combine(*task.step, out.first(bytes));
     for (const Operand& operand : operands) {
         if (operand.peer == Operand::local) continue;
         Link& link = *use(task, operand.peer);
@@ -210,6 +213,23 @@ bool Executor::reduce(Task& task) {
     task.done += bytes;
     task.finished = task.done == task.bytes;
     return true;
+}
+
+// Fills a prefix of `out` from `sources_`, and returns its length.
+size_t Executor::combine(const Step& step, MutableBytes out) {
+    const auto run_kernel = [&](MutableBytes into) {
+        binding_.kernel(into.data(), sources_, into.size() >> std::countr_zero(binding_.element), step.divisor);
+    };
+    if (region_of(step.block) == nullptr) {
+        warm_next(out);
+    } else if (!pool_writer_.leaves_to_caller(out.size())) {  // peers read pool memory where it is
+        const MutableBytes tile = tile_.bytes().first(std::min(out.size(), tile_.bytes().size()));
+        run_kernel(tile);
+        pool_writer_.write(out, tile);
+        return tile.size();
+    }
+    run_kernel(out);
+    return out.size();
 }
 
 size_t Executor::sent_by_round(const Task& reduce) const {
@@ -229,7 +249,7 @@ bool Executor::copy(Task& task) {
     if (slicing_.coincide(from, task.step->block)) task.done = task.bytes;
     const Bytes source = rest_of(from, task);
     const size_t bytes = std::min(source.size(), local_turn);
-    copy_bytes(rest_of(task.step->block, task), source.first(bytes));
+    (outgrows_cache(from.bytes) ? stream_bytes : copy_bytes)(rest_of(task.step->block, task), source.first(bytes));
     task.done += bytes;
     task.finished = task.done == task.bytes;
     return true;

@@ -5,6 +5,7 @@
 
 #include "collectives/schedule.hpp"
 #include "lib/memory/slicing.hpp"
+#include "lib/memory/streaming.hpp"
 #include "lib/reduce/reduce.hpp"
 #include "lib/transport/transport.hpp"
 
@@ -29,6 +30,12 @@ struct Binding {
     Kernel kernel = nullptr;
     size_t element = 1;
     uint64_t digest = 0;
+};
+
+// How far a schedule has been run already, in the order of its steps.
+struct Progress {
+    size_t steps = 0;
+    size_t sent = 0;  // bytes of the next step, a send, with its stamp
 };
 
 // A peer that holds up a call. `link` is null while it is being made.
@@ -60,7 +67,7 @@ public:
     explicit Executor(LinkSource& links) : links_(links) {}
 
     // The schedule must stay as it is until the call is done.
-    void start(const Schedule& schedule, size_t slice, const Binding& binding);
+    void start(const Schedule& schedule, size_t slice, const Binding& binding, Progress progress = {});
     // Does what can be done now, and says whether anything moved.
     bool advance();
     [[nodiscard]] bool done() const { return first_ == tasks_.size(); }
@@ -72,7 +79,7 @@ private:
 
     // A step's progress through its slice of the present tick.
     struct Task {
-        const Step* step;
+        const Step* step = nullptr;
         size_t slice = 0;
         size_t bytes = 0;
         size_t done = 0;
@@ -89,6 +96,7 @@ private:
     bool send(Task& task);
     bool receive(Task& task);
     bool reduce(Task& task);
+    size_t combine(const Step& step, MutableBytes out);
     bool copy(Task& task);
     bool exchange_signal(Task& task);
     bool settle_loans();
@@ -117,6 +125,8 @@ private:
     std::vector<uint64_t> claimed_;  // per peer and direction: the last pass in which an unfinished task held it
     std::vector<int> borrowers_;     // peers whose links may still read this tick's sends
     std::vector<const std::byte*> sources_;
+    SharedWriter pool_writer_;
+    Mapping tile_{16 * kib};
     int peer_in_use_ = nobody;
 };
 

@@ -1,9 +1,12 @@
 #include "lib/core/sequencer.hpp"
 
+#include "lib/core/short_path.hpp"
 #include "lib/reduce/types.hpp"
 
 namespace comm {
 namespace {
+
+constexpr unsigned short_path_spins = 256;
 
 Topology topology_of(const Team& team) {
     std::map<uint64_t, int> numbers;
@@ -22,30 +25,59 @@ Sequencer::Sequencer(Control& control, Recorder& recorder, const Settings& setti
     : control_(control),
       recorder_(recorder),
       topology_(topology_of(control.team())),
-      policy_{settings.reproducible, settings.algorithm} {}
+      policy_{settings.reproducible, settings.algorithm},
+      spins_(control.team().job->roster().crowded_here ? 0 : short_path_spins),
+      traced_(!settings.trace.empty()) {}
 
-void Sequencer::begin(Call& call) {
+// Says whether the call is complete already.
+bool Sequencer::begin(Call& call) {
     running_ = &call;
+    if (control_.broken()) throw control_.cause();
     const Verb verb = call.signature.verb;
     const uint64_t number = verb == Verb::init ? recorder_.entered() : recorder_.enter(call.signature, call.detail);
-    if (verb == Verb::refused) return;
-    control_.check_attendance(number);
+    if (verb != Verb::refused) {
+        control_.check_attendance(number);
+        const Planned& planned = plan_for(call);
+        algorithm_.store(planned.plan.algorithm, std::memory_order_relaxed);
+        if (const Log& log = control_.team().log; log.shows(LogLevel::trace)) [[unlikely]] {
+            log(LogLevel::trace, "call #{} is {}, by {}", number, describe(call.signature), planned.plan.algorithm);
+        }
 
-    const Planned& planned = plan_for(call);
-    algorithm_.store(planned.plan.algorithm, std::memory_order_relaxed);
-    if (control_.team().log.shows(LogLevel::trace)) {
-        control_.team().log(LogLevel::trace, "#{} {} by {}", number, describe(call.signature), planned.plan.algorithm);
+        const Binding binding{call.input.data(),     call.output.data(),
+                              call.input_hold.get(), call.output_hold.get(),
+                              call.kernel,           size_of(static_cast<comm_dtype_t>(call.signature.dtype)),
+                              recorder_.digest()};
+        const auto find_link = [this](int peer) { return control_.existing_link(Lane::collectives, peer); };
+        const Progress progress =
+            planned.is_short ? ShortPath(planned.schedule, binding, find_link, spins_).run() : Progress{};
+        if (progress.steps < planned.schedule.steps().size()) {
+            executor_.start(planned.schedule, planned.plan.slice, binding, progress);
+            return false;
+        }
     }
-    executor_.start(planned.schedule, planned.plan.slice,
-                    {call.input.data(), call.output.data(), call.input_hold.get(), call.output_hold.get(), call.kernel,
-                     size_of(static_cast<comm_dtype_t>(call.signature.dtype)), recorder_.digest()});
+    complete();
+    return true;
+}
+
+void Sequencer::complete() {
+    const Signature& signature = std::exchange(running_, nullptr)->signature;
+    if (has_root(signature.verb)) {
+        unheard_ = std::max(unheard_, signature.root == control_.team().rank ? Unheard::all : Unheard::linked);
+    } else if (signature.verb != Verb::refused) {
+        unheard_ = Unheard::none;
+    }
+    recorder_.complete();
 }
 
 const Sequencer::Planned& Sequencer::plan_for(const Call& call) {
-    const Signature& signature = call.signature;
     for (const Planned& planned : planned_) {
-        if (planned.signature == signature) return planned;
+        if (planned.signature == call.signature) return planned;
     }
+    return plan_anew(call);
+}
+
+const Sequencer::Planned& Sequencer::plan_anew(const Call& call) {
+    const Signature& signature = call.signature;
     const bool even = call.inputs.empty() && call.outputs.empty();
     const auto dtype = static_cast<comm_dtype_t>(signature.dtype);
     const Shape shape{.collective = collective_of(signature.verb),
@@ -59,24 +91,21 @@ const Sequencer::Planned& Sequencer::plan_for(const Call& call) {
     planned.signature.reset();
     planned.schedule.reset(control_.team().rank, control_.team().size());
     planned.plan = plan(shape, topology_, policy_, planned.schedule);
+    const bool sliced = planned.plan.slice != 0 && planned.plan.slice < planned.schedule.row();
+    planned.is_short = !sliced && !traced_ && is_short(planned.schedule);
     if (even) planned.signature = signature;
     return planned;
 }
 
 bool Sequencer::advance(std::vector<Call*>& completed) {
-    const Signature& signature = running_->signature;
-    if (signature.verb != Verb::refused) {
-        const bool moved = executor_.advance();
-        if (!executor_.done()) return moved;
-        const Unheard by_this_call = signature.root == control_.team().rank ? Unheard::all : Unheard::linked;
-        unheard_ = has_root(signature.verb) ? std::max(unheard_, by_this_call) : Unheard::none;
-    }
-    recorder_.complete();
-    completed.push_back(std::exchange(running_, nullptr));
-    if (!waiting_.empty()) {
-        Call& next = *waiting_.front();
+    const bool moved = executor_.advance();
+    if (!executor_.done()) return moved;
+    completed.push_back(running_);
+    complete();
+    while (running_ == nullptr && !waiting_.empty()) {
+        Call* const next = waiting_.front();
         waiting_.pop_front();
-        begin(next);
+        if (begin(*next)) completed.push_back(next);
     }
     return true;
 }

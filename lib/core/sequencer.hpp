@@ -14,11 +14,13 @@ class Sequencer final : LinkSource {
 public:
     Sequencer(Control& control, Recorder& recorder, const Settings& settings);
 
-    void post(Call& call) {
-        if (running_ != nullptr) return waiting_.push_back(&call);
-        begin(call);
+    // Says whether the call is complete already, as a short one may be. It is then not reported again.
+    bool post(Call& call) {
+        if (running_ == nullptr) return begin(call);
+        waiting_.push_back(&call);
+        return false;
     }
-    // Appends the call that it completes, and says whether anything moved.
+    // Appends the calls that it completes, and says whether anything moved.
     bool advance(std::vector<Call*>& completed);
     // Appends every unfinished call, and forgets it.
     void abandon(std::vector<Call*>& calls);
@@ -37,17 +39,22 @@ private:
         std::optional<Signature> signature;
         Schedule schedule;
         Plan plan{};
+        bool is_short = false;
     };
     enum class Unheard : uint8_t { none, linked, all };
 
     Link* link(int peer) override { return control_.link(Lane::collectives, peer); }
-    void begin(Call& call);
+    bool begin(Call& call);
+    void complete();
     const Planned& plan_for(const Call& call);
+    const Planned& plan_anew(const Call& call);
 
     Control& control_;
     Recorder& recorder_;
     Topology topology_;
     Policy policy_;
+    unsigned spins_;
+    bool traced_;  // the timeline sees only the waits of the executor
     Executor executor_{*this};
     std::array<Planned, 8> planned_;
     size_t plans_made_ = 0;

@@ -54,6 +54,17 @@ Mapping::Mapping(const Descriptor& file, Access access) {
     bytes_ = map(static_cast<size_t>(status.st_size), protection, MAP_SHARED, file.get());
 }
 
+void Mapping::prefer_huge_pages() const {
+    // MADV_COLLAPSE (Linux 6.1) works even where shared memory gets no huge pages by itself, but skips empty ranges.
+    constexpr int collapse = 25;
+    madvise(bytes_.data(), bytes_.size(), MADV_HUGEPAGE);
+    for (size_t at = 0; at + huge_page <= bytes_.size(); at += huge_page) {
+        if (madvise(&bytes_[at], page_size(), MADV_POPULATE_WRITE) != 0 ||
+            madvise(&bytes_[at], huge_page, collapse) != 0)
+            return;
+    }
+}
+
 Mapping::~Mapping() {
     if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
 }

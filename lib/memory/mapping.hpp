@@ -29,6 +29,9 @@ public:
     }
     ~Mapping();
 
+    // Commits the memory now, in huge pages, if the kernel can.
+    void prefer_huge_pages() const;
+
     [[nodiscard]] MutableBytes bytes() const { return bytes_; }
 
 private:

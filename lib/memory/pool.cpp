@@ -9,7 +9,7 @@ namespace comm {
 namespace {
 
 // Small buffers share arenas, since each arena costs a descriptor, and a mapping or registration per peer.
-constexpr size_t shared_arena = 16 * mib;
+constexpr size_t shared_arena = 8 * mib;
 constexpr size_t alignment = 256;
 
 uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }

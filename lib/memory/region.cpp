@@ -10,7 +10,9 @@ Region::Region(size_t bytes)
     : id_(random_number()),
       file_(make_memory_file("libcomm-pool", bytes)),
       mapping_(file_, Mapping::Access::write),
-      bytes_(mapping_.bytes()) {}
+      bytes_(mapping_.bytes()) {
+    mapping_.prefer_huge_pages();
+}
 
 Region::Region(MutableBytes callers) : id_(random_number()), bytes_(callers) {}
 

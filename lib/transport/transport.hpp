@@ -59,6 +59,8 @@ struct Wakeup {
 class Link {
 public:
     static constexpr size_t longest_head = 32;
+    // A body up to this long is fastest if `peek` shows it together with its head.
+    static constexpr size_t longest_short = 8 * kib;
 
     Link() = default;
     Link(const Link&) = delete;

@@ -11,6 +11,7 @@ namespace {
 constexpr size_t smallest_loan = 16 * kib;
 // Loans are few and bounded, so that a long transfer shows progress.
 constexpr size_t largest_loan = 1 * mib;
+constexpr size_t largest_copy = 128 * kib;
 constexpr size_t cells_while_lending = cell_count / 4;
 // The receiver reports bare cells in batches, which are no longer than any window that a sender waits on.
 constexpr size_t cell_batch = cells_while_lending;
@@ -18,40 +19,62 @@ constexpr size_t cell_batch = cells_while_lending;
 }  // namespace
 
 size_t ShmLink::send(Bytes head, Bytes body, Region* region) {
-    Cell& cell = out_.cells[cells_sent_ % cell_count];
-    const MutableBytes payload = cell.payload;
-    Placement placement = Placement::none;
-    size_t length = head.size();
-
-    if (head.size() + body.size() <= Cell::room) {
-        if (!has_room(cell_count, frames_sent_)) return 0;
-        copy_bytes(payload.subspan(head.size()), body);
-        length += body.size();
-    } else if (region != nullptr && body.size() >= smallest_loan && side_.share(*region)) {
-        if (!has_room(cells_while_lending, frames_sent_)) return 0;
-        if (body.size() >= largest_loan + smallest_loan) body = body.first(largest_loan);
-        placement = Placement::loan;
-        last_loan_ = cells_sent_ + 1;
-        copy_bytes(payload.subspan(Cell::body_at), bytes_of(Body{region->id(), region->offset_of(body), body.size()}));
-    } else {
-        const size_t offset = frames_sent_ % frame_ring;
-        body = body.first(std::min({body.size(), largest_frame, frame_ring - offset}));
-        const uint64_t end = frames_sent_ + round_up(body.size(), cache_line);
-        if (!has_room(cell_count, end)) return 0;
-        placement = Placement::frame;
-        copy_bytes(MutableBytes(out_.frames).subspan(offset), body);
-        copy_bytes(payload.subspan(Cell::body_at), bytes_of(Body{0, frames_sent_, body.size()}));
-        frames_sent_ = end;
+    if (head.size() + body.size() > Cell::room) {
+        const bool lends = region != nullptr && body.size() >= smallest_loan && side_.share(*region);
+        return lends ? send_loan(head, body, *region) : send_frame(head, body);
     }
+    if (!has_room(cell_count, frames_sent_)) return 0;
+    const MutableBytes payload = next_cell().payload;
     copy_bytes(payload, head);
+    copy_bytes(payload.subspan(head.size()), body);
+    publish(Placement::none, head.size() + body.size());
+    counters().copied.add(body.size());
+    return head.size() + body.size();
+}
+
+// The head ends where a cache line does, so that the body is aligned and follows it without a gap.
+size_t ShmLink::send_frame(Bytes head, Bytes body) {
+    const size_t lead = round_up(head.size(), cache_line);
+    uint64_t start = frames_sent_;
+    if (frame_ring - start % frame_ring < lead + std::min(body.size(), longest_short))
+        start = round_up(start, frame_ring);
+    body = body.first(std::min({body.size(), largest_frame, frame_ring - start % frame_ring - lead}));
+    const uint64_t end = start + lead + round_up(body.size(), cache_line);
+    if (!has_room(cell_count, end)) return 0;
+
+    const Body frame{0, start + lead - head.size(), head.size() + body.size()};
+    const MutableBytes room = MutableBytes(out_.frames).subspan(frame.position % frame_ring);
+    copy_bytes(room, head);
+    frame_writer_.write(room.subspan(head.size()), body);
+    if (body.size() == largest_frame) warm_next(body);
+    frames_sent_ = end;
+    describe(frame);
+    publish(Placement::frame, 0);
+    counters().copied.add(body.size());
+    return frame.bytes;
+}
+
+size_t ShmLink::send_loan(Bytes head, Bytes body, const Region& region) {
+    if (!has_room(cells_while_lending, frames_sent_)) return 0;
+    if (body.size() >= largest_loan + smallest_loan) body = body.first(largest_loan);
+    copy_bytes(next_cell().payload, head);
+    describe({region.id(), region.offset_of(body), body.size()});
+    publish(Placement::loan, head.size());
+    last_loan_ = cells_sent_;
+    return head.size() + body.size();
+}
+
+void ShmLink::describe(const Body& body) {
+    copy_bytes(MutableBytes(next_cell().payload).subspan(Cell::body_at), bytes_of(body));
+}
+
+void ShmLink::publish(Placement placement, size_t length) {
+    Cell& cell = next_cell();
     cell.length = static_cast<uint8_t>(length);
     cell.placement = placement;
     cell.ticket.store(ticket_of(cells_sent_++), std::memory_order_release);
     side_.wake_if(out_.receiver_sleeps);
-
     counters().messages.add(1);
-    if (placement != Placement::loan) counters().copied.add(body.size());
-    return head.size() + body.size();
 }
 
 // Whether fewer than `cells` are in flight, and the frames up to `frames_end` are free.
@@ -87,7 +110,7 @@ bool ShmLink::open_cell() {
         const Bytes to_end = Bytes(in_.frames).subspan(body.position % frame_ring);
         if (body.bytes > to_end.size()) throw Error(COMM_ERR_SYSTEM, "it sent a frame that overruns the ring");
         body_ = to_end.first(body.bytes);
-        frames_end_ = body.position + round_up(body.bytes, cache_line);
+        frames_end_ = round_up(body.position + body.bytes, cache_line);
     }
     if (unread_.empty()) unread_ = std::exchange(body_, {});
     return true;
@@ -110,10 +133,15 @@ void ShmLink::consume(size_t bytes) {
     side_.wake_if(in_.sender_sleeps);
 }
 
-size_t ShmLink::receive(MutableBytes into, Region* /*region*/) {
-    const size_t bytes = std::min(peek(1, into.size()).size(), into.size());
+size_t ShmLink::receive(MutableBytes into, Region* region) {
+    const size_t bytes = std::min({peek(1, into.size()).size(), into.size(), largest_copy});
     if (bytes == 0) return 0;
-    copy_bytes(into, unread_.first(bytes));
+    if (bytes < into.size()) warm_next(into.first(bytes));
+    if (region != nullptr) {
+        pool_writer_.write(into, unread_.first(bytes));  // the peer may have just read these very lines
+    } else {
+        copy_bytes(into, unread_.first(bytes));
+    }
     if (placement_ != Placement::loan) counters().copied.add(bytes);
     consume(bytes);
     return bytes;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lib/memory/mapping.hpp"
+#include "lib/memory/streaming.hpp"
 #include "lib/transport/shm/layout.hpp"
 #include "lib/transport/shm/side_channel.hpp"
 
@@ -23,6 +24,11 @@ public:
     void halt() noexcept override;
 
 private:
+    size_t send_frame(Bytes head, Bytes body);
+    size_t send_loan(Bytes head, Bytes body, const Region& region);
+    [[nodiscard]] Cell& next_cell() const { return out_.cells[cells_sent_ % cell_count]; }
+    void describe(const Body& body);
+    void publish(Placement placement, size_t length);
     bool has_room(size_t cells, uint64_t frames_end);
     bool open_cell();
     void require_peer() const;
@@ -31,6 +37,8 @@ private:
     Mapping memory_;
     Channel& out_;
     Channel& in_;
+    SharedWriter frame_writer_;
+    SharedWriter pool_writer_;
 
     uint64_t cells_sent_ = 0;
     uint64_t frames_sent_ = 0;

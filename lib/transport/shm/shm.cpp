@@ -72,7 +72,7 @@ public:
     [[nodiscard]] const char* name() const override { return "shm"; }
     [[nodiscard]] bool crosses_hosts() const override { return false; }
     [[nodiscard]] LinkCost cost() const override {
-        return {.latency = 1e-7F, .overhead = 3e-8F, .per_byte = 1e-10F, .slice = 2 * largest_frame};
+        return {.latency = 1e-7F, .overhead = 1e-7F, .per_byte = 1e-10F, .slice = frame_ring};
     }
     std::unique_ptr<Handshake> prepare(const Pairing& pairing) override {
         return std::make_unique<ShmHandshake>(pairing);

@@ -15,7 +15,6 @@ namespace {
 constexpr uint32_t most_streams = 16;
 // One flow seldom passes this: it has one receive queue and one path through the fabric.
 constexpr int megabits_per_stream = 25'000;
-// Also the most that one system call moves, so that sending and receiving take turns while the data is in cache.
 constexpr size_t stripe = 256 * kib;
 
 // Stripe i of each direction travels on socket i modulo their number, so the streams need no framing.
@@ -51,7 +50,7 @@ private:
         return sockets_[position / stripe % sockets_.size()];
     }
     [[nodiscard]] size_t room_at(uint64_t position) const {
-        return sockets_.size() == 1 ? stripe + longest_head : stripe - position % stripe;
+        return sockets_.size() == 1 ? SIZE_MAX : stripe - position % stripe;
     }
 
     std::vector<Descriptor> sockets_;
