@@ -105,7 +105,7 @@ std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
 }
 
 void Communicator::abort() {
-    control_.fail(Error(COMM_ERR_ABORTED, "{} aborted the communicator", team().describe(rank())));
+    control_.abort();
     static_cast<void>(engine_.failure());
 }
 

@@ -11,6 +11,7 @@ using namespace std::chrono_literals;
 // Most waits on shared memory end within these, and so never read the clock.
 constexpr unsigned untimed_polls = 32;
 constexpr Duration warn_after = 1min;
+constexpr Duration longest_wakeup = 100ms;
 
 void relax() {
 #if defined(__x86_64__)
@@ -82,15 +83,16 @@ void Sleep::end() {
 // Short timeouts leave room for a question, a silence and its relay.
 Duration Watchdog::period() const { return std::clamp<Duration>(timeout_ / 4, 1us, 1s); }
 
-Time Watchdog::due(Time since) const { return since + std::min(timeout_, (inquiries_ + 1) * period()); }
+Time Watchdog::due(Time since) const { return since + suspended_ + std::min(timeout_, (inquiries_ + 1) * period()); }
 
 void Watchdog::check(Time since, std::vector<int> peers, const std::string& activity, bool in_collective) {
-    const Duration waited = Clock::now() - since;
-    const bool first = inquiries_ == 0;
+    // A process that was itself stopped must hear from the others before it blames them, so it repeats a period.
+    const Time now = Clock::now();
+    if (const Duration overdue = now - due(since); overdue > period() + longest_wakeup)
+        suspended_ += overdue + period();
+    const Duration waited = now - since - suspended_;
     inquiries_ = std::max<int64_t>(waited / period(), 1);
     control_.stall(std::move(peers), activity, period() / 2);
-    // A process that was itself stopped wakes past its deadline, and must hear from the others before it blames them.
-    if (waited >= timeout_ && first) control_.await_failure(period());
     if (waited >= timeout_) {
         control_.fail(Error(COMM_ERR_TIMEOUT, "{} timed out after {:g} s: {}", activity, to_seconds(timeout_),
                             control_.blame(in_collective)));

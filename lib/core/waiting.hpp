@@ -57,6 +57,7 @@ public:
         timeout_ = timeout;
         if (inquiries_ > 0) control_.resume();
         inquiries_ = 0;
+        suspended_ = {};
         warned_ = false;
     }
     // When `check` next has something to do, for a wait that began at `since`.
@@ -70,6 +71,7 @@ private:
     Control& control_;
     Duration timeout_;
     int64_t inquiries_ = 0;
+    Duration suspended_{};  // how much of the wait does not count
     bool warned_ = false;
 };
 

@@ -16,14 +16,6 @@
 namespace comm {
 namespace {
 
-// The same size in every wire version, so that ranks of two versions can still tell each other so.
-struct Sleeve {
-    uint32_t version;
-    int32_t status;
-    std::array<char, 376> contents;  // a card, or why the rank has none
-};
-static_assert(sizeof(Card) <= sizeof Sleeve::contents);
-
 template <size_t N>
 void set_text(std::array<char, N>& field, std::string_view text) {
     field = {};
@@ -97,7 +89,9 @@ Card open(const Sleeve& sleeve, size_t rank) {
                     rank, sleeve.version, wire_version);
     }
     if (sleeve.status != COMM_OK) {
-        throw Error(static_cast<comm_status_t>(sleeve.status), "rank {} {}", rank, text_of(sleeve.contents));
+        const bool known = sleeve.status > COMM_OK && sleeve.status <= COMM_ERR_UNSUPPORTED;
+        throw Error(known ? static_cast<comm_status_t>(sleeve.status) : COMM_ERR_SYSTEM, "rank {} {}", rank,
+                    text_of(sleeve.contents));
     }
     return load<Card>(bytes_of(sleeve.contents));
 }

@@ -61,6 +61,14 @@ struct Card {
     LinkCost far;
 };
 
+// The same size in every wire version, so that ranks of two versions can still tell each other so.
+struct Sleeve {
+    uint32_t version;
+    int32_t status;
+    std::array<char, 376> contents;  // a card, or why the rank has none
+};
+static_assert(sizeof(Card) <= sizeof Sleeve::contents);
+
 // What all the cards together say.
 struct Roster {
     int self = 0;

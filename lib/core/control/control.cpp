@@ -73,6 +73,12 @@ void Control::fail(const Error& error) {
     break_with(error);
 }
 
+void Control::abort() {
+    const Job::Lock lock = team_.job->lock();
+    break_with(Error(COMM_ERR_ABORTED, "{} aborted the communicator", team_.describe(team_.rank)));
+    election_.abort();
+}
+
 void Control::fail_unless_explained(int peer, const Error& error) {
     Job::Lock lock = team_.job->lock();
     if (broken()) return;

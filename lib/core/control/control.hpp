@@ -38,6 +38,8 @@ public:
     void fail(const Error& error);
     // The same for what may be only the echo of a failure at `peer`, which is asked first.
     void fail_unless_explained(int peer, const Error& error);
+    // Fails the communicator, and ends this rank's wait in `elect_survivors`.
+    void abort();
     // Gives a failure that may be on its way the time to arrive.
     void await_failure(Duration wait);
     // Fails if a rank has left before making call `number`.

@@ -26,9 +26,16 @@ void Election::join(uint64_t completed, Duration timeout) {
     team_.job->wake();
 }
 
+void Election::abort() {
+    if (!running()) return;
+    give_up({COMM_ERR_ABORTED, "another thread called comm_abort"});
+    team_.job->wake();
+}
+
 const Survivors& Election::outcome() const {
-    if (vote_.state != State::decided)
-        throw Error(COMM_ERR_PEER_LOST, "{} cannot shrink: {}", team_.describe(team_.rank), failure_);
+    if (vote_.state != State::decided) {
+        throw Error(failure_.status, "{} cannot shrink: {}", team_.describe(team_.rank), failure_.text);
+    }
     if (!std::ranges::binary_search(vote_.proposal.ranks, static_cast<uint32_t>(team_.rank))) {
         throw Error(COMM_ERR_PEER_LOST, "{} cannot shrink: it came too late, and {} ranks have gone on without it",
                     team_.describe(team_.rank), vote_.proposal.ranks.size());
@@ -75,7 +82,7 @@ void Election::on_loss(int peer, const Loss& loss) {
 void Election::tick(Poller& poller) {
     if (running()) follow();
     if (running() && leader() == team_.rank) lead();
-    if (running() && Clock::now() > last_chance_) give_up("the survivors did not agree in time");
+    if (running() && Clock::now() > last_chance_) give_up({COMM_ERR_TIMEOUT, "the survivors did not agree in time"});
     if (running()) poller.wake_by(Clock::now() + question_period);
 }
 
@@ -148,8 +155,9 @@ void Election::lead() {
     if (awaited) return;
     if (!quorum) {
         return give_up(
-            fmt::format("it reaches only {} of the {} ranks, which is no majority of those that may still run",
-                        willing.ranks.size(), team_.size()));
+            {COMM_ERR_PEER_LOST,
+             fmt::format("it reaches only {} of the {} ranks, which is no majority of those that may still run",
+                         willing.ranks.size(), team_.size())});
     }
     if (has_proposal(best_known_) && (!has_proposal(vote_) || best_known_.accepted_in > vote_.accepted_in)) {
         vote_.proposal = best_known_.proposal;
@@ -167,9 +175,9 @@ void Election::announce() {
     }
 }
 
-void Election::give_up(std::string reason) {
+void Election::give_up(Failure failure) {
     vote_.state = State::given_up;
-    failure_ = std::move(reason);
+    failure_ = std::move(failure);
     announce();
 }
 

@@ -16,6 +16,7 @@ public:
 
     // A rank that answers but has not joined is waited for until `timeout`; a silent one for less.
     void join(uint64_t completed, Duration timeout);
+    void abort();
     [[nodiscard]] bool running() const { return vote_.state == Vote::State::joined; }
     // Once it has stopped running. Throws if this rank may not go on.
     [[nodiscard]] const Survivors& outcome() const;
@@ -45,7 +46,7 @@ private:
     void follow();
     void lead();
     void announce();
-    void give_up(std::string reason);
+    void give_up(Failure failure);
 
     const Team& team_;
     Vote vote_;
@@ -54,7 +55,7 @@ private:
     Time deadline_;
     Time last_chance_;
     Duration patience_{};
-    std::string failure_;
+    Failure failure_{COMM_ERR_PEER_LOST, {}};
 };
 
 }  // namespace comm

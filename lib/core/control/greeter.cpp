@@ -101,7 +101,7 @@ bool Greeter::advance(Dial& dial, const Poller& poller, std::vector<Introduction
                 return true;
             }
         } catch (const Error&) {
-            code = ECONNRESET;  // whoever has that port now is not the member
+            code = ECONNRESET;
         }
         if (code != 0) note_failure(dial, line->address, code);
         line = code != 0 ? dial.lines.erase(line) : std::next(line);
@@ -125,8 +125,9 @@ void Greeter::try_next_address(Dial& dial) {
 }
 
 void Greeter::note_failure(Dial& dial, const Address& address, int code) const {
+    // A reset proves no exit, since a member that is short of descriptors hangs up too.
     // An address with no route from here says nothing about the member either way.
-    dial.refused |= code == ECONNREFUSED || code == ECONNRESET;
+    dial.refused |= code == ECONNREFUSED;
     dial.unreachable |= code == ETIMEDOUT || code == EHOSTUNREACH;
     dial.failures += fmt::format("{}port {} at {}: {}", dial.failures.empty() ? "cannot connect to " : "; ",
                                  roster_[static_cast<int>(dial.greeting.to)].port, address.text(),

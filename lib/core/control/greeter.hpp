@@ -17,7 +17,7 @@ struct Introduction {
     uint64_t key;
     Descriptor socket;  // empty if this member's dial failed
     std::string failure;
-    bool refused = false;  // nothing of the job listens at the member's port any more, so it has exited
+    bool refused = false;  // nothing listens at the member's port any more, so it has exited
 };
 
 // Makes and accepts the job's TCP connections. A member's addresses are tried side by side: the caller greets on each,

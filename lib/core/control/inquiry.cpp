@@ -102,12 +102,14 @@ std::optional<Suspect> Inquiry::suspect_behind(int peer) const {
         return Suspect{static_cast<uint32_t>(peer), self, true, last_known_call(witness)};
     }
     if (!witness.report) return {};
-    if (witness.report->activity.empty())
-        return Suspect{static_cast<uint32_t>(peer), self, false, witness.report->latest};
+    const Suspect itself{static_cast<uint32_t>(peer), self, false, witness.report->latest};
+    if (witness.report->activity.empty()) return itself;
     // A suspicion that comes back to its origin, or names this rank, is out of date.
     const std::optional<Suspect>& theirs = witness.report->suspect;
-    if (!theirs || theirs->witness == self || theirs->rank == self || theirs->rank >= team_.members.size()) return {};
-    return theirs;
+    if (theirs && theirs->witness != self && theirs->rank != self && theirs->rank < team_.members.size()) return theirs;
+    // A peer that waits for nobody late, yet stays out of this rank's collective, is deadlocked with it.
+    const bool stays_out = recorder_.completed() < recorder_.entered() && itself.last.number < recorder_.entered();
+    return stays_out ? std::optional(itself) : std::nullopt;
 }
 
 void Inquiry::reconsider() {

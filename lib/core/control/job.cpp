@@ -9,6 +9,7 @@ namespace {
 
 constexpr size_t most_early_letters = 4 * size_t{COMM_MAX_RANKS};
 constexpr size_t most_last_words = 1024;
+constexpr Duration longest_hang_up = std::chrono::milliseconds(700);  // two retransmissions
 
 // Out of descriptors, a rank could not even say so to its peers. So it tries for enough while the bootstrap can tell.
 void check_descriptors(int size) {
@@ -42,6 +43,7 @@ Job::~Job() {
     }
     wake();
     thread_.join();
+    mesh_->hang_up(Clock::now() + longest_hang_up);
 }
 
 Card Job::open(int size) {

@@ -63,6 +63,22 @@ void Mesh::serve(const Poller& poller, Listener& listener) {
     }
 }
 
+void Mesh::hang_up(Time deadline) {
+    std::list<Connection> open;
+    for (auto& [member, peer] : peers_) open.splice(open.end(), peer.connections);
+    for (const Connection& connection : open) shutdown(connection.socket.get(), SHUT_WR);
+    while (!open.empty() && Clock::now() < deadline) {
+        Poller poller;
+        poller.wake_by(deadline);
+        for (const Connection& connection : open) poller.watch(connection.socket.get(), POLLIN);
+        poller.wait();
+        Peer nobody;
+        std::vector<Letter> unwanted;
+        std::erase_if(open,
+                      [&](Connection& one) { return poller.ready(one.socket.get()) && !read(one, nobody, unwanted); });
+    }
+}
+
 void Mesh::admit(Introduction introduction) {
     if (const uint64_t key = introduction.key; key != 0) {
         streams_.insert_or_assign(key, std::move(introduction));

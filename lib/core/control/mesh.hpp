@@ -42,6 +42,9 @@ public:
 
     void prepare(Poller& poller) const;
     void serve(const Poller& poller, Listener& listener);
+    // Waits for the other ends to close first. A closed socket that a letter reaches is reset, and then never resends
+    // a farewell that the network dropped.
+    void hang_up(Time deadline);
 
 private:
     struct Connection {
