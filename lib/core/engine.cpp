@@ -233,14 +233,15 @@ void Engine::confirm() {
     const Time since = Clock::now();
     Watchdog watchdog(control_, timeout_);
     std::vector<int> unheard = sequencer_.unheard();
-    const bool in_doubt = !unheard.empty();
+    bool in_doubt = !unheard.empty();
     for (Duration pause = 1ms; !control_.broken(); pause = std::min<Duration>(2 * pause, 50ms)) {
         unheard = control_.unconfirmed(std::move(unheard), pause);
         std::vector<int> awaited = unheard.empty() ? control_.undelivered() : unheard;
         if (awaited.empty()) break;
         if (unheard.empty()) control_.await_failure(pause);
-        if (Clock::now() >= watchdog.due(since))
-            watchdog.check(since, std::move(awaited), "destroy, after " + describe(recorder_.latest()) + ",", true);
+        if (Clock::now() < watchdog.due(since)) continue;
+        in_doubt = true;  // an acknowledgement that takes this long is more than delayed
+        watchdog.check(since, std::move(awaited), "destroy, after " + describe(recorder_.latest()) + ",", true);
     }
     if (control_.broken() && in_doubt && !failure_reported_) throw failure();
 }
