@@ -41,3 +41,5 @@ comm_perf = executable(
   install: true,
   install_rpath: tools_rpath,
 )
+
+subdir('bench')

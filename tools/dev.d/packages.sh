@@ -10,7 +10,8 @@ packages_for() {
     test-build) echo doctest-dev cmake ;;
     test) echo make binutils mpich iproute2 nftables iperf3 ;;
     softroce) echo qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers ibverbs-utils perftest ;;
-    lint) echo git python3-venv ;;
+    lint) echo git python3-venv libgloo-dev ;;
+    bench) echo python3-venv libgloo-dev libhiredis-dev ;;
     *) die "no packages are listed for $1" ;;
     esac
 }
