@@ -72,8 +72,11 @@ public:
     Log() { REQUIRE(dup2(fileno(file_.get()), STDERR_FILENO) == STDERR_FILENO); }
 
     [[nodiscard]] doctest::String text() const {
-        std::rewind(file_.get());
-        return read_all(file_.get()).c_str();
+        // Without moving the offset, at which the library's threads write.
+        const int file = fileno(file_.get());
+        std::string all(static_cast<size_t>(lseek(file, 0, SEEK_CUR)), '\0');
+        REQUIRE(pread(file, all.data(), all.size(), 0) == std::ssize(all));
+        return all.c_str();
     }
 
 private:

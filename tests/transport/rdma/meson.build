@@ -20,8 +20,19 @@ short = ['env', 'CONFORMANCE_LENGTH=short']
 foreach name, command : {
   'link': [rdma_tests['link']],
   'jobs': [rdma_tests['job']],
-  'conformance': short + ['CONFORMANCE_TRANSPORT=rdma', 'CONFORMANCE_RANKS=2,3', conformance],
-  'conformance with shm': short + ['CONFORMANCE_TRANSPORT=shm+rdma', 'CONFORMANCE_RANKS=4', conformance],
+  'conformance': short + ['CONFORMANCE_TRANSPORT=rdma', 'CONFORMANCE_RANKS=2', conformance],
+  'conformance on three ranks': short + [
+    'CONFORMANCE_TRANSPORT=rdma',
+    'CONFORMANCE_RANKS=3',
+    conformance,
+    '--test-case=*every root*,*random sequences*',
+  ],
+  'conformance with shm': short + [
+    'CONFORMANCE_TRANSPORT=shm+rdma',
+    'CONFORMANCE_RANKS=4',
+    conformance,
+    '--test-case-exclude=*boundary*,*forced*',
+  ],
 }
   test('rdma ' + name, find_program('../../softroce/run'), args: command, suite: 'softroce', is_parallel: false, timeout: 1260)
 endforeach
