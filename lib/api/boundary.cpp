@@ -7,6 +7,7 @@ namespace comm {
 namespace {
 
 // Of a fixed size, so that reporting an error cannot fail and works even while the thread exits.
+// NOLINTNEXTLINE(*-non-const-global-variables): the API defines it per thread
 thread_local std::array<char, 2048> last_error{};
 
 void remember(const char* text) { static_cast<void>(std::snprintf(last_error.data(), last_error.size(), "%s", text)); }

@@ -42,8 +42,10 @@ private:
 };
 
 // Apart from the batch, so that a call outside any group reads only a plain integer.
+// NOLINTBEGIN(*-non-const-global-variables): the API defines groups per thread
 thread_local int group_depth = 0;
 thread_local std::unique_ptr<Batch> open_batch;
+// NOLINTEND(*-non-const-global-variables)
 
 void wait_for(Request& request) {
     request.wait_until(Clock::now() + forever);  // the threads that drive its calls keep their deadlines

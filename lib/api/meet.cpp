@@ -21,7 +21,7 @@ comm_t meet(const meeting::Invitation& invitation, const Settings& settings, con
 }  // namespace
 }  // namespace comm
 
-using namespace comm;  // NOLINT(google-build-using-namespace)
+using namespace comm;
 
 comm_status_t comm_init(comm_t* comm, const comm_config_t* config) {
     return guarded([&] {

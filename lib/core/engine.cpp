@@ -77,8 +77,7 @@ void Engine::submit(std::span<Call* const> calls, std::optional<Duration> patien
     lock.unlock();
     if (patience) {
         const Backoff::Limits brief{std::min(caller_limits_.spin, *patience), *patience, false};
-        drive(*patience == forever ? caller_limits_ : brief,
-              [&] { return std::ranges::all_of(calls, &Call::done); });
+        drive(*patience == forever ? caller_limits_ : brief, [&] { return std::ranges::all_of(calls, &Call::done); });
     }
     stop_driving();
 }

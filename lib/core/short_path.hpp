@@ -109,7 +109,11 @@ private:
     }
 
     bool use(int peer) { return (link_ = find_link_(peer_ = peer)) != nullptr; }
-    bool spin() { return spins_ > 0 && spins_-- > 0; }
+    bool spin() {
+        if (spins_ == 0) return false;
+        --spins_;
+        return true;
+    }
 
     [[nodiscard]] MutableBytes locate(const Block& block) const {
         if (block.bytes == 0) return {};

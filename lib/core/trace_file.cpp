@@ -57,7 +57,7 @@ public:
 
 private:
     [[nodiscard]] bool set(short type) const {
-        struct flock whole {};
+        struct flock whole{};
         whole.l_type = type;
         return fcntl(file_, F_OFD_SETLK, &whole) == 0;
     }
@@ -86,7 +86,7 @@ void replace_from(int file, size_t offset, std::string_view text) {
 // Writes after the last whole event, which mends the file if another writer died in mid-line.
 void append(int file, const std::string& lines) {
     const FileLock lock(file);
-    struct stat status {};
+    struct stat status{};
     if (fstat(file, &status) != 0) throw system_error("read it");
     if (!S_ISREG(status.st_mode)) throw Error(COMM_ERR_ARGUMENT, "it is not a plain file");
     const auto size = static_cast<size_t>(status.st_size);

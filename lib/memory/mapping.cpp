@@ -35,6 +35,10 @@ MutableBytes map(size_t bytes, int protection, int flags, int fd) {
 size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 
 Descriptor make_memory_file(const char* label, size_t bytes) {
+    // The kernel would agree, and kill the process when it came to use the memory.
+    if (const size_t installed = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page_size(); bytes > installed) {
+        throw Error(COMM_ERR_SYSTEM, "cannot allocate {} bytes: this host has {} bytes of memory", bytes, installed);
+    }
     Descriptor file = Descriptor::from([&] { return memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING); });
     // Sealed, since a file that shrank would kill those who map it with SIGBUS.
     if (!file || ftruncate(file.get(), static_cast<off_t>(round_up(bytes, page_size()))) != 0 ||
@@ -58,6 +62,8 @@ void Mapping::prefer_huge_pages() const {
     // MADV_COLLAPSE (Linux 6.1) works even where shared memory gets no huge pages by itself, but skips empty ranges.
     constexpr int collapse = 25;
     madvise(bytes_.data(), bytes_.size(), MADV_HUGEPAGE);
+    // The caller may never touch all of it, so committing must not be what exhausts the host.
+    if (bytes_.size() / page_size() > static_cast<size_t>(sysconf(_SC_AVPHYS_PAGES)) / 4) return;
     for (size_t at = 0; at + huge_page <= bytes_.size(); at += huge_page) {
         if (madvise(&bytes_[at], page_size(), MADV_POPULATE_WRITE) != 0 ||
             madvise(&bytes_[at], huge_page, collapse) != 0)

@@ -29,7 +29,7 @@ public:
     }
     ~Mapping();
 
-    // Commits the memory now, in huge pages, if the kernel can.
+    // Commits the memory now, in huge pages, if the kernel can and plenty is free.
     void prefer_huge_pages() const;
 
     [[nodiscard]] MutableBytes bytes() const { return bytes_; }

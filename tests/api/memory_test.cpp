@@ -58,6 +58,12 @@ TEST_CASE("a double or foreign free is refused") {
     });
 }
 
+TEST_CASE("an allocation that the host cannot hold is an error, not a kill later on") {
+    void* memory = nullptr;
+    REQUIRE_ERROR(comm_mem_alloc(COMM_MAX_BYTES, COMM_HOST, &memory), COMM_ERR_SYSTEM, "bytes of memory");
+    CHECK(memory == nullptr);
+}
+
 TEST_CASE("a buffer that is freed in flight lasts until its call is done") {
     run_on_shm_and_tcp({2}, [](Rank& self) {
         const auto values = from_pool(self.rank + 1);

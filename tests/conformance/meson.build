@@ -37,7 +37,13 @@ foreach run : [['shm', '1,2,5'], ['tcp', '3'], ['shm+tcp', '5'], ['some-tcp', '4
   )
 endforeach
 
-mpirun = find_program('mpirun', required: get_option('mpi'))
+test(
+  'conformance of 64 ranks',
+  conformance,
+  env: {'CONFORMANCE_TRANSPORT': 'shm+tcp', 'CONFORMANCE_RANKS': '64', 'CONFORMANCE_LENGTH': 'short'},
+  timeout: 1200,
+)
+
 if mpi.found() and mpirun.found()
   test(
     'agreement with mpi',

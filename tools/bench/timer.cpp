@@ -28,7 +28,7 @@ enum class Kind { barrier, allreduce, broadcast, allgather, reduce_scatter, allt
 
 Kind kind_named(const std::string& name) {
     constexpr std::array names{"barrier", "allreduce", "broadcast", "allgather", "reduce_scatter", "alltoall"};
-    const auto* const found = std::find(names.begin(), names.end(), name);
+    const auto* const found = std::ranges::find(names, name);
     if (found == names.end()) fail("unknown collective " + name);
     return static_cast<Kind>(found - names.begin());
 }
