@@ -52,7 +52,7 @@ bool outgrows_cache(size_t bytes) {
 
 void SharedWriter::write_long(MutableBytes to, Bytes from) {
     until_trial_ -= std::min(until_trial_, from.size());
-    if (until_trial_ == 0 && from.size() >= 2 * shortest_streamed) {
+    if (until_trial_ == 0) {
         const size_t trial_bytes = std::min(longest_trial, from.size() / 2 / cache_line * cache_line);
         until_trial_ = between_trials;
         const Duration plain = time_of(copy_bytes, to, from.first(trial_bytes));

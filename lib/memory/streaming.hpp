@@ -21,26 +21,41 @@ inline void warm_next(Bytes done) {
     }
 }
 
+// Starts to take these cache lines from whoever has read them, so that later stores need not wait for that.
+inline void claim_lines(Bytes bytes) {
+    for (size_t at = 0; at < bytes.size(); at += cache_line) {
+#ifdef __x86_64__  // where the builtin fetches for reading, unless the whole build asks for a newer processor
+        asm volatile("prefetchw %0" : : "m"(bytes[at]));
+#else
+        __builtin_prefetch(&bytes[at], 1);
+#endif
+    }
+}
+
 // Writes memory that another core reads. If the two share a cache, plain stores are fastest. If not (another socket, or
 // another die of this one), each store must first win its line back from the reader, and streaming is several times
 // faster. Threads move, and a virtual machine hides where they are, so this now and then times both ways.
 class SharedWriter {
 public:
+    // Whether so few bytes always get plain stores.
+    static bool is_short(size_t bytes) { return bytes < shortest_streamed; }
+
     void write(MutableBytes to, Bytes from) {
-        if (from.size() < shortest_streamed) return copy_bytes(to, from);
+        if (is_short(from.size())) return copy_bytes(to, from);
         write_long(to, from);
     }
 
     // Says whether the caller should write this many bytes itself, with plain stores, and not through `write`.
     bool leaves_to_caller(size_t bytes) {
-        if (bytes < shortest_streamed) return true;
+        if (is_short(bytes)) return true;
         if (votes_ > 0 || until_trial_ <= bytes) return false;
         until_trial_ -= bytes;
         return true;
     }
 
 private:
-    static constexpr size_t shortest_streamed = 2 * kib;
+    // A core can wait for about this many lines at once, so up to here plain stores pay for only one round trip.
+    static constexpr size_t shortest_streamed = 24 * cache_line;
 
     void write_long(MutableBytes to, Bytes from);
 

@@ -16,6 +16,9 @@ constexpr size_t apart = 2 * cache_line;
 constexpr size_t cell_count = 64;
 constexpr size_t largest_frame = 32 * kib;
 constexpr size_t frame_ring = 8 * largest_frame;
+// The reader's processor prefetches up to the end of a page, so a frame that began in it would be taken from its
+// writer.
+constexpr size_t frame_spacing = 4 * kib;
 
 enum class Placement : uint8_t { none, frame, loan };
 
@@ -52,7 +55,7 @@ struct Channel {
     std::atomic<uint64_t> proof;
 
     alignas(apart) std::array<Cell, cell_count> cells;
-    alignas(4 * kib) std::array<std::byte, frame_ring> frames;
+    alignas(frame_spacing) std::array<std::byte, frame_ring> frames;
 };
 
 using Channels = std::array<Channel, 2>;

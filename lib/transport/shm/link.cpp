@@ -39,7 +39,7 @@ size_t ShmLink::send_frame(Bytes head, Bytes body) {
     if (frame_ring - start % frame_ring < lead + std::min(body.size(), longest_short))
         start = round_up(start, frame_ring);
     body = body.first(std::min({body.size(), largest_frame, frame_ring - start % frame_ring - lead}));
-    const uint64_t end = start + lead + round_up(body.size(), cache_line);
+    const uint64_t end = round_up(start + lead + body.size(), frame_spacing);
     if (!has_room(cell_count, end)) return 0;
 
     const Body frame{0, start + lead - head.size(), head.size() + body.size()};
@@ -50,6 +50,9 @@ size_t ShmLink::send_frame(Bytes head, Bytes body) {
     frames_sent_ = end;
     describe(frame);
     publish(Placement::frame, 0);
+    // The next message is likely as long, and its lines can be won back from the peer while this one travels.
+    if (SharedWriter::is_short(body.size()))
+        claim_lines(Bytes(out_.frames).subspan(end % frame_ring, lead + body.size()));
     counters().copied.add(body.size());
     return frame.bytes;
 }
@@ -110,7 +113,7 @@ bool ShmLink::open_cell() {
         const Bytes to_end = Bytes(in_.frames).subspan(body.position % frame_ring);
         if (body.bytes > to_end.size()) throw Error(COMM_ERR_SYSTEM, "it sent a frame that overruns the ring");
         body_ = to_end.first(body.bytes);
-        frames_end_ = round_up(body.position + body.bytes, cache_line);
+        frames_end_ = round_up(body.position + body.bytes, frame_spacing);
     }
     if (unread_.empty()) unread_ = std::exchange(body_, {});
     return true;
