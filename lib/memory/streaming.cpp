@@ -7,8 +7,8 @@
 
 #include "lib/base/clock.hpp"
 
-#ifdef __SSE2__
-#include <emmintrin.h>
+#ifdef __x86_64__
+#include <immintrin.h>
 #endif
 
 namespace comm {
@@ -27,19 +27,33 @@ Duration time_of(Copy copy, MutableBytes to, Bytes from) {
     return Clock::now() - start;
 }
 
+#ifdef __x86_64__
+// These two take whole, aligned cache lines.
+void stream_lines_sse2(MutableBytes to, Bytes from) {
+    for (size_t at = 0; at < from.size(); at += sizeof(__m128i)) {
+        _mm_stream_si128(reinterpret_cast<__m128i*>(&to[at]),
+                         _mm_loadu_si128(reinterpret_cast<const __m128i*>(&from[at])));
+    }
+}
+
+[[gnu::target("avx512f")]] void stream_lines_avx512(MutableBytes to, Bytes from) {
+    for (size_t at = 0; at < from.size(); at += sizeof(__m512i)) {
+        _mm512_stream_si512(reinterpret_cast<__m512i*>(&to[at]), _mm512_loadu_si512(&from[at]));
+    }
+}
+#endif
+
 }  // namespace
 
 void stream_bytes(MutableBytes to, Bytes from) {
     size_t done = 0;
-#ifdef __SSE2__
-    done = std::min(from.size(), -reinterpret_cast<uintptr_t>(to.data()) % cache_line);
-    copy_bytes(to, from.first(done));
-    for (; done + cache_line <= from.size(); done += cache_line) {
-        const auto* const source = reinterpret_cast<const __m128i*>(&from[done]);
-        auto* const line = reinterpret_cast<__m128i*>(&to[done]);
-        for (size_t i = 0; i < cache_line / sizeof *line; ++i) _mm_stream_si128(line + i, _mm_loadu_si128(source + i));
-    }
+#ifdef __x86_64__
+    const size_t lead = std::min(from.size(), -reinterpret_cast<uintptr_t>(to.data()) % cache_line);
+    const Bytes lines = from.subspan(lead, (from.size() - lead) / cache_line * cache_line);
+    copy_bytes(to, from.first(lead));
+    (__builtin_cpu_supports("avx512f") ? stream_lines_avx512 : stream_lines_sse2)(to.subspan(lead), lines);
     _mm_sfence();
+    done = lead + lines.size();
 #endif
     copy_bytes(to.subspan(done), from.subspan(done));
 }

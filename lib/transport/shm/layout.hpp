@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "lib/base/bytes.hpp"
+#include "lib/memory/mapping.hpp"
 #include "lib/transport/transport.hpp"
 
 namespace comm::shm {
@@ -58,8 +59,21 @@ struct Channel {
     alignas(frame_spacing) std::array<std::byte, frame_ring> frames;
 };
 
-using Channels = std::array<Channel, 2>;
+// One rank's signals. The peer may still have to read the one before the latest, so two digests are kept.
+struct Signals {
+    std::atomic<uint64_t> count;
+    std::array<std::atomic<uint64_t>, 2> digests;
+};
 
+struct Shared {
+    // Both ranks' signals share a cache line, so that the transfer that lets a rank write its own brings the other's.
+    alignas(apart) std::array<Signals, 2> signals;
+    std::array<Channel, 2> channels;
+};
+
+inline Shared& shared_in(const Mapping& memory) { return *reinterpret_cast<Shared*>(memory.bytes().data()); }
+
+static_assert(sizeof(Shared::signals) <= cache_line);
 static_assert(sizeof(Cell) == cache_line && Link::longest_head <= Cell::body_at);
 static_assert(std::atomic<uint64_t>::is_always_lock_free, "an atomic with a lock cannot span processes");
 

@@ -140,14 +140,37 @@ size_t ShmLink::receive(MutableBytes into, Region* region) {
     const size_t bytes = std::min({peek(1, into.size()).size(), into.size(), largest_copy});
     if (bytes == 0) return 0;
     if (bytes < into.size()) warm_next(into.first(bytes));
-    if (region != nullptr) {
+    cold_ |= outgrows_cache(into.size());
+    if (cold_) {
+        stream_bytes(into, unread_.first(bytes));
+    } else if (region != nullptr) {
         pool_writer_.write(into, unread_.first(bytes));  // the peer may have just read these very lines
     } else {
         copy_bytes(into, unread_.first(bytes));
     }
+    cold_ &= bytes < into.size();
     if (placement_ != Placement::loan) counters().copied.add(bytes);
     consume(bytes);
     return bytes;
+}
+
+bool ShmLink::signal(const Stamp& stamp) {
+    signals_out_.digests[signals_sent_ % 2].store(stamp.digest, std::memory_order_relaxed);
+    signals_out_.count.store(++signals_sent_, std::memory_order_release);
+    side_.wake_if(out_.receiver_sleeps);
+    counters().messages.add(1);
+    return true;
+}
+
+Arrival ShmLink::signalled(const Stamp& expected) {
+    if (signals_in_.count.load(std::memory_order_acquire) == signals_taken_) {
+        require_peer();
+        return Arrival::none;
+    }
+    if (signals_in_.digests[signals_taken_ % 2].load(std::memory_order_relaxed) != expected.digest)
+        return Arrival::different;
+    ++signals_taken_;
+    return Arrival::matching;
 }
 
 void ShmLink::require_peer() const {

@@ -11,14 +11,21 @@ namespace comm::shm {
 // the pool: then it is lent, and the peer reads it where it is.
 class ShmLink final : public Link {
 public:
-    ShmLink(Descriptor socket, Mapping memory, Channel& out, Channel& in)
-        : side_(std::move(socket)), memory_(std::move(memory)), out_(out), in_(in) {}
+    ShmLink(Descriptor socket, Mapping memory, bool leads)
+        : side_(std::move(socket)),
+          memory_(std::move(memory)),
+          out_(shared_in(memory_).channels[leads]),
+          in_(shared_in(memory_).channels[!leads]),
+          signals_out_(shared_in(memory_).signals[leads]),
+          signals_in_(shared_in(memory_).signals[!leads]) {}
 
     size_t send(Bytes head, Bytes body, Region* region) override;
     bool settled() override;
     Bytes peek(size_t least, size_t wanted) override;
     void consume(size_t bytes) override;
     size_t receive(MutableBytes into, Region* region) override;
+    bool signal(const Stamp& stamp) override;
+    Arrival signalled(const Stamp& expected) override;
     void arm(Interest interest, std::vector<Wakeup>& wakeups) override;
     void disarm() override;
     void halt() noexcept override;
@@ -37,8 +44,13 @@ private:
     Mapping memory_;
     Channel& out_;
     Channel& in_;
+    Signals& signals_out_;
+    const Signals& signals_in_;
     SharedWriter frame_writer_;
     SharedWriter pool_writer_;
+
+    uint64_t signals_sent_ = 0;
+    uint64_t signals_taken_ = 0;
 
     uint64_t cells_sent_ = 0;
     uint64_t frames_sent_ = 0;
@@ -51,6 +63,7 @@ private:
     Bytes body_;
     Placement placement_ = Placement::none;
     uint64_t frames_end_ = 0;
+    bool cold_ = false;  // the buffer being filled was too long for the cache
 };
 
 }  // namespace comm::shm

@@ -22,7 +22,7 @@ public:
     void connect(Bytes peer_card) override {
         if (pairing_.leads) return;
         socket_ = connect_locally(Reader(peer_card).get<uint64_t>());
-        const Descriptor file = make_memory_file("libcomm-link", sizeof(Channels));
+        const Descriptor file = make_memory_file("libcomm-link", sizeof(Shared));
         map(file);
         if (!send_note(socket_, {Note::Kind::greet, pairing_.key}, file)) throw system_error("hand over shared memory");
     }
@@ -30,9 +30,7 @@ public:
     std::unique_ptr<Link> prove() override {
         while (!socket_) accept();
         if (channel(!pairing_.leads).proof.load(std::memory_order_acquire) != pairing_.key) return nullptr;
-        Channel& out = channel(pairing_.leads);
-        Channel& in = channel(!pairing_.leads);
-        return std::make_unique<ShmLink>(std::move(socket_), std::move(memory_), out, in);
+        return std::make_unique<ShmLink>(std::move(socket_), std::move(memory_), pairing_.leads);
     }
 
 private:
@@ -52,13 +50,11 @@ private:
 
     void map(const Descriptor& file) {
         memory_ = Mapping(file, Mapping::Access::write);
-        if (memory_.bytes().size() < sizeof(Channels)) throw Error(COMM_ERR_SYSTEM, "the shared memory is too short");
+        if (memory_.bytes().size() < sizeof(Shared)) throw Error(COMM_ERR_SYSTEM, "the shared memory is too short");
         channel(pairing_.leads).proof.store(pairing_.key, std::memory_order_release);
     }
 
-    [[nodiscard]] Channel& channel(bool from_leader) const {
-        return (*reinterpret_cast<Channels*>(memory_.bytes().data()))[from_leader ? 0 : 1];
-    }
+    [[nodiscard]] Channel& channel(bool from_leader) const { return shared_in(memory_).channels[from_leader]; }
 
     Pairing pairing_;
     uint64_t name_ = random_number();
