@@ -175,13 +175,14 @@ bool Engine::sleep(Time since, Watchdog& watchdog) {
 
     Sleep sleep(blockers, control_.doorbell());
     sleeping_ = true;
+    const Time polled = Clock::now();
     const bool moved = advance();
     // A link that became ready meanwhile is not armed, but has rung the doorbell.
-    if (!moved && Clock::now() >= watchdog.due(since)) {
+    if (!moved && polled >= watchdog.due(since)) {
         std::vector<int> peers;
         for (const Blocker& blocker : std::span(blockers).first(sequencer_.busy() ? of_collective : blockers.size()))
             peers.push_back(blocker.peer);
-        watchdog.check(since, std::move(peers),
+        watchdog.check(since, polled, std::move(peers),
                        sequencer_.busy() ? describe(recorder_.latest()) : post_office_.activity(), sequencer_.busy());
     }
     if (!moved && !control_.broken()) sleep.until(watchdog.due(since));
@@ -234,13 +235,14 @@ void Engine::confirm() {
     std::vector<int> unheard = sequencer_.unheard();
     bool in_doubt = !unheard.empty();
     for (Duration pause = 1ms; !control_.broken(); pause = std::min<Duration>(2 * pause, 50ms)) {
+        const Time polled = Clock::now();
         unheard = control_.unconfirmed(std::move(unheard), pause);
         std::vector<int> awaited = unheard.empty() ? control_.undelivered() : unheard;
         if (awaited.empty()) break;
         if (unheard.empty()) control_.await_failure(pause);
-        if (Clock::now() < watchdog.due(since)) continue;
+        if (polled < watchdog.due(since)) continue;
         in_doubt = true;  // an acknowledgement that takes this long is more than delayed
-        watchdog.check(since, std::move(awaited), "destroy, after " + describe(recorder_.latest()) + ",", true);
+        watchdog.check(since, polled, std::move(awaited), "destroy, after " + describe(recorder_.latest()) + ",", true);
     }
     if (control_.broken() && in_doubt && !failure_reported_) throw failure();
 }

@@ -85,14 +85,13 @@ Duration Watchdog::period() const { return std::clamp<Duration>(timeout_ / 4, 1u
 
 Time Watchdog::due(Time since) const { return since + suspended_ + std::min(timeout_, (inquiries_ + 1) * period()); }
 
-void Watchdog::check(Time since, std::vector<int> peers, const std::string& activity, bool in_collective) {
+void Watchdog::check(Time since, Time polled, std::vector<int> peers, const std::string& activity, bool in_collective) {
     // A process that was itself stopped must hear from the others before it blames them, so it repeats a period.
-    const Time now = Clock::now();
-    if (const Duration overdue = now - due(since); overdue > period() + longest_wakeup)
+    if (const Duration overdue = polled - due(since); overdue > period() + longest_wakeup)
         suspended_ += overdue + period();
-    const Duration waited = now - since - suspended_;
+    const Duration waited = polled - since - suspended_;
     inquiries_ = std::max<int64_t>(waited / period(), 1);
-    control_.stall(std::move(peers), activity, period() / 2);
+    control_.stall(std::move(peers), activity, polled, period() / 2);
     if (waited >= timeout_) {
         control_.fail(Error(COMM_ERR_TIMEOUT, "{} timed out after {:g} s: {}", activity, to_seconds(timeout_),
                             control_.blame(in_collective)));

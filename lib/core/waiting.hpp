@@ -62,8 +62,9 @@ public:
     }
     // When `check` next has something to do, for a wait that began at `since`.
     [[nodiscard]] Time due(Time since) const;
-    // Breaks the communicator at the timeout.
-    void check(Time since, std::vector<int> peers, const std::string& activity, bool in_collective);
+    // Breaks the communicator at the timeout. It judges as of `polled`, a time before the wait's last fruitless poll,
+    // since this thread may have lost its core for long after that.
+    void check(Time since, Time polled, std::vector<int> peers, const std::string& activity, bool in_collective);
 
 private:
     [[nodiscard]] Duration period() const;

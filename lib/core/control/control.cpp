@@ -132,11 +132,11 @@ void Control::break_for_absence() {
 
 // Stalls
 
-void Control::stall(std::vector<int> peers, std::string activity, Duration patience) {
+void Control::stall(std::vector<int> peers, std::string activity, Time polled, Duration patience) {
     const Job::Lock lock = team_.job->lock();
     for (const int peer : peers) {
         const auto departed = departed_.find(peer);
-        if (departed != departed_.end() && Clock::now() - departed->second.heard > std::min(patience, longest_lag)) {
+        if (departed != departed_.end() && polled - departed->second.heard > std::min(patience, longest_lag)) {
             return break_for_departure(peer, activity);
         }
     }

@@ -48,7 +48,7 @@ public:
     }
 
     // See Inquiry. `stall` fails the communicator if one of the peers has left.
-    void stall(std::vector<int> peers, std::string activity, Duration patience);
+    void stall(std::vector<int> peers, std::string activity, Time polled, Duration patience);
     void resume();
     [[nodiscard]] std::string blame(bool in_collective);
 
