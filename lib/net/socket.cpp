@@ -129,6 +129,16 @@ size_t read_some(const Descriptor& socket, MutableBytes into) {
     return moved(result);
 }
 
+void unpace_if_local(const Descriptor& socket) {
+    sockaddr_storage where{};
+    socklen_t length = sizeof where;
+    if (getpeername(socket.get(), reinterpret_cast<sockaddr*>(&where), &length) != 0) return;
+    const std::optional<Address> peer = Address::from(reinterpret_cast<sockaddr&>(where));
+    constexpr std::string_view unpaced = "reno";  // which every kernel has
+    if (peer && peer->is_loopback())
+        setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
+}
+
 bool all_acknowledged(const Descriptor& socket) {
     int unacknowledged = 0;
     return ioctl(socket.get(), SIOCOUTQ, &unacknowledged) != 0 || unacknowledged == 0;

@@ -31,6 +31,9 @@ void keep_alive(const Descriptor& socket);
 size_t write_some(const Descriptor& socket, Bytes first, Bytes second = {});
 size_t read_some(const Descriptor& socket, MutableBytes into);
 
+// On loopback there is no path to share, yet a congestion control such as BBR would pace the connection by timers.
+void unpace_if_local(const Descriptor& socket);
+
 // Whether the other host has acknowledged all that was written.
 bool all_acknowledged(const Descriptor& socket);
 

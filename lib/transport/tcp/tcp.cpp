@@ -76,6 +76,7 @@ public:
         while (sockets_.size() < streams_) {
             Descriptor socket = switchboard_.take(mix(pairing_.key, sockets_.size()));
             if (!socket) return nullptr;
+            unpace_if_local(socket);
             sockets_.push_back(std::move(socket));
         }
         return std::make_unique<TcpLink>(std::move(sockets_));
