@@ -40,7 +40,8 @@ Timeline::Timeline(const std::string& path, const Team& team, const Recorder& re
       post_office_(post_office),
       file_(path, team.log),
       track_(number_of(team) + static_cast<uint64_t>(team.rank)),
-      to_wall_clock_(std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch()) {
+      to_wall_clock_(std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch()),
+      next_(recorder.entered() + 1) {
     const auto name = [&](std::string_view what, const std::string& text) {
         write('M', Clock::now(), fmt::format(R"(,"name":"{}_name","args":{{"name":{}}})", what, json_string(text)));
     };
@@ -51,6 +52,7 @@ Timeline::Timeline(const std::string& path, const Team& team, const Recorder& re
 void Timeline::posted(const Call& call) {
     const Time now = Clock::now();
     end_wait(now);
+    if (call.signature.verb == Verb::init) next_ = recorder_.entered();  // the recorder is born with it
     if (!is_message(call.signature.verb)) return follow_sequencer(now);
     write('b', now,
           fmt::format(R"({},"args":{{"call":"{}","tag":{}}})", identify(call), describe(call.signature), call.tag));
@@ -75,17 +77,19 @@ void Timeline::failed(const Error& cause, std::span<Call* const> abandoned) {
     file_.flush();
 }
 
+// A collective with nothing to do has come and gone between two looks.
 void Timeline::follow_sequencer(Time now) {
-    const std::optional<uint64_t> running = sequencer_.busy() ? std::optional(recorder_.entered()) : std::nullopt;
-    if (running == collective_) return;
-    if (collective_) write('E', now);
-    collective_ = running;
-    if (!running) return;
-    const Signature signature = recorder_.latest().signature;
-    write('B', now,
-          fmt::format(R"(,"cat":"collective","name":"{}","args":{{"number":{},"call":"{}","algorithm":"{}"}})",
-                      name_of(signature.verb), *running, describe(signature),
-                      signature.verb == Verb::refused ? "none" : sequencer_.algorithm()));
+    const uint64_t entered = recorder_.entered();
+    const uint64_t unseen = entered + 1 - std::exchange(next_, entered + 1);
+    for (const Record& record : recorder_.history(entered, unseen)) {
+        if (std::exchange(in_collective_, true)) write('E', now);
+        const bool known = record.number == entered && record.signature.verb != Verb::refused;
+        write('B', now,
+              fmt::format(R"(,"cat":"collective","name":"{}","args":{{"number":{},"call":"{}","algorithm":"{}"}})",
+                          name_of(record.signature.verb), record.number, describe(record.signature),
+                          known ? sequencer_.algorithm() : "none"));
+    }
+    if (!sequencer_.busy() && std::exchange(in_collective_, false)) write('E', now);
 }
 
 void Timeline::end_messages(Time now, std::span<Call* const> calls) {

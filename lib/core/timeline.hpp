@@ -34,7 +34,8 @@ private:
     uint64_t track_;
     Duration to_wall_clock_;
 
-    std::optional<uint64_t> collective_;  // the number of the open one
+    uint64_t next_;  // the first collective that is yet to be shown
+    bool in_collective_ = false;
     std::optional<Time> waiting_since_;
     std::vector<Blocker> blockers_;
     bool wait_shown_ = false;

@@ -1,4 +1,5 @@
 #include <sched.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -72,7 +73,9 @@ public:
         return {std::istreambuf_iterator<char>(file), {}};
     }
     void await(const std::string& words, const std::string& after = "") const {
-        const auto holds = [&](const std::string& all) { return all.find(words, all.find(after)) != std::string::npos; };
+        const auto holds = [&](const std::string& all) {
+            return all.find(words, all.find(after)) != std::string::npos;
+        };
         while (!holds(text())) std::this_thread::sleep_for(20ms);
     }
     // The tracks of ranks with such a name as "rank 1 of 4".
@@ -94,7 +97,20 @@ public:
     const std::string path = std::filesystem::temp_directory_path() / ("comm trace " + std::to_string(getpid()));
 };
 
-double wall_clock() { return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(); }
+double wall_clock() {
+    return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+bool name_host(std::string_view name) {
+    return unshare(CLONE_NEWUTS) == 0 && sethostname(name.data(), name.size()) == 0;
+}
+
+bool may_name_host() noexcept {
+    const pid_t child = fork();
+    if (child == 0) _exit(name_host("trial") ? 0 : 1);
+    int status = -1;
+    return waitpid(child, &status, 0) == child && status == 0;
+}
 
 void one_barrier(harness::Rank& self) { REQUIRE_OK(comm_barrier(self.comm)); }
 
@@ -122,7 +138,8 @@ TEST_CASE("the timeline shows every rank's calls on the wall clock, and which ra
         const Track track = trace.track(rank);
         const Span call = track.named("allreduce").at(0);
         CHECK(track.open.empty());
-        CHECK(call.arguments == Json{{"number", 2}, {"call", "allreduce(300 x float32, sum)"}, {"algorithm", "direct"}});
+        CHECK(call.arguments ==
+              Json{{"number", 2}, {"call", "allreduce(300 x float32, sum)"}, {"algorithm", "direct"}});
         CHECK(call.end > late.begin);
         for (const Span& span : track.spans) {
             if (span.begin < call.begin || !span.name.starts_with("waiting") || !span.name.ends_with(" 2")) continue;
@@ -190,19 +207,15 @@ TEST_CASE("communicators and jobs that share a file lose no call, even after a w
     CHECK(trace.track("rank 3 of 4").named("split").size() == 1);
 }
 
-TEST_CASE("any host name stays text") {
+TEST_CASE("any host name stays text" * doctest::skip(!may_name_host()) *
+          doctest::description("this process may not have a host name of its own")) {
     const Trace trace;
     harness::run_processes(trace.job(1), [&](harness::Process&) {
-        const std::string name = "a\"b\\c\n\u00e9\U0001F600\xff\xe2\x82";
-        if (unshare(CLONE_NEWUSER | CLONE_NEWUTS) != 0 || sethostname(name.data(), name.size()) != 0) return;
+        REQUIRE(name_host("a\"b\\c\n\u00e9\U0001F600\xff\xe2\x82"));
         comm_t comm = nullptr;
         REQUIRE_OK(comm_init(&comm, nullptr));
         REQUIRE_OK(comm_destroy(comm));
     });
-    if (trace.text().empty()) {
-        MESSAGE("skipped: this process may not have a host name of its own");
-        return;
-    }
     CHECK(trace.track("rank 0 of 1").communicator.find("a\"b\\c\n\u00e9\U0001F600\uFFFD\uFFFD,") != std::string::npos);
 }
 
