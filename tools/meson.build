@@ -43,3 +43,17 @@ comm_perf = executable(
 )
 
 subdir('bench')
+
+comm_doctor = executable(
+  'comm-doctor',
+  'doctor/limits.cpp',
+  'doctor/main.cpp',
+  'doctor/measure.cpp',
+  'doctor/network.cpp',
+  'doctor/settings.cpp',
+  'doctor/verdict.cpp',
+  dependencies: tools_common,
+  override_options: ['optimization=1'],
+  install: true,
+  install_rpath: tools_rpath,
+)

@@ -36,3 +36,16 @@ foreach part, suites : perf_parts
     timeout: 300,
   )
 endforeach
+
+foreach part, suites : {'Alone': ['short'], 'Pairs': [], 'Hosts': [], 'SoftRoce': ['softroce']}
+  test(
+    'comm-doctor ' + part.to_lower(),
+    python,
+    args: [files('doctor_test.py'), part],
+    env: {'COMM_DOCTOR': comm_doctor.full_path()} + mpirun_environment,
+    depends: comm_doctor,
+    suite: suites,
+    is_parallel: part not in ['Hosts', 'SoftRoce'],
+    timeout: 300,
+  )
+endforeach

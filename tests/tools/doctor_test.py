@@ -1,0 +1,146 @@
+"""Runs comm-doctor as its users do. COMM_DOCTOR and MPIRUN say where the programs are."""
+
+import os
+import re
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+
+DOCTOR = os.environ.pop("COMM_DOCTOR")
+ROOT = Path(__file__).resolve().parents[2]
+LIMIT = 200
+os.environ["PATH"] += ":/usr/sbin:/sbin"
+
+
+def start(*command, **environment):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, env=os.environ | environment, text=True, **pipes)
+
+
+def finish(process):
+    try:
+        output, errors = process.communicate(timeout=LIMIT)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
+
+
+def run(*command, **environment):
+    return finish(start(*command, **environment))
+
+
+def links(report):
+    """Each pair's transport, latency, two bandwidths and whether it is marked."""
+    rows = re.findall(r"^ +(\d+) +(\d+)  (\w+) +([\d.]+) +([\d.]+) +([\d.]+)(  slow)?$", report, re.MULTILINE)
+    return {(int(low), int(high)): (kind, *map(float, rest), bool(slow)) for low, high, kind, *rest, slow in rows}
+
+
+class Alone(unittest.TestCase):
+    def test_it_reports_the_limits_that_it_runs_under(self):
+        core = str(min(os.sched_getaffinity(0)))
+        result = run("taskset", "-c", core, "prlimit", "--nofile=200:2000", "--memlock=65536", DOCTOR)
+        self.assertRegex(result.stdout, r"\n  lo +up .* 127\.0\.0\.1")
+        self.assertRegex(result.stdout, r"memlock +64 KiB")
+        self.assertRegex(result.stdout, r"cores +1 of")
+        self.assertRegex(result.stdout, r"single copy +process_vm_readv is")
+        self.assertRegex(result.stdout, r"descriptors +200 .*\n  PROBLEM: .*\n +cure: ulimit -n 2000\n")
+        self.assertRegex(result.stdout, r"shm +works\n(.*\n)+  tcp +works")
+        self.assertEqual(result.returncode, 1)
+
+    def test_every_setting_is_known_and_a_slip_in_one_is_named(self):
+        names = re.findall(r"const char\* \w+; +/\* (COMM_\w+) \*/", (ROOT / "include/comm/comm.h").read_text())
+        self.assertIn("COMM_TIMEOUT", names)
+        report = run(DOCTOR, COMM_TIMOUT="5", COMM_OF_ANOTHER_PROGRAM="1", **dict.fromkeys(names, "")).stdout
+        self.assertEqual(re.findall(r"(\w+)=.*not one of", report), ["COMM_OF_ANOTHER_PROGRAM", "COMM_TIMOUT"])
+        self.assertEqual(
+            re.findall(r"(\w+) is ignored\n +cure: spell it (\w+)", report), [("COMM_TIMOUT", "COMM_TIMEOUT")]
+        )
+
+    def test_a_setting_that_stops_init_is_a_problem_in_a_whole_report(self):
+        result = run(DOCTOR, COMM_SOCKET_IFNAME="nosuch0")
+        self.assertIn("Interfaces", result.stdout)
+        self.assertRegex(result.stdout, r"PROBLEM: init fails: .*COMM_SOCKET_IFNAME=nosuch0 matches no interface")
+        self.assertEqual(result.returncode, 1)
+
+    def test_bad_options_are_refused(self):
+        for arguments in (["-np"], ["-np", "0"], ["--np=many"], ["--fast"]):
+            result = run(DOCTOR, *arguments)
+            self.assertEqual((result.returncode, result.stdout), (2, ""), arguments)
+            self.assertRegex(result.stderr, "-np|--fast")
+
+
+class Pairs(unittest.TestCase):
+    def test_each_pair_has_its_transport_and_figures(self):
+        report = run(
+            "taskset", "-c", str(min(os.sched_getaffinity(0))), DOCTOR, "-np", "3", COMM_TRANSPORTS="tcp"
+        ).stdout
+        self.assertEqual(list(links(report)), [(0, 1), (0, 2), (1, 2)])
+        for transport, *figures, _ in links(report).values():
+            self.assertEqual(transport, "tcp")
+            self.assertGreater(min(figures), 0)
+        self.assertIn("outnumber the 1 core", report)
+
+    @unittest.skipUnless("MPIRUN" in os.environ, "there is no mpirun")
+    def test_it_runs_under_mpirun(self):
+        report = run(os.environ["MPIRUN"], "-np", "2", DOCTOR).stdout
+        self.assertEqual(links(report)[0, 1][0], "shm")
+
+
+class Hosts(unittest.TestCase):
+    """Three network namespaces on a bridge, which is in a fourth."""
+
+    def namespace(self, name):
+        name = f"doctor{os.getpid()}{name}"
+        if run("sh", "-c", 'ip netns add "$0"', name).returncode != 0:
+            self.skipTest("this process may not make network namespaces")
+        self.addCleanup(run, "ip", "netns", "delete", name)
+        return name
+
+    def test_a_slowed_host_is_pointed_at(self):
+        switch = self.namespace("switch")
+        hosts = [self.namespace(f"host{rank}") for rank in range(3)]
+        commands = [f"ip -n {switch} link add name bridge0 up type bridge"]
+        for rank, host in enumerate(hosts):
+            commands += [
+                f"ip -n {switch} link add port{rank} master bridge0 up type veth peer name eth0 netns {host}",
+                f"ip -n {host} address add 10.77.0.{rank + 1}/24 dev eth0",
+                f"ip -n {host} link set eth0 up",
+                f"ip -n {host} link set lo up",
+            ]
+        subprocess.run(["sh", "-ec", "\n".join(commands)], check=True)
+        # The sound links have a limit too, so that their speed does not depend on how busy the machine is.
+        for host, rate in zip(hosts, ["200mbit", "200mbit", "8mbit"], strict=True):
+            if run(*f"tc -n {host} qdisc add dev eth0 root tbf rate {rate} burst 8k limit 1m".split()).returncode != 0:
+                self.skipTest("this kernel has no token bucket filter")
+
+        def rank_on(rank, limits):
+            name_host = f'hostname node{rank} && {limits} exec "$0"'
+            command = ["ip", "netns", "exec", hosts[rank], "unshare", "--uts", "sh", "-c", name_host, DOCTOR]
+            return start(*command, RANK=str(rank), WORLD_SIZE="3", COMM_ROOT="10.77.0.1:29400", COMM_TIMEOUT="120")
+
+        results = [finish(rank) for rank in [rank_on(0, ""), rank_on(1, "ulimit -n 300 &&"), rank_on(2, "")]]
+        report = results[0].stdout
+        self.assertEqual([result.returncode for result in results], [1, 1, 1], results)
+        self.assertEqual([pair for pair, link in links(report).items() if link[-1]], [(0, 2), (1, 2)], report)
+        self.assertIn("which all end at rank 2 (node2)", report)
+        self.assertIn("On node1\n  PROBLEM: the descriptor limit", report)
+        _, _, to_slowed, from_slowed, _ = links(report)[0, 2]
+        self.assertLess(from_slowed, 0.0013, report)  # 8 Mb/s is 0.001 GB/s
+        self.assertGreater(to_slowed, from_slowed, report)
+
+
+class SoftRoce(unittest.TestCase):
+    def test_ports_gids_and_a_low_memlock_limit_are_shown(self):
+        result = run(str(ROOT / "tests/softroce/run"), f"ulimit -l 65536 && COMM_TRANSPORTS=rdma {DOCTOR} -np 2")
+        if result.returncode == 77:
+            self.skipTest(result.stderr)
+        self.assertRegex(result.stdout, r"rxe0:1  ACTIVE, Ethernet.*\n(.*GID.*\n)*.*GID \d+ +::ffff:[\d.]+ +RoCE v2")
+        self.assertRegex(result.stdout, r"PROBLEM: the memlock limit.*\n +cure: ulimit -l unlimited")
+        self.assertRegex(result.stdout, r"rdma +works")
+        self.assertEqual(links(result.stdout)[0, 1][0], "rdma")
+
+
+if __name__ == "__main__":
+    outcome = unittest.main(exit=False, verbosity=2).result
+    sys.exit(77 if len(outcome.skipped) == outcome.testsRun else not outcome.wasSuccessful())

@@ -1,0 +1,143 @@
+// comm-doctor: examines a host, and the links of a job. docs/diagnosis.md is its manual.
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <system_error>
+
+#include "tools/common/local_ranks.hpp"
+#include "tools/common/words.hpp"
+#include "tools/doctor/host.hpp"
+#include "tools/doctor/links.hpp"
+
+namespace comm::doctor {
+namespace {
+
+using tools::Job;
+
+constexpr const char* help = R"(Usage: comm-doctor [-np RANKS]
+
+Lists this host's interfaces, RDMA ports, limits, settings and GPUs, with a cure beside each problem.
+Under mpirun, srun or torchrun it examines every host, measures the links between ranks, and points at slow ones.
+The exit status is 1 if it finds a problem.
+
+  -np RANKS   Start this many ranks here, with no launcher
+  --version   Print the library's version
+)";
+
+void print(const std::string& text) {
+    if (std::fputs(text.c_str(), stdout) == EOF || std::fflush(stdout) != 0) {
+        throw std::system_error(errno, std::generic_category(), "cannot write the report");
+    }
+}
+
+// The number of ranks to start, or nothing if the command line only asked a question.
+std::optional<int> parse_options(std::span<char* const> arguments) {
+    int local_ranks = 0;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+        std::string_view word = arguments[i];
+        if (word == "-h" || word == "--help" || word == "--version") {
+            print(word == "--version" ? tools::library_version() + '\n' : help);
+            return {};
+        }
+        if (!word.starts_with("-np") && !word.starts_with("--np")) {
+            throw tools::UsageError(fmt::format("'{}' is not an option (see --help)", word));
+        }
+        word.remove_prefix(word.find('p') + 1);
+        if (word.empty() && i + 1 < arguments.size()) word = arguments[++i];
+        if (word.starts_with('=')) word.remove_prefix(1);
+        local_ranks = tools::parse_integer("-np", word, 1, tools::most_local_ranks);
+    }
+    return local_ranks;
+}
+
+Findings examine_host() {
+    Findings findings;
+    list_interfaces(findings);
+    list_rdma_ports(findings);
+    list_limits(findings);
+    list_settings(findings);
+    try_transports(findings);
+    return findings;
+}
+
+void check_placement(Findings& findings, const Job& job, const std::vector<std::string>& hosts) {
+    using Mask = std::array<cpu_set_t, 8>;
+    Mask mine{};
+    sched_getaffinity(0, sizeof mine, mine.data());
+    const std::vector<Mask> masks = job.gather(mine);
+    std::map<std::pair<std::string, std::string>, int> sharing;
+    findings.topic("Job");
+    findings.fact("{} ranks, which met through {}", job.size(), job.meeting());
+    for (size_t rank = 0; rank < masks.size(); ++rank) {
+        const Mask& mask = masks[rank];
+        const int cores = CPU_COUNT_S(sizeof mask, mask.data());
+        if (++sharing[{hosts[rank], {reinterpret_cast<const char*>(&mask), sizeof mask}}] != cores + 1) continue;
+        findings.problem(fmt::format("ranks on {} outnumber the {} core{} that they share", hosts[rank], cores,
+                                     cores == 1 ? "" : "s"),
+                         "start fewer, or give each a core (mpirun --bind-to core, srun --cpus-per-task)");
+    }
+}
+
+std::string conclusion(int problems) {
+    if (problems == 0) return "\nNo problem found.\n";
+    return fmt::format("\n{} problem{} found.\n", problems, problems == 1 ? "" : "s");
+}
+
+// Rank 0's host is shown in full, and of the others only their problems.
+int examine_job(const Job& job) {
+    std::vector<std::string> hosts;
+    hosts.reserve(static_cast<size_t>(job.size()));
+    for (int rank = 0; rank < job.size(); ++rank) hosts.emplace_back(comm_get_host(job.comm(), rank));
+    const bool speaks = job.rank() == 0;
+    const bool first_on_host =
+        std::ranges::find(hosts, comm_get_host(job.comm(), job.rank())) == hosts.begin() + job.rank();
+
+    const Findings host = first_on_host ? examine_host() : Findings();
+    const std::vector<int> counts = job.gather(host.problem_count());
+    const std::vector<std::string> problems = job.gather_text(host.problems());
+    if (speaks) print(fmt::format("libcomm {} on {}\n{}", tools::library_version(), hosts.front(), host.text()));
+    for (size_t rank = 1; speaks && rank < hosts.size(); ++rank) {
+        if (counts[rank] > 0) print(fmt::format("\nOn {}\n{}", hosts[rank], problems[rank]));
+    }
+
+    Findings together;
+    if (job.size() > 1) {
+        check_placement(together, job, hosts);
+        judge_links(together, measure_links(job), hosts);
+    }
+    const int total = std::accumulate(counts.begin(), counts.end(), together.problem_count());
+    if (speaks) print(together.text() + conclusion(total));
+    // A launcher may kill rank 0 as soon as another rank fails, so all wait until it has printed.
+    tools::check(comm_barrier(job.comm()));
+    return total == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int examine(int local_ranks) {
+    try {
+        return tools::run_job("comm-doctor", local_ranks, examine_job);
+    } catch (const std::runtime_error& error) {
+        // A job that cannot start is when the rest is needed most.
+        Findings findings = examine_host();
+        findings.topic("Job");
+        findings.problem(fmt::format("init fails: {}", error.what()));
+        print(fmt::format("libcomm {}\n{}{}", tools::library_version(), findings.text(),
+                          conclusion(findings.problem_count())));
+        return EXIT_FAILURE;
+    }
+}
+
+}  // namespace
+}  // namespace comm::doctor
+
+int main(int argc, char** argv) {
+    return comm::tools::guarded("comm-doctor", [&] {
+        const auto local_ranks = comm::doctor::parse_options({argv + 1, argv + argc});
+        return local_ranks ? comm::doctor::examine(*local_ranks) : EXIT_SUCCESS;
+    });
+}
