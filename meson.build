@@ -13,7 +13,11 @@ add_project_arguments(cpp.get_supported_arguments('-Wshadow', '-Wconversion', '-
 public_includes = include_directories('include')
 internal_includes = include_directories('.', 'include')
 threads = dependency('threads')
-fmt = dependency('fmt', include_type: 'system')
+if get_option('torch')
+  subdir('adapters/torch/dependencies')
+else
+  fmt = dependency('fmt', include_type: 'system')
+endif
 
 # For the tools and tests alone. They use MPI's C interface, whose library lacks the C++ one.
 mpi = dependency('mpi', language: 'c', required: get_option('mpi'), include_type: 'system')
@@ -31,6 +35,9 @@ subdir('collectives')
 subdir('bootstrap')
 subdir('lib')
 subdir('packaging')
+if get_option('torch')
+  subdir('adapters/torch')
+endif
 if get_option('tools')
   subdir('tools')
 endif

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154  # tools/dev sets the variables
 # The formatters and linters. Each lint_NAME checks those of `files` that are its business.
 
-linters=(clang-format shellcheck ruff mypy clang-tidy)
+linters=(clang-format shellcheck ruff mypy clang-tidy clang-tidy-torch)
 
 use_linters() {
     local environment
@@ -59,11 +59,22 @@ lint_mypy() {
 }
 
 lint_clang-tidy() {
-    [ -n "$(named '\.[ch]pp$' | tr -d '\0')" ] || return 0
+    local sources
+    mapfile -d '' sources < <(named '\.[ch]pp$' | sed -z '/^adapters\/torch\//d')
+    [ ${#sources[@]} -gt 0 ] || return 0
     require build test-build
     configure build-dev/lint -Dtests=true || return
-    python3 tools/dev.d/tidy.py "$linter_folder/clang-tidy" build-dev/lint "$jobs" "${files[@]}"
+    python3 tools/dev.d/tidy.py "$linter_folder/clang-tidy" build-dev/lint "$jobs" "${sources[@]}"
 }
+
+# The PyTorch backend is one translation unit, which includes its sources.
+lint_clang-tidy-torch() (
+    [ -n "$(named '^adapters/torch/.*\.[ch]pp$' | tr -d '\0')" ] || return 0
+    use_torch
+    configure build-dev/lint-torch -Dtorch=true -Dtools=false -D{rdma,cuda,mpi}=disabled || return
+    quietly "$linter_folder/clang-tidy" --quiet -p build-dev/lint-torch --extra-arg=-w --header-filter=adapters/torch/ \
+        --checks=-bugprone-suspicious-include build-dev/lint-torch/adapters/torch/*.p/*unity*.cpp
+)
 
 command_lint() {
     local linter failed=()

@@ -12,6 +12,7 @@ packages_for() {
     softroce) echo qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers ibverbs-utils perftest ;;
     lint) echo git python3-venv libgloo-dev ;;
     bench) echo python3-venv libgloo-dev libhiredis-dev ;;
+    torch) echo python3-venv python3-dev binutils ;;
     *) die "no packages are listed for $1" ;;
     esac
 }
@@ -61,4 +62,12 @@ python_environment() {
             touch "$folder/complete"
     ) 9>"$folder.lock" || die "cannot install the packages of $1"
     echo "$folder"
+}
+
+# Puts an environment with PyTorch, and the tools that build against it, first on the path.
+use_torch() {
+    local environment
+    require build torch
+    environment=$(python_environment "$root/tools/dev.d/torch.txt") || exit
+    PATH=$environment/bin:$PATH
 }

@@ -2,7 +2,7 @@
 # The test command. To add a stage, write stage_NAME and list it in `stages`.
 # A stage stops at its first failing command, which counts as one failure; `check` and `meson_tests` count and go on.
 
-stages=(release minimal asan tsan softroce lint)
+stages=(release minimal asan tsan softroce torch lint)
 
 # record passed|failed|skipped NAME [REASON]
 record() { printf '%s\t%s: %s\t%s\n' "$1" "$stage" "$2" "${3:-}" >>"$results"; }
@@ -74,6 +74,32 @@ stage_softroce() {
     if [ "$(id -u)" -eq 0 ] && command -v apt-get >/dev/null; then quietly apt-get update || true; fi
     release_build
     meson_tests build-dev/release --suite softroce
+}
+
+# Builds a wheel as where there is no CUDA toolkit, verbs or MPI, and installs it apart from the shared environment.
+# The flags are those of the minimal stage, for the sake of ccache.
+install_for_torch() {
+    use_torch
+    rm -rf build-dev/torch-{site,wheel}
+    quietly python -m build --wheel --no-isolation --outdir build-dev/torch-wheel -Cbuild-dir=build-dev/torch \
+        -Ccompile-args=-j"$jobs" -Csetup-args=-D{werror=true,optimization=0,b_ndebug=false,cuda=disabled,rdma=disabled}
+    quietly pip install --no-deps --target build-dev/torch-site build-dev/torch-wheel/*.whl
+    export PYTHONPATH=$root/build-dev/torch-site
+}
+
+stage_torch() {
+    local status=0
+    install_for_torch
+    rm -f build-dev/torch/outcomes
+    pytest --quiet --tb=short --outcomes=build-dev/torch/outcomes tests/torch || status=$?
+    cat build-dev/torch/outcomes >>"$results"
+    grep -q ^failed build-dev/torch/outcomes || return "$status"
+}
+
+# PyTorch's own distributed tests, on libcomm and on Gloo. They take minutes, so they run only when named.
+stage_torch-upstream() {
+    install_for_torch
+    check "what passes on Gloo passes on libcomm, or is listed" python tests/torch/upstream.py
 }
 
 stage_lint() {

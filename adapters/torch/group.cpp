@@ -1,0 +1,214 @@
+#include "adapters/torch/group.hpp"
+
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include "adapters/torch/device_work.hpp"
+#include "adapters/torch/errors.hpp"
+#include "adapters/torch/interpreter.hpp"
+
+namespace comm_torch {
+namespace {
+
+// How long a caller that will wait anyway runs a call that stands still, before it turns to a wait that Ctrl-C can end.
+constexpr double caller_patience = 2e-3;
+// Other callers take a call this small as far as it goes at once, which is cheaper than waking a thread.
+constexpr size_t small_operation = 64 << 10;
+constexpr std::chrono::milliseconds closing_grace(2000);
+
+std::shared_ptr<comm_communicator> own(comm_t comm) {
+    // Raising would leave destroy_process_group half done.
+    return {comm, [](comm_t ended) {
+                if (comm_destroy(ended) == COMM_OK) return;
+                TORCH_WARN("libcomm, ending a group: ", comm_last_error());
+            }};
+}
+
+}  // namespace
+
+Group::Group(const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout, std::shared_ptr<Callbacks> callbacks)
+    : rank_(bootstrap.rank), timeout_(timeout), callbacks_(std::move(callbacks)) {
+    const std::string timeout_text = c10::str(timeout.count(), "ms");
+    comm_config_t config = COMM_CONFIG_INIT;
+    config.device = COMM_HOST;
+    if (timeout.count() >= 0) config.timeout = timeout_text.c_str();
+    comm_t comm = nullptr;
+    check(comm_init_custom(&comm, &bootstrap, &config));
+    host_ = own(comm);
+}
+
+Group::~Group() {
+    const WithoutGil others_run;
+    try {
+        close();
+    } catch (const std::exception&) {
+        // Interrupted, and so aborted: the handles go with the members.
+    }
+}
+
+Group::Handle Group::host() {
+    const std::scoped_lock lock(mutex_);
+    require(host_ != nullptr, "the process group has been ", aborted_ ? "aborted" : "destroyed");
+    return host_;
+}
+
+std::optional<Group::Device> Group::device() {
+    const std::scoped_lock lock(mutex_);
+    return device_;
+}
+
+bool Group::closed() {
+    const std::scoped_lock lock(mutex_);
+    return host_ == nullptr;
+}
+
+void Group::connect(at::Device device) {
+    const std::scoped_lock queueing(queueing_);
+    const Handle parent = host();
+    if (const std::optional<Device> known = this->device()) {
+        return require(known->stream.device() == device, "a tensor is on ", device, ", but this process group uses ",
+                       known->stream.device());
+    }
+    const c10::impl::VirtualGuardImpl runtime(device.type());
+    Device made{nullptr, runtime.getStreamFromGlobalPool(device, /*isHighPriority=*/true)};
+    comm_config_t config = COMM_CONFIG_INIT;
+    config.device = static_cast<unsigned char>(device.index());
+    comm_t comm = nullptr;
+    check(comm_split(parent.get(), 0, rank_, &comm, &config));
+    made.comm = own(comm);
+    const std::scoped_lock lock(mutex_);
+    device_ = std::move(made);
+}
+
+void Group::synchronize_device() {
+    const std::optional<Device> used = device();
+    if (!used) return;
+    const WithoutGil others_run;
+    const c10::Stream current =
+        c10::impl::VirtualGuardImpl(used->stream.device_type()).getStream(used->stream.device());
+    poll_interruptibly(kNoTimeout, [&] { return used->stream.query() && current.query(); });
+    check(comm_async_error(used->comm.get()));
+}
+
+void Group::apply_timeout(comm_t comm, Manner manner) const {
+    const std::chrono::milliseconds timeout = manner.timeout.count() < 0 ? timeout_.load() : manner.timeout;
+    check(comm_set_timeout(comm, timeout.count() < 0 ? 0 : std::max(static_cast<double>(timeout.count()), 1.0) / 1e3));
+}
+
+c10::intrusive_ptr<c10d::Work> Group::launch(const Label& label, Operation operation, Manner manner) {
+    // PyTorch ends a batch after it has aborted the groups within it.
+    if (operation.empty()) {
+        const auto done = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+        done->markCompleted(operation.results());
+        return c10d::Work::create_from_future(done);
+    }
+    const WithoutGil others_run;
+    if (operation.device().is_cpu()) return launch_on_host(label, std::move(operation), manner);
+    connect(operation.device());
+    const std::scoped_lock queueing(queueing_);
+    const std::optional<Device> used = device();
+    require(used.has_value(), "the process group has been destroyed");
+    apply_timeout(used->comm.get(), manner);
+    return c10::make_intrusive<DeviceWork>(rank_, label, operation, used->comm, used->stream);
+}
+
+c10::intrusive_ptr<c10d::Work> Group::launch_on_host(const Label& label, Operation operation, Manner manner) {
+    const Handle comm = host();
+    apply_timeout(comm.get(), manner);
+    check(comm_group_start());
+    const bool refused = operation.submit(comm.get(), nullptr) != COMM_OK;
+    const std::string refusal = refused ? comm_last_error() : "";
+    comm_request_t request = nullptr;
+    if (manner.blocking || operation.bytes() <= small_operation) {
+        check(comm_group_end_here(&request, manner.blocking ? caller_patience : 0));
+    } else {
+        check(comm_group_end(&request));
+    }
+    auto flight = std::make_shared<Flight>(request, !refused && !c10d::isP2POp(label.type));
+    if (!flight->wait_for({})) {
+        const std::scoped_lock lock(mutex_);
+        if (flights_.size() == flights_.capacity())
+            std::erase_if(flights_, std::mem_fn(&std::weak_ptr<Flight>::expired));
+        flights_.push_back(flight);
+    }
+    // The calls before a refused one are under way, and need their buffers. Nothing is copied out of those.
+    if (refused) operation.cancel();
+    auto work = HostWork::follow(rank_, label, std::move(operation), std::move(flight), callbacks_);
+    require(!refused, refusal);
+    return work;
+}
+
+void Group::refuse(at::Device device) {
+    const std::optional<Device> used = this->device();
+    const Handle comm = device.is_cuda() && used ? used->comm : host();
+    // No buffer holds this count, so libcomm refuses the call too.
+    comm_allreduce(nullptr, nullptr, SIZE_MAX, COMM_UINT8, COMM_SUM, comm.get(), nullptr);
+}
+
+comm_status_t Group::status() {
+    if (closed()) return COMM_ERR_ABORTED;
+    const comm_status_t of_host = comm_async_error(host().get());
+    const std::optional<Device> used = device();
+    return of_host == COMM_OK && used ? comm_async_error(used->comm.get()) : of_host;
+}
+
+std::string Group::transport(int peer) {
+    const Handle comm = host();
+    const char* const name = comm_get_transport(comm.get(), peer);
+    require(name != nullptr, comm_last_error());
+    return name;
+}
+
+void Group::abort() {
+    if (getpid() != owner_) return;
+    const std::scoped_lock lock(mutex_);
+    if (host_ == nullptr) return;
+    aborted_ = true;
+    comm_abort(host_.get());
+    if (device_) comm_abort(device_->comm.get());
+}
+
+// Those that are not done.
+std::vector<std::shared_ptr<Flight>> Group::flights() {
+    const std::scoped_lock lock(mutex_);
+    std::vector<std::shared_ptr<Flight>> pending;
+    for (const std::weak_ptr<Flight>& known : flights_) {
+        auto flight = known.lock();
+        if (flight && !flight->wait_for({})) pending.push_back(std::move(flight));
+    }
+    return pending;
+}
+
+void Group::drain(bool wait) {
+    const auto all_done = [this](bool awaited_only) {
+        return [=, this](std::chrono::milliseconds slice) {
+            return std::ranges::all_of(flights(), [&](const std::shared_ptr<Flight>& flight) {
+                return (awaited_only && !flight->awaited()) || flight->wait_for(slice);
+            });
+        };
+    };
+    try {
+        if (wait) wait_interruptibly(kNoTimeout, all_done(true));
+        const std::optional<Device> used = device();
+        const auto device_done = [&] { return !used || used->stream.query(); };
+        if (!wait_interruptibly(closing_grace, all_done(false)) ||
+            !poll_interruptibly(wait ? kNoTimeout : closing_grace, device_done)) {
+            abort();
+        }
+    } catch (...) {
+        abort();
+        throw;
+    }
+}
+
+void Group::close(bool wait) {
+    // A forked child has only a copy, without the threads that would finish anything.
+    if (getpid() != owner_) return;
+    const WithoutGil others_run;
+    drain(wait);
+    std::unique_lock lock(mutex_);
+    const Handle last_of_host = std::move(host_);
+    const std::optional<Device> last_of_device = std::exchange(device_, std::nullopt);
+    lock.unlock();
+}
+
+}  // namespace comm_torch

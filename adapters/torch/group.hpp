@@ -1,0 +1,71 @@
+#pragma once
+
+#include <c10/core/Stream.h>
+#include <unistd.h>
+
+#include "adapters/torch/host_work.hpp"
+
+namespace comm_torch {
+
+// The communicators of one process group, and the operations in flight on them. CPU tensors have one that never calls
+// CUDA, since it would take a pinned tensor for a device's; CUDA tensors have another.
+class Group {
+public:
+    struct Manner {
+        bool blocking = false;                  // the caller is about to wait
+        std::chrono::milliseconds timeout{-1};  // negative: the group's
+    };
+
+    // A negative timeout leaves it to COMM_TIMEOUT.
+    Group(const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout, std::shared_ptr<Callbacks> callbacks);
+    Group(const Group&) = delete;
+    Group& operator=(const Group&) = delete;
+    ~Group();
+
+    c10::intrusive_ptr<c10d::Work> launch(const Label& label, Operation operation, Manner manner);
+    // A collective that this rank cannot make still takes its turn, so that peers do not pair it with the next one.
+    void refuse(at::Device device);
+
+    // Collective, unless it has been done before.
+    void connect(at::Device device);
+    // Waits for the current stream and for the calls on the device, and throws what broke those.
+    void synchronize_device();
+    void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
+    [[nodiscard]] comm_status_t status();
+    [[nodiscard]] std::string transport(int peer);
+
+    void abort();
+    // Destroys the communicators. What is in flight gets a moment to finish or, with `wait`, all that it needs if it is
+    // awaited. Anything left aborts them.
+    void close(bool wait = true);
+    [[nodiscard]] bool closed();
+
+private:
+    using Handle = std::shared_ptr<comm_communicator>;
+    struct Device {
+        Handle comm;
+        c10::Stream stream;  // one is enough, since a communicator runs one group on streams at a time
+    };
+
+    Handle host();
+    std::optional<Device> device();
+    c10::intrusive_ptr<c10d::Work> launch_on_host(const Label& label, Operation operation, Manner manner);
+    void apply_timeout(comm_t comm, Manner manner) const;
+    std::vector<std::shared_ptr<Flight>> flights();
+    void drain(bool wait);
+
+    int rank_;
+    pid_t owner_ = getpid();
+    std::atomic<std::chrono::milliseconds> timeout_;
+    std::shared_ptr<Callbacks> callbacks_;
+    std::mutex queueing_;  // one thread at a time orders work on the device's streams
+
+    // Never held for long, nor while Python may run. A call copies the handle that it uses, so closing cannot free it.
+    std::mutex mutex_;
+    Handle host_;
+    std::optional<Device> device_;
+    bool aborted_ = false;
+    std::vector<std::weak_ptr<Flight>> flights_;
+};
+
+}  // namespace comm_torch

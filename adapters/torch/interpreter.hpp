@@ -1,0 +1,57 @@
+// All that the backend asks of Python.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <optional>
+#include <thread>
+
+namespace comm_torch {
+
+// Runs Python's signal handlers, and throws what they raise. For a thread that has been waiting for a while.
+inline void handle_signals() {
+    // Only the main thread runs handlers, and another may not take the lock once the interpreter is ending.
+    if (gettid() != getpid() || Py_IsInitialized() == 0) return;
+    const pybind11::gil_scoped_acquire held;
+    if (PyErr_CheckSignals() != 0) throw pybind11::error_already_set();
+}
+
+// Repeats `wait_for(slice)` until it returns true, or a signal's handler throws. A timeout of zero is none.
+template <class Wait>
+bool wait_interruptibly(std::chrono::milliseconds timeout, Wait wait_for) {
+    constexpr std::chrono::milliseconds slice(100);
+    const bool limited = timeout.count() > 0;
+    const auto start = std::chrono::steady_clock::now();
+    for (auto left = timeout; !limited || left.count() > 0; handle_signals()) {
+        if (wait_for(limited ? std::min(left, slice) : slice)) return true;
+        left = timeout - std::chrono::floor<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
+    }
+    return false;
+}
+
+// The same, for a condition that wakes nobody.
+template <class Condition>
+bool poll_interruptibly(std::chrono::milliseconds timeout, Condition holds) {
+    return wait_interruptibly(timeout, [&](std::chrono::milliseconds slice) {
+        for (const auto end = std::chrono::steady_clock::now() + slice; !holds();) {
+            if (std::chrono::steady_clock::now() >= end) return false;
+            std::this_thread::sleep_for(std::chrono::microseconds(50));
+        }
+        return true;
+    });
+}
+
+// Lets other Python threads run, whether or not PyTorch's binding of the current call already does.
+class WithoutGil {
+public:
+    WithoutGil() {
+        if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) released_.emplace();
+    }
+
+private:
+    std::optional<pybind11::gil_scoped_release> released_;
+};
+
+}  // namespace comm_torch

@@ -1,0 +1,78 @@
+// libcomm._C, for the Python beside it.
+#include <ATen/ops/from_blob.h>
+#include <pybind11/chrono.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "adapters/torch/backend.hpp"
+#include "adapters/torch/errors.hpp"
+#include "adapters/torch/interpreter.hpp"
+
+namespace comm_torch {
+namespace {
+
+namespace py = pybind11;
+
+// A Python function from this rank's bytes and a timeout to every rank's, as libcomm's bootstrap.
+struct PythonAllgather {
+    const py::function& function;
+    size_t size;
+    std::exception_ptr raised = nullptr;
+
+    static comm_status_t call(void* context, const void* mine, void* all, size_t bytes, double timeout) {
+        auto& self = *static_cast<PythonAllgather*>(context);
+        try {
+            const py::gil_scoped_acquire held;
+            const auto gathered =
+                self.function(py::bytes(static_cast<const char*>(mine), bytes), timeout).cast<std::string>();
+            require(gathered.size() == bytes * self.size, "the ranks have different versions of libcomm");
+            std::ranges::copy(gathered, static_cast<char*>(all));
+            return COMM_OK;
+        } catch (const std::exception&) {
+            self.raised = std::current_exception();
+            return COMM_ERR_SYSTEM;
+        }
+    }
+};
+
+c10::intrusive_ptr<Backend> meet(int rank, int size, const py::function& allgather,
+                                 std::optional<std::chrono::milliseconds> timeout,
+                                 std::shared_ptr<Callbacks> callbacks) {
+    PythonAllgather context{allgather, static_cast<size_t>(size)};
+    try {
+        const WithoutGil others_run;
+        return c10::make_intrusive<Backend>(comm_bootstrap_t{rank, size, PythonAllgather::call, &context},
+                                            timeout.value_or(c10d::kUnsetTimeout), std::move(callbacks));
+    } catch (const c10::Error&) {
+        if (context.raised) std::rethrow_exception(context.raised);
+        throw;
+    }
+}
+
+at::Tensor pool_bytes(size_t bytes, at::Device device) {
+    void* memory = nullptr;
+    check(comm_mem_alloc(bytes, device.is_cpu() ? COMM_HOST : device.index(), &memory));
+    const auto free = [](void* pointer) { comm_mem_free(pointer); };
+    return at::from_blob(memory, {static_cast<int64_t>(bytes)}, free, at::device(device).dtype(at::kByte), device);
+}
+
+void finish(Callbacks& callbacks, std::chrono::milliseconds timeout) {
+    const WithoutGil others_run;
+    wait_interruptibly(timeout, [&](auto slice) { return callbacks.wait_for(slice); });
+}
+
+}  // namespace
+}  // namespace comm_torch
+
+PYBIND11_MODULE(_C, module) {
+    using namespace comm_torch;  // NOLINT(google-build-using-namespace)
+    py::class_<Callbacks, std::shared_ptr<Callbacks>>(module, "Callbacks").def(py::init()).def("finish", finish);
+    py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
+        // PyTorch calls this on the ranks that a new group leaves out, which libcomm does not need.
+        .def("perform_nocolor_split", [](Backend&, at::Device) {})
+        .def(
+            "close", [](Backend& self, bool wait) { self.group().close(wait); }, py::arg("wait"))
+        .def("transport", [](Backend& self, int peer) { return self.group().transport(peer); })
+        .def_property_readonly("closed", [](Backend& self) { return self.group().closed(); });
+    module.def("meet", meet);
+    module.def("pool_bytes", pool_bytes);
+}

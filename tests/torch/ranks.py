@@ -1,0 +1,88 @@
+"""Runs a function on ranks that are forked from this process, which has paid for importing torch once."""
+
+import contextlib
+import multiprocessing
+import signal
+import tempfile
+import time
+import traceback
+from datetime import timedelta
+
+import pytest
+import torch
+import torch._dynamo  # or else each rank that trains or compares tensors would import these
+import torch.distributed as dist
+import torch.distributed.tensor
+
+PATIENCE = 300
+fork = multiprocessing.get_context("fork")
+# A child cannot use its parent's OpenMP threads.
+torch.set_num_threads(1)
+
+
+def run(size, body, *, killed=(), timeout=timedelta(seconds=PATIENCE / 2), init=True):
+    """Calls `body(rank, size)` on each rank, and returns what each returned. Without `init` it also gets a store."""
+
+    def main(rank, path, pipe):
+        try:
+            store = dist.FileStore(path, -1)
+            if init:
+                dist.init_process_group("libcomm", store=store, rank=rank, world_size=size, timeout=timeout)
+            result = body(rank, size) if init else body(rank, size, store)
+            if dist.is_initialized():
+                dist.destroy_process_group()
+            pipe.send((None, result))
+        except BaseException:
+            pipe.send((traceback.format_exc(), None))
+
+    with tempfile.TemporaryDirectory() as folder:
+        pipes = [fork.Pipe(duplex=False) for _ in range(size)]
+        processes = [fork.Process(target=main, args=(rank, f"{folder}/store", pipes[rank][1])) for rank in range(size)]
+        for process in processes:
+            process.start()
+        deadline = time.monotonic() + PATIENCE
+        for process in processes:
+            process.join(max(deadline - time.monotonic(), 0))
+            process.kill()
+        outcomes = [reader.recv() if reader.poll() else (None, None) for reader, _ in pipes]
+    failures = [f"rank {rank}: {failure}" for rank, (failure, _) in enumerate(outcomes) if failure]
+    if failures:
+        pytest.fail("\n".join(failures), pytrace=False)
+    assert [process.exitcode for process in processes] == [-signal.SIGKILL * (rank in killed) for rank in range(size)]
+    return [result for _, result in outcomes]
+
+
+def on_ranks(*sizes, **options):
+    """Makes a test of `body(rank, size)`, for each size."""
+
+    def decorate(body):
+        @pytest.mark.parametrize("size", sizes)
+        def test(size):
+            run(size, body, **options)
+
+        return test
+
+    return decorate
+
+
+@contextlib.contextmanager
+def fails(pattern):
+    with pytest.raises(dist.DistBackendError, match=pattern):
+        yield
+
+
+def until(condition):
+    """The deadline is that of `run`."""
+    while not condition():
+        time.sleep(0.005)
+
+
+def meet(name):
+    """A barrier that goes through the store, and not through libcomm."""
+    store = dist.distributed_c10d._get_default_store()
+    store.add(name, 1)
+    until(lambda: store.add(name, 0) == dist.get_world_size())
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)

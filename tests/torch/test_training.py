@@ -1,0 +1,116 @@
+"""PyTorch's kinds of parallelism, against one process that trains on the whole of each batch."""
+
+import copy
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as checkpoint
+from ranks import assert_same, on_ranks, run
+from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.nn.functional import mse_loss
+from torch.nn.parallel import DistributedDataParallel
+
+STEPS = 8
+# Shards round their gradients separately, so bfloat16 may differ by a few of its last places.
+TOLERANCE = {torch.float32: {"rtol": 1e-5, "atol": 1e-6}, torch.bfloat16: {"rtol": 2e-2, "atol": 4e-3}}
+
+
+def make_model(dtype=torch.float32, seed=0):
+    torch.manual_seed(seed)
+    return nn.Sequential(nn.Linear(10, 36), nn.Tanh(), nn.Linear(36, 10), nn.Tanh(), nn.Linear(10, 10)).to(dtype)
+
+
+def batches(dtype=torch.float32):
+    inputs = torch.randn(STEPS, 12, 10, generator=torch.Generator().manual_seed(1)).to(dtype)
+    return [(batch, batch.flip(1)) for batch in inputs]
+
+
+def train(model, data):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.3)
+    losses = []
+    for inputs, targets in data:
+        optimizer.zero_grad()
+        loss = mse_loss(model(inputs), targets)
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.detach().float())
+    return torch.stack(losses)
+
+
+def weights(model):
+    return [(p.full_tensor() if isinstance(p, DTensor) else p).detach() for p in model.parameters()]
+
+
+def shard(model):
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    fully_shard(model[0], mesh=mesh)
+    return fully_shard(model, mesh=mesh)
+
+
+def replicate(model):
+    return DistributedDataParallel(model, bucket_cap_mb=0.001)
+
+
+@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("wrap", [replicate, shard], ids=["DDP", "FSDP2"])
+def test_data_parallel_training_follows_one_process(size, wrap):
+    def body(rank, size):
+        for dtype, tolerance in TOLERANCE.items():
+            expected = train(alone := make_model(dtype), batches(dtype))
+            model = wrap(make_model(dtype))
+            own = [[tensor.chunk(size)[rank] for tensor in batch] for batch in batches(dtype)]
+            losses = train(model, torch.utils.data.DataLoader(own, batch_size=None, num_workers=1))
+            dist.all_reduce(losses, dist.ReduceOp.AVG)
+            torch.testing.assert_close(losses, expected, **tolerance)
+            torch.testing.assert_close(weights(model), weights(alone), **tolerance)
+
+    run(size, body)
+
+
+@on_ranks(2, 3)
+def test_tensor_parallel_training_follows_one_process(rank, size):
+    expected = train(alone := make_model(), batches())
+    plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
+    model = parallelize_module(make_model(), init_device_mesh("cpu", (size,)), plan)
+    torch.testing.assert_close(train(model, batches()), expected)
+    torch.testing.assert_close(weights(model), weights(alone))
+
+
+@on_ranks(3)
+def test_a_pipeline_computes_the_gradients_of_one_process(rank, size):
+    alone = make_model()
+    part = copy.deepcopy(alone[2 * rank : 2 * rank + 2])
+    inputs, targets = batches()[0]
+    mse_loss(alone(inputs), targets).backward()
+    schedule = ScheduleGPipe(PipelineStage(part, rank, size, torch.device("cpu")), 4, mse_loss)
+    schedule.step(*[inputs] * (rank == 0), target=targets)
+    torch.testing.assert_close(part[0].weight.grad, alone[2 * rank].weight.grad)
+
+
+def test_a_checkpoint_of_three_ranks_loads_on_two(tmp_path):
+    def save(rank, size):
+        checkpoint.save(shard(make_model()).state_dict(), checkpoint_id=tmp_path)
+
+    def load(rank, size):
+        model = shard(make_model(seed=5))
+        checkpoint.load(model.state_dict(), checkpoint_id=tmp_path)
+        assert_same(weights(model), weights(make_model()))
+
+    run(3, save)
+    run(2, load)
+
+
+@on_ranks(2)
+def test_a_hook_that_chains_collectives_keeps_the_replicas_equal(rank, size):
+    model = DistributedDataParallel(make_model())
+    model.register_comm_hook(powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2), powerSGD_hook.powerSGD_hook)
+    train(model, [[tensor.chunk(size)[rank] for tensor in batch] for batch in batches()])
+    dist.all_gather_object(everyones := [None] * size, weights(model))
+    assert_same(*everyones)
