@@ -16,6 +16,8 @@ Region::Region(size_t bytes)
 
 Region::Region(MutableBytes callers) : id_(random_number()), bytes_(callers) {}
 
+Region::Region(MutableBytes bytes, GpuMemory gpu) : id_(random_number()), bytes_(bytes), gpu_(std::move(gpu)) {}
+
 Region::~Region() {
     attachments_.clear();
     // Peers may keep their mappings for a while, which must not keep the pages.

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -13,12 +14,19 @@
 
 namespace comm {
 
+// How a network card gets at memory on a GPU.
+struct GpuMemory {
+    Descriptor dmabuf;  // empty if the driver exports none
+    size_t offset = 0;  // of the region in it
+};
+
 // Memory that stays in place while the region lives, so that transports may map it into peers or register it with a
 // network card once, and then move data without frames: an arena of the pool, or memory that the caller registered.
 class Region : public std::enable_shared_from_this<Region> {
 public:
     explicit Region(size_t bytes);          // new memory, which local peers can map
     explicit Region(MutableBytes callers);  // the caller's memory
+    Region(MutableBytes bytes, GpuMemory gpu);
     Region(const Region&) = delete;
     Region& operator=(const Region&) = delete;
     ~Region();
@@ -28,6 +36,8 @@ public:
     [[nodiscard]] size_t offset_of(Bytes part) const { return static_cast<size_t>(part.data() - bytes_.data()); }
     // The memory file behind the region, or an empty descriptor for the caller's memory.
     [[nodiscard]] const Descriptor& file() const { return file_; }
+    // Null for memory that the processor can touch.
+    [[nodiscard]] const GpuMemory* on_gpu() const { return gpu_ ? &*gpu_ : nullptr; }
 
     // What `owner` keeps with this region, such as a registration: made on first use, destroyed before the memory.
     // The attachment must keep `owner` alive, so that no later owner has the same address.
@@ -39,6 +49,7 @@ private:
     Descriptor file_;
     Mapping mapping_;
     MutableBytes bytes_;
+    std::optional<GpuMemory> gpu_;
     std::mutex mutex_;
     std::vector<std::pair<const void*, std::shared_ptr<void>>> attachments_;
 };

@@ -8,7 +8,7 @@
 namespace comm {
 
 // A link from a rank to itself, so that its messages to itself follow the rules of any others.
-class LoopbackLink final : public Link {
+class LoopbackLink final : public Link, Sideband {
 public:
     size_t send(Bytes head, Bytes body, Region* /*region*/) override {
         if (read_ == written_) read_ = written_ = 0;
@@ -21,14 +21,34 @@ public:
         return head.size() + body.size();
     }
 
-    Bytes peek(size_t /*least*/, size_t /*wanted*/) override { return frame_.bytes().subspan(read_, written_ - read_); }
+    Bytes peek(size_t /*least*/, size_t /*wanted*/) override {
+        if (look_ahead() == Ahead::offer) answer_ = false;
+        return frame_.bytes().subspan(read_, written_ - read_);
+    }
     void consume(size_t bytes) override { read_ += bytes; }
     void arm(Interest /*interest*/, std::vector<Wakeup>& /*wakeups*/) override {}
 
+    Ahead look_ahead() override {
+        if (read_ < written_) return Ahead::bytes;
+        return answer_ ? Ahead::nothing : Ahead::offer;
+    }
+    Sideband* sideband() override { return this; }
+
 private:
+    bool offer() override {
+        answer_.reset();
+        return true;
+    }
+    std::optional<bool> answer() override { return answer_; }
+    void accept() override { answer_ = true; }
+    void repay() override { ++repaid_; }
+    uint64_t repaid() override { return repaid_; }
+
     Mapping frame_{256 * kib};
     size_t written_ = 0;
     size_t read_ = 0;
+    std::optional<bool> answer_ = false;  // none while an offer waits
+    uint64_t repaid_ = 0;
 };
 
 }  // namespace comm

@@ -4,12 +4,14 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "collectives/topology.hpp"
 #include "lib/base/bytes.hpp"
 #include "lib/base/descriptor.hpp"
+#include "lib/base/error.hpp"
 #include "lib/base/log.hpp"
 #include "lib/base/settings.hpp"
 #include "lib/base/wire.hpp"
@@ -54,6 +56,25 @@ struct Wakeup {
     short events;
 };
 
+// What comes next on a link. An offer is a body whose sender waits to be told how to send it.
+enum class Ahead : uint8_t { nothing, bytes, offer };
+
+// Lets two ranks of one host agree to leave a body on the sender's GPU, for the receiver's GPU to read.
+class Sideband {
+public:
+    // The sender puts an offer in the stream, if there is room, and sends nothing more until it has the answer.
+    virtual bool offer() = 0;
+    [[nodiscard]] virtual std::optional<bool> answer() = 0;
+    // The receiver takes the offer that is ahead. Reading on instead declines it.
+    virtual void accept() = 0;
+    // Counts the frames that the receiver has read. `repay` throws if the sender gave up meanwhile.
+    virtual void repay() = 0;
+    [[nodiscard]] virtual uint64_t repaid() = 0;
+
+protected:
+    ~Sideband() = default;
+};
+
 // A reliable, ordered stream of bytes each way between two ranks. One thread at a time uses it.
 // A link holds a bounded amount of data, and delivers what it has accepted without being called again, loans apart.
 class Link {
@@ -61,6 +82,7 @@ public:
     static constexpr size_t longest_head = 32;
     // A body up to this long is fastest if `peek` shows it together with its head.
     static constexpr size_t longest_short = 8 * kib;
+    static constexpr size_t smallest_direct = 64 * kib;
 
     Link() = default;
     Link(const Link&) = delete;
@@ -101,10 +123,21 @@ public:
     // trust it. The link is only destroyed afterwards.
     virtual void halt() noexcept {}
 
+    // For memory on a GPU, which the processor must not touch. If the link `reaches` a region, it only lends a body
+    // there of `smallest_direct` bytes or more, and only lets the peer write there when an offer is ahead. What it
+    // has received there, the GPU can read.
+    virtual bool reaches(Region& /*region*/) { return false; }
+    virtual Ahead look_ahead() { return Ahead::bytes; }
+    virtual Sideband* sideband() { return nullptr; }
+
     [[nodiscard]] Counters& counters() { return counters_; }
 
+protected:
+    explicit Link(Counters& of_another) : counters_(of_another) {}
+
 private:
-    Counters counters_;
+    Counters own_counters_;
+    Counters& counters_ = own_counters_;
     size_t signal_sent_ = 0;
 };
 
@@ -154,6 +187,13 @@ public:
     [[nodiscard]] virtual bool crosses_hosts() const = 0;
     [[nodiscard]] virtual LinkCost cost() const = 0;
     virtual std::unique_ptr<Handshake> prepare(const Pairing& pairing) = 0;
+
+    // From any thread: whether its links have a sideband, and a proof that they will reach a region on a GPU, whose
+    // last byte is known. It throws the reason if they will not.
+    [[nodiscard]] virtual bool has_sideband() const { return false; }
+    virtual void prove_reach(Region& /*region*/, std::byte /*last*/) {
+        throw Error(COMM_ERR_UNSUPPORTED, "{} moves only host memory", name());
+    }
 };
 
 // What a transport is opened with. All of it outlives the transport.

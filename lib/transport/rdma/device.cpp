@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+#include <system_error>
+
 #include "lib/base/system.hpp"
 
 namespace comm::rdma {
@@ -31,13 +33,36 @@ std::string Device::attribute(std::string_view path) const {
 
 Registration Device::pin(MutableBytes memory, Rights rights) const {
     unsigned access = 0;
-    if (rights != Rights::source) access |= IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+    if (rights != Rights::source) access |= IBV_ACCESS_LOCAL_WRITE;
+    if (rights != Rights::source && rights != Rights::sink) access |= IBV_ACCESS_REMOTE_WRITE;
     // An optional flag, which a device or kernel that lacks it ignores.
     if (rights != Rights::ordered_target && relaxed_ordering_) access |= IBV_ACCESS_RELAXED_ORDERING;
     const std::string action = "pin " + amount(memory.size());
     const auto address = reinterpret_cast<uintptr_t>(memory.data());
     return own(verbs().reg_mr_iova2(domain(), memory.data(), memory.size(), address, access), verbs().dereg_mr, action,
                "ibv_reg_mr");
+}
+
+// Peers still cannot read it: only a flush's queue pair allows reads.
+Registration Device::pin_on_gpu(const Region& region) const {
+    constexpr unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+    const MutableBytes memory = region.bytes();
+    const auto address = reinterpret_cast<uintptr_t>(memory.data());
+    const auto& [dmabuf, offset] = *region.on_gpu();
+    ibv_mr* made =
+        dmabuf ? verbs().reg_dmabuf_mr(domain(), offset, memory.size(), address, dmabuf.get(), access) : nullptr;
+    if (made == nullptr) {
+        const std::string first = dmabuf ? std::generic_category().message(errno) : "CUDA exports none";
+        made = verbs().reg_mr_iova2(domain(), memory.data(), memory.size(), address, access);
+        if (made == nullptr) {
+            const std::string second = std::generic_category().message(errno);
+            throw Error(COMM_ERR_UNSUPPORTED,
+                        "{} cannot pin {} of GPU memory as a dma-buf ({}) or as peer memory ({}): use NVIDIA's open "
+                        "kernel modules, or load nvidia-peermem",
+                        name_, amount(memory.size()), first, second);
+        }
+    }
+    return {made, Destroyer<ibv_mr>{verbs().dereg_mr}};
 }
 
 std::vector<std::string> Device::take_events() {

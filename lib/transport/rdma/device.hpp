@@ -7,6 +7,7 @@
 
 #include "lib/base/bytes.hpp"
 #include "lib/base/error.hpp"
+#include "lib/memory/region.hpp"
 #include "lib/transport/rdma/verbs.hpp"
 
 namespace comm::rdma {
@@ -14,6 +15,7 @@ namespace comm::rdma {
 // Who may write registered memory. The card may always read it for this rank's own writes, and peers never may.
 enum class Rights : uint8_t {
     source,          // nobody
+    sink,            // this rank's own reads
     ordered_target,  // peers, in the order of their writes
     target,          // peers, in any order where COMM_IB_RELAXED_ORDERING allows it
 };
@@ -31,6 +33,8 @@ public:
     [[nodiscard]] std::string attribute(std::string_view path) const;
 
     [[nodiscard]] Registration pin(MutableBytes memory, Rights rights) const;
+    // As an ordered target that a flush can read: by its dma-buf, or else as peer memory.
+    [[nodiscard]] Registration pin_on_gpu(const Region& region) const;
 
     // Takes the asynchronous events that wait, in words. `context()->async_fd` is readable while there are some.
     std::vector<std::string> take_events();

@@ -3,7 +3,8 @@
 namespace comm::rdma {
 
 RdmaLink::RdmaLink(std::span<const Port> ports, Pins& pins, const Log& log)
-    : rails_(ports, log, counters().messages),
+    : pins_(&pins),
+      rails_(ports, log, counters().messages),
       sender_(rails_, pins, counters().copied),
       receiver_(rails_, pins, counters().copied) {}
 
@@ -57,6 +58,12 @@ size_t RdmaLink::receive(MutableBytes into, Region* region) {
     size_t filled = 0;
     attempt([&] { return (filled = receiver_.receive(into, region)) > 0; });
     return filled;
+}
+
+Ahead RdmaLink::look_ahead() {
+    Ahead ahead = Ahead::nothing;
+    attempt([&] { return (ahead = receiver_.look_ahead()) != Ahead::nothing; });
+    return ahead;
 }
 
 bool RdmaLink::signal(const Stamp& stamp) {

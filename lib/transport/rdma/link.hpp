@@ -28,11 +28,14 @@ public:
     void arm(Interest /*interest*/, std::vector<Wakeup>& wakeups) override { rails_.arm(wakeups); }
     void disarm() override { rails_.disarm(); }
     void halt() noexcept override { rails_.reset(); }
+    bool reaches(Region& region) override { return pins_->find(region) != nullptr; }
+    Ahead look_ahead() override;
 
 private:
     template <class Step>
     bool attempt(Step step);
 
+    Pins* pins_;
     Rails rails_;
     Sender sender_;
     Receiver receiver_;

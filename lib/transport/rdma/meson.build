@@ -3,6 +3,7 @@ ibverbs = dependency('libibverbs', version: '>=1.13', required: get_option('rdma
 if ibverbs.found()
   library_sources += files(
     'device.cpp',
+    'flush.cpp',
     'link.cpp',
     'pins.cpp',
     'port.cpp',

@@ -16,6 +16,8 @@ struct Pin {
     std::shared_ptr<const void> owner;
     std::vector<std::shared_ptr<Device>> devices;
     std::vector<Registration> registrations;  // none if the region could not be pinned
+    std::string failure;                      // why not
+    bool on_gpu = false;
 };
 
 // Registers regions on first use. A registration ends with its region or with this object, whichever goes first:
@@ -29,8 +31,11 @@ public:
 
     // Valid while the region lives. Null if it cannot be pinned, which is logged once.
     const Pin* find(Region& region);
+    // The same, but it throws the reason.
+    const Pin& require(Region& region);
 
 private:
+    const Pin& attempt(Region& region);
     std::shared_ptr<Pin> make(const Region& region);
 
     std::span<const Port> ports_;

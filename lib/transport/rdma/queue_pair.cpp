@@ -55,6 +55,11 @@ QueuePair::Builder& QueuePair::Builder::inline_bytes(uint32_t bytes) {
     return *this;
 }
 
+QueuePair::Builder& QueuePair::Builder::for_reads() {
+    access_ = IBV_ACCESS_REMOTE_READ;
+    return *this;
+}
+
 QueuePair QueuePair::Builder::build() const {
     const Device& device = *port_->device;
     QueuePair made(*port_);
@@ -94,7 +99,7 @@ QueuePair QueuePair::Builder::build() const {
     initial.qp_state = IBV_QPS_INIT;
     initial.pkey_index = port_->pkey_index;
     initial.port_num = port_->number;
-    initial.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
+    initial.qp_access_flags = access_;
     made.modify(initial, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "set up a queue pair");
     made.post_receives(made.granted_.max_recv_wr);
     return made;
@@ -143,13 +148,29 @@ void QueuePair::post(const Write& write) {
     request.imm_data = write.immediate.value_or(0);
     request.wr.rdma.remote_addr = write.target;
     request.wr.rdma.rkey = write.target_key;
-    if (!write.source.empty() && write.source.size() <= granted_.max_inline_data) request.send_flags |= IBV_SEND_INLINE;
+    if (!write.on_gpu && !write.source.empty() && write.source.size() <= granted_.max_inline_data)
+        request.send_flags |= IBV_SEND_INLINE;
     if (write.signalled || posted_ - signalled_ >= signal_interval) {
         request.send_flags |= IBV_SEND_SIGNALED;
         signalled_ = posted_;
     }
     ibv_send_wr* refused = nullptr;
     if (const int code = ibv_post_send(pair_.get(), &request, &refused)) fail("post a write", "ibv_post_send", code);
+}
+
+void QueuePair::post_read(MutableBytes sink, uint32_t sink_key, uint64_t source, uint32_t source_key) {
+    if (failure_) return;
+    ibv_sge entry{reinterpret_cast<uintptr_t>(sink.data()), static_cast<uint32_t>(sink.size()), sink_key};
+    ibv_send_wr request{};
+    request.wr_id = signalled_ = ++posted_;
+    request.sg_list = &entry;
+    request.num_sge = 1;
+    request.opcode = IBV_WR_RDMA_READ;
+    request.send_flags = IBV_SEND_SIGNALED;
+    request.wr.rdma.remote_addr = source;
+    request.wr.rdma.rkey = source_key;
+    ibv_send_wr* refused = nullptr;
+    if (const int code = ibv_post_send(pair_.get(), &request, &refused)) fail("post a read", "ibv_post_send", code);
 }
 
 // A write with an immediate uses up a receive, which needs no buffer.

@@ -23,7 +23,8 @@ struct Write {
     uint64_t target;
     uint32_t target_key;
     std::optional<uint32_t> immediate;
-    bool signalled;  // whether the caller will wait for this very write to complete
+    bool signalled;       // whether the caller will wait for this very write to complete
+    bool on_gpu = false;  // so that the processor cannot copy it inline
 };
 
 // A peer's write with an immediate, all of whose bytes are in place.
@@ -32,7 +33,7 @@ struct Landing {
     uint32_t bytes;
 };
 
-// A reliable-connected queue pair that only writes, with a completion queue and channel of its own.
+// A reliable-connected queue pair that writes, or reads for a flush, with a completion queue and channel of its own.
 // Once connected it does not throw: the first failure is kept, since what landed before it is still good.
 class QueuePair {
 public:
@@ -49,6 +50,7 @@ public:
     [[nodiscard]] size_t room() const { return granted_.max_send_wr - (posted_ - completed_); }
     // Needs room.
     void post(const Write& write);
+    void post_read(MutableBytes sink, uint32_t sink_key, uint64_t source, uint32_t source_key);
 
     // Takes completions until there are none left or `landings` is full, and returns how many it filled.
     size_t poll(std::span<Landing, batch> landings);
@@ -93,12 +95,15 @@ public:
     Builder& receives(uint32_t depth);
     Builder& scatter_entries(uint32_t entries);
     Builder& inline_bytes(uint32_t bytes);
+    // The other end may read, and not write.
+    Builder& for_reads();
 
     [[nodiscard]] QueuePair build() const;
 
 private:
     const Port* port_;
     ibv_qp_cap wanted_{};
+    unsigned access_ = IBV_ACCESS_REMOTE_WRITE;
 };
 
 }  // namespace comm::rdma

@@ -55,6 +55,7 @@ Message Rails::card() const {
 }
 
 void Rails::connect(Bytes peer_card, bool leads, const Settings& settings) {
+    settings_ = &settings;
     std::vector<RailCard> cards;
     std::vector<Address> theirs;
     for (Reader reader(peer_card); !reader.rest().empty() && cards.size() < most_rails;) {
@@ -140,14 +141,16 @@ void Rails::write_epoch(uint64_t slot, uint32_t detail) {
 void Rails::lend_to_frame(size_t rail, Bytes source, const Pin& pin, size_t offset, uint32_t place) {
     Rail& chosen = *rails_[rail];
     const uint32_t key = pin.registrations[chosen.port]->lkey;
-    post(rail, {source, key, chosen.peer.inbox + offset, chosen.peer.inbox_key, {}, true}, Kind::data, place);
+    post(rail, {source, key, chosen.peer.inbox + offset, chosen.peer.inbox_key, {}, true, pin.on_gpu}, Kind::data,
+         place);
     chosen.last_loan = chosen.pair.posted();
 }
 
 void Rails::lend_to_grant(size_t rail, Bytes source, const Pin& pin, const Grant& grant) {
     Rail& chosen = *rails_[rail];
     const uint32_t key = pin.registrations[chosen.port]->lkey;
-    post(rail, {source, key, grant.region_address + grant.offset, grant.keys[rail], {}, true}, Kind::granted, 0);
+    post(rail, {source, key, grant.region_address + grant.offset, grant.keys[rail], {}, true, pin.on_gpu},
+         Kind::granted, 0);
     chosen.last_loan = chosen.pair.posted();
 }
 
@@ -159,6 +162,18 @@ std::array<uint32_t, most_rails> Rails::remote_keys(const Pin& pin) const {
     std::array<uint32_t, most_rails> keys{};
     for (size_t rail = 0; rail < rails_.size(); ++rail) keys[rail] = pin.registrations[rails_[rail]->port]->rkey;
     return keys;
+}
+
+void Rails::start_flush(const std::byte* on_gpu, const Pin& pin) {
+    for (const auto& rail : rails_) {
+        if (rail->dropped) continue;
+        if (!rail->flush) rail->flush = std::make_unique<Flush>(ports_[rail->port], *settings_);
+        rail->flush->start(on_gpu, pin.registrations[rail->port]->rkey);
+    }
+}
+
+bool Rails::flushed() {
+    return std::ranges::all_of(rails_, [](const auto& rail) { return rail->dropped || rail->flush->done(); });
 }
 
 void Rails::check() {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lib/memory/mapping.hpp"
+#include "lib/transport/rdma/flush.hpp"
 #include "lib/transport/rdma/pins.hpp"
 #include "lib/transport/rdma/protocol.hpp"
 #include "lib/transport/rdma/queue_pair.hpp"
@@ -44,6 +45,9 @@ public:
     // Owes the peer a credit, and writes only if enough are owed that the peer could run short.
     void release_frame(size_t size_class);
     [[nodiscard]] std::array<uint32_t, most_rails> remote_keys(const Pin& pin) const;
+    // Of what every rail has written to the GPU that holds this byte.
+    void start_flush(const std::byte* on_gpu, const Pin& pin);
+    bool flushed();
 
     // Calls `handle(notice, bytes)` for each write that has landed.
     template <class Handler>
@@ -78,6 +82,7 @@ private:
         uint64_t last_loan = 0;     // the last write that reads the caller's memory
         uint64_t last_message = 0;  // the last write that the peer cannot do without
         bool dropped = false;
+        std::unique_ptr<Flush> flush{};  // made on first need
 
         [[nodiscard]] bool proven() const { return pair.completed() > 0; }
         [[nodiscard]] bool failed() const { return pair.failure().has_value(); }
@@ -90,6 +95,7 @@ private:
 
     std::span<const Port> ports_;
     const Log* log_;
+    const Settings* settings_ = nullptr;
     Counter* writes_;
     Mapping barrier_{sizeof(uint64_t)};
     Mapping inbox_{box_bytes};

@@ -1,5 +1,7 @@
 #include "lib/transport/rdma/rdma.hpp"
 
+#include <thread>
+
 #include "lib/transport/rdma/link.hpp"
 
 namespace comm {
@@ -44,6 +46,25 @@ public:
     std::unique_ptr<Handshake> prepare(const Pairing& pairing) override {
         auto link = std::make_unique<RdmaLink>(ports_, pins_, *log_);
         return std::make_unique<RdmaHandshake>(std::move(link), pairing.leads, *settings_);
+    }
+
+    // A card may accept the memory and still have no path to the GPU, which a flush shows.
+    void prove_reach(Region& region, std::byte last) override {
+        const Pin& pin = pins_.require(region);
+        const Time deadline = Clock::now() + std::chrono::seconds(30);
+        for (size_t port = 0; port < ports_.size(); ++port) {
+            Flush flush(ports_[port], *settings_);
+            flush.start(&region.bytes().back(), pin.registrations[port]->rkey);
+            while (!flush.done()) {
+                if (Clock::now() > deadline)
+                    throw Error(COMM_ERR_TIMEOUT, "{} gets no answer from the GPU", ports_[port].name());
+                std::this_thread::sleep_for(std::chrono::microseconds(100));
+            }
+            if (flush.byte_read() != last) {
+                throw Error(COMM_ERR_DEVICE, "{} reads wrong bytes from the GPU (check the IOMMU and PCIe ACS)",
+                            ports_[port].name());
+            }
+        }
     }
 
 private:

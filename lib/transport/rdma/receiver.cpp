@@ -26,7 +26,7 @@ void Receiver::consume(size_t bytes) {
 
 size_t Receiver::receive(MutableBytes into, Region* region) {
     if (granted_ > 0) {
-        if (filled_ < granted_) return 0;
+        if (filled_ < granted_ || (unflushed_ != nullptr && !flushed(into.data()))) return 0;
         filled_ = 0;
         return std::exchange(granted_, 0);
     }
@@ -39,6 +39,19 @@ size_t Receiver::receive(MutableBytes into, Region* region) {
     consume(bytes);
     copied_->add(bytes);
     return bytes;
+}
+
+Ahead Receiver::look_ahead() {
+    open_frame();
+    if (!unread_.empty()) return Ahead::bytes;
+    return offered_ > 0 ? Ahead::offer : Ahead::nothing;
+}
+
+// Nothing wakes a sleeper for it, but a thread that waits for a GPU looks again soon anyway.
+bool Receiver::flushed(const std::byte* start) {
+    if (!flushing_) rails_->start_flush(start, *unflushed_);
+    flushing_ = !rails_->flushed();
+    return !flushing_;
 }
 
 void Receiver::take_frame(uint32_t place, size_t bytes, bool offers) {
@@ -78,6 +91,7 @@ bool Receiver::grant(MutableBytes into, Region& region) {
     if (!range.fits(offered_)) throw Error(COMM_ERR_ARGUMENT, "a receive buffer reaches outside its registered memory");
     answer(range);
     granted_ = range.length;
+    unflushed_ = pin->on_gpu ? pin : nullptr;
     offered_ -= granted_;
     return true;
 }

@@ -16,6 +16,7 @@ public:
     Bytes peek();
     void consume(size_t bytes);
     size_t receive(MutableBytes into, Region* region);
+    Ahead look_ahead();
 
     void take_frame(uint32_t place, size_t bytes, bool offers);
     void take_granted(size_t bytes);
@@ -30,6 +31,7 @@ private:
     [[nodiscard]] bool must_answer() const { return unread_.empty() && offered_ > 0 && rails_->can_reply(); }
     bool grant(MutableBytes into, Region& region);
     void answer(const Grant& grant);
+    bool flushed(const std::byte* start);
 
     Rails* rails_;
     Pins* pins_;
@@ -40,7 +42,9 @@ private:
     size_t open_class_ = 0;
     size_t offered_ = 0;  // the bytes of the open offer that have not been answered
     size_t granted_ = 0;
-    size_t filled_ = 0;  // of those granted
+    size_t filled_ = 0;               // of those granted
+    const Pin* unflushed_ = nullptr;  // of a grant on a GPU
+    bool flushing_ = false;
 };
 
 }  // namespace comm::rdma

@@ -7,6 +7,7 @@ namespace {
 
 // Below this, copying costs less than the round trip of an offer.
 constexpr size_t least_offer = 32 * kib;
+static_assert(least_offer <= Link::smallest_direct);
 
 }  // namespace
 

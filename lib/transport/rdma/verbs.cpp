@@ -13,8 +13,10 @@ void* Verbs::open_library() {
     return library;
 }
 
+// A preloaded definition wins, as it would if the library were linked.
 Verbs::Symbol Verbs::find(const char* name) const {
-    void* const address = dlsym(library_, name);
+    void* address = dlsym(RTLD_DEFAULT, name);
+    if (address == nullptr) address = dlsym(library_, name);
     if (address == nullptr) {
         throw Error(COMM_ERR_UNSUPPORTED, "libibverbs.so.1 lacks {} (install rdma-core 35 or later)", name);
     }

@@ -41,6 +41,7 @@ public:
     decltype(&ibv_alloc_pd) alloc_pd = find("ibv_alloc_pd");
     decltype(&ibv_dealloc_pd) dealloc_pd = find("ibv_dealloc_pd");
     decltype(&ibv_reg_mr_iova2) reg_mr_iova2 = find("ibv_reg_mr_iova2");
+    decltype(&ibv_reg_dmabuf_mr) reg_dmabuf_mr = find("ibv_reg_dmabuf_mr");
     decltype(&ibv_dereg_mr) dereg_mr = find("ibv_dereg_mr");
     decltype(&ibv_create_comp_channel) create_comp_channel = find("ibv_create_comp_channel");
     decltype(&ibv_destroy_comp_channel) destroy_comp_channel = find("ibv_destroy_comp_channel");

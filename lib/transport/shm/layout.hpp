@@ -21,7 +21,7 @@ constexpr size_t frame_ring = 8 * largest_frame;
 // writer.
 constexpr size_t frame_spacing = 4 * kib;
 
-enum class Placement : uint8_t { none, frame, loan };
+enum class Placement : uint8_t { none, frame, loan, offer };
 
 // Bytes of a message that lie outside its cell.
 struct Body {
@@ -48,6 +48,8 @@ struct Channel {
     // Written by the receiver, and read by the sender only when it runs short or has lent memory.
     alignas(apart) std::atomic<uint64_t> cells_consumed;
     std::atomic<uint64_t> frames_consumed;
+    std::atomic<uint64_t> answer;  // of the sideband: twice the number of the offer's cell, plus one if accepted
+    std::atomic<uint64_t> repaid;
 
     // Read with every message, and seldom written.
     alignas(apart) std::atomic<bool> receiver_sleeps;

@@ -105,6 +105,10 @@ bool ShmLink::open_cell() {
     unread_ = payload.first(std::min<size_t>(cell.length, Cell::room));
     placement_ = cell.placement;
     if (placement_ == Placement::none) return true;
+    if (placement_ == Placement::offer) {
+        reply(false);
+        return false;
+    }
 
     const auto body = load<Body>(payload.subspan(Cell::body_at));
     if (placement_ == Placement::loan) {
@@ -125,11 +129,7 @@ void ShmLink::consume(size_t bytes) {
     unread_ = std::exchange(body_, {});
     if (!unread_.empty()) return;
 
-    if (placement_ == Placement::loan) {
-        // Like a sequence lock: had the peer's caller reused the memory under these reads, the flag would show now.
-        std::atomic_thread_fence(std::memory_order_acquire);
-        if (in_.sender_gave_up.load(std::memory_order_relaxed)) throw Error(COMM_ERR_PEER_LOST, "it gave up the call");
-    }
+    if (placement_ == Placement::loan) require_lender();
     if (++cells_consumed_ % cell_batch != 0 && placement_ == Placement::none) return;
     in_.frames_consumed.store(frames_end_, std::memory_order_release);
     in_.cells_consumed.store(cells_consumed_, std::memory_order_release);
@@ -171,6 +171,47 @@ Arrival ShmLink::signalled(const Stamp& expected) {
         return Arrival::different;
     ++signals_taken_;
     return Arrival::matching;
+}
+
+Ahead ShmLink::look_ahead() {
+    if (!unread_.empty()) return Ahead::bytes;
+    const Cell& cell = in_.cells[cells_consumed_ % cell_count];
+    if (cell.ticket.load(std::memory_order_acquire) == ticket_of(cells_consumed_)) {
+        return cell.placement == Placement::offer ? Ahead::offer : Ahead::bytes;
+    }
+    require_peer();
+    return Ahead::nothing;
+}
+
+bool ShmLink::offer() {
+    if (!has_room(cell_count, frames_sent_)) return false;
+    publish(Placement::offer, 0);
+    return true;
+}
+
+std::optional<bool> ShmLink::answer() {
+    const uint64_t answer = out_.answer.load(std::memory_order_acquire);
+    if (answer / 2 == cells_sent_) return answer % 2 == 1;
+    require_peer();
+    return {};
+}
+
+void ShmLink::reply(bool accepted) {
+    in_.cells_consumed.store(++cells_consumed_, std::memory_order_release);
+    in_.answer.store(2 * cells_consumed_ + (accepted ? 1 : 0), std::memory_order_release);
+    side_.wake_if(in_.sender_sleeps);
+}
+
+void ShmLink::repay() {
+    require_lender();
+    in_.repaid.fetch_add(1, std::memory_order_release);
+    side_.wake_if(in_.sender_sleeps);
+}
+
+// Like a sequence lock: had the peer reused its memory under the reads so far, the flag would show now.
+void ShmLink::require_lender() const {
+    std::atomic_thread_fence(std::memory_order_acquire);
+    if (in_.sender_gave_up.load(std::memory_order_relaxed)) throw Error(COMM_ERR_PEER_LOST, "it gave up the call");
 }
 
 void ShmLink::require_peer() const {

@@ -9,7 +9,7 @@ namespace comm::shm {
 
 // A small message is one cell. A larger one streams through a ring of frames that fits the cache, unless it lies in
 // the pool: then it is lent, and the peer reads it where it is.
-class ShmLink final : public Link {
+class ShmLink final : public Link, Sideband {
 public:
     ShmLink(Descriptor socket, Mapping memory, bool leads)
         : side_(std::move(socket)),
@@ -29,8 +29,17 @@ public:
     void arm(Interest interest, std::vector<Wakeup>& wakeups) override;
     void disarm() override;
     void halt() noexcept override;
+    Ahead look_ahead() override;
+    Sideband* sideband() override { return this; }
 
 private:
+    bool offer() override;
+    std::optional<bool> answer() override;
+    void accept() override { reply(true); }
+    void repay() override;
+    uint64_t repaid() override { return out_.repaid.load(std::memory_order_acquire); }
+    void reply(bool accepted);
+
     size_t send_frame(Bytes head, Bytes body);
     size_t send_loan(Bytes head, Bytes body, const Region& region);
     [[nodiscard]] Cell& next_cell() const { return out_.cells[cells_sent_ % cell_count]; }
@@ -39,6 +48,7 @@ private:
     bool has_room(size_t cells, uint64_t frames_end);
     bool open_cell();
     void require_peer() const;
+    void require_lender() const;
 
     SideChannel side_;
     Mapping memory_;
