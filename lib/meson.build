@@ -2,11 +2,13 @@ library_sources += files(
   'api/boundary.cpp',
   'api/call_builder.cpp',
   'api/calls.cpp',
+  'api/device.cpp',
   'api/group.cpp',
   'api/init.cpp',
   'api/meet.cpp',
   'api/memory.cpp',
   'api/queries.cpp',
+  'api/streams.cpp',
   'base/descriptor.cpp',
   'base/error.cpp',
   'base/log.cpp',
@@ -31,9 +33,11 @@ library_sources += files(
   'core/post_office.cpp',
   'core/recorder.cpp',
   'core/request.cpp',
+  'core/rides.cpp',
   'core/sequencer.cpp',
   'core/short_path.cpp',
   'core/signature.cpp',
+  'core/tiers.cpp',
   'core/timeline.cpp',
   'core/trace_file.cpp',
   'core/waiting.cpp',
@@ -55,6 +59,7 @@ library_sources += files(
   'transport/stream_link.cpp',
   'transport/tcp/tcp.cpp',
 )
+subdir('device')
 subdir('reduce')
 subdir('transport/rdma')
 

@@ -95,10 +95,11 @@ typedef struct comm_config {
     const char* algorithm;           /* COMM_ALGORITHM */
     const char* debug;               /* COMM_DEBUG */
     const char* trace;               /* COMM_TRACE */
+    const char* device_tiers;        /* COMM_DEVICE_TIERS */
 } comm_config_t;
 
 #define COMM_CONFIG_INIT \
-    {sizeof(comm_config_t), COMM_CURRENT_DEVICE, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+    {sizeof(comm_config_t), COMM_CURRENT_DEVICE, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 
 /* How ranks first meet. `allgather` places every rank's `bytes` from `mine` in `all`, in rank order, and should give
  * up with COMM_ERR_TIMEOUT after `timeout` seconds (negative: never). It is called only during init. */
@@ -219,6 +220,15 @@ COMM_API const char* comm_get_host(comm_t comm, int rank);
 COMM_API const char* comm_get_transport(comm_t comm, int peer);
 /* The algorithm of the latest collective that this rank began. */
 COMM_API const char* comm_get_algorithm(comm_t comm);
+/* The ordinal of the communicator's GPU, or COMM_HOST if it has none. */
+COMM_API int comm_get_device(comm_t comm);
+/* The way that this rank's GPU buffers take to and from `peer` (docs/gpu.md): "ipc", "gpudirect", "staged", "self", or
+ * "none" without a device. Then why it is no better one, or "": valid until this thread asks for another reason. */
+COMM_API const char* comm_get_device_tier(comm_t comm, int peer);
+COMM_API const char* comm_get_device_tier_reason(comm_t comm, int peer);
+/* COMM_OK if this process could use that tier with the GPU of that ordinal; otherwise comm_last_error() says why not.
+ */
+COMM_API comm_status_t comm_probe_device_tier(int device, const char* tier, const comm_config_t* config);
 COMM_API int comm_get_version(void);
 /* This thread's last failure, as one sentence. */
 COMM_API const char* comm_last_error(void);

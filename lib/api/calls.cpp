@@ -1,6 +1,7 @@
 // The collectives, send and receive.
 #include "lib/api/call_builder.hpp"
 #include "lib/api/group.hpp"
+#include "lib/api/streams.hpp"
 
 using namespace comm;
 
@@ -13,6 +14,12 @@ comm_status_t submit(Verb verb, comm_t comm, void* stream, Build build) noexcept
         Call call(verb, stream);
         try {
             build(CallBuilder(target, call));
+            if (target.rides() != nullptr) {
+                place_call(target, call);
+            } else {
+                refuse_gpu_memory(call.input_hold);
+                refuse_gpu_memory(call.output_hold);
+            }
         } catch (const Error& error) {
             if (!is_message(verb)) dispatch_refusal(target);
             throw Error(error.status(), "{} on rank {}: {}", name_of(verb), target.rank(), error.what());

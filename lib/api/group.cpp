@@ -4,9 +4,22 @@
 #include <cmath>
 
 #include "lib/api/handles.hpp"
+#include "lib/api/streams.hpp"
 
 namespace comm {
 namespace {
+
+bool has_ordered(const Share& share) { return std::ranges::any_of(share.calls, &Call::ordered); }
+
+// Beside calls on streams, one that moves no bytes is no reason to block, unless waiting is its whole purpose.
+bool needs_host(const Call& call) {
+    return !call.ordered && (call.signature.verb == Verb::barrier || !call.input.empty() || !call.output.empty());
+}
+
+void wait_for(Request& request) {
+    request.wait_until(Clock::now() + forever);  // the threads that drive its calls keep their deadlines
+    request.check();
+}
 
 // Calls that will begin together.
 class Batch {
@@ -15,6 +28,8 @@ public:
         auto share = std::ranges::find(shares_, &communicator, &Share::communicator);
         if (share == shares_.end()) share = shares_.insert(share, {&communicator, {}});
         share->calls.reserve(std::bit_ceil(share->calls.size() + 1));  // so that the request never has a stray call
+        any_ordered_ |= call.ordered;
+        needs_host_ |= needs_host(call);
         share->calls.push_back(&request_->add(std::move(call)));
     }
 
@@ -26,19 +41,35 @@ public:
     // With `patience`, this thread drives the last communicator, and progress threads any others.
     std::shared_ptr<Request> begin(std::optional<Duration> patience) && {
         request_->arm();
+        if (any_ordered_) begin_on_streams();
         for (const Share& share : shares_)
             share.communicator->engine().submit(share.calls, &share == &shares_.back() ? patience : std::nullopt);
         return std::move(request_);
     }
 
+    // Begins the calls, and returns when those on streams are queued and the others are done.
+    void run() && {
+        const std::shared_ptr<Request> begun = std::move(*this).begin(forever);
+        if (!any_ordered_ || needs_host_) return wait_for(*begun);
+        if (failure_) throw Error(*failure_);
+    }
+
 private:
-    struct Share {
-        Communicator* communicator;
-        std::vector<Call*> calls;
-    };
+    // Leaves no share behind. Those without streams go first, since queueing a kernel may block.
+    void begin_on_streams() {
+        std::erase_if(shares_, [](const Share& share) {
+            if (has_ordered(share)) return false;
+            share.communicator->engine().submit(share.calls, std::nullopt);
+            return true;
+        });
+        failure_ = submit_on_streams(std::exchange(shares_, {}));
+    }
 
     std::shared_ptr<Request> request_ = std::make_shared<Request>();
     std::vector<Share> shares_;
+    bool any_ordered_ = false;
+    bool needs_host_ = false;
+    std::optional<Error> failure_;
 };
 
 // Apart from the batch, so that a call outside any group reads only a plain integer.
@@ -46,11 +77,6 @@ private:
 thread_local int group_depth = 0;
 thread_local std::unique_ptr<Batch> open_batch;
 // NOLINTEND(*-non-const-global-variables)
-
-void wait_for(Request& request) {
-    request.wait_until(Clock::now() + forever);  // the threads that drive its calls keep their deadlines
-    request.check();
-}
 
 Request& request_of(comm_request_t handle) { return *required(handle, "request").request; }
 
@@ -71,17 +97,19 @@ void end_group(comm_request_t* request, std::optional<Duration> patience) {
     auto handle = request == nullptr ? nullptr : std::make_unique<comm_request>();
     group_depth = 0;
     const std::unique_ptr<Batch> batch = std::move(open_batch);
-    const std::shared_ptr<Request> begun = std::move(*batch).begin(patience);
-    if (request == nullptr) return wait_for(*begun);
-    handle->request = begun;
+    if (request == nullptr) return std::move(*batch).run();
+    handle->request = std::move(*batch).begin(patience);
     *request = handle.release();
 }
 
 }  // namespace
 
 void dispatch(Communicator& communicator, Call& call) {
-    if (group_depth == 0) return communicator.engine().run(call);
-    open_batch->add(communicator, std::move(call));
+    if (group_depth > 0) return open_batch->add(communicator, std::move(call));
+    if (!call.ordered) return communicator.engine().run(call);
+    Batch alone;
+    alone.add(communicator, std::move(call));
+    std::move(alone).run();
 }
 
 void dispatch_refusal(Communicator& communicator) {

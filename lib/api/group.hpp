@@ -4,7 +4,7 @@
 
 namespace comm {
 
-// Runs the call to its end, or adds it to this thread's open group.
+// Runs the call to its end, queues it on its stream, or adds it to this thread's open group.
 void dispatch(Communicator& communicator, Call& call);
 
 // Has a collective with a bad argument take its place in the sequence, without waiting for earlier calls.

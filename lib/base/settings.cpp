@@ -33,6 +33,16 @@ std::vector<std::string> parse_transports(Text text) {
     return transports;
 }
 
+DeviceTiers parse_device_tiers(Text text) {
+    std::vector<std::string> names;
+    for (const Text entry : split_list(text)) names.push_back(lower_case(entry));
+    const auto known = [](Text name) { return name == "ipc" || name == "gpudirect" || name == "staged"; };
+    if (names.empty() || !std::ranges::all_of(names, known)) {
+        throw Error(COMM_ERR_ARGUMENT, "give some of ipc, gpudirect and staged, between commas");
+    }
+    return {std::ranges::count(names, "ipc") > 0, std::ranges::count(names, "gpudirect") > 0};
+}
+
 LogLevel parse_level(Text text) {
     const std::string word = lower_case(text);
     if (word == "warn" || word == "warning") return LogLevel::warn;
@@ -97,6 +107,7 @@ constexpr auto table = std::to_array<Setting>({
     {"COMM_ALGORITHM", &C::algorithm, [](Settings& s, Text t) { s.algorithm = lower_case(t); }},
     {"COMM_DEBUG", &C::debug, [](Settings& s, Text t) { s.debug = parse_level(t); }},
     {"COMM_TRACE", &C::trace, [](Settings& s, Text t) { s.trace = t; }},
+    {"COMM_DEVICE_TIERS", &C::device_tiers, [](Settings& s, Text t) { s.device_tiers = parse_device_tiers(t); }},
 });
 
 // The caller's structure in this version's layout. An older caller's is shorter; a newer one's may be longer, as long

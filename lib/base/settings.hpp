@@ -39,6 +39,12 @@ struct HostAndPort {
     uint16_t port = 0;
 };
 
+// The ways for GPU buffers that may be tried before staging.
+struct DeviceTiers {
+    bool ipc = true;
+    bool gpudirect = true;
+};
+
 // Every setting, with its default. docs/settings.md explains them, and a test holds it to `setting_names()`.
 struct Settings {
     std::vector<std::string> transports{"shm", "rdma", "tcp"};  // names, or paths of plug-ins
@@ -60,6 +66,7 @@ struct Settings {
     std::string algorithm;
     LogLevel debug = LogLevel::warn;
     std::string trace;
+    DeviceTiers device_tiers;
     int device = COMM_CURRENT_DEVICE;
     uint64_t first_call = 0;  // the number of init itself; no user sets it, and tests start it high
 };

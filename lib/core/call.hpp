@@ -10,6 +10,7 @@
 namespace comm {
 
 class Request;
+class Rides;
 
 // A call whose arguments have been checked, from its submission until it is done.
 struct Call {
@@ -29,7 +30,12 @@ struct Call {
     Hold input_hold;
     Hold output_hold;
 
+    Rides* gpu = nullptr;          // its communicator's, if a buffer is on the GPU
+    std::byte* scratch = nullptr;  // on the GPU, for such a collective
+    uint64_t ride = 0;             // once a call that is `ordered` has been submitted
+
     std::shared_ptr<Request> request;  // which owns the call; null if a blocked caller does
+    bool ordered = false;              // on its stream
     bool done = false;
     bool failed = false;
 };

@@ -42,6 +42,32 @@ std::unique_ptr<Communicator> Communicator::meet(int rank, int size, const Allga
 void Communicator::begin() {
     Call barrier(Verb::init);
     engine_.run(barrier);
+    open_device();
+}
+
+// Ranks without a device take part in the probes of those that have one.
+void Communicator::open_device() {
+    const auto exchange = [this](Bytes mine, MutableBytes all) {
+        Call gather(Verb::probe);
+        gather.signature.count = mine.size();
+        gather.input = mine;
+        gather.output = all;
+        engine_.run(gather);
+    };
+    try {
+        auto pipeline = settings_.device < 0 ? nullptr : std::make_unique<device::Pipeline>(settings_.device, size());
+        Tiers tiers(control_, settings_, pipeline.get(), exchange);
+        if (!pipeline) return;
+        rides_ = std::make_unique<Rides>(team(), std::move(pipeline), std::move(tiers));
+        engine_.attach(*rides_);
+    } catch (...) {
+        fail(current_error(), "to set up its GPU");
+        throw engine_.failure();
+    }
+}
+
+void Communicator::fail(const Error& error, const char* where) {
+    control_.fail(Error(error.status(), "{} failed {}: {}", team().describe(rank()), where, error.what()));
 }
 
 std::unique_ptr<Communicator> Communicator::make_part(uint64_t label, std::vector<int> ranks,
@@ -55,7 +81,7 @@ std::unique_ptr<Communicator> Communicator::make_part(uint64_t label, std::vecto
     return part;
 }
 
-// A part makes no link until it needs one, so a split costs one small allgather.
+// A part makes no link until it needs one, so a split without GPUs costs one small allgather.
 std::unique_ptr<Communicator> Communicator::split(int color, int key, const Settings& settings) {
     const Choice mine{color, key, Terms::of(settings)};
     std::vector<Choice> all(static_cast<size_t>(size()));
@@ -74,13 +100,15 @@ std::unique_ptr<Communicator> Communicator::split(int color, int key, const Sett
     }
     for (const int rank : ranks) choice_of(rank).terms.check(rank, choice_of(ranks.front()).terms, ranks.front());
     std::ranges::stable_sort(ranks, {}, [&](int rank) { return choice_of(rank).key; });
+    std::unique_ptr<Communicator> part;
     try {
-        return make_part(label, std::move(ranks), settings);
+        part = make_part(label, std::move(ranks), settings);
     } catch (...) {
-        const Error error = current_error();
-        control_.fail(Error(error.status(), "{} failed in a split: {}", team().describe(rank()), error.what()));
+        fail(current_error(), "in a split");
         throw engine_.failure();
     }
+    part->open_device();
+    return part;
 }
 
 std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
@@ -111,6 +139,8 @@ void Communicator::abort() {
 
 void Communicator::close() {
     engine_.quiesce();
+    // Calls can end, by a failure, while the thread that made them is still queueing their kernel.
+    if (rides_) static_cast<void>(std::scoped_lock(rides_->booking()));
     engine_.confirm();
     control_.leave(settings_.timeout);
 }

@@ -16,6 +16,8 @@ public:
     std::unique_ptr<Communicator> split(int color, int key, const Settings& settings);
     std::unique_ptr<Communicator> shrink(const Settings& settings);
     void abort();
+    // Breaks the communicator for a failure of this rank, which happened `where`.
+    void fail(const Error& error, const char* where);
     // Leaves in good order. Throws if a call that had returned turns out to have failed.
     void close();
 
@@ -25,6 +27,8 @@ public:
     [[nodiscard]] const Settings& settings() const { return settings_; }
     [[nodiscard]] Engine& engine() { return engine_; }
     [[nodiscard]] Control& control() { return control_; }
+    // Null without a device.
+    [[nodiscard]] Rides* rides() const { return rides_.get(); }
     // In a forked child, which has none of its threads or descriptors.
     [[nodiscard]] bool inherited() const { return generation_ != fork_generation(); }
 
@@ -41,10 +45,12 @@ private:
     [[nodiscard]] std::unique_ptr<Communicator> make_part(uint64_t label, std::vector<int> ranks,
                                                           const Settings& settings) const;
     void begin();
+    void open_device();
 
     Settings settings_;
     unsigned generation_ = fork_generation();
     Recorder recorder_;
+    std::unique_ptr<Rides> rides_;  // outlives the links, whose network cards may write its frames
     Control control_;
     Engine engine_;
     std::vector<int> parent_ranks_;

@@ -154,6 +154,7 @@ void Engine::collect_mail() {
 bool Engine::advance() {
     bool moved = (state_.load() & mail) != 0;
     if (moved) collect_mail();
+    if (rides_ != nullptr) moved |= admit();
     while (!collected_.empty()) {
         Call& call = *collected_.back();
         collected_.pop_back();
@@ -161,9 +162,25 @@ bool Engine::advance() {
     }
     if (sequencer_.busy()) moved |= sequencer_.advance(completed_);
     if (post_office_.busy()) moved |= post_office_.advance(completed_);
+    if (rides_ != nullptr) moved |= rides_->advance(completed_);
     if (timeline_) timeline_->advanced(moved, completed_);
     if (!completed_.empty()) finish(nullptr);
     return moved;
+}
+
+// Posts the calls that their streams have reached, and says whether there were any.
+bool Engine::admit() {
+    for (; !collected_.empty(); collected_.pop_back()) rides_->queue(*collected_.back());
+    bool any = false;
+    for (; Call* const call = rides_->admit(); any = true) {
+        if (post(*call)) completed_.push_back(call);
+    }
+    return any;
+}
+
+std::string Engine::activity() const {
+    if (sequencer_.busy()) return describe(recorder_.latest());
+    return post_office_.busy() ? post_office_.activity() : "a call on the GPU";
 }
 
 // Says whether anything moved.
@@ -172,20 +189,21 @@ bool Engine::sleep(Time since, Watchdog& watchdog) {
     if (sequencer_.busy()) sequencer_.blockers(blockers);
     const size_t of_collective = blockers.size();
     post_office_.blockers(blockers);
+    if (riding()) rides_->blockers(blockers);
 
     Sleep sleep(blockers, control_.doorbell());
     sleeping_ = true;
     const Time polled = Clock::now();
     const bool moved = advance();
+    if (!moved && riding() && polled - since >= timeout_.load()) rides_->check_late(timeout_, !blockers.empty());
     // A link that became ready meanwhile is not armed, but has rung the doorbell.
-    if (!moved && polled >= watchdog.due(since)) {
+    if (!moved && (!riding() || !blockers.empty()) && polled >= watchdog.due(since)) {
         std::vector<int> peers;
         for (const Blocker& blocker : std::span(blockers).first(sequencer_.busy() ? of_collective : blockers.size()))
             peers.push_back(blocker.peer);
-        watchdog.check(since, polled, std::move(peers),
-                       sequencer_.busy() ? describe(recorder_.latest()) : post_office_.activity(), sequencer_.busy());
+        watchdog.check(since, polled, std::move(peers), activity(), sequencer_.busy());
     }
-    if (!moved && !control_.broken()) sleep.until(watchdog.due(since));
+    if (!moved && !control_.broken()) sleep.until(riding() ? Rides::next_look(since) : watchdog.due(since));
     sleeping_ = false;
     sleep.end();
     return moved;
@@ -207,12 +225,14 @@ void Engine::fail() noexcept {
     diagnose_current_failure(control_, recorder_);
     control_.halt_links();
     sleeping_ = false;
+    if (rides_ != nullptr) rides_->keep(completed_);
     if (timeline_) timeline_->advanced(true, completed_);
     finish(nullptr);
 
     collect_mail();
     sequencer_.abandon(completed_);
     post_office_.abandon(completed_);
+    if (rides_ != nullptr) rides_->abandon(completed_, collected_);
     if (timeline_) timeline_->failed(control_.cause(), completed_);
     completed_.insert(completed_.end(), collected_.rbegin(), collected_.rend());
     collected_.clear();

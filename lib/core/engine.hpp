@@ -2,6 +2,7 @@
 
 #include "lib/core/post_office.hpp"
 #include "lib/core/request.hpp"
+#include "lib/core/rides.hpp"
 #include "lib/core/sequencer.hpp"
 #include "lib/core/timeline.hpp"
 #include "lib/core/waiting.hpp"
@@ -16,6 +17,10 @@ public:
     Engine(const Engine&) = delete;
     Engine& operator=(const Engine&) = delete;
     ~Engine();
+
+    // While it is idle: from now on calls may be ordered on streams.
+    void attach(Rides& rides) { rides_ = &rides; }
+    [[nodiscard]] size_t scratch_for(const Call& call) const { return sequencer_.scratch_for(call); }
 
     // Returns when the call is done, and throws if it failed.
     void run(Call& call);
@@ -53,10 +58,13 @@ private:
     bool post(Call& call);
     void collect_mail();
     bool advance();
+    bool admit();
     bool sleep(Time since, Watchdog& watchdog);
     void finish(const Error* error);
     void fail() noexcept;
-    [[nodiscard]] bool busy() const { return sequencer_.busy() || post_office_.busy(); }
+    [[nodiscard]] bool busy() const { return sequencer_.busy() || post_office_.busy() || riding(); }
+    [[nodiscard]] bool riding() const { return rides_ != nullptr && rides_->busy(); }
+    [[nodiscard]] std::string activity() const;
 
     Control& control_;
     Recorder& recorder_;
@@ -68,6 +76,7 @@ private:
     Sequencer sequencer_;
     PostOffice post_office_;
     std::unique_ptr<Timeline> timeline_;  // null without COMM_TRACE
+    Rides* rides_ = nullptr;              // null without a device
     std::vector<Call*> collected_;
     std::vector<Call*> completed_;
 

@@ -9,6 +9,7 @@ using Kind = Step::Kind;
 
 // The most that a step without links does in one turn, so that those with links keep their peers busy meanwhile.
 constexpr size_t local_turn = 128 * kib;
+constexpr size_t gpu_turn = 16 * mib;
 
 constexpr bool outbound(Kind kind) { return kind == Kind::send || kind == Kind::signal; }
 
@@ -17,7 +18,8 @@ constexpr bool outbound(Kind kind) { return kind == Kind::send || kind == Kind::
 void Executor::start(const Schedule& schedule, size_t slice, const Binding& binding, Progress progress) {
     schedule_ = &schedule;
     binding_ = binding;
-    slicing_.reset(schedule, slice, binding.input, binding.output);
+    slicing_.reset(schedule, slice, binding.input, binding.output,
+                   binding.gpu != nullptr ? binding.gpu->scratch : nullptr);
     claimed_.resize(2 * static_cast<size_t>(schedule.size()));
     borrowers_.clear();
     tasks_.clear();
@@ -189,7 +191,8 @@ bool Executor::reduce(Task& task) {
     const bool stamped_now = task.stamped > stamped_before;
 
     const MutableBytes out = rest_of(task.step->block, task);
-    size_t bytes = std::min(out.size(), local_turn);
+    if (binding_.gpu != nullptr && !out.empty()) fetch_operands(task, out.size());
+    size_t bytes = std::min(out.size(), longest_turn());
     if (task.overlaps) bytes = std::min(bytes, sent_by_round(task) - task.done) & ~(binding_.element - 1);
     task.blocker = nobody;
     task.finished = task.bytes == 0;
@@ -217,6 +220,10 @@ bool Executor::reduce(Task& task) {
 
 // Fills a prefix of `out` from `sources_`, and returns its length.
 size_t Executor::combine(const Step& step, MutableBytes out) {
+    if (const OnGpu* const gpu = binding_.gpu) {
+        gpu->mover->reduce(out, sources_, gpu->dtype, gpu->op, step.divisor);
+        return out.size();
+    }
     const auto run_kernel = [&](MutableBytes into) {
         binding_.kernel(into.data(), sources_, into.size() >> std::countr_zero(binding_.element), step.divisor);
     };
@@ -231,6 +238,16 @@ size_t Executor::combine(const Step& step, MutableBytes out) {
     run_kernel(out);
     return out.size();
 }
+
+// Bytes for a GPU are offered before they are sent. All offers are answered at once, and even by a reduce that must
+// trail its own sends, or each rank would wait for the other.
+void Executor::fetch_operands(Task& task, size_t bytes) {
+    for (const Operand& operand : schedule_->operands(*task.step)) {
+        if (operand.peer != Operand::local) use(task, operand.peer)->peek(binding_.element, bytes);
+    }
+}
+
+size_t Executor::longest_turn() const { return binding_.gpu != nullptr ? gpu_turn : local_turn; }
 
 size_t Executor::sent_by_round(const Task& reduce) const {
     size_t sent = reduce.bytes;
@@ -248,8 +265,12 @@ bool Executor::copy(Task& task) {
     const Block& from = schedule_->operands(*task.step).front().block;
     if (slicing_.coincide(from, task.step->block)) task.done = task.bytes;
     const Bytes source = rest_of(from, task);
-    const size_t bytes = std::min(source.size(), local_turn);
-    (outgrows_cache(from.bytes) ? stream_bytes : copy_bytes)(rest_of(task.step->block, task), source.first(bytes));
+    const size_t bytes = std::min(source.size(), longest_turn());
+    if (binding_.gpu != nullptr) {
+        binding_.gpu->mover->copy(rest_of(task.step->block, task).data(), source.first(bytes));
+    } else {
+        (outgrows_cache(from.bytes) ? stream_bytes : copy_bytes)(rest_of(task.step->block, task), source.first(bytes));
+    }
     task.done += bytes;
     task.finished = task.done == task.bytes;
     return true;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "collectives/schedule.hpp"
+#include "lib/device/mover.hpp"
 #include "lib/memory/slicing.hpp"
 #include "lib/memory/streaming.hpp"
 #include "lib/reduce/reduce.hpp"
@@ -21,6 +22,14 @@ protected:
     ~LinkSource() = default;
 };
 
+// What takes the processor's place when a call's buffers are on a GPU.
+struct OnGpu {
+    device::Mover* mover = nullptr;
+    std::byte* scratch = nullptr;
+    comm_dtype_t dtype{};
+    comm_op_t op{};
+};
+
 // What a schedule runs on.
 struct Binding {
     const std::byte* input = nullptr;
@@ -30,6 +39,7 @@ struct Binding {
     Kernel kernel = nullptr;
     size_t element = 1;
     uint64_t digest = 0;
+    const OnGpu* gpu = nullptr;  // null for host memory
 };
 
 // How far a schedule has been run already, in the order of its steps.
@@ -97,6 +107,8 @@ private:
     bool receive(Task& task);
     bool reduce(Task& task);
     size_t combine(const Step& step, MutableBytes out);
+    void fetch_operands(Task& task, size_t bytes);
+    [[nodiscard]] size_t longest_turn() const;
     bool copy(Task& task);
     bool exchange_signal(Task& task);
     bool settle_loans();

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "lib/core/rides.hpp"
+
 namespace comm {
 namespace {
 
 constexpr size_t largest_whole = 32 * kib;
+static_assert(largest_whole < Link::smallest_direct, "a whole message must not wait for its receiver");
 constexpr uint32_t window = 1 * mib;
 
 constexpr uint32_t cost_of(uint64_t bytes) { return static_cast<uint32_t>(bytes + cache_line); }
@@ -19,6 +22,15 @@ T extract(std::vector<T>& list, typename std::vector<T>::iterator item) {
 
 void check_size(const Call& receive, uint64_t bytes) {
     if (receive.output.size() != bytes) throw SizeMismatch{&receive, bytes};
+}
+
+device::GpuLink& gpu_link(const Call& call, Link& link) {
+    return call.gpu->over(link, Lane::messages, call.signature.root);
+}
+
+// The link that can touch the call's buffer.
+Link& link_for(const Call* call, Link& link) {
+    return call == nullptr || call->gpu == nullptr ? link : gpu_link(*call, link);
 }
 
 Error out_of_turn() { return {COMM_ERR_SYSTEM, "it sent a message out of turn"}; }
@@ -48,13 +60,17 @@ void Mailbox::post_receive(Call& call) {
     take(call, extract(early_, early));
 }
 
-void Mailbox::take(Call& receive, const Early& message) {
+void Mailbox::take(Call& receive, Early message) {
     check_size(receive, message.header.bytes);
     if (message.header.kind == Header::Kind::offer) {
         cleared_.push_back(&receive);
         outbox_.push_back({{Header::Kind::clear, 0, 0, message.header.offer, 0}, nullptr});
     } else {
-        copy_bytes(receive.output, message.bytes);
+        if (receive.gpu != nullptr && !message.bytes.empty()) {
+            gpu_link(receive, *link_).upload(receive.output, std::move(message.bytes));
+        } else {
+            copy_bytes(receive.output, message.bytes);
+        }
         credit_ += cost_of(message.header.bytes);
         completed_.push_back(&receive);
     }
@@ -92,7 +108,8 @@ bool Mailbox::write(Link& link) {
     // A whole message is not lent, since its receiver may be far from reading it.
     Region* const region = next.header.kind == Header::Kind::data ? next.call->input_hold.get() : nullptr;
     const size_t accepted =
-        link.send(bytes_of(next.header).subspan(of_header), body.subspan(next.sent - of_header), region);
+        link_for(next.call, link)
+            .send(bytes_of(next.header).subspan(of_header), body.subspan(next.sent - of_header), region);
     next.sent += accepted;
     if (next.sent < sizeof(Header) + body.size()) return accepted > 0;
 
@@ -103,6 +120,7 @@ bool Mailbox::write(Link& link) {
 }
 
 bool Mailbox::read(Link& link) {
+    link_ = &link;
     const bool opened = !incoming_;
     if (opened) {
         const Bytes arrived = link.peek(sizeof(Header), sizeof(Header));
@@ -114,7 +132,8 @@ bool Mailbox::read(Link& link) {
     if (!incoming_) return true;
 
     auto& [rest, call] = *incoming_;
-    const size_t bytes = rest.empty() ? 0 : link.receive(rest, call == nullptr ? nullptr : call->output_hold.get());
+    const size_t bytes =
+        rest.empty() ? 0 : link_for(call, link).receive(rest, call == nullptr ? nullptr : call->output_hold.get());
     link.counters().received.add(bytes);
     rest = rest.subspan(bytes);
     if (!rest.empty()) return opened || bytes > 0;
@@ -122,7 +141,7 @@ bool Mailbox::read(Link& link) {
     if (call != nullptr) {
         completed_.push_back(call);
     } else if (Call* const posted_meanwhile = match(arriving_early_.header)) {
-        take(*posted_meanwhile, arriving_early_);
+        take(*posted_meanwhile, std::move(arriving_early_));
     } else {
         early_.push_back(std::move(arriving_early_));
     }

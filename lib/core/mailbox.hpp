@@ -62,12 +62,13 @@ private:
 
     void post_send(Call& call);
     void post_receive(Call& call);
-    void take(Call& receive, const Early& message);
+    void take(Call& receive, Early message);
     Call* match(const Header& header);
     bool write(Link& link);
     bool read(Link& link);
     void open(const Header& header);
 
+    Link* link_ = nullptr;  // once anything has arrived
     std::vector<Call*> pending_;
     std::vector<Call*> completed_;
 

@@ -1,5 +1,6 @@
 #include "lib/core/sequencer.hpp"
 
+#include "lib/core/rides.hpp"
 #include "lib/core/short_path.hpp"
 #include "lib/reduce/types.hpp"
 
@@ -19,6 +20,23 @@ Topology topology_of(const Team& team) {
     return {std::move(hosts), roster.near, roster.far, roster.crowding};
 }
 
+Shape shape_of(const Call& call) {
+    const Signature& signature = call.signature;
+    const auto dtype = static_cast<comm_dtype_t>(signature.dtype);
+    return {.collective = collective_of(signature.verb),
+            .bytes = call.inputs.empty() && call.outputs.empty() ? signature.count * size_of(dtype) : 0,
+            .element = size_of(dtype),
+            .root = signature.root,
+            .narrow = reduces(signature.verb) && is_narrow(dtype),
+            .inputs = call.inputs,
+            .outputs = call.outputs};
+}
+
+OnGpu on_gpu(const Call& call) {
+    return {&call.gpu->mover(), call.scratch, static_cast<comm_dtype_t>(call.signature.dtype),
+            static_cast<comm_op_t>(call.signature.op)};
+}
+
 }  // namespace
 
 Sequencer::Sequencer(Control& control, Recorder& recorder, const Settings& settings)
@@ -29,12 +47,17 @@ Sequencer::Sequencer(Control& control, Recorder& recorder, const Settings& setti
       spins_(control.team().job->roster().crowded_here ? 0 : short_path_spins),
       traced_(!settings.trace.empty()) {}
 
+Link* Sequencer::link(int peer) {
+    Link* const link = control_.link(Lane::collectives, peer);
+    return running_->gpu == nullptr || link == nullptr ? link : &running_->gpu->over(*link, Lane::collectives, peer);
+}
+
 // Says whether the call is complete already.
 bool Sequencer::begin(Call& call) {
     running_ = &call;
     if (control_.broken()) throw control_.cause();
     const Verb verb = call.signature.verb;
-    const uint64_t number = verb == Verb::init ? recorder_.entered() : recorder_.enter(call.signature, call.detail);
+    const uint64_t number = is_numbered(verb) ? recorder_.enter(call.signature, call.detail) : recorder_.entered();
     if (verb != Verb::refused) {
         control_.check_attendance(number);
         const Planned& planned = plan_for(call);
@@ -46,10 +69,11 @@ bool Sequencer::begin(Call& call) {
         const Binding binding{call.input.data(),     call.output.data(),
                               call.input_hold.get(), call.output_hold.get(),
                               call.kernel,           size_of(static_cast<comm_dtype_t>(call.signature.dtype)),
-                              recorder_.digest()};
+                              recorder_.digest(),    call.gpu == nullptr ? nullptr : &(on_gpu_ = on_gpu(call))};
         const auto find_link = [this](int peer) { return control_.existing_link(Lane::collectives, peer); };
-        const Progress progress =
-            planned.is_short ? ShortPath(planned.schedule, binding, find_link, spins_).run() : Progress{};
+        const Progress progress = planned.is_short && call.gpu == nullptr
+                                      ? ShortPath(planned.schedule, binding, find_link, spins_).run()
+                                      : Progress{};
         if (progress.steps < planned.schedule.steps().size()) {
             executor_.start(planned.schedule, planned.plan.slice, binding, progress);
             return false;
@@ -77,24 +101,21 @@ const Sequencer::Planned& Sequencer::plan_for(const Call& call) {
 }
 
 const Sequencer::Planned& Sequencer::plan_anew(const Call& call) {
-    const Signature& signature = call.signature;
-    const bool even = call.inputs.empty() && call.outputs.empty();
-    const auto dtype = static_cast<comm_dtype_t>(signature.dtype);
-    const Shape shape{.collective = collective_of(signature.verb),
-                      .bytes = even ? signature.count * size_of(dtype) : 0,
-                      .element = size_of(dtype),
-                      .root = signature.root,
-                      .narrow = reduces(signature.verb) && is_narrow(dtype),
-                      .inputs = call.inputs,
-                      .outputs = call.outputs};
     Planned& planned = planned_[plans_made_++ % planned_.size()];
     planned.signature.reset();
     planned.schedule.reset(control_.team().rank, control_.team().size());
-    planned.plan = plan(shape, topology_, policy_, planned.schedule);
+    planned.plan = plan(shape_of(call), topology_, policy_, planned.schedule);
     const bool sliced = planned.plan.slice != 0 && planned.plan.slice < planned.schedule.row();
     planned.is_short = !sliced && !traced_ && is_short(planned.schedule);
-    if (even) planned.signature = signature;
+    if (call.inputs.empty() && call.outputs.empty()) planned.signature = call.signature;
     return planned;
+}
+
+size_t Sequencer::scratch_for(const Call& call) const {
+    Schedule schedule;
+    schedule.reset(control_.team().rank, control_.team().size());
+    const size_t slice = plan(shape_of(call), topology_, policy_, schedule).slice;
+    return Slicing().measure(schedule, slice);
 }
 
 bool Sequencer::advance(std::vector<Call*>& completed) {

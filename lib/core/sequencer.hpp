@@ -30,6 +30,8 @@ public:
 
     // From any thread.
     [[nodiscard]] const char* algorithm() const { return algorithm_.load(std::memory_order_relaxed); }
+    // The bytes of scratch memory that the call will need.
+    [[nodiscard]] size_t scratch_for(const Call& call) const;
     // The ranks that may yet disagree with a call that this rank has finished.
     [[nodiscard]] std::vector<int> unheard() const;
 
@@ -43,7 +45,7 @@ private:
     };
     enum class Unheard : uint8_t { none, linked, all };
 
-    Link* link(int peer) override { return control_.link(Lane::collectives, peer); }
+    Link* link(int peer) override;
     bool begin(Call& call);
     void complete();
     const Planned& plan_for(const Call& call);
@@ -60,6 +62,7 @@ private:
     size_t plans_made_ = 0;
 
     Call* running_ = nullptr;
+    OnGpu on_gpu_;  // of that call
     std::deque<Call*> waiting_;
     Unheard unheard_ = Unheard::none;
     std::atomic<const char*> algorithm_{"none"};

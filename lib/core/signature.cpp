@@ -9,10 +9,10 @@
 namespace comm {
 
 std::string_view name_of(Verb verb) {
-    constexpr std::array names{
-        "barrier",        "allreduce", "reduce",     "reduce_scatter",  "broadcast", "gather", "scatter",
-        "allgather",      "alltoall",  "allgatherv", "reduce_scatterv", "alltoallv", "init",   "split",
-        "a refused call", "send",      "recv"};
+    constexpr std::array names{"barrier",         "allreduce", "reduce",    "reduce_scatter", "broadcast",
+                               "gather",          "scatter",   "allgather", "alltoall",       "allgatherv",
+                               "reduce_scatterv", "alltoallv", "init",      "split",          "init",
+                               "a refused call",  "send",      "recv"};
     return static_cast<size_t>(verb) < names.size() ? names[static_cast<size_t>(verb)] : "an unknown call";
 }
 
@@ -21,7 +21,7 @@ std::string describe(const Signature& signature) {
     const auto dtype = static_cast<comm_dtype_t>(signature.dtype);
     const auto op = static_cast<comm_op_t>(signature.op);
     if (verb == Verb::refused) return "a collective that was refused for its arguments";
-    const bool bare = verb == Verb::barrier || verb == Verb::init || verb == Verb::split;
+    const bool bare = verb == Verb::barrier || verb == Verb::init || verb == Verb::split || verb == Verb::probe;
     if (bare || !is_valid(dtype) || !is_valid(op)) return std::string(name_of(verb));
 
     std::string text = fmt::format("{}(", name_of(verb));

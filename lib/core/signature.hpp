@@ -25,6 +25,7 @@ enum class Verb : uint8_t {
     alltoallv,
     init,     // the barrier that a communicator begins with
     split,    // the allgather of colors and keys
+    probe,    // an allgather that sets up GPUs, and is part of init or a split
     refused,  // a collective with a bad argument, which only takes its place in the sequence
     send,
     recv,
@@ -43,9 +44,11 @@ constexpr bool has_root(Verb verb) {
     return verb == Verb::reduce || verb == Verb::broadcast || verb == Verb::gather || verb == Verb::scatter;
 }
 
+constexpr bool is_numbered(Verb verb) { return verb != Verb::init && verb != Verb::probe; }
+
 constexpr Collective collective_of(Verb verb) {
     if (verb == Verb::init) return Collective::barrier;
-    return verb == Verb::split ? Collective::allgather : static_cast<Collective>(verb);
+    return verb == Verb::split || verb == Verb::probe ? Collective::allgather : static_cast<Collective>(verb);
 }
 
 // What ranks must agree on in a call. Unused fields are zero.

@@ -60,7 +60,9 @@ void Sleep::until(Time deadline) {
     watched.reserve(wakeups_.size());
     for (const Wakeup& wakeup : wakeups_) watched.push_back({wakeup.descriptor, wakeup.events, 0});
     const Time start = Clock::now();
-    if (poll(watched.data(), watched.size(), milliseconds_until(deadline)) < 0 && errno != EINTR) {
+    const int64_t left = std::chrono::nanoseconds(std::max(deadline - start, Duration::zero())).count();
+    const timespec limit{left / std::nano::den, left % std::nano::den};
+    if (ppoll(watched.data(), watched.size(), &limit, nullptr) < 0 && errno != EINTR) {
         throw system_error("wait for peers");
     }
     const auto slept = static_cast<uint64_t>(std::chrono::nanoseconds(Clock::now() - start).count());

@@ -85,39 +85,46 @@ std::byte* Pool::allocate(size_t bytes) {
         piece = newest_->cut(rounded);
     }
     auto [memory, hold] = std::move(piece).value();
-    entries_.emplace(address_of(memory.data()), Entry{rounded, std::move(hold)});
+    entries_.emplace(address_of(memory.data()), Entry{rounded, std::move(hold), true});
     empty_ = false;
     return memory.data();
 }
 
-void Pool::add(MutableBytes callers) {
-    const uintptr_t start = address_of(callers.data());
+std::byte* Pool::adopt(Hold region) { return insert(std::move(region), true); }
+
+void Pool::add(Hold callers) { insert(std::move(callers), false); }
+
+std::byte* Pool::insert(Hold region, bool allocated) {
+    const MutableBytes memory = region->bytes();
+    const uintptr_t start = address_of(memory.data());
     const std::scoped_lock lock(mutex_);
-    const auto next = entries_.lower_bound(start + callers.size());
+    const auto next = entries_.lower_bound(start + memory.size());
     if (next != entries_.begin() && std::prev(next)->first + std::prev(next)->second.bytes > start) {
         throw Error(COMM_ERR_ARGUMENT, "pointer {} overlaps memory that is registered already, or from comm_mem_alloc",
-                    static_cast<const void*>(callers.data()));
+                    static_cast<const void*>(memory.data()));
     }
-    entries_.emplace(start, Entry{callers.size(), std::make_shared<Region>(callers)});
+    entries_.emplace(start, Entry{memory.size(), std::move(region), allocated});
     empty_ = false;
+    return memory.data();
 }
 
-void Pool::free(const void* buffer) { erase(buffer, true); }
+bool Pool::free(const void* buffer) { return erase(buffer, true)->on_gpu() != nullptr; }
 
 void Pool::remove(const void* callers) { erase(callers, false); }
 
-void Pool::erase(const void* start, bool allocated) {
-    Hold last;  // dropped outside the lock, since that may deregister and unmap
+// Returns the pool's hold, to be dropped outside the lock, since that may deregister and unmap.
+Hold Pool::erase(const void* start, bool allocated) {
     const std::scoped_lock lock(mutex_);
     const auto found = entries_.find(address_of(start));
-    if (found == entries_.end() || static_cast<bool>(found->second.hold->file()) != allocated) {
+    if (found == entries_.end() || found->second.allocated != allocated) {
         throw Error(COMM_ERR_ARGUMENT, "pointer {} {}", start,
                     allocated ? "is not from comm_mem_alloc, or was freed already"
                               : "was not given to comm_mem_register, or was deregistered already");
     }
-    last = std::move(found->second.hold);
+    Hold last = std::move(found->second.hold);
     entries_.erase(found);
     empty_ = entries_.empty();
+    return last;
 }
 
 Hold Pool::find(Bytes bytes) {

@@ -17,8 +17,11 @@ public:
     static Pool& of_process();
 
     std::byte* allocate(size_t bytes);
-    void free(const void* buffer);
-    void add(MutableBytes callers);
+    // Takes a whole region of GPU memory as one buffer, and returns its start.
+    std::byte* adopt(Hold region);
+    // Says whether it was on a GPU.
+    bool free(const void* buffer);
+    void add(Hold callers);
     void remove(const void* callers);
 
     // A hold on the buffer that contains all of `bytes`, or null if there is none.
@@ -29,10 +32,12 @@ private:
     struct Entry {
         size_t bytes;
         Hold hold;
+        bool allocated;  // or else the caller's
     };
 
     Hold find(Bytes bytes);
-    void erase(const void* start, bool allocated);
+    std::byte* insert(Hold region, bool allocated);
+    Hold erase(const void* start, bool allocated);
 
     std::shared_mutex mutex_;
     std::map<uintptr_t, Entry> entries_;

@@ -4,7 +4,7 @@
 
 namespace comm {
 
-void Slicing::reset(const Schedule& schedule, size_t width, const std::byte* input, std::byte* output) {
+size_t Slicing::measure(const Schedule& schedule, size_t width) {
     row_ = schedule.row();
     width_ = width;
     slices_ = width == 0 || row_ <= width ? 1 : divide_up(row_, width);
@@ -29,9 +29,15 @@ void Slicing::reset(const Schedule& schedule, size_t width, const std::byte* inp
         scratch_slices_ = std::min(slices_, static_cast<size_t>(last_round - first_round) + 1);
         scratch_bytes = scratch_slices_ * scratch_rows_ * width_;
     }
-    if (scratch_bytes > scratch_.bytes().size()) scratch_ = Mapping(std::bit_ceil(scratch_bytes));
+    return scratch_bytes;
+}
+
+void Slicing::reset(const Schedule& schedule, size_t width, const std::byte* input, std::byte* output,
+                    std::byte* scratch) {
+    const size_t scratch_bytes = measure(schedule, width);
+    if (scratch == nullptr && scratch_bytes > scratch_.bytes().size()) scratch_ = Mapping(std::bit_ceil(scratch_bytes));
     // A schedule writes the input only when the call is in place.
-    bases_ = {const_cast<std::byte*>(input), output, scratch_.bytes().data()};
+    bases_ = {const_cast<std::byte*>(input), output, scratch != nullptr ? scratch : scratch_.bytes().data()};
 }
 
 }  // namespace comm

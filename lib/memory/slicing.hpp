@@ -13,7 +13,11 @@ namespace comm {
 // its rows. Scratch memory holds only the slices in flight, packed, and is kept from call to call.
 class Slicing {
 public:
-    void reset(const Schedule& schedule, size_t width, const std::byte* input, std::byte* output);
+    // Without `scratch`, it uses host memory of its own.
+    void reset(const Schedule& schedule, size_t width, const std::byte* input, std::byte* output,
+               std::byte* scratch = nullptr);
+    // The first half of `reset`: returns the bytes of scratch memory that it needs.
+    size_t measure(const Schedule& schedule, size_t width);
 
     [[nodiscard]] size_t slices() const { return slices_; }
 

@@ -70,6 +70,8 @@ TEST_CASE("values are read as people type them") {
     CHECK(with("COMM_PORT_RANGE", "50000 - 50100").port_range.first == 50000);
     CHECK(with("COMM_PORT_RANGE", "50000:50100").port_range.last == 50100);
     CHECK(with("COMM_PORT_RANGE", "50000").port_range.last == 50000);
+    CHECK(with("COMM_DEVICE_TIERS", "GPUDirect, staged").device_tiers.gpudirect);
+    CHECK(!with("COMM_DEVICE_TIERS", "GPUDirect, staged").device_tiers.ipc);
     CHECK(with("COMM_PORT_RANGE", "Any").port_range.first == 0);
     CHECK(with("COMM_IB_PKEY", "0XFFff").ib_pkey == 0xffff);
     CHECK(with("COMM_IB_TC", "010").ib_tc == 10);
@@ -90,6 +92,7 @@ TEST_CASE("a bad value is refused with the setting, the value and what is allowe
         {"COMM_TIMEOUT", {"0", "-1", "soon", "10 parsecs", "nan", "1,5", "1h30m", "s", "1us", "1e999"}},
         {"COMM_TRANSPORTS", {"udp", ",", "tcp,TCP", "shm tcp", "a.so,b.so,c.so,d.so,e.so,f.so,g.so"}},
         {"COMM_ROOT", {"node01", "node01:", ":29500", "::1:29500", "[::1]", "a:0", "a:65536", "a:b", "[]:1"}},
+        {"COMM_DEVICE_TIERS", {"nvlink", "ipc;staged", ","}},
         {"COMM_PORT_RANGE", {"2-1", "1-65536", "-5", "5-", "0-9", "1,2"}},
         {"COMM_SOCKET_IFNAME", {"^", "=,", "eth0,^lo", "eth*", "eth0 eth1"}},
         {"COMM_IB_HCA", {"mlx5_0:", "mlx5_0:0", ":1"}},

@@ -72,6 +72,9 @@ std::vector<int> crowding_of(std::span<const Card> cards) {
     return crowding;
 }
 
+// An estimate: each hop hands over between a GPU and its host twice, which only long slices hide.
+constexpr LinkCost through_gpu{.latency = 1e-5F, .overhead = 3e-6F, .per_byte = 0, .slice = 4 * mib};
+
 LinkCost worse(const LinkCost& a, const LinkCost& b) {
     return {std::max(a.latency, b.latency), std::max(a.overhead, b.overhead), std::max(a.per_byte, b.per_byte),
             std::max(a.slice, b.slice)};
@@ -163,6 +166,11 @@ Roster exchange_cards(int rank, int size, const Allgather& allgather, Duration t
         roster.members.back().host_name.back() = '\0';
         roster.near = worse(roster.near, one.near);
         roster.far = worse(roster.far, one.far);
+        roster.any_gpu |= one.device >= 0;
+    }
+    if (roster.any_gpu) {
+        roster.near = worse(roster.near, through_gpu);
+        roster.far = worse(roster.far, through_gpu);
     }
     const std::vector<int> crowding = crowding_of(cards);
     roster.crowding = std::ranges::max(crowding);

@@ -59,6 +59,7 @@ struct Card {
     Cores cores;
     LinkCost near;
     LinkCost far;
+    int64_t device;  // of the first communicator
 };
 
 // The same size in every wire version, so that ranks of two versions can still tell each other so.
@@ -78,6 +79,7 @@ struct Roster {
     LinkCost far{};
     int crowding = 1;
     bool crowded_here = false;
+    bool any_gpu = false;
 
     [[nodiscard]] const Member& operator[](int member) const { return members[static_cast<size_t>(member)]; }
 };

@@ -49,7 +49,13 @@ Job::~Job() {
 Card Job::open(int size) {
     doorbell_ = std::make_unique<Doorbell>();
     mesh_ = std::make_unique<Mesh>(settings_, log_, roster_);
-    Card card{describe_process(settings_), random_number(), Terms::of(settings_), Cores::of_process(), {}, {}};
+    Card card{describe_process(settings_),
+              random_number(),
+              Terms::of(settings_),
+              Cores::of_process(),
+              {},
+              {},
+              settings_.device};
     card.member.port = mesh_->port();
 
     std::string reasons;

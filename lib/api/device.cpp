@@ -1,0 +1,72 @@
+// What GPU buffers can do, in a communicator and in this process.
+#include "lib/api/handles.hpp"
+#include "lib/core/rides.hpp"
+
+using namespace comm;
+
+namespace {
+
+Tiers::Tier tier_of(comm_t comm, int peer) {
+    const Communicator& asked = communicator(comm);
+    checked_rank(asked, peer, "peer");
+    if (asked.rides() == nullptr) return {"none", "the communicator has no device"};
+    return asked.rides()->tiers().to(peer);
+}
+
+// Opening a transport makes no link.
+class NoSwitchboard final : public Switchboard {
+    void dial(int /*member*/, uint64_t /*key*/) override {}
+    Descriptor take(uint64_t /*key*/) override { return {}; }
+};
+
+void prove_gpudirect(const device::Workspace& workspace, const Settings& settings) {
+    const Log log(settings.debug, 0);
+    NoSwitchboard switchboard;
+    const Hold frames = device::gpu_region(workspace.gpu_frames());
+    std::string reasons;
+    for (const std::string& entry : settings.transports) {
+        try {
+            return open_transport(entry, {settings, log, switchboard})->prove_reach(*frames, device::Workspace::mark);
+        } catch (const Error& error) {
+            reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : "; ", entry, error.what());
+        }
+    }
+    throw Error(COMM_ERR_UNSUPPORTED, "nothing in COMM_TRANSPORTS reaches GPU memory ({})", reasons);
+}
+
+}  // namespace
+
+int comm_get_device(comm_t comm) {
+    return guarded_answer(COMM_HOST, [&] { return any_communicator(comm).settings().device; });
+}
+
+const char* comm_get_device_tier(comm_t comm, int peer) {
+    return guarded_answer<const char*>(nullptr, [&] { return tier_of(comm, peer).name; });
+}
+
+const char* comm_get_device_tier_reason(comm_t comm, int peer) {
+    return guarded_answer<const char*>(nullptr, [&] {
+        thread_local std::string reason;
+        reason = tier_of(comm, peer).reason;
+        return reason.c_str();
+    });
+}
+
+comm_status_t comm_probe_device_tier(int device, const char* tier, const comm_config_t* config) {
+    return guarded([&] {
+        const std::string_view name = &required(tier, "tier");
+        if (name != "ipc" && name != "gpudirect" && name != "staged") {
+            throw Error(COMM_ERR_ARGUMENT, "tier is \"{}\": give ipc, gpudirect or staged", name);
+        }
+        if (device < 0) throw Error(COMM_ERR_ARGUMENT, "device is {}, which is no CUDA ordinal", device);
+        const Settings settings = read_settings(config);
+        if ((name == "ipc" && !settings.device_tiers.ipc) ||
+            (name == "gpudirect" && !settings.device_tiers.gpudirect)) {
+            throw Error(COMM_ERR_UNSUPPORTED, "COMM_DEVICE_TIERS leaves {} out", name);
+        }
+        device::Pipeline pipeline(device, 1);
+        pipeline.read_mark(pipeline.workspace().gpu_frames(), settings.timeout, [] {});
+        if (name == "ipc") static_cast<void>(pipeline.workspace().share_frames());
+        if (name == "gpudirect") prove_gpudirect(pipeline.workspace(), settings);
+    });
+}
