@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "tests/conformance/gpu_buffer.hpp"
 #include "tests/harness/ranks.hpp"
 
 namespace conformance {
@@ -38,6 +39,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Buffer> allocate(Memory memory, size_t bytes) { return std::make_unique<HostBuffer>(memory, bytes); }
+std::unique_ptr<Buffer> allocate(Memory memory, size_t bytes) {
+    return memory >= Memory::device ? allocate_with_cuda(memory, bytes) : std::make_unique<HostBuffer>(memory, bytes);
+}
 
 }  // namespace conformance

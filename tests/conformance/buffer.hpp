@@ -6,7 +6,8 @@
 
 namespace conformance {
 
-enum class Memory { malloc, pool, registered };
+// A trial turns `either` into `device` or `malloc`, for both of its buffers.
+enum class Memory { malloc, pool, registered, device, device_pool, device_registered, pinned, either };
 
 // Memory for a call. The suite touches it only through `write` and `read`, so it need not be the host's.
 class Buffer {

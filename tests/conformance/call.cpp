@@ -117,7 +117,9 @@ bool has_blocks(Kind kind) { return kind == Kind::reduce_scatter || (kind >= Kin
 std::string describe(const Call& call) {
     std::string memories;
     for (const Memory memory : call.memories) {
-        memories += std::array{" malloc", " pool", " registered"}.at(static_cast<size_t>(memory));
+        memories += std::array{" malloc", " pool",  " registered", " device", " device-pool", " device-registered",
+                               " pinned", " either"}
+                        .at(static_cast<size_t>(memory));
     }
     return fmt::format("{}({} x {}, {}, root {}){}{} in{}, seed {}", kind_names.at(static_cast<size_t>(call.kind)),
                        call.count, reference::name_of(call.dtype), reference::name_of(call.op), call.root,

@@ -3,10 +3,11 @@ conformance_parts = static_library(
   'buffer.cpp',
   'call.cpp',
   'data.cpp',
+  with_cuda ? 'gpu_buffer.cpp' : 'without_cuda.cpp',
   'setup.cpp',
   'suite.cpp',
   'trial.cpp',
-  dependencies: [harness_dep, reference_dep],
+  dependencies: [harness_dep, reference_dep, with_cuda ? cuda_headers : []],
   override_options: ['optimization=1'],
 )
 conformance_dep = declare_dependency(link_with: conformance_parts, dependencies: [harness_dep, reference_dep])

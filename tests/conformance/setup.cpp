@@ -1,9 +1,12 @@
 #include "tests/conformance/setup.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <sstream>
 #include <stdexcept>
+
+#include "tests/conformance/gpu_buffer.hpp"
 
 namespace conformance {
 namespace {
@@ -26,6 +29,10 @@ Memories memories_named(const std::string& name) {
     if (name == "pool") return {Memory::pool};
     if (name == "registered") return {Memory::registered};
     if (name == "mixed") return {Memory::malloc, Memory::pool, Memory::pool, Memory::registered};
+    if (name == "device") return {Memory::device};
+    if (name == "device-pool") return {Memory::device_pool};
+    if (name == "device-mixed") return {Memory::device, Memory::device_pool, Memory::device_registered, Memory::pinned};
+    if (name == "some-device") return {Memory::either};
     throw std::invalid_argument("CONFORMANCE_MEMORY has no kind named " + name);
 }
 
@@ -50,6 +57,7 @@ Setup Setup::from_environment() {
     const std::string length = variable("CONFORMANCE_LENGTH", "full");
     if (length != "full" && length != "short") throw std::invalid_argument("CONFORMANCE_LENGTH is full or short");
     setup.is_short = length == "short";
+    setup.tiers = variable("CONFORMANCE_TIERS", "ipc,gpudirect");
     setup.seed = std::stoull(variable("CONFORMANCE_SEED", "1"));
     return setup;
 }
@@ -68,7 +76,26 @@ harness::Job Setup::job(int size, harness::Environment environment) const {
         }
         return {{"COMM_TRANSPORTS", transport}};
     };
-    return {size, std::move(environment), environment_of};
+    environment.emplace("COMM_DEVICE_TIERS", tiers);
+    const auto prepare = [*this](int rank) {
+        if (has_gpu(rank)) use_gpu(rank);
+    };
+    return {.size = size, .environment = std::move(environment), .environment_of = environment_of, .prepare = prepare};
+}
+
+bool Setup::has_gpu(int rank) const {
+    return std::ranges::any_of(memories, [rank](const Memories& kinds) {
+        return kinds.front() == Memory::either ? rank % 3 != 2 : kinds.front() >= Memory::device;
+    });
+}
+
+std::string Setup::tier_between(int rank, int peer) const {
+    if (!has_gpu(rank)) return "none";
+    if (rank == peer) return "self";
+    const auto allows = [this](const char* tier) { return tiers.find(tier) != std::string::npos; };
+    const std::string carrier = transport_between(rank, peer);
+    if (carrier == "shm" && has_gpu(peer) && allows("ipc")) return "ipc";
+    return carrier == "rdma" && allows("gpudirect") ? "gpudirect" : "staged";
 }
 
 std::string Setup::transport_between(int rank, int peer) const {

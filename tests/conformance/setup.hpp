@@ -5,6 +5,9 @@
 //                          some-X: one host, on which some ranks allow only X
 //   CONFORMANCE_RANKS      the sizes of its jobs; by default 1,2,3,4,5,8
 //   CONFORMANCE_MEMORY     some of malloc,pool,registered,mixed; by default all. Mixed differs from buffer to buffer.
+//                          With a GPU: device,device-pool,device-mixed,some-device. In the last, a third of the ranks
+//                          have no GPU, and the others now and then pass host memory.
+//   CONFORMANCE_TIERS      as COMM_DEVICE_TIERS. Each pair must take the best of them that its transport has.
 //   CONFORMANCE_LENGTH     full (the default) or short
 //   CONFORMANCE_SEED       for every random choice; by default 1
 #pragma once
@@ -27,6 +30,9 @@ struct Setup {
     [[nodiscard]] harness::Job job(int size, harness::Environment environment = {}) const;
     // What comm_get_transport should say. Empty for a plug-in, whose name is its own affair.
     [[nodiscard]] std::string transport_between(int rank, int peer) const;
+    [[nodiscard]] bool has_gpu(int rank) const;
+    // What comm_get_device_tier should say.
+    [[nodiscard]] std::string tier_between(int rank, int peer) const;
     // Whether ranks are grouped into hosts, so that narrow floats may be rounded once per level.
     [[nodiscard]] bool has_levels() const { return placement != Placement::uniform; }
     template <class T>
@@ -37,6 +43,7 @@ struct Setup {
     enum class Placement { uniform, hosts, choices };
     Placement placement = Placement::uniform;
     std::string transport;
+    std::string tiers;
     std::vector<int> sizes;
     std::vector<Memories> memories;
     bool is_short = false;

@@ -12,6 +12,8 @@ void check_transports(const Suite& suite) {
         const std::string expected = suite.setup.transport_between(suite.rank, peer);
         const bool built_in = transport == "shm" || transport == "rdma" || transport == "tcp";
         REQUIRE_MESSAGE((expected.empty() ? !built_in : transport == expected), transport, " leads to rank ", peer);
+        REQUIRE_MESSAGE(comm_get_device_tier(suite.comm, peer) == suite.setup.tier_between(suite.rank, peer),
+                        std::string(comm_get_device_tier_reason(suite.comm, peer)));
     }
 }
 

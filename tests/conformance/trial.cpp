@@ -83,7 +83,12 @@ Trial::Trial(const Call& call, comm_t comm)
 Trial::Area Trial::allocate_area(size_t count, std::mt19937_64& random) const {
     const size_t start = guard + (call_.aligned ? 0 : random() % 64);
     const size_t total = start + count * element_ + guard;
-    Area area{allocate(call_.memories[random() % call_.memories.size()], total), start, count * element_};
+    Memory memory = call_.memories[random() % call_.memories.size()];
+    if (memory == Memory::either) {
+        const bool on_gpu = comm_get_device(comm_) != COMM_HOST && (call_.seed + static_cast<uint64_t>(rank_)) % 3 != 0;
+        memory = on_gpu ? Memory::device : Memory::malloc;
+    }
+    Area area{allocate(memory, total), start, count * element_};
     Pattern::filler(total).write(*area.buffer, 0);
     return area;
 }

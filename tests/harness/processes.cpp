@@ -55,6 +55,7 @@ REGISTER_LISTENER("failures", 0, FailureListener);
     FailureListener::failed() = false;
     try {
         INFO("rank ", process.rank, " of ", process.size);
+        if (job.prepare) job.prepare(process.rank);
         body(process);
     } catch (const std::exception& error) {
         process.note(fmt::format("threw: {}", error.what()));

@@ -22,6 +22,7 @@ struct Job {
     std::function<Environment(int rank)> environment_of = {};  // wins over `environment`
     std::vector<int> victims = {};  // ranks that may die by SIGKILL, or stall: they are killed when the others are done
     std::chrono::milliseconds watchdog = std::chrono::minutes(5);
+    std::function<void(int rank)> prepare = {};  // runs in each process before all else, so before init
 };
 
 // One process's place in its job. Nothing here calls the library.

@@ -1,0 +1,13 @@
+#include <stdexcept>
+
+#include "tests/conformance/gpu_buffer.hpp"
+
+namespace conformance {
+
+void use_gpu(int /*rank*/) { throw std::invalid_argument("CONFORMANCE_MEMORY needs a build with CUDA"); }
+
+std::unique_ptr<Buffer> allocate_with_cuda(Memory /*memory*/, size_t /*bytes*/) {
+    throw std::invalid_argument("CONFORMANCE_MEMORY needs a build with CUDA");
+}
+
+}  // namespace conformance

@@ -1,0 +1,59 @@
+if not with_cuda
+  subdir_done()
+endif
+
+subdir('driver')
+
+device_test = executable(
+  'device_test',
+  'failures_test.cpp',
+  'streams_test.cpp',
+  'tiers_test.cpp',
+  dependencies: [harness_dep, cuda_headers, dependency('dl')],
+  override_options: ['optimization=0'],
+)
+gpu_kernels_test = executable(
+  'gpu_kernels_test',
+  'kernels_test.cpp',
+  'speed_test.cpp',
+  dependencies: [harness_dep, internals_dep, cuda_headers],
+  override_options: ['optimization=0'],
+)
+foreach name, program : {'device': device_test, 'gpu kernels': gpu_kernels_test}
+  test(name, program, env: standin_environment, depends: standin_cuda, suite: 'device', timeout: 600)
+endforeach
+
+# A communicator runs one group of calls on streams at a time, so a message cannot overtake a collective there.
+device_conformance = ['--test-case-exclude=messages overtake a collective*']
+foreach run : [
+  ['ipc', 'shm', '1,2,3', 'device,device-mixed'],
+  ['ipc', 'shm+tcp', '5', 'some-device'],
+  ['staged', 'tcp', '3', 'device-mixed,some-device'],
+]
+  test(
+    'device conformance @0@ @1@'.format(run[0], run[1]),
+    conformance,
+    args: device_conformance,
+    env: standin_environment
+    + {
+      'CONFORMANCE_TRANSPORT': run[1],
+      'CONFORMANCE_RANKS': run[2],
+      'CONFORMANCE_MEMORY': run[3],
+      'CONFORMANCE_LENGTH': 'short',
+    },
+    depends: standin_cuda,
+    suite: 'device',
+    timeout: 900,
+  )
+endforeach
+
+if not ibverbs.found()
+  subdir_done()
+endif
+
+gpudirect_test = executable(
+  'gpudirect_test',
+  'gpudirect_test.cpp',
+  dependencies: [harness_dep, cuda_headers, dependency('dl')],
+  override_options: ['optimization=0'],
+)
