@@ -1,0 +1,67 @@
+# shellcheck shell=bash disable=SC2154  # tools/dev sets the variables
+# The tests and the benchmark on a real GPU, whose machine may have neither a network nor a compiler.
+
+gpu_programs=(tests/device/device_test tests/device/gpu_kernels_test tests/conformance/conformance tools/comm-perf)
+
+# pack_for_gpu FOLDER: the programs, and the libraries that a bare machine lacks. The stand-in driver stays behind.
+pack_for_gpu() {
+    local build=build-dev/gpu-build program
+    require build test-build
+    configure "$build" -Dtests=true -Dcuda=enabled -Dmpi=disabled
+    compile "$build" "${gpu_programs[@]}"
+    mkdir -p "$1"
+    for program in "${gpu_programs[@]}"; do
+        install -s "$build/$program" "$1"
+        ldd "$build/$program" | awk '/lib(comm|fmt)\./ {print $3}' | xargs --no-run-if-empty install -s -t "$1"
+    done
+    say "Copy this tree with $1 to a machine with a GPU, and run tools/dev gpu-test there."
+}
+
+# on_gpu SECONDS [NAME=VALUE...] PROGRAM ARGUMENT...
+on_gpu() {
+    local wrapper settings=() seconds=$1
+    shift
+    while [[ $1 == *=* ]]; do
+        settings+=("$1")
+        shift
+    done
+    read -ra wrapper <<<"${GPU_TEST_WRAPPER:-}"
+    [ ${#wrapper[@]} -eq 0 ] || seconds=$((seconds * 20))
+    env LD_LIBRARY_PATH="$packed${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "${settings[@]}" \
+        timeout "$seconds" "${wrapper[@]}" "$packed/$1" "${@:2}"
+}
+
+# gpu_conformance TRANSPORT RANKS MEMORY
+gpu_conformance() {
+    check "conformance over $1 in $3 memory" on_gpu 80 CONFORMANCE_LENGTH=short CONFORMANCE_TRANSPORT="$1" \
+        CONFORMANCE_RANKS="$2" CONFORMANCE_MEMORY="$3" conformance --test-case-exclude='messages overtake a collective*'
+}
+
+# The time limits add up to less than 8 minutes.
+command_gpu-test() {
+    local packed=$root/build-dev/gpu stage=gpu transport
+    cd "$root" || return
+    case $* in
+    --build)
+        pack_for_gpu "$packed"
+        return
+        ;;
+    '') ;;
+    *) die "gpu-test takes only --build" ;;
+    esac
+    nvidia-smi -L 2>/dev/null | grep '^GPU' || die "there is no GPU here: nvidia-smi is missing, or lists none"
+    [ -x "$packed/conformance" ] || die "$packed has no programs: make them with tools/dev gpu-test --build, on any machine"
+    results=$(mktemp)
+    trap 'rm -f "$results"' EXIT
+
+    check kernels on_gpu 30 gpu_kernels_test
+    check "streams, failures and tiers" on_gpu 100 device_test --test-suite-exclude=stand-in
+    gpu_conformance shm 1,2 device,device-mixed
+    gpu_conformance tcp 2 device-mixed
+    gpu_conformance shm+tcp 3 some-device
+    for transport in shm tcp; do
+        check "allreduce over $transport" on_gpu 45 COMM_TRANSPORTS=$transport \
+            comm-perf allreduce -np 2 --memory device -b 8 -e 256M -f 8 -n 10
+    done
+    summarize
+}
