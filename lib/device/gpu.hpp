@@ -48,6 +48,9 @@ public:
     // Refuses a stream of another context, and one that is being captured into a graph.
     virtual void check_stream(void* stream) const = 0;
 
+    // Whether its last kernel has ended. Throws if the GPU has faulted.
+    [[nodiscard]] virtual bool at_rest() const = 0;
+
     [[nodiscard]] virtual FramesHandle share_frames() const = 0;
     virtual Bytes open_frames(const FramesHandle& handle) = 0;
 };

@@ -21,20 +21,27 @@ Pipeline::Pipeline(int ordinal, int size)
             .gpu_region = nullptr},
       slots_(links_of(size)) {}
 
+// The kernel needs nothing more of this thread once it is queued, since CUDA may block the thread until it ends.
+// A command may precede its ride only if no kernel runs: some blocks of one that is ending would take it.
 void Pipeline::read_mark(Bytes frames, Duration timeout, const std::function<void()>& check) {
+    const auto await_rest = [&, deadline = Clock::now() + timeout] {
+        while (!workspace_->at_rest()) {
+            check();
+            if (Clock::now() > deadline) {
+                throw Error(COMM_ERR_TIMEOUT, "GPU {} has not run a kernel in {:g} s", workspace_->ordinal(),
+                            to_seconds(timeout));
+            }
+            std::this_thread::sleep_for(std::chrono::microseconds(50));
+        }
+    };
+    await_rest();
     const Ride ride{workspace_.get(), book()};
     std::byte& probed = workspace_->ring().probed;
-    launch({&ride, 1}, std::array{workspace_->own_stream()});
     mover().copy(&probed, frames.last(1));
     mover().release(ride.number);
-    for (const Time deadline = Clock::now() + timeout; !mover().idle(); mover().advance()) {
-        check();
-        if (Clock::now() > deadline) {
-            throw Error(COMM_ERR_TIMEOUT, "GPU {} has not run a kernel in {:g} s", workspace_->ordinal(),
-                        to_seconds(timeout));
-        }
-        std::this_thread::sleep_for(std::chrono::microseconds(50));
-    }
+    launch({&ride, 1}, std::array{workspace_->own_stream()});
+    await_rest();
+    mover().advance();
     if (std::exchange(probed, {}) != Workspace::mark) {
         throw Error(COMM_ERR_DEVICE, "GPU {} reads wrong bytes from the frames (check the IOMMU and PCIe ACS)",
                     workspace_->ordinal());

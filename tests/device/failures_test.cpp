@@ -1,5 +1,6 @@
 // No failure leaves a stream blocked.
 #include <csignal>
+#include <utility>
 
 #include "tests/device/support.hpp"
 

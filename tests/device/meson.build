@@ -1,4 +1,5 @@
 if not with_cuda
+  test('device', find_program('sh'), args: ['-c', 'echo "this build has no CUDA Toolkit"; exit 77'], suite: 'device')
   subdir_done()
 endif
 
@@ -28,6 +29,7 @@ device_conformance = ['--test-case-exclude=messages overtake a collective*']
 foreach run : [
   ['ipc', 'shm', '1,2,3', 'device,device-mixed'],
   ['ipc', 'shm+tcp', '5', 'some-device'],
+  ['staged', 'shm', '2', 'device-mixed'],
   ['staged', 'tcp', '3', 'device-mixed,some-device'],
 ]
   test(
@@ -36,6 +38,7 @@ foreach run : [
     args: device_conformance,
     env: standin_environment
     + {
+      'CONFORMANCE_TIERS': run[0],
       'CONFORMANCE_TRANSPORT': run[1],
       'CONFORMANCE_RANKS': run[2],
       'CONFORMANCE_MEMORY': run[3],
@@ -57,3 +60,27 @@ gpudirect_test = executable(
   dependencies: [harness_dep, cuda_headers, dependency('dl')],
   override_options: ['optimization=0'],
 )
+
+# Preloaded, the stand-in also takes the verbs that register memory.
+preloaded = ['env', 'LD_PRELOAD=' + standin_cuda.full_path()]
+foreach name, command : {
+  'gpudirect': [gpudirect_test],
+  'device conformance gpudirect': [
+    'CONFORMANCE_TRANSPORT=rdma',
+    'CONFORMANCE_RANKS=2',
+    'CONFORMANCE_MEMORY=device-mixed',
+    'CONFORMANCE_LENGTH=short',
+    conformance,
+    device_conformance,
+  ],
+}
+  test(
+    name,
+    find_program('../softroce/run'),
+    args: preloaded + command,
+    depends: standin_cuda,
+    suite: 'softroce',
+    is_parallel: false,
+    timeout: 1260,
+  )
+endforeach

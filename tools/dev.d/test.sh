@@ -30,7 +30,8 @@ release_build() {
 # sanitized_build FOLDER SANITIZERS. Not -Werror, since instrumented code draws false warnings from gcc.
 sanitized_build() {
     require build test-build test
-    configure "$1" -Dtests=true -Db_sanitize="$2" -Db_lundef=false -Doptimization=1 -Ddebug=false -Dcpp_args=-g1
+    configure "$1" -Dtests=true -Db_sanitize="$2" -Db_lundef=false -Doptimization=1 -Ddebug=false -Dcpp_args=-g1 \
+        -Dcuda=disabled
 }
 
 # Every test that needs no virtual machine.

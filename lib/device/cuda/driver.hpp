@@ -11,7 +11,7 @@
 // cuda.h renames many functions to the version that it declares, so a name is expanded before it is looked up.
 #define COMM_CUDA_TEXT(symbol) #symbol
 #define COMM_CUDA_FUNCTION(name) \
-    Function<decltype(name)> name { library_, COMM_CUDA_TEXT(name), #name }
+    Function<decltype(::name)> name { library_, COMM_CUDA_TEXT(name), #name }
 
 namespace comm::device {
 

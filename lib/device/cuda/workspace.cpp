@@ -37,6 +37,7 @@ public:
         if (&context != &context_ || cuda().cuEventQuery.unchecked(passed_.get()) != CUDA_SUCCESS) return false;
         opened_.clear();
         ring().started = ring().released = 0;
+        ring().issued = ring().completed;  // a launch that failed may have left a command behind
         return true;
     }
 
@@ -85,6 +86,13 @@ public:
             throw Error(COMM_ERR_ARGUMENT, "stream is not of the primary context of GPU {}, the communicator's device",
                         ordinal());
         }
+    }
+
+    [[nodiscard]] bool at_rest() const override {
+        const Current current(context_.handle);
+        const CUresult result = cuda().cuEventQuery.unchecked(passed_.get());
+        if (result != CUDA_ERROR_NOT_READY) check(result, "cuEventQuery");
+        return result == CUDA_SUCCESS;
     }
 
     [[nodiscard]] FramesHandle share_frames() const override {
