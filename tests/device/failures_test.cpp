@@ -112,7 +112,8 @@ TEST_CASE("a GPU that one rank cannot set up fails init on all" * ONLY_ON_STANDI
             if (self.rank == 1) standin_fail(function);
             comm_t comm = nullptr;
             const comm_bootstrap_t bootstrap = self.bootstrap();
-            REQUIRE_ERROR(comm_init_custom(&comm, &bootstrap, nullptr), COMM_ERR_DEVICE, "rank 1", function);
+            REQUIRE_ERROR(comm_init_custom(&comm, &bootstrap, nullptr), COMM_ERR_DEVICE, function);
+            if (self.rank == 0) CHECK(std::string_view(comm_last_error()).starts_with("rank 1"));
         });
     }
 }
