@@ -78,7 +78,11 @@ thread_local int group_depth = 0;
 thread_local std::unique_ptr<Batch> open_batch;
 // NOLINTEND(*-non-const-global-variables)
 
-Request& request_of(comm_request_t handle) { return *required(handle, "request").request; }
+Request& request_of(comm_request_t handle) {
+    if (required(handle, "request").generation != fork_generation())
+        throw Error(COMM_ERR_ARGUMENT, "request belongs to the process that forked this one");
+    return *handle->request;
+}
 
 Duration checked_seconds(double seconds, const char* name) {
     if (std::isnan(seconds) || seconds < 0)

@@ -5,6 +5,7 @@
 
 struct comm_request {
     std::shared_ptr<comm::Request> request;
+    unsigned generation = comm::fork_generation();
 };
 
 namespace comm {

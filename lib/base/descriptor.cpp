@@ -59,7 +59,7 @@ Descriptor Descriptor::from(const std::function<int()>& open) {
 }
 
 Descriptor::~Descriptor() {
-    if (fd_ < 0 || generation_ != fork_generation()) return;
+    if (!*this) return;
     const int caller_errno = errno;
     const std::scoped_lock lock(owned().mutex);
     owned().descriptors[static_cast<size_t>(fd_)] = false;

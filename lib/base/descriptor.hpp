@@ -25,7 +25,8 @@ public:
     static Descriptor from(const std::function<int()>& open);
 
     [[nodiscard]] int get() const { return fd_; }
-    explicit operator bool() const { return fd_ >= 0; }
+    // False in a forked child too, where the number may name another file by now.
+    explicit operator bool() const { return fd_ >= 0 && generation_ == fork_generation(); }
 
 private:
     int fd_ = -1;

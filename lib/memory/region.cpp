@@ -21,9 +21,7 @@ Region::Region(MutableBytes bytes, GpuMemory gpu) : id_(random_number()), bytes_
 Region::~Region() {
     attachments_.clear();
     // Peers may keep their mappings for a while, which must not keep the pages.
-    if (file_ && generation_ == fork_generation()) {
-        fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(bytes_.size()));
-    }
+    if (file_) fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(bytes_.size()));
 }
 
 std::shared_ptr<void> Region::attachment(const void* owner, const std::function<std::shared_ptr<void>()>& make) {

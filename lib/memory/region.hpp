@@ -34,7 +34,7 @@ public:
     [[nodiscard]] uint64_t id() const { return id_; }
     [[nodiscard]] MutableBytes bytes() const { return bytes_; }
     [[nodiscard]] size_t offset_of(Bytes part) const { return static_cast<size_t>(part.data() - bytes_.data()); }
-    // The memory file behind the region, or an empty descriptor for the caller's memory.
+    // The memory file behind the region. Empty for the caller's memory, and in a forked child.
     [[nodiscard]] const Descriptor& file() const { return file_; }
     // Null for memory that the processor can touch.
     [[nodiscard]] const GpuMemory* on_gpu() const { return gpu_ ? &*gpu_ : nullptr; }
@@ -45,7 +45,6 @@ public:
 
 private:
     uint64_t id_;
-    unsigned generation_ = fork_generation();
     Descriptor file_;
     Mapping mapping_;
     MutableBytes bytes_;

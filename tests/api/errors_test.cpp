@@ -1,3 +1,6 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <csignal>
 
@@ -100,5 +103,23 @@ TEST_CASE("an abort fails the other ranks' requests, and tells their callbacks w
         REQUIRE_ERROR(comm_wait(request), COMM_ERR_ABORTED, "rank 1");
         REQUIRE_OK(comm_request_free(request));
         sleep_until([&] { return told.load(); });
+    });
+}
+
+TEST_CASE("a forked child cannot wait for its parent's request") {
+    harness::run({2}, [](Rank& self) {
+        int32_t value = 1;
+        if (self.rank == 1) self.barrier();
+        comm_request_t request = start_sum(&value, 1, self.comm);
+        if (self.rank == 0) {
+            const pid_t child = fork();
+            if (child == 0) _exit(comm_wait(request));
+            int status = 0;
+            REQUIRE(waitpid(child, &status, 0) == child);
+            CHECK(WEXITSTATUS(status) == COMM_ERR_ARGUMENT);
+            self.barrier();
+        }
+        finish(request);
+        CHECK(value == 2);
     });
 }

@@ -1,3 +1,4 @@
+#include <array>
 #include <span>
 
 #include "tests/api/helpers.hpp"
@@ -115,5 +116,17 @@ TEST_CASE("pool memory outlives its communicators") {
             CHECK(all_are(values, expected));
         }
         REQUIRE_OK(comm_mem_free(values.data()));
+    });
+}
+
+TEST_CASE("pool memory that a rank inherited gives right results") {
+    harness::run_processes({1}, [](Process&) {
+        const std::array inherited{from_pool(1), from_pool(2)};
+        harness::run({2, {{"COMM_TRANSPORTS", "shm"}}}, [&](Rank& self) {
+            const auto sums = from_pool(0);
+            const auto own = inherited.at(static_cast<size_t>(self.rank));
+            REQUIRE_OK(comm_allreduce(own.data(), sums.data(), count, COMM_INT32, COMM_SUM, self.comm, nullptr));
+            CHECK(all_are(sums, 3));
+        });
     });
 }
