@@ -113,8 +113,8 @@ std::unique_ptr<Communicator> Communicator::split(int color, int key, const Sett
 
 std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
     if (std::exchange(shrunk_, true)) throw Error(COMM_ERR_ARGUMENT, "comm has been shrunk already");
+    engine_.expect_failure();
     control_.fail(Error(COMM_ERR_ABORTED, "{} is shrinking the communicator", team().describe(rank())));
-    static_cast<void>(engine_.failure());
     engine_.quiesce();
     const Survivors survivors = control_.elect_survivors(settings.timeout);
     auto part = make_part(shrink_label, {survivors.ranks.begin(), survivors.ranks.end()}, settings);
@@ -133,8 +133,8 @@ std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
 }
 
 void Communicator::abort() {
-    control_.abort();
-    static_cast<void>(engine_.failure());
+    engine_.expect_failure();
+    control_.abort();  // last, since a thread that this frees may destroy the communicator at once
 }
 
 void Communicator::close() {

@@ -38,6 +38,8 @@ public:
 
     // What broke the communicator, for a caller's eyes.
     [[nodiscard]] Error failure();
+    // The caller breaks the communicator itself, so `confirm` has no news for it.
+    void expect_failure() { failure_reported_ = true; }
     [[nodiscard]] const char* algorithm() const { return sequencer_.algorithm(); }
 
 private:

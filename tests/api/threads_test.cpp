@@ -182,3 +182,17 @@ TEST_CASE("an abort from another thread frees a blocked call") {
         sleep_until([&] { return comm_async_error(self.comm) == COMM_ERR_ABORTED; });
     });
 }
+
+TEST_CASE("the thread that an abort frees may destroy the communicator at once") {
+    harness::run({2}, [](Rank& self) {
+        for (int round = 0; round < 100; ++round) {
+            comm_t part = nullptr;
+            REQUIRE_OK(comm_split(self.comm, 0, 0, &part, nullptr));
+            std::jthread aborter;
+            if (self.rank == 0) aborter = std::jthread([part] { CHECK(comm_abort(part) == COMM_OK); });
+            int32_t value = 0;
+            REQUIRE_ERROR(comm_recv(&value, 1, COMM_INT32, 1 - self.rank, 0, part, nullptr), COMM_ERR_ABORTED, "rank 0");
+            REQUIRE_OK(comm_destroy(part));
+        }
+    });
+}
