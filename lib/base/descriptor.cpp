@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -40,6 +41,15 @@ Owned& owned() {
     return *all;
 }
 
+// The soft limit is low for the sake of programs that use select, so it is raised only when it is about to get in the way.
+void make_room_beyond(int fd) {
+    rlimit limit{};
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+    if (limit.rlim_cur == limit.rlim_max || static_cast<rlim_t>(fd) < limit.rlim_cur / 2) return;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 }  // namespace
 
 unsigned fork_generation() { return owned().generation.load(std::memory_order_relaxed); }
@@ -50,6 +60,7 @@ Descriptor Descriptor::from(const std::function<int()>& open) {
     const std::scoped_lock lock(all.mutex);
     const int fd = open();
     if (fd < 0) return result;
+    make_room_beyond(fd);
     const auto index = static_cast<size_t>(fd);
     if (index >= all.descriptors.size()) all.descriptors.resize(index + 1);
     all.descriptors[index] = true;

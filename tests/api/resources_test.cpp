@@ -119,6 +119,10 @@ TEST_CASE("an idle library takes no processor time, even with a request that wai
 
 TEST_CASE("hundreds of splits live at once, and leave nothing behind") {
     harness::run_processes({4}, [](Process& self) {
+        rlimit usual{};
+        REQUIRE(getrlimit(RLIMIT_NOFILE, &usual) == 0);
+        usual.rlim_cur = 1024;
+        REQUIRE(setrlimit(RLIMIT_NOFILE, &usual) == 0);
         const auto cycle = [&](int splits) {
             comm_t comm = nullptr;
             const comm_bootstrap_t bootstrap = self.bootstrap();

@@ -96,7 +96,7 @@ void pause_for(int milliseconds) { std::this_thread::sleep_for(std::chrono::mill
 void limit_descriptors(int limit) {
     rlimit limits{};
     REQUIRE(getrlimit(RLIMIT_NOFILE, &limits) == 0);
-    limits.rlim_cur = std::min(static_cast<rlim_t>(limit), limits.rlim_max);
+    limits.rlim_cur = limits.rlim_max = std::min(static_cast<rlim_t>(limit), limits.rlim_max);
     REQUIRE(setrlimit(RLIMIT_NOFILE, &limits) == 0);
 }
 
