@@ -186,7 +186,8 @@ COMM_API comm_status_t comm_recv(void* buffer, size_t count, comm_dtype_t dtype,
 COMM_API comm_status_t comm_group_start(void);
 COMM_API comm_status_t comm_group_end(comm_request_t* request);
 /* As comm_group_end with a request, but this thread first runs the calls itself, until they are done or have stood
- * still for `patience` seconds. It saves a thread hop for a caller that will wait, but not without limit. */
+ * still for `patience` seconds. It saves a thread hop for a caller that will wait, but not without limit.
+ * If it refuses its arguments, the group stays open. */
 COMM_API comm_status_t comm_group_end_here(comm_request_t* request, double patience);
 COMM_API comm_status_t comm_test(comm_request_t request, int* done);
 COMM_API comm_status_t comm_wait(comm_request_t request);
