@@ -9,6 +9,8 @@
 #include <bit>
 #include <cstdlib>
 
+#include "lib/base/hash.hpp"
+
 namespace comm::rdma {
 namespace {
 
@@ -111,7 +113,8 @@ Port examine_port(const std::shared_ptr<Device>& device, uint8_t number, const S
                     .link_layer = static_cast<uint8_t>(roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND),
                     .mtu = static_cast<uint8_t>(state.active_mtu),
                     .subnet_bits = subnet_bits(std::bit_cast<Gid>(gid->gid)),
-                    .needs_header = roce || (state.flags & IBV_QPF_GRH_REQUIRED) != 0};
+                    .needs_header = roce || (state.flags & IBV_QPF_GRH_REQUIRED) != 0,
+                    .name = static_cast<uint16_t>(hash(port.name()))};
     port.gigabits = std::strtod(device->attribute(fmt::format("ports/{}/rate", number)).c_str(), nullptr);
     port.near = is_near(*device);
     return port;
@@ -205,20 +208,25 @@ std::optional<ibv_gid_entry> choose_gid(std::span<const ibv_gid_entry> table, st
 
 std::vector<Match> match_ports(std::span<const Address> leaders, std::span<const Address> followers) {
     std::vector<Match> matches;
-    for (const bool routed : {false, true}) {
+    const auto pair_off = [&](bool routed, bool namesakes) {
         for (size_t leader = 0; leader < leaders.size(); ++leader) {
             for (size_t follower = 0; follower < followers.size(); ++follower) {
                 const Address& one = leaders[leader];
                 const Address& other = followers[follower];
                 if (one.link_layer != other.link_layer || is_ipv4(one.gid) != is_ipv4(other.gid)) continue;
-                if (!routed && !one.shares_subnet(other)) continue;
-                if (std::ranges::count(matches, follower, &Match::follower) > 0) continue;
-                matches.push_back({leader, follower});
-                break;
+                if ((!routed && !one.shares_subnet(other)) || (namesakes && one.name != other.name)) continue;
+                const auto taken = [&](const Match& match) { return match.leader == leader || match.follower == follower; };
+                if (std::ranges::none_of(matches, taken)) matches.push_back({leader, follower});
             }
         }
+    };
+    // Separate InfiniBand fabrics often keep the default subnet prefix, and hosts are cabled alike.
+    for (const bool routed : {false, true}) {
+        pair_off(routed, true);
+        pair_off(routed, false);
         if (!matches.empty()) break;
     }
+    std::ranges::sort(matches, {}, &Match::leader);
     return matches;
 }
 

@@ -25,6 +25,7 @@ struct Address {
     uint8_t mtu;           // an ibv_mtu
     uint8_t subnet_bits;   // how many of the GID's leading bits name the subnet
     uint8_t needs_header;  // whether packets need a global route header even inside the subnet
+    uint16_t name = 0;     // a hash of the port's name
 
     [[nodiscard]] bool shares_subnet(const Address& other) const;
 };

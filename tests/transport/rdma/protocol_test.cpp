@@ -49,6 +49,17 @@ TEST_CASE("the GID is of RoCE v2 and routable, and IPv4 if there is one") {
     CHECK(chosen({entry(0, IBV_GID_TYPE_IB, "fe80::2:c903:1:2")}) == 0);
 }
 
+TEST_CASE("within a subnet, ports of one name are paired, though each rank lists its nearest first") {
+    const auto named = [](uint16_t name) {
+        Address address = infiniband("fe80::1");
+        address.name = name;
+        return address;
+    };
+    CHECK(match({named(0), named(1)}, {named(1), named(0)}) == Matches{{0, 1}, {1, 0}});
+    CHECK(match({named(0), named(1)}, {named(1), named(2)}) == Matches{{0, 1}, {1, 0}});
+    CHECK(match({named(0), named(1)}, {named(1)}) == Matches{{1, 0}});
+}
+
 TEST_CASE("ports are paired by subnet, whatever their order") {
     CHECK(match({roce("::ffff:192.0.2.1", 121), roce("::ffff:192.0.2.129", 121)},
                 {roce("::ffff:192.0.2.130", 121), roce("::ffff:192.0.2.2", 121)}) == Matches{{0, 1}, {1, 0}});
