@@ -45,13 +45,37 @@ void Mailbox::post(Call& call) {
 
 void Mailbox::post_send(Call& call) {
     const size_t bytes = call.input.size();
-    if (bytes <= largest_whole && spent_ - peer_credit_ < window) {
-        spent_ += cost_of(bytes);
-        outbox_.push_back({{Header::Kind::whole, call.tag, bytes, 0, 0}, &call});
+    outbox_.push_back(bytes > largest_whole ? offer(call) : Outgoing{{Header::Kind::whole, call.tag, bytes, 0, 0}, &call});
+}
+
+Mailbox::Outgoing Mailbox::offer(Call& send) {
+    offers_.push_back({++offers_made_, &send});
+    return {{Header::Kind::offer, send.tag, send.input.size(), offers_made_, 0}, nullptr};
+}
+
+// Finds room in the window for the whole message that goes next, or else offers it.
+void Mailbox::pay(Link& link) {
+    const auto full = [this] { return spent_ - peer_credit_ >= window; };
+    while (full() && read(link)) {}
+    Outgoing& next = outbox_.front();
+    if (full()) {
+        next = offer(*next.call);
     } else {
-        offers_.push_back({++offers_made_, &call});
-        outbox_.push_back({{Header::Kind::offer, call.tag, bytes, offers_made_, 0}, nullptr});
+        spent_ += cost_of(next.header.bytes);
+        next.paid = true;
     }
+}
+
+// Credit rides on other headers, so only a rank that never answers needs this. No call waits for it: without it the
+// peer merely offers its messages.
+void Mailbox::return_credit(Link& link) {
+    outbox_.push_back({{Header::Kind::credit, 0, 0, 0, 0}, nullptr});
+    try {
+        if (write(link)) return;
+    } catch (const Error& error) {
+        if (error.status() != COMM_ERR_PEER_LOST) throw;  // the peer may have sent its all and left
+    }
+    outbox_.clear();
 }
 
 void Mailbox::post_receive(Call& call) {
@@ -90,6 +114,7 @@ bool Mailbox::advance(Link& link, std::vector<Call*>& completed) {
     // Blocked sends read too, or two ranks that both send first would fill the link and wait for each other.
     const bool receiving = !unmatched_.empty() || !cleared_.empty() || !offers_.empty() || incoming_;
     if (completed_.size() < pending_.size() && (receiving || !moved)) moved |= read(link);
+    if (credit_ - credit_told_ >= window / 2 && outbox_.empty()) return_credit(link);
 
     for (Call* const call : completed_) {
         pending_.erase(std::ranges::find(pending_, call));
@@ -101,6 +126,7 @@ bool Mailbox::advance(Link& link, std::vector<Call*>& completed) {
 }
 
 bool Mailbox::write(Link& link) {
+    if (outbox_.front().header.kind == Header::Kind::whole && !outbox_.front().paid) pay(link);
     Outgoing& next = outbox_.front();
     if (next.sent == 0) next.header.credit = credit_;
     const Bytes body = next.call == nullptr ? Bytes{} : next.call->input;
@@ -113,6 +139,7 @@ bool Mailbox::write(Link& link) {
     next.sent += accepted;
     if (next.sent < sizeof(Header) + body.size()) return accepted > 0;
 
+    credit_told_ = next.header.credit;
     link.counters().sent.add(body.size());
     if (next.call != nullptr) (region == nullptr ? completed_ : lent_).push_back(next.call);
     outbox_.erase(outbox_.begin());
@@ -176,6 +203,8 @@ void Mailbox::open(const Header& header) {
         if (cleared_.empty() || cleared_.front()->output.size() != header.bytes) break;
         incoming_ = {cleared_.front()->output, cleared_.front()};
         cleared_.erase(cleared_.begin());
+        return;
+    case Header::Kind::credit:
         return;
     }
     throw out_of_turn();

@@ -33,7 +33,7 @@ public:
 
 private:
     struct Header {
-        enum class Kind : uint32_t { whole, offer, clear, data };
+        enum class Kind : uint32_t { whole, offer, clear, data, credit };
 
         Kind kind;
         int32_t tag;
@@ -45,6 +45,7 @@ private:
         Header header;
         Call* call;  // whose bytes follow the header, if any do
         size_t sent = 0;
+        bool paid = false;  // of a whole message
     };
     struct Offer {
         uint32_t number;
@@ -64,6 +65,9 @@ private:
     void post_receive(Call& call);
     void take(Call& receive, Early message);
     Call* match(const Header& header);
+    Outgoing offer(Call& send);
+    void pay(Link& link);
+    void return_credit(Link& link);
     bool write(Link& link);
     bool read(Link& link);
     void open(const Header& header);
@@ -76,9 +80,10 @@ private:
     std::vector<Offer> offers_;
     std::vector<Call*> lent_;
     uint32_t offers_made_ = 0;
-    uint32_t spent_ = 0;  // on whole messages; these three wrap, and only their differences count
+    uint32_t spent_ = 0;  // on whole messages; these four wrap, and only their differences count
     uint32_t peer_credit_ = 0;
     uint32_t credit_ = 0;  // for the peer's whole messages that receives have taken
+    uint32_t credit_told_ = credit_;
 
     std::vector<Call*> unmatched_;
     std::vector<Call*> cleared_;

@@ -66,6 +66,20 @@ TEST_CASE("messages keep their order within a tag, and tags may be received in a
     });
 }
 
+TEST_CASE("small sends keep going ahead of their receives, however much has gone one way") {
+    run_jobs([](Suite& suite) {
+        if (suite.size == 1) return;
+        const auto data = message(0, 0, 6000);
+        for (int round = 0; round < 60; ++round) {
+            for (const int tag : {0, 1}) {
+                if (suite.rank == 0) REQUIRE_OK(comm_send(data.data(), data.size(), COMM_INT32, 1, tag, suite.comm, nullptr));
+                if (suite.rank == 1) expect(data, 0, 1 - tag, suite.comm);
+            }
+            REQUIRE_OK(comm_barrier(suite.comm));
+        }
+    });
+}
+
 TEST_CASE("collectives overtake a message that nobody receives yet") {
     run_jobs([](Suite& suite) {
         const int behind = (suite.rank + suite.size - 1) % suite.size;
