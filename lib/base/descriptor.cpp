@@ -41,7 +41,8 @@ Owned& owned() {
     return *all;
 }
 
-// The soft limit is low for the sake of programs that use select, so it is raised only when it is about to get in the way.
+// The soft limit is low for the sake of programs that use select, so it is raised only when it is about to get in the
+// way.
 void make_room_beyond(int fd) {
     rlimit limit{};
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;

@@ -13,6 +13,15 @@ Backoff::Limits limits_for(const Control& control, Duration yield) {
     return {control.team().job->roster().crowded_here ? Duration::zero() : Duration(10us), yield};
 }
 
+// How often a driver that never gets to sleep looks for a wait that stands still.
+constexpr unsigned moves_per_look = 64;
+
+std::vector<int> peers_of(std::span<const Blocker> blockers) {
+    std::vector<int> peers;
+    for (const Blocker& blocker : blockers) peers.push_back(blocker.peer);
+    return peers;
+}
+
 }  // namespace
 
 Engine::Engine(Control& control, Recorder& recorder, const Settings& settings)
@@ -118,17 +127,17 @@ void Engine::run_progress_thread() {
 template <class Done>
 void Engine::drive(Backoff::Limits limits, Done done) noexcept {
     Backoff backoff(limits);
-    Watchdog watchdog(control_, timeout_);
     try {
         while (!done()) {
             if (control_.broken()) throw control_.cause();
             if (!advance()) {
                 if (backoff.pause()) continue;
                 if (!limits.then_sleep) return;
-                if (!sleep(backoff.since(), watchdog)) continue;
+                if (!sleep(backoff.since())) continue;
+            } else if (watchdog_.inquiring() || ++moves_ % moves_per_look == 0) {
+                advance_and_watch();
             }
             backoff.reset();
-            watchdog.restart(timeout_);
         }
     } catch (...) {
         fail();
@@ -160,11 +169,15 @@ bool Engine::advance() {
         collected_.pop_back();
         if (post(call)) completed_.push_back(&call);
     }
-    if (sequencer_.busy()) moved |= sequencer_.advance(completed_);
+    if (sequencer_.busy() && sequencer_.advance(completed_)) {
+        of_collective_.note();
+        moved = true;
+    }
     if (post_office_.busy()) moved |= post_office_.advance(completed_);
     if (rides_ != nullptr) moved |= rides_->advance(completed_);
     if (timeline_) timeline_->advanced(moved, completed_);
     if (!completed_.empty()) finish(nullptr);
+    if (moved) of_any_.note();
     return moved;
 }
 
@@ -178,35 +191,60 @@ bool Engine::admit() {
     return any;
 }
 
-std::string Engine::activity() const {
-    if (sequencer_.busy()) return describe(recorder_.latest());
-    return post_office_.busy() ? post_office_.activity() : "a call on the GPU";
+std::vector<Blocker> Engine::blockers() {
+    std::vector<Blocker> blockers;
+    if (sequencer_.busy()) sequencer_.blockers(blockers);
+    post_office_.blockers(blockers);
+    if (riding()) rides_->blockers(blockers);
+    return blockers;
 }
 
 // Says whether anything moved.
-bool Engine::sleep(Time since, Watchdog& watchdog) {
-    std::vector<Blocker> blockers;
-    if (sequencer_.busy()) sequencer_.blockers(blockers);
-    const size_t of_collective = blockers.size();
-    post_office_.blockers(blockers);
-    if (riding()) rides_->blockers(blockers);
-
-    Sleep sleep(blockers, control_.doorbell());
+bool Engine::sleep(Time since) {
+    const std::vector<Blocker> armed = blockers();
+    Sleep sleep(armed, control_.doorbell());
     sleeping_ = true;
-    const Time polled = Clock::now();
-    const bool moved = advance();
-    if (!moved && riding() && polled - since >= timeout_.load()) rides_->check_late(timeout_, !blockers.empty());
-    // A link that became ready meanwhile is not armed, but has rung the doorbell.
-    if (!moved && (!riding() || !blockers.empty()) && polled >= watchdog.due(since)) {
-        std::vector<int> peers;
-        for (const Blocker& blocker : std::span(blockers).first(sequencer_.busy() ? of_collective : blockers.size()))
-            peers.push_back(blocker.peer);
-        watchdog.check(since, polled, std::move(peers), activity(), sequencer_.busy());
-    }
-    if (!moved && !control_.broken()) sleep.until(riding() ? Rides::next_look(since) : watchdog.due(since));
+    const bool late = Clock::now() - since >= timeout_.load();
+    const bool moved = advance_and_watch();
+    if (!moved && late && riding()) rides_->check_late(timeout_, !armed.empty());
+    // Even a poll that moves nothing can change whom a step waits for.
+    if (!moved && !control_.broken() && blockers() == armed)
+        sleep.until(riding() ? Rides::next_look(since) : watchdog_.due());
     sleeping_ = false;
     sleep.end();
     return moved;
+}
+
+bool Engine::advance_and_watch() {
+    const Time polled = Clock::now();
+    const bool moved = advance();
+    if (!busy()) {
+        watchdog_.rest();
+        return moved;
+    }
+    const Time now = watchdog_.read_clock(polled);
+    Time oldest = std::min(of_any_.last(now), post_office_.last_move(now));
+    if (sequencer_.busy()) oldest = std::min(oldest, of_collective_.last(now));
+    if (!watchdog_.follow(oldest)) return moved;
+    if (const std::vector<Stall> all = stalls(now); !all.empty()) watchdog_.check(all);
+    return moved;
+}
+
+// A wait for the GPU alone is for Rides to judge.
+std::vector<Stall> Engine::stalls(Time now) {
+    std::vector<Stall> stalls;
+    std::vector<Blocker> blockers;
+    if (sequencer_.busy()) {
+        sequencer_.blockers(blockers);
+        if (!riding() || !blockers.empty())
+            stalls.push_back({of_collective_.last(now), peers_of(blockers), describe(recorder_.latest()), true});
+    }
+    post_office_.stalls(now, stalls);
+    if (stalls.empty() && riding()) {
+        rides_->blockers(blockers);
+        if (!blockers.empty()) stalls.push_back({of_any_.last(now), peers_of(blockers), "a call on the GPU", false});
+    }
+    return stalls;
 }
 
 void Engine::finish(const Error* error) {
@@ -224,6 +262,7 @@ void Engine::finish(const Error* error) {
 void Engine::fail() noexcept {
     diagnose_current_failure(control_, recorder_);
     control_.halt_links();
+    watchdog_.rest();
     sleeping_ = false;
     if (rides_ != nullptr) rides_->keep(completed_);
     if (timeline_) timeline_->advanced(true, completed_);
@@ -260,10 +299,13 @@ void Engine::confirm() {
         std::vector<int> awaited = unheard.empty() ? control_.undelivered() : unheard;
         if (awaited.empty()) break;
         if (unheard.empty()) control_.await_failure(pause);
-        if (polled < watchdog.due(since)) continue;
+        watchdog.read_clock(polled);
+        if (!watchdog.follow(since)) continue;
         in_doubt = true;  // an acknowledgement that takes this long is more than delayed
-        watchdog.check(since, polled, std::move(awaited), "destroy, after " + describe(recorder_.latest()) + ",", true);
+        watchdog.check(
+            std::array{Stall{since, std::move(awaited), "destroy, after " + describe(recorder_.latest()) + ",", true}});
     }
+    watchdog.rest();
     if (control_.broken() && in_doubt && !failure_reported_) throw failure();
 }
 

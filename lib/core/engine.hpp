@@ -61,12 +61,14 @@ private:
     void collect_mail();
     bool advance();
     bool admit();
-    bool sleep(Time since, Watchdog& watchdog);
+    [[nodiscard]] std::vector<Blocker> blockers();
+    bool sleep(Time since);
+    bool advance_and_watch();
+    [[nodiscard]] std::vector<Stall> stalls(Time now);
     void finish(const Error* error);
     void fail() noexcept;
     [[nodiscard]] bool busy() const { return sequencer_.busy() || post_office_.busy() || riding(); }
     [[nodiscard]] bool riding() const { return rides_ != nullptr && rides_->busy(); }
-    [[nodiscard]] std::string activity() const;
 
     Control& control_;
     Recorder& recorder_;
@@ -79,6 +81,10 @@ private:
     PostOffice post_office_;
     std::unique_ptr<Timeline> timeline_;  // null without COMM_TRACE
     Rides* rides_ = nullptr;              // null without a device
+    Watchdog watchdog_{control_, timeout_};
+    Motion of_collective_;
+    Motion of_any_;
+    unsigned moves_ = 0;
     std::vector<Call*> collected_;
     std::vector<Call*> completed_;
 

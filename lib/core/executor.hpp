@@ -53,6 +53,11 @@ struct Blocker {
     int peer;
     Link* link;
     Interest interest;
+
+    bool operator==(const Blocker& other) const {
+        return link == other.link && interest.arrival == other.interest.arrival &&
+               interest.departure == other.interest.departure;
+    }
 };
 
 // Thrown when a peer's stamp differs from this rank's. `theirs` is zero if the link could not tell it.

@@ -45,7 +45,8 @@ void Mailbox::post(Call& call) {
 
 void Mailbox::post_send(Call& call) {
     const size_t bytes = call.input.size();
-    outbox_.push_back(bytes > largest_whole ? offer(call) : Outgoing{{Header::Kind::whole, call.tag, bytes, 0, 0}, &call});
+    outbox_.push_back(bytes > largest_whole ? offer(call)
+                                            : Outgoing{{Header::Kind::whole, call.tag, bytes, 0, 0}, &call});
 }
 
 Mailbox::Outgoing Mailbox::offer(Call& send) {
@@ -56,7 +57,8 @@ Mailbox::Outgoing Mailbox::offer(Call& send) {
 // Finds room in the window for the whole message that goes next, or else offers it.
 void Mailbox::pay(Link& link) {
     const auto full = [this] { return spent_ - peer_credit_ >= window; };
-    while (full() && read(link)) {}
+    while (full() && read(link)) {
+    }
     Outgoing& next = outbox_.front();
     if (full()) {
         next = offer(*next.call);
@@ -204,8 +206,7 @@ void Mailbox::open(const Header& header) {
         incoming_ = {cleared_.front()->output, cleared_.front()};
         cleared_.erase(cleared_.begin());
         return;
-    case Header::Kind::credit:
-        return;
+    case Header::Kind::credit: return;
     }
     throw out_of_turn();
 }

@@ -5,7 +5,7 @@ namespace comm {
 void PostOffice::post(Call& call) {
     const int peer = call.signature.root;
     Mailbox& mailbox = mailboxes_[peer];
-    if (!mailbox.busy()) busy_.emplace_back(peer, &mailbox);
+    if (!mailbox.busy()) busy_.push_back({peer, &mailbox, {}});
     mailbox.post(call);
 }
 
@@ -16,31 +16,43 @@ Link* PostOffice::link_to(int peer) {
 
 bool PostOffice::advance(std::vector<Call*>& completed) {
     bool moved = false;
-    for (const auto& [peer, mailbox] : busy_) {
+    for (auto& [peer, mailbox, motion] : busy_) {
         try {
-            if (Link* const link = link_to(peer)) moved |= mailbox->advance(*link, completed);
+            Link* const link = link_to(peer);
+            if (link == nullptr || !mailbox->advance(*link, completed)) continue;
+            motion.note();
+            moved = true;
         } catch (const Error& error) {
             throw LinkFailure{peer, error};
         }
     }
-    std::erase_if(busy_, [](const auto& entry) { return !entry.second->busy(); });
+    std::erase_if(busy_, [](const Busy& entry) { return !entry.mailbox->busy(); });
     return moved;
 }
 
 void PostOffice::abandon(std::vector<Call*>& calls) {
-    for (const auto& [peer, mailbox] : busy_)
+    for (const auto& [peer, mailbox, motion] : busy_)
         calls.insert(calls.end(), mailbox->pending().begin(), mailbox->pending().end());
     busy_.clear();
     mailboxes_.clear();
 }
 
 void PostOffice::blockers(std::vector<Blocker>& blockers) {
-    for (const auto& [peer, mailbox] : busy_) blockers.push_back({peer, link_to(peer), mailbox->interest()});
+    for (const auto& [peer, mailbox, motion] : busy_) blockers.push_back({peer, link_to(peer), mailbox->interest()});
 }
 
-std::string PostOffice::activity() const {
-    const Call& call = *busy_.front().second->pending().front();
-    return fmt::format("{} with tag {}", describe(call.signature), call.tag);
+Time PostOffice::last_move(Time now) {
+    Time oldest = now;
+    for (Busy& entry : busy_) oldest = std::min(oldest, entry.motion.last(now));
+    return oldest;
+}
+
+void PostOffice::stalls(Time now, std::vector<Stall>& stalls) {
+    for (auto& [peer, mailbox, motion] : busy_) {
+        const Call& call = *mailbox->pending().front();
+        stalls.push_back(
+            {motion.last(now), {peer}, fmt::format("{} with tag {}", describe(call.signature), call.tag), false});
+    }
 }
 
 }  // namespace comm

@@ -5,6 +5,7 @@
 #include "lib/core/control/control.hpp"
 #include "lib/core/executor.hpp"
 #include "lib/core/mailbox.hpp"
+#include "lib/core/waiting.hpp"
 #include "lib/transport/loopback.hpp"
 
 namespace comm {
@@ -22,15 +23,22 @@ public:
 
     [[nodiscard]] bool busy() const { return !busy_.empty(); }
     void blockers(std::vector<Blocker>& blockers);
-    // "recv(8 x int32 from rank 2) with tag 7", of the oldest call with one peer. Only while busy.
-    [[nodiscard]] std::string activity() const;
+    // When the mailbox that has stood still the longest last moved, or `now` if none is busy.
+    Time last_move(Time now);
+    void stalls(Time now, std::vector<Stall>& stalls);
 
 private:
+    struct Busy {
+        int peer;
+        Mailbox* mailbox;
+        Motion motion;
+    };
+
     Link* link_to(int peer);
 
     Control& control_;
     std::map<int, Mailbox> mailboxes_;
-    std::vector<std::pair<int, Mailbox*>> busy_;
+    std::vector<Busy> busy_;
     std::optional<LoopbackLink> loopback_;
 };
 

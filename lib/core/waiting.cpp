@@ -83,22 +83,49 @@ void Sleep::end() {
 }
 
 // Short timeouts leave room for a question, a silence and its relay.
-Duration Watchdog::period() const { return std::clamp<Duration>(timeout_ / 4, 1us, 1s); }
+Duration Watchdog::period() const { return std::clamp<Duration>(timeout_.load() / 4, 1us, 1s); }
 
-Time Watchdog::due(Time since) const { return since + suspended_ + std::min(timeout_, (inquiries_ + 1) * period()); }
+// A process that was itself stopped must hear from the others before it blames them, so it repeats a period.
+Time Watchdog::read_clock(Time polled) {
+    const Duration overdue = polled - due();
+    if (since_ && overdue > period() + longest_wakeup) suspended_ += overdue + period();
+    return now_ = polled - suspended_;
+}
 
-void Watchdog::check(Time since, Time polled, std::vector<int> peers, const std::string& activity, bool in_collective) {
-    // A process that was itself stopped must hear from the others before it blames them, so it repeats a period.
-    if (const Duration overdue = polled - due(since); overdue > period() + longest_wakeup)
-        suspended_ += overdue + period();
-    const Duration waited = polled - since - suspended_;
-    inquiries_ = std::max<int64_t>(waited / period(), 1);
-    control_.stall(std::move(peers), activity, polled, period() / 2);
-    if (waited >= timeout_) {
-        control_.fail(Error(COMM_ERR_TIMEOUT, "{} timed out after {:g} s: {}", activity, to_seconds(timeout_),
-                            control_.blame(in_collective)));
-    } else if (waited >= warn_after && !std::exchange(warned_, true)) {
-        control_.team().log(LogLevel::warn, "{} has waited for a minute: {}", activity, control_.blame(in_collective));
+bool Watchdog::follow(Time since) {
+    if (since != since_) {
+        rest();
+        since_ = since;
+        due_ = since + period();
+    }
+    return now_ >= due_;
+}
+
+void Watchdog::rest() {
+    if (inquiring()) control_.resume();
+    since_.reset();
+    deadline_.reset();
+    warned_ = false;
+}
+
+void Watchdog::check(std::span<const Stall> stalls) {
+    const Time polled = now_ + suspended_;
+    const Stall& oldest = *std::ranges::min_element(stalls, {}, &Stall::since);
+    for (const Stall& stall : stalls) {
+        if (now_ - stall.since >= period()) control_.question(stall.peers, stall.activity, polled, period() / 2);
+    }
+    control_.stall(oldest.peers, oldest.activity, period() / 2);
+
+    // A wait that has only now become the oldest gets time for the answers.
+    const Time deadline = deadline_.value_or(std::max(oldest.since + timeout_.load(), now_ + period()));
+    deadline_ = deadline;
+    due_ = std::min(now_ + period(), deadline);
+    if (now_ >= deadline) {
+        control_.fail(Error(COMM_ERR_TIMEOUT, "{} timed out after {:g} s: {}", oldest.activity, to_seconds(timeout_),
+                            control_.blame(oldest.in_collective)));
+    } else if (now_ - oldest.since >= warn_after && !std::exchange(warned_, true)) {
+        control_.team().log(LogLevel::warn, "{} has waited for a minute: {}", oldest.activity,
+                            control_.blame(oldest.in_collective));
     }
 }
 

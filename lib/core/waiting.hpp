@@ -45,34 +45,58 @@ private:
     std::vector<Wakeup> wakeups_;
 };
 
-// Watches one wait: has the control thread inquire into it, warns of it after a minute, and ends it at the timeout.
+// When a wait last moved. A move costs no reading of the clock, since the next look dates it.
+class Motion {
+public:
+    void note() { moved_ = true; }
+    Time last(Time now) {
+        if (std::exchange(moved_, false)) last_ = now;
+        return last_;
+    }
+
+private:
+    bool moved_ = true;
+    Time last_;
+};
+
+// A wait that stands still: a collective, or the messages with one peer.
+struct Stall {
+    Time since;
+    std::vector<int> peers;
+    std::string activity;
+    bool in_collective;
+};
+
+// Watches a rank's waits, each by itself, so that one that moves hides none that is stuck. It has the control thread
+// inquire into them, warns of the oldest after a minute, and ends it at the timeout.
+// A look is `read_clock`, then `follow` or `rest`, then `check` if that is due.
 class Watchdog {
 public:
-    Watchdog(Control& control, Duration timeout) : control_(control), timeout_(timeout) {}
-    Watchdog(const Watchdog&) = delete;
-    Watchdog& operator=(const Watchdog&) = delete;
-    ~Watchdog() { restart(timeout_); }
+    Watchdog(Control& control, const std::atomic<Duration>& timeout) : control_(control), timeout_(timeout) {}
 
-    void restart(Duration timeout) {
-        timeout_ = timeout;
-        if (inquiries_ > 0) control_.resume();
-        inquiries_ = 0;
-        suspended_ = {};
-        warned_ = false;
-    }
-    // When `check` next has something to do, for a wait that began at `since`.
-    [[nodiscard]] Time due(Time since) const;
-    // Breaks the communicator at the timeout. It judges as of `polled`, a time before the wait's last fruitless poll,
-    // since this thread may have lost its core for long after that.
-    void check(Time since, Time polled, std::vector<int> peers, const std::string& activity, bool in_collective);
+    // Returns the time on the watchdog's clock, which stands while the process is stopped. It judges as of `polled`, a
+    // time before the last poll, since this thread may have lost its core for long after that.
+    Time read_clock(Time polled);
+    // Takes when the oldest wait last moved, and says whether `check` is due.
+    bool follow(Time since);
+    void rest();
+    // Breaks the communicator at the timeout.
+    void check(std::span<const Stall> stalls);
+
+    [[nodiscard]] bool inquiring() const { return deadline_.has_value(); }
+    // When the next look is due, on the real clock.
+    [[nodiscard]] Time due() const { return due_ + suspended_; }
 
 private:
     [[nodiscard]] Duration period() const;
 
     Control& control_;
-    Duration timeout_;
-    int64_t inquiries_ = 0;
-    Duration suspended_{};  // how much of the wait does not count
+    const std::atomic<Duration>& timeout_;
+    Duration suspended_{};
+    Time now_;
+    Time due_;
+    std::optional<Time> since_;
+    std::optional<Time> deadline_;  // from the first check on
     bool warned_ = false;
 };
 

@@ -123,3 +123,30 @@ TEST_CASE("a forked child cannot wait for its parent's request") {
         CHECK(value == 2);
     });
 }
+
+TEST_CASE("a wait times out though other calls keep moving") {
+    const auto time_out = [](bool in_collective, bool pausing) {
+        harness::run({3}, [&](Rank& self) {
+            int32_t value = 0;
+            int32_t ball = 0;
+            comm_request_t request = nullptr;
+            if (self.rank == 0) {
+                REQUIRE_OK(comm_set_timeout(self.comm, 1));
+                REQUIRE_OK(comm_group_start());
+                REQUIRE_OK(in_collective ? comm_broadcast(&value, &value, 1, COMM_INT32, 2, self.comm, nullptr)
+                                         : comm_recv(&value, 1, COMM_INT32, 2, 0, self.comm, nullptr));
+                REQUIRE_OK(comm_group_end(&request));
+            }
+            while (self.rank < 2 && comm_send(&ball, 1, COMM_INT32, 1 - self.rank, 0, self.comm, nullptr) == COMM_OK &&
+                   comm_recv(&ball, 1, COMM_INT32, 1 - self.rank, 0, self.comm, nullptr) == COMM_OK) {
+                if (pausing) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+            }
+            sleep_until([&] { return comm_async_error(self.comm) != COMM_OK; });
+            REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_TIMEOUT, in_collective ? "broadcast #1" : "recv(",
+                          "timed out after 1 s: rank 2");
+            comm_request_free(request);
+        });
+    };
+    time_out(true, false);
+    time_out(false, true);
+}

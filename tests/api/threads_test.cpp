@@ -191,7 +191,8 @@ TEST_CASE("the thread that an abort frees may destroy the communicator at once")
             std::jthread aborter;
             if (self.rank == 0) aborter = std::jthread([part] { CHECK(comm_abort(part) == COMM_OK); });
             int32_t value = 0;
-            REQUIRE_ERROR(comm_recv(&value, 1, COMM_INT32, 1 - self.rank, 0, part, nullptr), COMM_ERR_ABORTED, "rank 0");
+            REQUIRE_ERROR(comm_recv(&value, 1, COMM_INT32, 1 - self.rank, 0, part, nullptr), COMM_ERR_ABORTED,
+                          "rank 0");
             REQUIRE_OK(comm_destroy(part));
         }
     });

@@ -72,7 +72,8 @@ TEST_CASE("small sends keep going ahead of their receives, however much has gone
         const auto data = message(0, 0, 6000);
         for (int round = 0; round < 60; ++round) {
             for (const int tag : {0, 1}) {
-                if (suite.rank == 0) REQUIRE_OK(comm_send(data.data(), data.size(), COMM_INT32, 1, tag, suite.comm, nullptr));
+                if (suite.rank == 0)
+                    REQUIRE_OK(comm_send(data.data(), data.size(), COMM_INT32, 1, tag, suite.comm, nullptr));
                 if (suite.rank == 1) expect(data, 0, 1 - tag, suite.comm);
             }
             REQUIRE_OK(comm_barrier(suite.comm));

@@ -132,14 +132,19 @@ void Control::break_for_absence() {
 
 // Stalls
 
-void Control::stall(std::vector<int> peers, std::string activity, Time polled, Duration patience) {
+void Control::question(std::span<const int> peers, const std::string& activity, Time polled, Duration patience) {
     const Job::Lock lock = team_.job->lock();
     for (const int peer : peers) {
         const auto departed = departed_.find(peer);
         if (departed != departed_.end() && polled - departed->second.heard > std::min(patience, longest_lag)) {
             return break_for_departure(peer, activity);
         }
+        if (peer != team_.rank) inquiry_.ask(peer);
     }
+}
+
+void Control::stall(std::vector<int> peers, std::string activity, Duration patience) {
+    const Job::Lock lock = team_.job->lock();
     inquiry_.stall(std::move(peers), std::move(activity), patience);
 }
 

@@ -47,8 +47,10 @@ public:
         if (number > last_attended_.load()) fail_for_absence();
     }
 
-    // See Inquiry. `stall` fails the communicator if one of the peers has left.
-    void stall(std::vector<int> peers, std::string activity, Time polled, Duration patience);
+    // Asks the peers of a wait which call they are in, and fails the communicator if one has left.
+    void question(std::span<const int> peers, const std::string& activity, Time polled, Duration patience);
+    // See Inquiry.
+    void stall(std::vector<int> peers, std::string activity, Duration patience);
     void resume();
     [[nodiscard]] std::string blame(bool in_collective);
 

@@ -215,7 +215,9 @@ std::vector<Match> match_ports(std::span<const Address> leaders, std::span<const
                 const Address& other = followers[follower];
                 if (one.link_layer != other.link_layer || is_ipv4(one.gid) != is_ipv4(other.gid)) continue;
                 if ((!routed && !one.shares_subnet(other)) || (namesakes && one.name != other.name)) continue;
-                const auto taken = [&](const Match& match) { return match.leader == leader || match.follower == follower; };
+                const auto taken = [&](const Match& match) {
+                    return match.leader == leader || match.follower == follower;
+                };
                 if (std::ranges::none_of(matches, taken)) matches.push_back({leader, follower});
             }
         }
