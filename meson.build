@@ -4,7 +4,8 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'c_std=c11', 'warning_level=2', 'buildtype=release'],
+  # Most of a small file's time goes into the standard headers, so compiling many together is several times faster.
+  default_options: ['cpp_std=c++20', 'c_std=c11', 'warning_level=2', 'buildtype=release', 'unity=on', 'unity_size=24'],
 )
 
 cpp = meson.get_compiler('cpp')

@@ -3,6 +3,7 @@
 #include "collectives/algorithms.hpp"
 
 namespace comm::algorithms {
+namespace direct {
 namespace {
 
 void reduce_all(Schedule& s, Block mine, Block into) {
@@ -72,17 +73,17 @@ Cost avoiding_many_links(const Call& call, Cost cost) {
 
 }  // namespace
 
-void direct::gather(Schedule& s, int root, Block mine, const Blocks& out) {
+void gather(Schedule& s, int root, Block mine, const Blocks& out) {
     if (s.rank() != root) return s.send(root, mine);
     if (mine.buffer != Buffer::output) s.copy(mine, out[root]);
     receive_from_each(s, out);
 }
 
-Traffic direct::rooted_traffic(int size) {
+Traffic rooted_traffic(int size) {
     return {.rounds = 1, .messages = size - 1.0, .blocks = size - 1.0, .mean = (size - 1.0) / size};
 }
 
-Cost direct::cost(const Call& call, Radix /*radix*/) {
+Cost cost(const Call& call, Radix /*radix*/) {
     const Traffic pairs = all_pairs(call.size);
     switch (call.collective) {
     case Collective::alltoall: return call.flat.price(pairs, call.bytes);
@@ -96,7 +97,7 @@ Cost direct::cost(const Call& call, Radix /*radix*/) {
     }
 }
 
-void direct::write(Schedule& s, const Call& call, Radix /*radix*/) {
+void write(Schedule& s, const Call& call, Radix /*radix*/) {
     const int root = call.shape.root;
     switch (call.collective) {
     case Collective::allreduce: {
@@ -113,16 +114,18 @@ void direct::write(Schedule& s, const Call& call, Radix /*radix*/) {
     }
 }
 
+}  // namespace direct
+
 Cost one_shot::cost(const Call& call, Radix /*radix*/) {
-    Cost cost = call.flat.price(all_pairs(call.size), call.bytes);
+    Cost cost = call.flat.price(direct::all_pairs(call.size), call.bytes);
     cost.last_resort = call.size > widest_group || call.bytes >= long_vector;
     return cost;
 }
 
 // The allreduce of least latency: everyone sends everything to everyone.
 void one_shot::write(Schedule& s, const Call& call, Radix /*radix*/) {
-    send_to_all(s, call.input());
-    reduce_all(s, call.input(), call.output());
+    direct::send_to_all(s, call.input());
+    direct::reduce_all(s, call.input(), call.output());
 }
 
 }  // namespace comm::algorithms

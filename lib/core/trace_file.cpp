@@ -103,7 +103,7 @@ void append(int file, const std::string& lines) {
 Descriptor open_trace(const std::string& path) {
     try {
         Descriptor file =
-            Descriptor::from([&] { return open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666); });
+            Descriptor::from([&] { return ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666); });
         if (!file) throw system_error("open it for writing");
         append(file.get(), {});
         return file;

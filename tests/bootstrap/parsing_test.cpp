@@ -20,7 +20,7 @@ Names operator+(Names first, const Names& second) {
 
 // The process's own variables, then its ancestors'.
 Invitation invite(const std::vector<Names>& generations, const Settings& settings = {}, int first_pid = 100) {
-    std::vector<Environment> ancestry;
+    std::vector<meeting::Environment> ancestry;
     for (const Names& entries : generations) ancestry.push_back({first_pid++, entries});
     ancestry.push_back({first_pid, {}});
     return read_invitation(ancestry, settings);

@@ -64,13 +64,13 @@ TEST_CASE("a store on MASTER_PORT is sent nothing, and under torchrun is not eve
 }
 
 TEST_CASE("the steps of a Slurm job meet apart") {
-    const auto environment_of = [](int process) -> Environment {
+    const auto environment_of = [](int process) -> harness::Environment {
         return {{"SLURM_PROCID", std::to_string(process % 3)}, {"SLURM_STEP_ID", std::to_string(process / 3)}};
     };
-    const Environment job{{"SLURM_JOB_ID", "77"},
-                          {"SLURM_STEP_NUM_TASKS", "3"},
-                          {"SLURM_STEP_TASKS_PER_NODE", "2,1"},
-                          {"SLURM_STEP_NODELIST", "127.0.0.[1-2]"}};
+    const harness::Environment job{{"SLURM_JOB_ID", "77"},
+                                   {"SLURM_STEP_NUM_TASKS", "3"},
+                                   {"SLURM_STEP_TASKS_PER_NODE", "2,1"},
+                                   {"SLURM_STEP_NODELIST", "127.0.0.[1-2]"}};
     run_processes({6, job, environment_of}, [](Process& self) { init_and_check(self.rank % 3, 3, 1 + self.rank / 3); });
 }
 

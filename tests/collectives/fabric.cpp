@@ -8,8 +8,6 @@
 namespace fabric {
 namespace {
 
-using comm::Bytes;
-
 // Something that will happen, at a time of the agenda's choosing.
 class Event {
 public:
@@ -63,7 +61,7 @@ public:
     }
     [[nodiscard]] bool made() const { return made_; }
 
-    size_t send(Bytes head, Bytes body, comm::Region* region) override {
+    size_t send(comm::Bytes head, comm::Bytes body, comm::Region* region) override {
         check();
         End& to = *other_;
         if (!to.loan_.empty()) return 0;
@@ -83,11 +81,11 @@ public:
         return other_->loan_.empty();
     }
 
-    Bytes peek(size_t least, size_t /*wanted*/) override {
+    comm::Bytes peek(size_t least, size_t /*wanted*/) override {
         check();
-        const Bytes next = held_.empty() ? loan_ : Bytes(held_);
+        const comm::Bytes next = held_.empty() ? loan_ : comm::Bytes(held_);
         const size_t bytes = std::min(next.size(), arrived_);
-        return bytes >= least ? next.first(bytes) : Bytes();
+        return bytes >= least ? next.first(bytes) : comm::Bytes();
     }
 
     void consume(size_t bytes) override {
@@ -117,8 +115,8 @@ public:
     }
 
 private:
-    size_t hold(Bytes bytes) {
-        const Bytes taken = bytes.first(std::min(bytes.size(), agenda_.conditions().capacity - held_.size()));
+    size_t hold(comm::Bytes bytes) {
+        const comm::Bytes taken = bytes.first(std::min(bytes.size(), agenda_.conditions().capacity - held_.size()));
         held_.insert(held_.end(), taken.begin(), taken.end());
         return taken.size();
     }
@@ -145,7 +143,7 @@ private:
     bool made_ = false;
     bool cut_ = false;
     std::vector<std::byte> held_;
-    Bytes loan_;          // follows what is held
+    comm::Bytes loan_;    // follows what is held
     size_t arrived_ = 0;  // how much of the two may be seen
     comm::Interest awaited_;
 };

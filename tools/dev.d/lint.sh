@@ -63,7 +63,7 @@ lint_clang-tidy() {
     mapfile -d '' sources < <(named '\.[ch]pp$' | sed -z '/^adapters\/torch\//d')
     [ ${#sources[@]} -gt 0 ] || return 0
     require build test-build
-    configure build-dev/lint -Dtests=true || return
+    configure build-dev/lint -Dtests=true -Dunity=off || return
     python3 tools/dev.d/tidy.py "$linter_folder/clang-tidy" build-dev/lint "$jobs" "${sources[@]}"
 }
 
