@@ -191,27 +191,26 @@ bool Engine::admit() {
     return any;
 }
 
-std::vector<Blocker> Engine::blockers() {
-    std::vector<Blocker> blockers;
-    if (sequencer_.busy()) sequencer_.blockers(blockers);
-    post_office_.blockers(blockers);
-    if (riding()) rides_->blockers(blockers);
-    return blockers;
+std::span<const Blocker> Engine::blockers() {
+    blockers_.clear();
+    if (sequencer_.busy()) sequencer_.blockers(blockers_);
+    post_office_.blockers(blockers_);
+    if (riding()) rides_->blockers(blockers_);
+    return blockers_;
 }
 
 // Says whether anything moved.
 bool Engine::sleep(Time since) {
-    const std::vector<Blocker> armed = blockers();
-    Sleep sleep(armed, control_.doorbell());
+    sleep_.begin(blockers());
     sleeping_ = true;
     const bool late = Clock::now() - since >= timeout_.load();
     const bool moved = advance_and_watch();
-    if (!moved && late && riding()) rides_->check_late(timeout_, !armed.empty());
+    if (!moved && late && riding()) rides_->check_late(timeout_, !blockers().empty());
     // Even a poll that moves nothing can change whom a step waits for.
-    if (!moved && !control_.broken() && blockers() == armed)
-        sleep.until(riding() ? Rides::next_look(since) : watchdog_.due());
+    if (!moved && !control_.broken() && sleep_.covers(blockers()))
+        sleep_.until(riding() ? Rides::next_look(since) : watchdog_.due());
     sleeping_ = false;
-    sleep.end();
+    sleep_.end();
     return moved;
 }
 

@@ -61,7 +61,7 @@ private:
     void collect_mail();
     bool advance();
     bool admit();
-    [[nodiscard]] std::vector<Blocker> blockers();
+    std::span<const Blocker> blockers();
     bool sleep(Time since);
     bool advance_and_watch();
     [[nodiscard]] std::vector<Stall> stalls(Time now);
@@ -81,6 +81,8 @@ private:
     PostOffice post_office_;
     std::unique_ptr<Timeline> timeline_;  // null without COMM_TRACE
     Rides* rides_ = nullptr;              // null without a device
+    Sleep sleep_{control_.doorbell()};
+    std::vector<Blocker> blockers_;
     Watchdog watchdog_{control_, timeout_};
     Motion of_collective_;
     Motion of_any_;

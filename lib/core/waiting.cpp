@@ -1,6 +1,5 @@
 #include "lib/core/waiting.hpp"
 
-#include <poll.h>
 #include <sched.h>
 
 namespace comm {
@@ -44,8 +43,9 @@ bool Backoff::pause() {
     return true;
 }
 
-Sleep::Sleep(std::span<const Blocker> blockers, const Doorbell& doorbell)
-    : blockers_(blockers), doorbell_(doorbell), wakeups_{{doorbell.descriptor(), POLLIN}} {
+void Sleep::begin(std::span<const Blocker> blockers) {
+    blockers_.assign(blockers.begin(), blockers.end());
+    wakeups_.assign({{doorbell_.descriptor(), POLLIN}});
     for (const Blocker& blocker : blockers_) {
         try {
             if (blocker.link != nullptr) blocker.link->arm(blocker.interest, wakeups_);
@@ -56,20 +56,19 @@ Sleep::Sleep(std::span<const Blocker> blockers, const Doorbell& doorbell)
 }
 
 void Sleep::until(Time deadline) {
-    std::vector<pollfd> watched;
-    watched.reserve(wakeups_.size());
-    for (const Wakeup& wakeup : wakeups_) watched.push_back({wakeup.descriptor, wakeup.events, 0});
+    watched_.clear();
+    for (const Wakeup& wakeup : wakeups_) watched_.push_back({wakeup.descriptor, wakeup.events, 0});
     const Time start = Clock::now();
     const int64_t left = std::chrono::nanoseconds(std::max(deadline - start, Duration::zero())).count();
     const timespec limit{left / std::nano::den, left % std::nano::den};
-    if (ppoll(watched.data(), watched.size(), &limit, nullptr) < 0 && errno != EINTR) {
+    if (ppoll(watched_.data(), watched_.size(), &limit, nullptr) < 0 && errno != EINTR) {
         throw system_error("wait for peers");
     }
     const auto slept = static_cast<uint64_t>(std::chrono::nanoseconds(Clock::now() - start).count());
     for (const Blocker& blocker : blockers_) {
         if (blocker.link != nullptr) blocker.link->counters().nanoseconds_stalled.add(slept);
     }
-    if (watched.front().revents != 0) doorbell_.clear();
+    if (watched_.front().revents != 0) doorbell_.clear();
 }
 
 void Sleep::end() {

@@ -1,6 +1,8 @@
 // How a thread waits for its peers: it spins briefly, yields, then sleeps, and never past its deadline.
 #pragma once
 
+#include <poll.h>
+
 #include "lib/core/control/control.hpp"
 #include "lib/core/executor.hpp"
 
@@ -29,20 +31,25 @@ private:
     Time since_;
 };
 
-// One sleep, which any of the blockers' links or the doorbell can end. Links are armed for as long as it lives, so the
-// owner must poll them once more before `until`, or it could miss what came just before.
+// A thread's sleep, which any of the blockers' links or the doorbell can end. After `begin` the owner must poll the
+// links once more before `until`, or it could miss what came just before.
 class Sleep {
 public:
-    Sleep(std::span<const Blocker> blockers, const Doorbell& doorbell);
+    explicit Sleep(const Doorbell& doorbell) : doorbell_(doorbell) {}
 
+    void begin(std::span<const Blocker> blockers);
+    [[nodiscard]] bool covers(std::span<const Blocker> blockers) const {
+        return std::ranges::equal(blockers, blockers_);
+    }
     void until(Time deadline);
-    // Not in the destructor, since a link may find only now that it has failed.
+    // A link may find only now that it has failed.
     void end();
 
 private:
-    std::span<const Blocker> blockers_;
     const Doorbell& doorbell_;
+    std::vector<Blocker> blockers_;
     std::vector<Wakeup> wakeups_;
+    std::vector<pollfd> watched_;
 };
 
 // When a wait last moved. A move costs no reading of the clock, since the next look dates it.

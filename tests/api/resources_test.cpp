@@ -77,9 +77,16 @@ TEST_CASE("a small call on shared memory allocates nothing") {
             const size_t before = allocations();
             for (size_t i = 0; i < 200; ++i) {
                 const size_t count = 1 + i % 16;
+                // Each rank in turn keeps the others waiting for long enough to sleep.
+                const auto dawdle = [&] {
+                    if (i < 12 && i % 3 == static_cast<size_t>(self.rank)) std::this_thread::sleep_for(10ms);
+                };
+                dawdle();
                 REQUIRE_OK(comm_barrier(self.comm));
+                dawdle();
                 REQUIRE_OK(comm_allreduce(in.data(), out.data(), count, COMM_FLOAT32, COMM_SUM, self.comm, nullptr));
                 REQUIRE_OK(comm_broadcast(in.data(), out.data(), count, COMM_FLOAT32, 1, self.comm, nullptr));
+                dawdle();
                 REQUIRE_OK(comm_allgather(in.data(), out.data(), count, COMM_FLOAT32, self.comm, nullptr));
             }
             return allocations() - before;
