@@ -75,7 +75,7 @@ std::optional<Delivery> receive_note(const Descriptor& socket) {
     Delivery delivery{};
     Envelope envelope(delivery.note);
     ssize_t length = 0;
-    delivery.file = Descriptor::from([&] {
+    const auto receive = [&] {
         // A peer that closed with notes unread is reported once, ahead of the notes that it had sent.
         do {
             length = recvmsg(socket.get(), &envelope.header, MSG_CMSG_CLOEXEC);
@@ -84,7 +84,8 @@ std::optional<Delivery> receive_note(const Descriptor& socket) {
         int fd = -1;
         if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS) std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
         return fd;
-    });
+    };
+    delivery.file = Descriptor::from(std::ref(receive));  // by reference, so that a wake-up allocates nothing
     if (length < 0 && errno == EAGAIN) return {};
     if (length != sizeof(Note)) throw Error(COMM_ERR_PEER_LOST, "the connection closed");
     if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) throw system_error("receive shared memory", EMFILE);
