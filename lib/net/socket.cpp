@@ -27,6 +27,24 @@ Descriptor open_socket(int family) {
     return opened;
 }
 
+// While this is on, the kernel queues the ICMP error that ends a connect (since Linux 5.8). It would also let a passing
+// one end an established connection. Failure is fine: a sandbox may lack the option, and a socket has only one family.
+void report_icmp(const Descriptor& socket, bool wanted) {
+    const int on = wanted ? 1 : 0;
+    setsockopt(socket.get(), IPPROTO_IP, IP_RECVERR, &on, sizeof on);
+    setsockopt(socket.get(), IPPROTO_IPV6, IPV6_RECVERR, &on, sizeof on);
+}
+
+Descriptor begin_connect(const Address& address, uint16_t port, bool with_icmp) {
+    sockaddr_storage where{};
+    const socklen_t length = address.with_port(port, where);
+    Descriptor socket = open_socket(where.ss_family);
+    if (!socket) return {};
+    if (with_icmp) report_icmp(socket, true);
+    if (connect(socket.get(), reinterpret_cast<sockaddr*>(&where), length) != 0 && errno != EINPROGRESS) return {};
+    return socket;
+}
+
 size_t moved(ssize_t result) {
     if (result >= 0) return static_cast<size_t>(result);
     if (errno == EAGAIN || errno == EINTR) return 0;
@@ -86,14 +104,19 @@ Descriptor accept_from(const Descriptor& listener) {
     return accepted;
 }
 
-Descriptor connect_to(const Address& address, uint16_t port) {
-    sockaddr_storage where{};
-    const socklen_t length = address.with_port(port, where);
-    Descriptor socket = open_socket(where.ss_family);
-    if (socket && connect(socket.get(), reinterpret_cast<sockaddr*>(&where), length) != 0 && errno != EINPROGRESS) {
-        return {};
-    }
-    return socket;
+Descriptor connect_to(const Address& address, uint16_t port) { return begin_connect(address, port, false); }
+
+Descriptor probe(const Address& address, uint16_t port) { return begin_connect(address, port, true); }
+
+int probe_error(const Descriptor& socket) {
+    int code = 0;
+    socklen_t length = sizeof code;
+    if (getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &code, &length) != 0) return errno;
+    // The kernel queues the report before it sets the code.
+    msghdr report{};
+    const bool by_icmp = recvmsg(socket.get(), &report, MSG_ERRQUEUE) >= 0;
+    report_icmp(socket, false);
+    return by_icmp && (code == 0 || code == ECONNREFUSED) ? EHOSTUNREACH : code;
 }
 
 void keep_alive(const Descriptor& socket) {

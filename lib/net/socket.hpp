@@ -23,6 +23,11 @@ Descriptor accept_from(const Descriptor& listener);
 // If the address cannot be tried at all, the result is empty and errno says why.
 Descriptor connect_to(const Address& address, uint16_t port);
 
+// The same, for a caller that takes ECONNREFUSED to mean that nothing listens there. Once the socket is writable it
+// must call `probe_error`, which returns 0 or an errno, and EHOSTUNREACH for a firewall that rejects by ICMP.
+Descriptor probe(const Address& address, uint16_t port);
+int probe_error(const Descriptor& socket);
+
 // Has the kernel probe an idle connection, so that a host that vanishes without a reset is noticed within a minute.
 void keep_alive(const Descriptor& socket);
 

@@ -19,12 +19,6 @@ void write_all(const Descriptor& socket, Bytes bytes) {
     if (write_some(socket, bytes) != bytes.size()) throw Error(COMM_ERR_PEER_LOST, "the connection is blocked");
 }
 
-int pending_error(const Descriptor& socket) {
-    int code = 0;
-    socklen_t length = sizeof code;
-    return getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &code, &length) == 0 ? code : errno;
-}
-
 }  // namespace
 
 Greeter::Greeter(const Settings& settings, const Log& log, const Roster& roster)
@@ -93,7 +87,7 @@ bool Greeter::advance(Dial& dial, const Poller& poller, std::vector<Introduction
     const auto member = static_cast<int>(dial.greeting.to);
     for (auto line = dial.lines.begin(); line != dial.lines.end();) {
         const bool ready = poller.ready(line->socket.get());
-        int code = ready ? pending_error(line->socket) : 0;
+        int code = ready ? probe_error(line->socket) : 0;
         try {
             if (ready && code == 0 && advance_caller(*line, dial.greeting)) {
                 proven_[member] = line->address;
@@ -118,7 +112,7 @@ void Greeter::try_next_address(Dial& dial) {
     const Address address = dial.untried.front();
     dial.untried.erase(dial.untried.begin());
     dial.next_try = Clock::now() + head_start;
-    Descriptor socket = connect_to(address, roster_[static_cast<int>(dial.greeting.to)].port);
+    Descriptor socket = probe(address, roster_[static_cast<int>(dial.greeting.to)].port);
     if (!socket) return note_failure(dial, address, errno);
     if (dial.greeting.key == 0) keep_alive(socket);
     dial.lines.push_back({std::move(socket), Line::Stage::connecting, address});

@@ -11,7 +11,7 @@ void Mesh::connect(int member) {
 void Mesh::send(int member, const Letter& letter) {
     connect(member);
     Peer& peer = peers_[member];
-    const Message framed = Writer().put_bytes(encode(letter)).message();
+    const Message framed = frame(letter);
     peer.outbox.insert(peer.outbox.end(), framed.begin(), framed.end());
     write(peer);
 }
@@ -105,15 +105,7 @@ bool Mesh::read(Connection& connection, Peer& peer, std::vector<Letter>& letters
         Message& inbox = connection.inbox;
         std::array<std::byte, 16 * kib> piece{};
         inbox.insert(inbox.end(), piece.begin(), piece.begin() + read_some(connection.socket, piece));
-        Bytes rest = inbox;
-        while (rest.size() >= sizeof(uint32_t)) {
-            const size_t length = load<uint32_t>(rest);
-            if (length > longest_letter) throw Error(COMM_ERR_SYSTEM, "a control message is too long");
-            if (rest.size() < sizeof(uint32_t) + length) break;
-            letters.push_back(decode(rest.subspan(sizeof(uint32_t), length)));
-            rest = rest.subspan(sizeof(uint32_t) + length);
-        }
-        inbox.erase(inbox.begin(), inbox.end() - static_cast<ptrdiff_t>(rest.size()));
+        unframe(inbox, letters);
         return true;
     } catch (const Error& error) {
         peer.loss = {error.what(), false};

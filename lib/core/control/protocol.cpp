@@ -8,6 +8,8 @@
 namespace comm {
 namespace {
 
+constexpr size_t longest_letter = 1 * mib;
+
 Error malformed() { return {COMM_ERR_SYSTEM, "a control message is malformed"}; }
 
 template <Plain T>
@@ -104,6 +106,20 @@ Letter decode(Bytes bytes) {
     Letter letter{in.get<uint64_t>(), in.get<uint32_t>(), readers[get_choice(in, readers.size() - 1)](in)};
     if (!in.rest().empty()) throw malformed();
     return letter;
+}
+
+Message frame(const Letter& letter) { return Writer().put_bytes(encode(letter)).message(); }
+
+void unframe(Message& inbox, std::vector<Letter>& letters) {
+    Bytes rest = inbox;
+    while (rest.size() >= sizeof(uint32_t)) {
+        const size_t length = load<uint32_t>(rest);
+        if (length > longest_letter) throw Error(COMM_ERR_SYSTEM, "a control message is too long");
+        if (rest.size() < sizeof(uint32_t) + length) break;
+        letters.push_back(decode(rest.subspan(sizeof(uint32_t), length)));
+        rest = rest.subspan(sizeof(uint32_t) + length);
+    }
+    inbox.erase(inbox.begin(), inbox.end() - static_cast<ptrdiff_t>(rest.size()));
 }
 
 Greeting Greeting::answer() const { return {.token = mix(token, magic), .key = key, .from = to, .to = from}; }

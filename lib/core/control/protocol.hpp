@@ -75,10 +75,13 @@ struct Letter {
     Content content;
 };
 
-constexpr size_t longest_letter = 1 * mib;
-
 Message encode(const Letter& letter);
 Letter decode(Bytes bytes);
+
+// On a connection, each letter follows its length.
+Message frame(const Letter& letter);
+// Moves the letters that have arrived whole from the front of `inbox` to the end of `letters`.
+void unframe(Message& inbox, std::vector<Letter>& letters);
 
 // The first bytes each way on every TCP connection of a job.
 struct Greeting {
