@@ -1,1 +1,2 @@
 executable('allreduce', 'allreduce.c', dependencies: libcomm_dep)
+survive = executable('survive', 'survive.c', dependencies: libcomm_dep)

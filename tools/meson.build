@@ -57,3 +57,10 @@ comm_doctor = executable(
   install: true,
   install_rpath: tools_rpath,
 )
+
+comm_failures = executable(
+  'comm-failures',
+  'failures/main.cpp',
+  dependencies: tools_common,
+  override_options: ['optimization=0'],
+)

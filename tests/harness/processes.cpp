@@ -40,7 +40,6 @@ REGISTER_LISTENER("failures", 0, FailureListener);
 
 // NOLINTBEGIN(concurrency-mt-unsafe): a rank has one thread before its body runs, and none of its own after.
 [[noreturn]] void be_rank(const Job& job, Process process, const std::function<void(Process&)>& body) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
     // doctest's handlers would report the end of the whole run.
     for (const int number : {SIGINT, SIGILL, SIGFPE, SIGSEGV, SIGTERM, SIGABRT}) std::signal(number, SIG_DFL);
     // Whole lines, at once: the rank may be killed at any moment.
@@ -138,9 +137,12 @@ std::string failures_of(const Job& job, const std::function<void(Process&)>& bod
     Supervisor supervisor(job, meeting);
     std::cout.flush();
     std::fflush(nullptr);
+    const pid_t parent = getpid();
     for (int rank = 0; rank < job.size; ++rank) {
         const pid_t pid = fork();
         if (pid == 0) {
+            // The parent may have died before the request was made.
+            if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) _exit(1);
             meeting.set_pid(rank, getpid());
             be_rank(job, Process(meeting, rank, job.size), body);
         }

@@ -13,6 +13,7 @@ packages_for() {
     lint) echo git python3-venv libgloo-dev ;;
     bench) echo python3-venv libgloo-dev libhiredis-dev ;;
     torch) echo python3-venv python3-dev binutils ;;
+    fuzz) echo clang libclang-rt-dev ;;
     *) die "no packages are listed for $1" ;;
     esac
 }

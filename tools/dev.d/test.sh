@@ -2,7 +2,7 @@
 # The test command. To add a stage, write stage_NAME and list it in `stages`.
 # A stage stops at its first failing command, which counts as one failure; `check` and `meson_tests` count and go on.
 
-stages=(release minimal asan tsan softroce torch lint)
+stages=(release minimal asan tsan fuzz softroce torch lint)
 
 # record passed|failed|skipped NAME [REASON]
 record() { printf '%s\t%s: %s\t%s\n' "$1" "$stage" "$2" "${3:-}" >>"$results"; }
@@ -62,6 +62,15 @@ stage_tsan() {
     local fixed_addresses=()
     if setarch -R true 2>/dev/null; then fixed_addresses=(--wrapper "setarch -R"); fi
     meson_tests build-dev/tsan --suite threads --timeout-multiplier 4 "${fixed_addresses[@]}"
+}
+
+# A short, seeded run of each libFuzzer target.
+stage_fuzz() {
+    require build test-build fuzz
+    CC=clang CXX=clang++ configure build-dev/fuzz -Dtests=true -Dtools=false -D{rdma,cuda,mpi}=disabled \
+        -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 -Ddebug=false \
+        -Dcpp_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -g1'
+    meson_tests build-dev/fuzz --suite fuzz
 }
 
 # RDMA on the kernel's Soft-RoCE devices, in QEMU.

@@ -1,0 +1,77 @@
+faults_support = static_library(
+  'faults_support',
+  'faults.cpp',
+  'hosts.cpp',
+  'workload.cpp',
+  dependencies: processes_dep,
+  override_options: ['optimization=1'],
+)
+
+# Each is a file and a doctest suite.
+fault_suites = {
+  'patience': [],
+  'loss': ['short'],
+  'stall': [],
+  'mismatch': ['short'],
+  'shrink': ['short'],
+  'strangers': ['short'],
+  'network': [],
+  'confinement': [],
+  'chaos': ['short'],
+}
+fault_sources = []
+foreach name, _ : fault_suites
+  fault_sources += name + '_test.cpp'
+endforeach
+faults_test = executable(
+  'faults_test',
+  fault_sources,
+  link_with: faults_support,
+  dependencies: harness_dep,
+  override_options: ['optimization=0'],
+)
+foreach name, suites : fault_suites
+  test(
+    'faults ' + name,
+    faults_test,
+    args: '--test-suite=' + name,
+    suite: suites,
+    priority: name == 'patience' ? 1 : 0,  # its minute of sleep should overlap the other tests
+    timeout: 900,
+  )
+endforeach
+
+test(
+  'faults counters',
+  executable(
+    'counters_test',
+    'counters_test.cpp',
+    link_with: faults_support,
+    dependencies: [processes_dep, internals_dep],
+    override_options: ['optimization=0'],
+  ),
+  suite: 'short',
+  timeout: 600,
+)
+
+if is_variable('survive')
+  test(
+    'faults example',
+    python,
+    args: files('example_test.py'),
+    env: {'SURVIVE': survive.full_path()} + mpirun_environment,
+    depends: survive,
+    timeout: 600,
+  )
+endif
+
+if is_variable('comm_failures')
+  test(
+    'faults benchmark',
+    python,
+    args: files('benchmark_test.py'),
+    env: {'COMM_FAILURES': comm_failures.full_path()},
+    depends: comm_failures,
+    timeout: 600,
+  )
+endif

@@ -1,0 +1,133 @@
+// Control messages, decoded and then heard by the parts that act on them, in any order and from any rank.
+#include <algorithm>
+#include <iterator>
+
+#include "lib/core/control/election.hpp"
+#include "lib/core/control/inquiry.hpp"
+#include "lib/core/control/linker.hpp"
+#include "lib/transport/loopback.hpp"
+#include "tests/fuzz/fuzz.hpp"
+
+namespace comm {
+namespace {
+
+constexpr int size = 5;
+constexpr int self = 1;
+
+// A real transport would connect to whatever a peer's card named.
+struct IdleTransport final : Transport {
+    struct IdleHandshake final : Handshake {
+        [[nodiscard]] Message card() const override { return {}; }
+        void connect(Bytes peer_card) override { Reader(peer_card).get<uint8_t>(); }
+        std::unique_ptr<Link> prove() override { return std::make_unique<LoopbackLink>(); }
+    };
+
+    explicit IdleTransport(std::string name) : text(std::move(name)) {}
+    [[nodiscard]] const char* name() const override { return text.c_str(); }
+    [[nodiscard]] bool crosses_hosts() const override { return true; }
+    [[nodiscard]] LinkCost cost() const override { return {}; }
+    std::unique_ptr<Handshake> prepare(const Pairing& /*pairing*/) override {
+        return std::make_unique<IdleHandshake>();
+    }
+
+    std::string text;
+};
+
+// The other members have no address, so nothing that is sent to them leaves the process.
+Team make_team() {
+    const auto allgather = [](Bytes mine, MutableBytes all, Duration /*timeout*/) {
+        for (size_t rank = 0; rank < size; ++rank) {
+            auto sleeve = load<Sleeve>(mine);
+            auto card = load<Card>(bytes_of(sleeve.contents));
+            card.member.network += rank;
+            card.member.addresses = {};
+            copy_bytes(mutable_bytes_of(sleeve.contents), bytes_of(card));
+            copy_bytes(all.subspan(rank * sizeof sleeve), bytes_of(sleeve));
+        }
+    };
+    return {std::make_shared<Job>(self, size, allgather, Settings{}), 0, self, {0, 1, 2, 3, 4}, {LogLevel::warn, self}};
+}
+
+class Rank {
+public:
+    explicit Rank(const Team& team) : team_(team) { recorder_.enter({.count = 1, .verb = Verb::allreduce}, 0); }
+
+    // Something happens to this rank, or it gets a letter.
+    void step(Reader& input) {
+        const auto choice = input.get<uint8_t>();
+        const int peer = (self + 1 + choice % (size - 1)) % size;
+        switch (choice / (size - 1)) {
+        case 0: inquiry_.stall({peer}, "a call", Duration::zero()); break;
+        case 1: inquiry_.resume(); break;
+        case 2: recorder_.complete(); break;
+        case 3: election_.join(1, forever); break;
+        case 4: election_.on_loss(peer, {"", true}); break;
+        case 5: election_.on_loss(peer, {"", false}); break;
+        default: receive(peer, input);
+        }
+        Poller poller;
+        linker_.tick(poller);
+        election_.tick(poller);
+    }
+
+    void check() const {
+        expect(!inquiry_.blame(true).empty() && !inquiry_.blame(false).empty());
+        const Survivors& survivors = election_.outcome();
+        expect(std::ranges::is_sorted(survivors.ranks) && survivors.ranks.back() < size);
+        expect(std::ranges::count(survivors.ranks, uint32_t{self}) == 1);
+    }
+
+private:
+    void receive(int peer, Reader& input) {
+        const size_t length = input.get<uint8_t>();
+        const Bytes bytes = input.rest().first(std::min(length, input.rest().size()));
+        input = Reader(input.rest().subspan(bytes.size()));
+        const Letter letter = decode(bytes);
+        expect(std::ranges::equal(encode(letter), bytes));
+        if (const auto* const news = std::get_if<LinkNews>(&letter.content)) linker_.hear(peer, *news);
+        if (const auto* const question = std::get_if<Question>(&letter.content)) inquiry_.answer(peer, *question);
+        if (const auto* const report = std::get_if<Report>(&letter.content)) inquiry_.hear(peer, *report);
+        if (const auto* const vote = std::get_if<Vote>(&letter.content)) election_.hear(peer, *vote);
+    }
+
+    const Team& team_;
+    Recorder recorder_{0, 0};
+    Doorbell doorbell_;
+    Linker linker_{team_, doorbell_};
+    Inquiry inquiry_{team_, recorder_};
+    Election election_{team_};
+};
+
+// Wherever the network cuts a connection's bytes, they give the same letters, and none is lost or made up.
+void unframe_in_pieces(Bytes stream, size_t piece) {
+    Message inbox;
+    std::vector<Letter> letters;
+    for (size_t at = 0; at < stream.size(); at += piece) {
+        std::ranges::copy(stream.subspan(at, std::min(piece, stream.size() - at)), std::back_inserter(inbox));
+        unframe(inbox, letters);
+    }
+    Message again;
+    for (const Letter& letter : letters) std::ranges::copy(frame(letter), std::back_inserter(again));
+    std::ranges::copy(inbox, std::back_inserter(again));
+    expect(std::ranges::equal(again, stream));
+}
+
+}  // namespace
+
+std::unique_ptr<Transport> open_transport(const std::string& entry, const TransportContext& /*context*/) {
+    return std::make_unique<IdleTransport>(entry);
+}
+
+void fuzz(Bytes input) {
+    Reader reader(input);
+    const size_t choice = reader.get<uint8_t>();
+    if (choice % 4 == 0) return unframe_in_pieces(reader.rest(), 1 + choice);
+
+    static const Team team = make_team();
+    const Job::Lock lock = team.job->lock();
+    Rank rank(team);
+    while (!reader.rest().empty()) may_refuse([&] { rank.step(reader); });
+    rank.check();
+}
+
+}  // namespace comm

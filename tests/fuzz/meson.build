@@ -1,0 +1,58 @@
+# `tools/dev test fuzz` builds these with clang. To keep that build short they take only the sources that they need,
+# joined into two files.
+fuzzing = '-fsanitize=fuzzer-no-link' in get_option('cpp_args')
+fuzzed = static_library(
+  'fuzzed',
+  '../../bootstrap/environment.cpp',
+  '../../bootstrap/launcher.cpp',
+  '../../bootstrap/messages.cpp',
+  '../../bootstrap/roll.cpp',
+  '../../lib/base/descriptor.cpp',
+  '../../lib/base/error.cpp',
+  '../../lib/base/log.cpp',
+  '../../lib/base/parse.cpp',
+  '../../lib/base/settings.cpp',
+  '../../lib/base/system.cpp',
+  '../../lib/core/control/cards.cpp',
+  '../../lib/core/control/election.cpp',
+  '../../lib/core/control/greeter.cpp',
+  '../../lib/core/control/inquiry.cpp',
+  '../../lib/core/control/job.cpp',
+  '../../lib/core/control/linker.cpp',
+  '../../lib/core/control/mesh.cpp',
+  '../../lib/core/control/protocol.cpp',
+  '../../lib/core/recorder.cpp',
+  '../../lib/core/signature.cpp',
+  '../../lib/memory/mapping.cpp',
+  '../../lib/net/address.cpp',
+  '../../lib/net/interfaces.cpp',
+  '../../lib/net/socket.cpp',
+  '../../lib/transport/link.cpp',
+  include_directories: internal_includes,
+  dependencies: fmt,
+  override_options: fuzzing ? ['unity=on', 'unity_size=13'] : [],
+  build_by_default: false,
+)
+fuzz_entry = static_library('entry', 'entry.cpp', include_directories: internal_includes, dependencies: fmt, build_by_default: false)
+
+foreach name : ['handshake', 'control', 'settings']
+  fuzzer = executable(
+    name + '_fuzz',
+    name + '_fuzz.cpp',
+    include_directories: internal_includes,
+    dependencies: [fmt, threads],
+    link_with: fuzzed,
+    link_whole: fuzz_entry,
+    link_args: '-fsanitize=fuzzer',
+    build_by_default: false,
+  )
+  if fuzzing
+    test(
+      'fuzz ' + name,
+      fuzzer,
+      args: ['-seed=1', '-runs=100000', '-max_len=2048', '-len_control=0', '-use_value_profile=1'],
+      suite: 'fuzz',
+      timeout: 300,
+    )
+  endif
+endforeach
