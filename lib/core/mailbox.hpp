@@ -32,6 +32,9 @@ public:
     }
 
 private:
+    // The counters wrap within the first few messages, so that every test crosses that point.
+    static constexpr uint32_t first_count = UINT32_MAX - 2;
+
     struct Header {
         enum class Kind : uint32_t { whole, offer, clear, data, credit };
 
@@ -79,10 +82,10 @@ private:
     std::vector<Outgoing> outbox_;
     std::vector<Offer> offers_;
     std::vector<Call*> lent_;
-    uint32_t offers_made_ = 0;
-    uint32_t spent_ = 0;  // on whole messages; these four wrap, and only their differences count
-    uint32_t peer_credit_ = 0;
-    uint32_t credit_ = 0;  // for the peer's whole messages that receives have taken
+    uint32_t offers_made_ = first_count;
+    uint32_t spent_ = first_count;  // on whole messages; these four wrap, and only their differences count
+    uint32_t peer_credit_ = first_count;
+    uint32_t credit_ = first_count;  // for the peer's whole messages that receives have taken
     uint32_t credit_told_ = credit_;
 
     std::vector<Call*> unmatched_;
