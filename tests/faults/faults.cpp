@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <csignal>
 #include <ctime>
+#include <fstream>
 #include <utility>
 
 namespace faults {
@@ -97,6 +98,14 @@ void die() {
 
 void idle() {
     while (true) pause();
+}
+
+void capture_log() { REQUIRE(dup2(memfd_create("log", MFD_CLOEXEC), STDERR_FILENO) == STDERR_FILENO); }
+
+std::string first_logged() {
+    std::string line;
+    std::getline(std::ifstream("/proc/self/fd/2"), line);
+    return line;
 }
 
 std::string named(int rank) { return "rank " + std::to_string(rank) + " ("; }

@@ -68,6 +68,10 @@ void freeze_after(microseconds delay, microseconds duration);
 [[noreturn]] void die();
 [[noreturn]] void idle();
 
+// Takes over this process's standard error, and reads the library's first line there, which is empty until there is one.
+void capture_log();
+std::string first_logged();
+
 // How a message begins to name a rank.
 std::string named(int rank);
 // Sums `count` numbers from every rank, and fails the test if it returns COMM_OK with a wrong result.

@@ -34,6 +34,21 @@ TEST_CASE("a death reaches ranks that make no call and have no connection to the
     });
 }
 
+TEST_CASE("each survivor writes the cause and its last calls") {
+    harness::run_processes({.size = 3, .victims = {1}}, [](Process& self) {
+        const Comm comm(self);
+        for (size_t count = 1; count <= 300; ++count) REQUIRE_OK(sum(comm, count));  // more than are kept
+        capture_log();
+        self.barrier();
+        if (self.rank == 1) die();
+        REQUIRE_ERROR(await_failure(comm), COMM_ERR_PEER_LOST, named(1));
+        const std::string line = first_logged();
+        INFO(line);
+        CHECK(line.find(comm_last_error()) != std::string::npos);
+        CHECK(line.ends_with("#299 allreduce(299 x int32, sum), #300 allreduce(300 x int32, sum)"));
+    });
+}
+
 TEST_CASE("a death fails the requests and receives that wait for other ranks") {
     run_on_each_transport({.size = 4, .victims = {3}}, [](Process& self) {
         const Comm comm(self);

@@ -1,9 +1,4 @@
 // What takes a minute to show. The cases run side by side.
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <fstream>
-
 #include "tests/faults/faults.hpp"
 #include "tests/faults/hosts.hpp"
 
@@ -24,15 +19,15 @@ void warning_of_a_late_rank() {
                 REQUIRE_OK(sum(comm, 1000));
                 return;
             }
-            REQUIRE(dup2(memfd_create("log", MFD_CLOEXEC), STDERR_FILENO) == STDERR_FILENO);
-            std::string warning;
+            capture_log();
             {
                 const std::jthread reader([&] {
-                    while (!std::getline(std::ifstream("/proc/self/fd/2"), warning)) sleep_for(200ms);
+                    while (first_logged().empty()) sleep_for(200ms);
                     warned.add();
                 });
                 REQUIRE_OK(sum(comm, 1000));
             }
+            const std::string warning = first_logged();
             INFO(warning);
             CHECK(warning.find("allreduce #2 has waited for a minute: " + named(1)) != std::string::npos);
             CHECK(warning.find("has not entered it; its last call was allreduce #1") != std::string::npos);
