@@ -88,7 +88,7 @@ void Sequencer::complete() {
     if (has_root(signature.verb)) {
         unheard_ = std::max(unheard_, signature.root == control_.team().rank ? Unheard::all : Unheard::linked);
     } else if (signature.verb != Verb::refused) {
-        unheard_ = Unheard::none;
+        unheard_ = has_private_counts(signature.verb) ? Unheard::all : Unheard::none;
     }
     recorder_.complete();
 }

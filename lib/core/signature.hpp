@@ -46,6 +46,9 @@ constexpr bool has_root(Verb verb) {
 
 constexpr bool is_numbered(Verb verb) { return verb != Verb::init && verb != Verb::probe; }
 
+// Where only each pair knows its counts, no digest holds them, and the receiver alone finds that they differ.
+constexpr bool has_private_counts(Verb verb) { return verb == Verb::alltoallv; }
+
 constexpr Collective collective_of(Verb verb) {
     if (verb == Verb::init) return Collective::barrier;
     return verb == Verb::split || verb == Verb::probe ? Collective::allgather : static_cast<Collective>(verb);

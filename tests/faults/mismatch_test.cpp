@@ -1,5 +1,6 @@
 // Ranks whose calls differ.
 #include <array>
+#include <csignal>
 
 #include "tests/faults/faults.hpp"
 
@@ -55,6 +56,27 @@ void check_mismatch(const Shown& usual, const Shown& odd) {
     });
 }
 
+// Each of three ranks sends and expects two numbers, but rank 0 sends `from_0_to_2` to rank 2.
+comm_status_t alltoallv(comm_t comm, size_t from_0_to_2) {
+    const std::array<size_t, 3> sent{2, 2, comm_get_rank(comm) == 0 ? from_0_to_2 : 2};
+    const std::array<size_t, 3> expected{2, 2, 2};
+    const std::array<int, 7> in{};
+    std::array<int, 6> out{};
+    return comm_alltoallv(in.data(), sent.data(), nullptr, out.data(), expected.data(), nullptr, COMM_INT32, comm,
+                          nullptr);
+}
+
+// Holds up the calling thread for half a second, a moment into its next call. The library's threads go on answering.
+void hold_up_soon(const Tally& held) {
+    static const Tally* tally = nullptr;
+    tally = &held;
+    std::signal(SIGUSR1, [](int /*signal*/) {
+        tally->add();
+        sleep_for(500ms);
+    });
+    signal_after(SIGUSR1, 100ms);
+}
+
 }  // namespace
 
 TEST_CASE("calls that differ in collective, count, type, operation or root are both shown on every rank") {
@@ -96,15 +118,32 @@ TEST_CASE("a call that one rank refused is a mismatch, though that rank makes no
 TEST_CASE("uneven counts that differ for one pair are a mismatch") {
     run_on_each_transport({.size = 3}, [](Process& self) {
         const Comm comm(self);
-        const std::array<size_t, 3> sent{2, 2, self.rank == 0 ? 3U : 2U};
-        const std::array<size_t, 3> expected{2, 2, 2};
-        const std::array<int, 7> in{};
-        std::array<int, 6> out{};
-        const comm_status_t status = comm_alltoallv(in.data(), sent.data(), nullptr, out.data(), expected.data(),
-                                                    nullptr, COMM_INT32, comm, nullptr);
+        const comm_status_t status = alltoallv(comm, 3);
         REQUIRE_ERROR(self.rank != 2 && status == COMM_OK ? comm_barrier(comm) : status, COMM_ERR_MISMATCH, named(0),
                       "sends 12 bytes to " + named(2), "expects 8");
     });
+}
+
+TEST_CASE("destroy waits until the receivers of an alltoallv have checked its counts") {
+    for (const size_t count : {1U, 2U, 3U}) {
+        on_each_transport([&] {
+            const Tally held;
+            harness::run_processes({.size = 3}, [&](Process& self) {
+                Comm comm(self);
+                REQUIRE_OK(alltoallv(comm, 2));
+                self.barrier();
+                // Rank 2 has sent its blocks by then, so the others can finish while it has checked nothing.
+                self.rank == 2 ? hold_up_soon(held) : held.await(1);
+                comm_status_t status = alltoallv(comm, count);
+                if (status == COMM_OK) status = comm.destroy();
+                if (count == 2) {
+                    REQUIRE_OK(status);
+                } else {
+                    REQUIRE_ERROR(status, COMM_ERR_MISMATCH, "call #2 differs", named(0), "expects 8");
+                }
+            });
+        });
+    }
 }
 
 TEST_CASE("ranks that each took themselves for the root learn it in destroy") {

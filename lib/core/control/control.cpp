@@ -162,7 +162,7 @@ std::vector<int> Control::unconfirmed(std::vector<int> peers, Duration wait) {
     Job::Lock lock = team_.job->lock();
     const auto settled = [&](int peer) {
         return departed_.contains(peer) || unreachable_.contains(peer) ||
-               inquiry_.has_entered(peer, recorder_.entered());
+               inquiry_.has_confirmed(peer, recorder_.entered());
     };
     std::erase_if(peers, settled);
     for (const int peer : peers) inquiry_.ask(peer);

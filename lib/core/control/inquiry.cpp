@@ -40,22 +40,28 @@ void Inquiry::answer(int peer, const Question& question) {
 }
 
 Report Inquiry::report(uint64_t around) const {
-    Report report{recorder_.latest(), false, activity_, suspect_, recorder_.history(around, reported_calls)};
-    if (activity_.empty() && recorder_.completed() < report.latest.number) report.activity = describe(report.latest);
-    return report;
+    const Record latest = recorder_.latest();
+    const bool finished = recorder_.completed() >= latest.number;
+    return {.latest = latest,
+            .finished = finished,
+            .activity = activity_.empty() && !finished ? describe(latest) : activity_,
+            .suspect = suspect_,
+            .history = recorder_.history(around, reported_calls)};
 }
 
 std::optional<Error> Inquiry::hear(int peer, const Report& report) {
-    witnesses_[peer] = {{}, Report{report.latest, report.leaving, report.activity, report.suspect, {}}};
+    witnesses_[peer] = {{},
+                        Report{report.latest, report.finished, report.leaving, report.activity, report.suspect, {}}};
     reconsider();
     return compare(peer, report);
 }
 
-bool Inquiry::has_entered(int peer, uint64_t number) const {
+bool Inquiry::has_confirmed(int peer, uint64_t number) const {
     const auto found = witnesses_.find(peer);
     if (found == witnesses_.end()) return false;
     const std::optional<Report>& report = found->second.report;
-    return report && report->latest.number >= number;
+    if (!report || report->latest.number < number) return false;
+    return report->latest.number > number || report->finished || !has_private_counts(report->latest.signature.verb);
 }
 
 std::optional<Error> Inquiry::compare(int peer, const Report& report) const {

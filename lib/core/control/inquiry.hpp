@@ -26,8 +26,8 @@ public:
     std::optional<Error> hear(int peer, const Report& report);
 
     [[nodiscard]] Report report(uint64_t around) const;
-    // Whether the peer has said that it entered call `number`.
-    [[nodiscard]] bool has_entered(int peer, uint64_t number) const;
+    // Whether the peer's report shows that it has no mismatch left to find up to call `number`.
+    [[nodiscard]] bool has_confirmed(int peer, uint64_t number) const;
 
 private:
     struct Witness {

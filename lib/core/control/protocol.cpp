@@ -56,7 +56,8 @@ void put(Writer& out, const Question& question) { out.put(question.number); }
 Content get_question(Reader& in) { return Question{in.get<uint64_t>()}; }
 
 void put(Writer& out, const Report& report) {
-    out.put(report.latest).put(report.leaving).put_text(report.activity).put(report.suspect.has_value());
+    out.put(report.latest).put(report.finished).put(report.leaving).put_text(report.activity);
+    out.put(report.suspect.has_value());
     if (const auto& suspect = report.suspect) {
         out.put(suspect->rank).put(suspect->witness).put(suspect->silent).put(suspect->last);
     }
@@ -64,7 +65,7 @@ void put(Writer& out, const Report& report) {
 }
 
 Content get_report(Reader& in) {
-    Report report{in.get<Record>(), get_choice(in, true), in.get_text(), {}, {}};
+    Report report{in.get<Record>(), get_choice(in, true), get_choice(in, true), in.get_text(), {}, {}};
     if (get_choice(in, true)) {
         report.suspect = Suspect{in.get<uint32_t>(), in.get<uint32_t>(), get_choice(in, true), in.get<Record>()};
     }

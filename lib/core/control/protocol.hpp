@@ -44,6 +44,7 @@ struct Suspect {
 // The answer to a question, and a rank's farewell.
 struct Report {
     Record latest;
+    bool finished = false;  // with that call
     bool leaving = false;
     std::string activity;  // the call that it is in, if any
     std::optional<Suspect> suspect;
