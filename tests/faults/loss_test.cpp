@@ -69,6 +69,21 @@ TEST_CASE("a death fails the requests and receives that wait for other ranks") {
     });
 }
 
+// A rank that has died, or has heard of a death, drops its half-made links, and their other ends then fail too.
+TEST_CASE("a death while links are being made is not taken for a transport's failure") {
+    for (int moment = 0; moment < 16; ++moment) {
+        const int victim = moment % 4;
+        run_on_each_transport({.size = 6, .victims = {victim}}, [&](Process& self) {
+            const Comm parent(self);
+            Comm comm;
+            comm.copy(parent, nullptr);
+            self.barrier();
+            if (self.rank == victim) signal_after(SIGKILL, moment * 150us);
+            REQUIRE_ERROR(sum_until_failure(comm), COMM_ERR_PEER_LOST, named(victim));
+        });
+    }
+}
+
 TEST_CASE("a death breaks the parts that held the rank, and no other") {
     run_on_each_transport({.size = 6, .victims = {3}}, [](Process& self) {
         const Comm comm(self);

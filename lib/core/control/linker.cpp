@@ -68,8 +68,14 @@ void Linker::hear(int peer, const LinkNews& news) {
     if (made_.contains(key)) return;
     Attempt& attempt = attempts_[key];
     prepare(key, attempt);
-    if (news.attempt != attempt.index) return;  // this end has failed there already
+    if (attempt.handshake && news.attempt == attempt.index) follow(key, attempt, news);  // unless it has failed here
+    // An end's own failure may only echo its peer's death or broken communicator, so the peer declares the last one.
+    if (news.stage == Stage::failed && size_t{news.attempt} + 1 == common_transports(peer).size()) {
+        throw no_link(COMM_ERR_SYSTEM, peer, attempt);
+    }
+}
 
+void Linker::follow(const Key& key, Attempt& attempt, const LinkNews& news) {
     switch (news.stage) {
     case Stage::prepared:
         return try_stage(key, attempt, [&] {
@@ -78,8 +84,13 @@ void Linker::hear(int peer, const LinkNews& news) {
         });
     case Stage::connected: attempt.proving_since = Clock::now(); return;
     case Stage::proven: attempt.proven_by_peer = true; return;
-    case Stage::failed: return give_up(key, attempt, peer, Reader(news.detail).get_text());
+    case Stage::failed: return give_up(key, attempt, key.first, Reader(news.detail).get_text());
     }
+}
+
+Error Linker::no_link(comm_status_t status, int peer, const Attempt& attempt) const {
+    return {status, "no entry of COMM_TRANSPORTS links it with {}{}{}", team_.describe(peer),
+            passed_over(peer, nullptr), attempt.reasons};
 }
 
 void Linker::tick(Poller& poller) {
@@ -92,16 +103,13 @@ void Linker::tick(Poller& poller) {
     }
 }
 
-// Leaves the attempt with a handshake, on its present transport or a later one.
+// Leaves the attempt with a handshake, on its present transport or a later one, unless all have failed.
 void Linker::prepare(const Key& key, Attempt& attempt) {
     const int peer = key.first;
     while (!attempt.handshake) {
         const std::vector<Transport*> common = common_transports(peer);
-        if (attempt.index >= common.size()) {
-            throw Error(common.empty() ? COMM_ERR_UNSUPPORTED : COMM_ERR_SYSTEM,
-                        "no entry of COMM_TRANSPORTS links it with {}{}{}", team_.describe(peer),
-                        passed_over(peer, nullptr), attempt.reasons);
-        }
+        if (common.empty()) throw no_link(COMM_ERR_UNSUPPORTED, peer, attempt);
+        if (attempt.index == common.size()) return;
         uint64_t secret = mix(team_.job->roster().token, team_.id);
         for (const int part : {std::min(peer, team_.rank), std::max(peer, team_.rank), static_cast<int>(key.second),
                                int{attempt.index}}) {

@@ -23,7 +23,7 @@ public:
     }
 
     void want(Lane lane, int peer);
-    // These two throw if a pair runs out of transports.
+    // These two throw if a pair has no transport in common, and `hear` if the peer says that the last has failed.
     void hear(int peer, const LinkNews& news);
     void tick(Poller& poller);
 
@@ -49,6 +49,8 @@ private:
 
     [[nodiscard]] std::vector<Transport*> common_transports(int peer) const;
     [[nodiscard]] std::string passed_over(int peer, const Transport* chosen) const;
+    [[nodiscard]] Error no_link(comm_status_t status, int peer, const Attempt& attempt) const;
+    void follow(const Key& key, Attempt& attempt, const LinkNews& news);
     void prepare(const Key& key, Attempt& attempt);
     bool prove(const Key& key, Attempt& attempt);
     template <class Action>
