@@ -59,6 +59,13 @@ std::array<ptrdiff_t, 3> resources() {
     return {entries("/proc/self/fd"), entries("/proc/self/task"), mappings};
 }
 
+// The pool keeps its newest arena for the life of the process.
+void open_pool() {
+    void* memory = nullptr;
+    REQUIRE_OK(comm_mem_alloc(1, COMM_HOST, &memory));
+    REQUIRE_OK(comm_mem_free(memory));
+}
+
 class Player {
 public:
     Player(const Round& round, const Hosts* hosts, const Board& board, Process& self)
@@ -148,6 +155,7 @@ bool play(const Round& round) {
     harness::run_processes(job, [&](Process& self) {
         if (hosts) hosts->enter(self.rank == round.victim ? 1 : 0);
         setenv("COMM_HOST_ID", std::to_string(self.rank % round.hosts).c_str(), 1);
+        open_pool();
         const auto before = resources();
         Player(round, hosts ? &*hosts : nullptr, board, self).play();
         // A thread that has been joined stays listed for a moment.

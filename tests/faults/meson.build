@@ -41,6 +41,21 @@ foreach name, suites : fault_suites
   )
 endforeach
 
+if ibverbs.found()
+  test(
+    'faults on rdma',
+    find_program('../softroce/run'),
+    args: [
+      ['env', 'FAULTS_TRANSPORT=rdma', 'COMM_TRANSPORTS=rdma', 'CHAOS_FAULTS=1', 'CHAOS_ROUNDS=6', 'CHAOS_LANES=2'],
+      faults_test,
+      '--test-case=chaos*,*abort from another thread frees a collective*,*receivers of an alltoallv*',
+    ],
+    suite: 'softroce',
+    is_parallel: false,  # the guest takes every core
+    timeout: 1260,
+  )
+endif
+
 test(
   'faults counters',
   executable(
