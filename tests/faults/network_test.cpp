@@ -83,6 +83,7 @@ void check_partition(int size, const std::vector<int>& side, const std::vector<i
             REQUIRE_ERROR(status, COMM_ERR_PEER_LOST, "cannot shrink", "no majority");
         }
         step.meet(3 * living);
+        comm_abort(parent);  // or its destroy may wait for an acknowledgement that was cut off
     });
 }
 
@@ -230,6 +231,7 @@ TEST_CASE("destroy fails if a message that was sent never got through" * NEEDS_H
                 REQUIRE_ERROR(comm.destroy(), COMM_ERR_TIMEOUT, "destroy", named(1), "cut off");
             }
             self.barrier();
+            comm_abort(parent);  // or its destroy may wait for an acknowledgement that was cut off
         });
     });
 }

@@ -5,7 +5,6 @@
 #include "lib/core/control/election.hpp"
 #include "lib/core/control/inquiry.hpp"
 #include "lib/core/control/linker.hpp"
-#include "lib/transport/loopback.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace comm {
@@ -13,25 +12,6 @@ namespace {
 
 constexpr int size = 5;
 constexpr int self = 1;
-
-// A real transport would connect to whatever a peer's card named.
-struct IdleTransport final : Transport {
-    struct IdleHandshake final : Handshake {
-        [[nodiscard]] Message card() const override { return {}; }
-        void connect(Bytes peer_card) override { Reader(peer_card).get<uint8_t>(); }
-        std::unique_ptr<Link> prove() override { return std::make_unique<LoopbackLink>(); }
-    };
-
-    explicit IdleTransport(std::string name) : text(std::move(name)) {}
-    [[nodiscard]] const char* name() const override { return text.c_str(); }
-    [[nodiscard]] bool crosses_hosts() const override { return true; }
-    [[nodiscard]] LinkCost cost() const override { return {}; }
-    std::unique_ptr<Handshake> prepare(const Pairing& /*pairing*/) override {
-        return std::make_unique<IdleHandshake>();
-    }
-
-    std::string text;
-};
 
 // The other members have no address, so nothing that is sent to them leaves the process.
 Team make_team() {
@@ -113,10 +93,6 @@ void unframe_in_pieces(Bytes stream, size_t piece) {
 }
 
 }  // namespace
-
-std::unique_ptr<Transport> open_transport(const std::string& entry, const TransportContext& /*context*/) {
-    return std::make_unique<IdleTransport>(entry);
-}
 
 void fuzz(Bytes input) {
     Reader reader(input);

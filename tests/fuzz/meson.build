@@ -3,6 +3,8 @@
 fuzzing = '-fsanitize=fuzzer-no-link' in get_option('cpp_args')
 fuzzed = static_library(
   'fuzzed',
+  'entry.cpp',
+  'idle_transport.cpp',
   '../../bootstrap/environment.cpp',
   '../../bootstrap/launcher.cpp',
   '../../bootstrap/messages.cpp',
@@ -30,10 +32,9 @@ fuzzed = static_library(
   '../../lib/transport/link.cpp',
   include_directories: internal_includes,
   dependencies: fmt,
-  override_options: fuzzing ? ['unity=on', 'unity_size=13'] : [],
+  override_options: fuzzing ? ['unity=on', 'unity_size=14'] : [],
   build_by_default: false,
 )
-fuzz_entry = static_library('entry', 'entry.cpp', include_directories: internal_includes, dependencies: fmt, build_by_default: false)
 
 foreach name : ['handshake', 'control', 'settings']
   fuzzer = executable(
@@ -41,8 +42,7 @@ foreach name : ['handshake', 'control', 'settings']
     name + '_fuzz.cpp',
     include_directories: internal_includes,
     dependencies: [fmt, threads],
-    link_with: fuzzed,
-    link_whole: fuzz_entry,
+    link_whole: fuzzed,
     link_args: '-fsanitize=fuzzer',
     build_by_default: false,
   )
