@@ -23,18 +23,31 @@ std::shared_ptr<comm_communicator> own(comm_t comm) {
             }};
 }
 
-}  // namespace
-
-Group::Group(const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout, std::shared_ptr<Callbacks> callbacks)
-    : rank_(bootstrap.rank), timeout_(timeout), callbacks_(std::move(callbacks)) {
+std::shared_ptr<comm_communicator> init(const comm_bootstrap_t& bootstrap, int device,
+                                        std::chrono::milliseconds timeout) {
     const std::string timeout_text = c10::str(timeout.count(), "ms");
     comm_config_t config = COMM_CONFIG_INIT;
-    config.device = COMM_HOST;
+    config.device = device;
     if (timeout.count() >= 0) config.timeout = timeout_text.c_str();
     comm_t comm = nullptr;
     check(comm_init_custom(&comm, &bootstrap, &config));
-    host_ = own(comm);
+    return own(comm);
 }
+
+comm_bootstrap_t bootstrap_over(comm_t comm) {
+    const auto allgather = [](void* context, const void* mine, void* all, size_t bytes, double) {
+        return comm_allgather(mine, all, bytes, COMM_UINT8, static_cast<comm_t>(context), nullptr);
+    };
+    return {comm_get_rank(comm), comm_get_size(comm), allgather, comm};
+}
+
+}  // namespace
+
+Group::Group(const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout, std::shared_ptr<Callbacks> callbacks)
+    : rank_(bootstrap.rank),
+      timeout_(timeout),
+      callbacks_(std::move(callbacks)),
+      host_(init(bootstrap, COMM_HOST, timeout)) {}
 
 Group::~Group() {
     const WithoutGil others_run;
@@ -70,11 +83,13 @@ void Group::connect(at::Device device) {
     }
     const c10::impl::VirtualGuardImpl runtime(device.type());
     Device made{nullptr, runtime.getStreamFromGlobalPool(device, /*isHighPriority=*/true)};
-    comm_config_t config = COMM_CONFIG_INIT;
-    config.device = static_cast<unsigned char>(device.index());
-    comm_t comm = nullptr;
-    check(comm_split(parent.get(), 0, rank_, &comm, &config));
-    made.comm = own(comm);
+    // Not a split, which would inherit algorithms and slices that were chosen for host memory.
+    try {
+        made.comm = init(bootstrap_over(parent.get()), static_cast<unsigned char>(device.index()), timeout_);
+    } catch (const c10::Error&) {
+        check(comm_async_error(parent.get()));  // which says more, if the ranks could not meet
+        throw;
+    }
     const std::scoped_lock lock(mutex_);
     device_ = std::move(made);
 }

@@ -1,7 +1,7 @@
 """Runs the distributed tests in PyTorch's wheel on Gloo and on libcomm, and compares: upstream.py [PATTERN]
 
-libcomm is held to every test that is meant for Gloo, by changing that one word in their source. The exit status is 0
-if the tests that pass only on Gloo are exactly those of KNOWN.
+libcomm is held to every test that is meant for Gloo, by changing that one word in their source. Both also run the
+all-to-all tests that are meant for MPI. The exit status is 0 if those that pass only on Gloo are exactly KNOWN.
 """
 
 import collections
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import types
 import unittest
+from pathlib import Path
 
 import libcomm  # noqa: F401
 import torch
@@ -22,6 +23,7 @@ from torch.testing._internal import common_distributed
 
 RANKS = 3
 MODULE = "torch.testing._internal.distributed.distributed_test"
+SOURCE = Path(importlib.util.find_spec(MODULE).origin)
 KNOWN = {
     r"test_send_recv_any_source.*": "libcomm has no receive from any source",
     r"test_barrier_timeout_.*": "it expects Gloo's words for the timeout",
@@ -38,11 +40,10 @@ def load(backend):
     for backends in common_distributed.DistTestCases.backend_feature.values():
         if "gloo" in backends:
             backends.add(backend)
-    specification = importlib.util.find_spec(MODULE)
-    source = specification.loader.get_source(MODULE)
+    source = SOURCE.read_text().replace('BACKEND != "mpi", "Only MPI supports', 'False, "Only MPI supports')
     source = source.replace('"gloo"', f'"{backend}"').replace("Backend.GLOO", f"Backend.{backend.upper()}")
     module = sys.modules[MODULE] = types.ModuleType(MODULE)
-    exec(compile(source, specification.origin, "exec"), module.__dict__)
+    exec(compile(source, SOURCE, "exec"), module.__dict__)
 
     class Tests(module.TestDistBackend, module.DistributedTest._DistTestBase):
         def setUp(self):
@@ -82,7 +83,7 @@ def run(backend, pattern):
             outcomes[name] = "failed", problems[0][1]
         else:
             outcomes[name] = ("skipped", result.skipped[0][1]) if result.skipped else ("passed", "")
-        print(backend, name, outcomes[name][0], flush=True)
+        print(backend, name, outcomes[name][0], *[reason for _, reason in result.skipped], flush=True)
     return outcomes
 
 

@@ -87,8 +87,11 @@ stage_softroce() {
 }
 
 # Builds a wheel as where there is no CUDA toolkit, verbs or MPI, and installs it apart from the shared environment.
-# The flags are those of the minimal stage, for the sake of ccache.
+# Meson and the flags are those of the minimal stage, for the sake of ccache.
 install_for_torch() {
+    require build
+    MESON=$(command -v meson)
+    export MESON
     use_torch
     rm -rf build-dev/torch-{site,wheel}
     quietly python -m build --wheel --no-isolation --outdir build-dev/torch-wheel -Cbuild-dir=build-dev/torch \
