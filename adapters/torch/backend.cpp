@@ -73,7 +73,7 @@ Backend::WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
     return run({OpType::BARRIER, "libcomm:barrier", {}}, options, {}, [](Collectives call) { call.barrier(); });
 }
 
-// Any call that times out names the ranks that did not come, and does so on every rank.
+// Any call that times out names a rank that did not come, and does so on every rank.
 void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) {
     if (const WorkPtr work = barrier(options)) work->wait();
 }

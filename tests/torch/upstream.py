@@ -1,7 +1,7 @@
 """Runs the distributed tests in PyTorch's wheel on Gloo and on libcomm, and compares: upstream.py [PATTERN]
 
 libcomm is held to every test that is meant for Gloo, by changing that one word in their source. Both also run the
-all-to-all tests that are meant for MPI. The exit status is 0 if those that pass only on Gloo are exactly KNOWN.
+all-to-all tests that are meant for MPI. The exit status is 0 if all that pass only on Gloo are in KNOWN.
 """
 
 import collections
@@ -24,12 +24,16 @@ from torch.testing._internal import common_distributed
 RANKS = 3
 MODULE = "torch.testing._internal.distributed.distributed_test"
 SOURCE = Path(importlib.util.find_spec(MODULE).origin)
-KNOWN = {
-    r"test_send_recv_any_source.*": "libcomm has no receive from any source",
-    r"test_barrier_timeout_.*": "it expects Gloo's words for the timeout",
-    r"test_monitored_barrier_(gloo.*|failure_order|wait_all_ranks)": "it expects Gloo's words for the timeout",
-    r"test_ddp_logging_data_cpu": "it expects DDP to log Gloo's socket settings",
-}
+# The tests that fail on libcomm alone, what their failure must say, and why.
+KNOWN = [
+    (r"send_recv_any_source", r"cannot receive from any source", "libcomm has no receive from any source"),
+    (
+        r"barrier_timeout_|monitored_barrier_",
+        r'does not match "barrier #\d+ timed out after .*: rank \d',
+        "it expects Gloo's words for the timeout",
+    ),
+    (r"ddp_logging_data_cpu", r"'custom' != 'libcomm'", 'DDP logs the name of any added backend as "custom"'),
+]
 
 
 def load(backend):
@@ -92,15 +96,15 @@ def main(pattern=""):
     results = {backend: run(backend, re.compile(pattern)) for backend in ("libcomm", "gloo")}
     surprises = 0
     for name, (outcome, reason) in results["libcomm"].items():
-        differs = results["gloo"][name][0] == "passed" and outcome != "passed"
-        known = next((why for names, why in KNOWN.items() if re.fullmatch(names, name)), None)
-        if differs and known:
-            print(f"{name} {outcome}: {known}\n    {reason.strip().splitlines()[-1][:300]}")
-        elif differs or (known and outcome == "passed"):
-            surprises += 1
-            print(f"UNEXPECTED: {name} {outcome}\n{reason}")
-        elif outcome != results["gloo"][name][0] or outcome == "failed":
-            print(f"{name} {outcome}, and on gloo {results['gloo'][name][0]}\n{reason}")
+        on_gloo = results["gloo"][name][0]
+        if on_gloo == "passed" and outcome != "passed":
+            known = next(
+                (why for names, words, why in KNOWN if re.search(names, name) and re.search(words, reason)), None
+            )
+            surprises += known is None
+            print(f"{name} {outcome}: {known or f'UNEXPECTED: {reason}'}")
+        elif outcome != on_gloo or outcome == "failed":
+            print(f"{name} {outcome}, and on gloo {on_gloo}", reason)
     for backend, outcomes in results.items():
         counts = collections.Counter(outcome for outcome, _ in outcomes.values())
         print(f"{backend}: {counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
