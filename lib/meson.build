@@ -37,6 +37,7 @@ library_sources += files(
   'core/sequencer.cpp',
   'core/short_path.cpp',
   'core/signature.cpp',
+  'core/stager.cpp',
   'core/tiers.cpp',
   'core/timeline.cpp',
   'core/trace_file.cpp',

@@ -131,6 +131,8 @@ typedef void (*comm_callback_t)(void* context, comm_status_t status);
 COMM_API comm_status_t comm_init(comm_t* comm, const comm_config_t* config);
 COMM_API comm_status_t comm_init_custom(comm_t* comm, const comm_bootstrap_t* bootstrap, const comm_config_t* config);
 COMM_API comm_status_t comm_get_unique_id(comm_unique_id_t* id);
+/* The same, listening where `config` allows. */
+COMM_API comm_status_t comm_get_unique_id_with(comm_unique_id_t* id, const comm_config_t* config);
 COMM_API comm_status_t comm_init_rank(comm_t* comm, int size, const comm_unique_id_t* id, int rank,
                                       const comm_config_t* config);
 COMM_API comm_status_t comm_split(comm_t comm, int color, int key, comm_t* part, const comm_config_t* config);
@@ -172,6 +174,19 @@ COMM_API comm_status_t comm_reduce_scatterv(const void* send, const size_t* send
 COMM_API comm_status_t comm_alltoallv(const void* send, const size_t* sendcounts, const size_t* sendoffsets, void* recv,
                                       const size_t* recvcounts, const size_t* recvoffsets, comm_dtype_t dtype,
                                       comm_t comm, void* stream);
+
+/* Collectives that run on a copy of their input, and match the plain call on other ranks. In a weighted sum this rank
+ * first multiplies its input by `weight`, one element of `dtype`. A weight that CUDA knows is read in the stream's
+ * order, and any other before the call returns. */
+
+COMM_API comm_status_t comm_allreduce_weighted(const void* send, void* recv, size_t count, comm_dtype_t dtype,
+                                               const void* weight, comm_t comm, void* stream);
+COMM_API comm_status_t comm_reduce_weighted(const void* send, void* recv, size_t count, comm_dtype_t dtype,
+                                            const void* weight, int root, comm_t comm, void* stream);
+COMM_API comm_status_t comm_reduce_scatter_weighted(const void* send, void* recv, size_t recvcount, comm_dtype_t dtype,
+                                                    const void* weight, comm_t comm, void* stream);
+COMM_API comm_status_t comm_alltoall_in_place(void* buffer, size_t per_peer, comm_dtype_t dtype, comm_t comm,
+                                              void* stream);
 
 /* Messages between two ranks, ordered per pair and tag, and independent of collectives. */
 
@@ -223,6 +238,8 @@ COMM_API const char* comm_get_transport(comm_t comm, int peer);
 COMM_API const char* comm_get_algorithm(comm_t comm);
 /* The ordinal of the communicator's GPU, or COMM_HOST if it has none. */
 COMM_API int comm_get_device(comm_t comm);
+/* What COMM_CURRENT_DEVICE stands for on this thread. */
+COMM_API int comm_get_current_device(void);
 /* The way that this rank's GPU buffers take to and from `peer` (docs/gpu.md): "ipc", "gpudirect", "staged", "self", or
  * "none" without a device. Then why it is no better one, or "": valid until this thread asks for another reason. */
 COMM_API const char* comm_get_device_tier(comm_t comm, int peer);

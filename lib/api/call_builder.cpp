@@ -84,6 +84,23 @@ void CallBuilder::output(void* buffer, size_t bytes, const char* name) {
     call_.output_hold = Pool::of_process().hold(call_.output);
 }
 
+void CallBuilder::set_aside() {
+    if (!call_.input.empty()) call_.staging = std::make_unique<Staging>();
+}
+
+void CallBuilder::weigh(const void* weight) {
+    const std::byte& first = required(static_cast<const std::byte*>(weight), "weight");
+    set_aside();
+    if (!call_.staging) return;
+    call_.staging->weighted = true;
+    const Rides* const rides = communicator_.rides();
+    if (rides != nullptr && rides->workspace().residence(weight, "weight") != device::Residence::pageable) {
+        call_.staging->weight_at = &first;
+    } else {
+        copy_bytes(mutable_bytes_of(call_.staging->weight), {&first, element_});
+    }
+}
+
 // Returns where the last block ends.
 size_t CallBuilder::extents(std::vector<Extent>& extents, const size_t* counts, const size_t* offsets,
                             const char* side) const {

@@ -23,6 +23,10 @@ public:
     void input(const void* buffer, size_t bytes, const char* name = "send");
     void output(void* buffer, size_t bytes, const char* name = "recv");
 
+    // After the buffers: the call runs on a copy of its input, as it is or multiplied by the weight.
+    void set_aside();
+    void weigh(const void* weight);
+
     // After the type. These take the place of `input` and `output`, and return this rank's block.
     Extent uneven_input(const void* buffer, const size_t* counts, const size_t* offsets);
     Extent uneven_output(void* buffer, const size_t* counts, const size_t* offsets);

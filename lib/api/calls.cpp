@@ -28,6 +28,32 @@ comm_status_t submit(Verb verb, comm_t comm, void* stream, Build build) noexcept
     });
 }
 
+void build_allreduce(CallBuilder& call, const void* send, void* recv, size_t count, comm_dtype_t dtype, comm_op_t op) {
+    call.reduction(dtype, op);
+    const size_t bytes = call.count(count, "count");
+    call.input(send, bytes);
+    call.output(recv, bytes);
+    call.apart_or_in_place(0);
+}
+
+void build_reduce(CallBuilder& call, const void* send, void* recv, size_t count, comm_dtype_t dtype, comm_op_t op,
+                  int root) {
+    call.reduction(dtype, op);
+    const size_t bytes = call.count(count, "count");
+    call.input(send, bytes);
+    if (call.root(root)) call.output(recv, bytes);
+    call.apart_or_in_place(0);
+}
+
+void build_reduce_scatter(CallBuilder& call, const void* send, void* recv, size_t recvcount, comm_dtype_t dtype,
+                          comm_op_t op) {
+    call.reduction(dtype, op);
+    const size_t block = call.count(recvcount, "recvcount", call.size());
+    call.input(send, block * call.size());
+    call.output(recv, block);
+    call.apart_or_in_place(block * call.rank());
+}
+
 }  // namespace
 
 comm_status_t comm_barrier(comm_t comm) {
@@ -36,34 +62,43 @@ comm_status_t comm_barrier(comm_t comm) {
 
 comm_status_t comm_allreduce(const void* send, void* recv, size_t count, comm_dtype_t dtype, comm_op_t op, comm_t comm,
                              void* stream) {
-    return submit(Verb::allreduce, comm, stream, [&](CallBuilder call) {
-        call.reduction(dtype, op);
-        const size_t bytes = call.count(count, "count");
-        call.input(send, bytes);
-        call.output(recv, bytes);
-        call.apart_or_in_place(0);
-    });
+    return submit(Verb::allreduce, comm, stream,
+                  [&](CallBuilder call) { build_allreduce(call, send, recv, count, dtype, op); });
 }
 
 comm_status_t comm_reduce(const void* send, void* recv, size_t count, comm_dtype_t dtype, comm_op_t op, int root,
                           comm_t comm, void* stream) {
-    return submit(Verb::reduce, comm, stream, [&](CallBuilder call) {
-        call.reduction(dtype, op);
-        const size_t bytes = call.count(count, "count");
-        call.input(send, bytes);
-        if (call.root(root)) call.output(recv, bytes);
-        call.apart_or_in_place(0);
-    });
+    return submit(Verb::reduce, comm, stream,
+                  [&](CallBuilder call) { build_reduce(call, send, recv, count, dtype, op, root); });
 }
 
 comm_status_t comm_reduce_scatter(const void* send, void* recv, size_t recvcount, comm_dtype_t dtype, comm_op_t op,
                                   comm_t comm, void* stream) {
+    return submit(Verb::reduce_scatter, comm, stream,
+                  [&](CallBuilder call) { build_reduce_scatter(call, send, recv, recvcount, dtype, op); });
+}
+
+comm_status_t comm_allreduce_weighted(const void* send, void* recv, size_t count, comm_dtype_t dtype,
+                                      const void* weight, comm_t comm, void* stream) {
+    return submit(Verb::allreduce, comm, stream, [&](CallBuilder call) {
+        build_allreduce(call, send, recv, count, dtype, COMM_SUM);
+        call.weigh(weight);
+    });
+}
+
+comm_status_t comm_reduce_weighted(const void* send, void* recv, size_t count, comm_dtype_t dtype, const void* weight,
+                                   int root, comm_t comm, void* stream) {
+    return submit(Verb::reduce, comm, stream, [&](CallBuilder call) {
+        build_reduce(call, send, recv, count, dtype, COMM_SUM, root);
+        call.weigh(weight);
+    });
+}
+
+comm_status_t comm_reduce_scatter_weighted(const void* send, void* recv, size_t recvcount, comm_dtype_t dtype,
+                                           const void* weight, comm_t comm, void* stream) {
     return submit(Verb::reduce_scatter, comm, stream, [&](CallBuilder call) {
-        call.reduction(dtype, op);
-        const size_t block = call.count(recvcount, "recvcount", call.size());
-        call.input(send, block * call.size());
-        call.output(recv, block);
-        call.apart_or_in_place(block * call.rank());
+        build_reduce_scatter(call, send, recv, recvcount, dtype, COMM_SUM);
+        call.weigh(weight);
     });
 }
 
@@ -119,6 +154,16 @@ comm_status_t comm_alltoall(const void* send, void* recv, size_t per_peer, comm_
         call.input(send, block * call.size());
         call.output(recv, block * call.size());
         call.apart();
+    });
+}
+
+comm_status_t comm_alltoall_in_place(void* buffer, size_t per_peer, comm_dtype_t dtype, comm_t comm, void* stream) {
+    return submit(Verb::alltoall, comm, stream, [&](CallBuilder call) {
+        call.type(dtype);
+        const size_t block = call.count(per_peer, "per_peer", call.size());
+        call.input(buffer, block * call.size(), "buffer");
+        call.output(buffer, block * call.size(), "buffer");
+        call.set_aside();
     });
 }
 

@@ -40,6 +40,8 @@ int comm_get_device(comm_t comm) {
     return guarded_answer(COMM_HOST, [&] { return any_communicator(comm).settings().device; });
 }
 
+int comm_get_current_device() { return guarded_answer(COMM_HOST, device::current_gpu); }
+
 const char* comm_get_device_tier(comm_t comm, int peer) {
     return guarded_answer<const char*>(nullptr, [&] { return tier_of(comm, peer).name; });
 }

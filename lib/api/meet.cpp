@@ -31,10 +31,12 @@ comm_status_t comm_init(comm_t* comm, const comm_config_t* config) {
     });
 }
 
-comm_status_t comm_get_unique_id(comm_unique_id_t* id) {
+comm_status_t comm_get_unique_id(comm_unique_id_t* id) { return comm_get_unique_id_with(id, nullptr); }
+
+comm_status_t comm_get_unique_id_with(comm_unique_id_t* id, const comm_config_t* config) {
     return guarded([&] {
         required(id, "id") = {};
-        *id = meeting::make_unique_id(read_meeting_settings(nullptr));
+        *id = meeting::make_unique_id(read_meeting_settings(config));
     });
 }
 

@@ -50,6 +50,9 @@ void place_call(Communicator& communicator, Call& call) {
     if (!call.input.empty()) residences.push_back(workspace.residence(call.input.data(), message ? "buffer" : "send"));
     if (!call.output.empty())
         residences.push_back(workspace.residence(call.output.data(), message ? "buffer" : "recv"));
+    if (call.staging && call.staging->weight_at != nullptr) {
+        residences.push_back(workspace.residence(call.staging->weight_at, "weight"));
+    }
     const auto any = [&](Residence residence) { return std::ranges::find(residences, residence) != residences.end(); };
 
     call.ordered = call.stream != nullptr || any(Residence::gpu) || any(Residence::pinned);
@@ -57,13 +60,16 @@ void place_call(Communicator& communicator, Call& call) {
     if (!any(Residence::gpu)) return;
     if (any(Residence::pageable)) {
         throw Error(COMM_ERR_ARGUMENT,
-                    "one of send and recv is on the GPU, which cannot reach the other: pin that, or move it there");
+                    "one of the call's buffers is on the GPU, which cannot reach another: pin that, or move it there");
     }
     call.gpu = &rides;
     if (message) return;
-    const size_t scratch = communicator.engine().scratch_for(call);
+    const size_t staged = call.staging ? Stager::room_for(call) : 0;
+    const size_t scheduled = communicator.engine().scratch_for(call);
     const std::scoped_lock lock(rides.booking());
-    call.scratch = workspace.scratch(scratch);
+    std::byte* const scratch = workspace.scratch(staged + scheduled);
+    if (call.staging) call.staging->gpu_room = scratch;
+    call.scratch = scratch + staged;
 }
 
 // Calls go to their engines first: CUDA may block behind a kernel that is queued, which must not be waiting for us.

@@ -12,6 +12,14 @@ namespace comm {
 class Request;
 class Rides;
 
+// For a collective that runs on a copy of its input, which may be multiplied by a weight on the way.
+struct Staging {
+    bool weighted = false;
+    uint64_t weight = 0;                   // in its first bytes
+    const std::byte* weight_at = nullptr;  // if it is to be read only when the call begins
+    std::byte* gpu_room = nullptr;
+};
+
 // A call whose arguments have been checked, from its submission until it is done.
 struct Call {
     explicit Call(Verb verb, void* on_stream = nullptr) : signature{.verb = verb}, stream(on_stream) {}
@@ -29,6 +37,7 @@ struct Call {
     std::vector<Extent> outputs;
     Hold input_hold;
     Hold output_hold;
+    std::unique_ptr<Staging> staging;  // null for most
 
     Rides* gpu = nullptr;          // its communicator's, if a buffer is on the GPU
     std::byte* scratch = nullptr;  // on the GPU, for such a collective

@@ -66,10 +66,14 @@ bool Sequencer::begin(Call& call) {
             log(LogLevel::trace, "call #{} is {}, by {}", number, describe(call.signature), planned.plan.algorithm);
         }
 
-        const Binding binding{call.input.data(),     call.output.data(),
-                              call.input_hold.get(), call.output_hold.get(),
-                              call.kernel,           size_of(static_cast<comm_dtype_t>(call.signature.dtype)),
-                              recorder_.digest(),    call.gpu == nullptr ? nullptr : &(on_gpu_ = on_gpu(call))};
+        Binding binding{call.input.data(),     call.output.data(),
+                        call.input_hold.get(), call.output_hold.get(),
+                        call.kernel,           size_of(static_cast<comm_dtype_t>(call.signature.dtype)),
+                        recorder_.digest(),    call.gpu == nullptr ? nullptr : &(on_gpu_ = on_gpu(call))};
+        if (call.staging) [[unlikely]] {
+            binding.input = stager_.stage(call);
+            binding.input_region = nullptr;
+        }
         const auto find_link = [this](int peer) { return control_.existing_link(Lane::collectives, peer); };
         const Progress progress = planned.is_short && call.gpu == nullptr
                                       ? ShortPath(planned.schedule, binding, find_link, spins_).run()

@@ -6,6 +6,7 @@
 #include "lib/core/call.hpp"
 #include "lib/core/control/control.hpp"
 #include "lib/core/executor.hpp"
+#include "lib/core/stager.hpp"
 
 namespace comm {
 
@@ -58,6 +59,7 @@ private:
     unsigned spins_;
     bool traced_;  // the timeline sees only the waits of the executor
     Executor executor_{*this};
+    Stager stager_;
     std::array<Planned, 8> planned_;
     size_t plans_made_ = 0;
 

@@ -13,6 +13,13 @@ void Mover::copy(std::byte* to, Bytes from) {
     issue({reinterpret_cast<uint64_t>(to), from.size(), 0, 1, false, 0, 0}, std::array{from.data()});
 }
 
+// A copy has no divisor, so that word carries the value, and the command copies from its own place in the ring.
+void Mover::store(MutableBytes to, uint64_t value) {
+    const uint64_t& word = ring_.words[(ticket() + offsetof(Command, divisor) / sizeof value) % Ring::size];
+    issue({reinterpret_cast<uint64_t>(to.data()), to.size(), std::bit_cast<double>(value), 1, false, 0, 0},
+          std::array{bytes_of(word).data()});
+}
+
 void Mover::reduce(MutableBytes to, std::span<const std::byte* const> operands, comm_dtype_t dtype, comm_op_t op,
                    double divisor) {
     if (operands.size() > Command::most_operands) {

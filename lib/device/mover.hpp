@@ -20,6 +20,8 @@ public:
 
     // Only during a ride, on memory that the GPU reaches.
     void copy(std::byte* to, Bytes from);
+    // The first bytes of `value`.
+    void store(MutableBytes to, uint64_t value);
     void reduce(MutableBytes to, std::span<const std::byte* const> operands, comm_dtype_t dtype, comm_op_t op,
                 double divisor);
 

@@ -2,6 +2,7 @@ foreach name, suites : {
   'arguments': ['short'],
   'errors': ['short'],
   'memory': ['short'],
+  'copies': ['short'],
   'traffic': ['short'],
   'threads': ['short', 'threads'],
   'resources': [],
