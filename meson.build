@@ -39,6 +39,7 @@ subdir('packaging')
 if get_option('torch')
   subdir('adapters/torch')
 endif
+subdir('adapters/nccl')
 if get_option('tools')
   subdir('tools')
 endif

@@ -1,0 +1,168 @@
+// The collectives, send and receive, and their operations.
+#include <cstring>
+
+#include "adapters/nccl/group.hpp"
+
+namespace comm::nccl {
+namespace {
+
+struct Type {
+    comm_dtype_t dtype;
+    size_t bytes;
+};
+
+// Both in the order of NCCL's numbers.
+constexpr auto types = std::to_array<Type>({{COMM_INT8, 1},
+                                            {COMM_UINT8, 1},
+                                            {COMM_INT32, 4},
+                                            {COMM_UINT32, 4},
+                                            {COMM_INT64, 8},
+                                            {COMM_UINT64, 8},
+                                            {COMM_FLOAT16, 2},
+                                            {COMM_FLOAT32, 4},
+                                            {COMM_FLOAT64, 8},
+                                            {COMM_BFLOAT16, 2},
+                                            {COMM_FLOAT8_E4M3, 1},
+                                            {COMM_FLOAT8_E5M2, 1}});
+constexpr std::array operations{COMM_SUM, COMM_PROD, COMM_MAX, COMM_MIN, COMM_AVG};
+
+constexpr int scalar_on_device = 0;
+constexpr int scalar_immediate = 1;
+
+Type type_of(int datatype) {
+    if (static_cast<size_t>(datatype) < types.size()) return types[static_cast<size_t>(datatype)];
+    throw Failure(Result::invalid_argument, "datatype is " + std::to_string(datatype) + ", which is no ncclDataType_t");
+}
+
+// A collective that is refused here must take its place in the sequence, as one that libcomm refuses does. Otherwise
+// this rank's next call would be matched with the one that its peers went ahead with.
+template <class Call>
+Result collective(Communicator* communicator, int datatype, Call call) {
+    return guarded([&] {
+        const Hold comm = hold_for_call(communicator);
+        comm_status_t status = COMM_OK;
+        try {
+            status = call(comm.get(), type_of(datatype).dtype);
+        } catch (const Failure&) {
+            comm_allreduce(nullptr, nullptr, 0, static_cast<comm_dtype_t>(-1), COMM_SUM, comm.get(), nullptr);
+            throw;
+        }
+        check(status);
+    });
+}
+
+// The `root` is there if the two functions take one.
+Result reduction(auto* plain, auto* weighted, const void* send, void* recv, size_t count, int datatype, int op,
+                 Communicator* communicator, void* stream, auto... root) {
+    return collective(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
+        if (static_cast<size_t>(op) < operations.size()) {
+            return plain(send, recv, count, dtype, operations[static_cast<size_t>(op)], root..., comm, stream);
+        }
+        const Weight weight = communicator->operation(op);
+        if (weight.datatype != datatype) {
+            throw Failure(Result::invalid_argument, "op was created for another datatype than the call's");
+        }
+        const void* const scalar = weight.address != nullptr ? weight.address : weight.value.data();
+        return weighted(send, recv, count, dtype, scalar, root..., comm, stream);
+    });
+}
+
+template <class Call>
+Result message(Communicator* communicator, int datatype, Call call) {
+    return guarded([&] { check(call(hold_for_call(communicator).get(), type_of(datatype).dtype)); });
+}
+
+}  // namespace
+
+NCCL_FUNCTION(Result, ncclAllReduce, const void* send, void* recv, size_t count, int datatype, int op,
+              Communicator* communicator, void* stream) {
+    return reduction(comm_allreduce, comm_allreduce_weighted, send, recv, count, datatype, op, communicator, stream);
+}
+
+NCCL_FUNCTION(Result, ncclReduce, const void* send, void* recv, size_t count, int datatype, int op, int root,
+              Communicator* communicator, void* stream) {
+    return reduction(comm_reduce, comm_reduce_weighted, send, recv, count, datatype, op, communicator, stream, root);
+}
+
+NCCL_FUNCTION(Result, ncclReduceScatter, const void* send, void* recv, size_t count, int datatype, int op,
+              Communicator* communicator, void* stream) {
+    return reduction(comm_reduce_scatter, comm_reduce_scatter_weighted, send, recv, count, datatype, op, communicator,
+                     stream);
+}
+
+NCCL_FUNCTION(Result, ncclBroadcast, const void* send, void* recv, size_t count, int datatype, int root,
+              Communicator* communicator, void* stream) {
+    return collective(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
+        return comm_broadcast(send, recv, count, dtype, root, comm, stream);
+    });
+}
+
+NCCL_FUNCTION(Result, ncclBcast, void* buffer, size_t count, int datatype, int root, Communicator* communicator,
+              void* stream) {
+    return ncclBroadcast(buffer, buffer, count, datatype, root, communicator, stream);
+}
+
+NCCL_FUNCTION(Result, ncclGather, const void* send, void* recv, size_t count, int datatype, int root,
+              Communicator* communicator, void* stream) {
+    return collective(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
+        return comm_gather(send, recv, count, dtype, root, comm, stream);
+    });
+}
+
+NCCL_FUNCTION(Result, ncclScatter, const void* send, void* recv, size_t count, int datatype, int root,
+              Communicator* communicator, void* stream) {
+    return collective(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
+        return comm_scatter(send, recv, count, dtype, root, comm, stream);
+    });
+}
+
+NCCL_FUNCTION(Result, ncclAllGather, const void* send, void* recv, size_t count, int datatype,
+              Communicator* communicator, void* stream) {
+    return collective(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
+        return comm_allgather(send, recv, count, dtype, comm, stream);
+    });
+}
+
+// NCCL accepts this in place, and nccl-tests times that.
+NCCL_FUNCTION(Result, ncclAlltoAll, const void* send, void* recv, size_t count, int datatype,
+              Communicator* communicator, void* stream) {
+    return collective(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
+        return send == recv ? comm_alltoall_in_place(recv, count, dtype, comm, stream)
+                            : comm_alltoall(send, recv, count, dtype, comm, stream);
+    });
+}
+
+NCCL_FUNCTION(Result, ncclSend, const void* buffer, size_t count, int datatype, int peer, Communicator* communicator,
+              void* stream) {
+    return message(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
+        return comm_send(buffer, count, dtype, peer, 0, comm, stream);
+    });
+}
+
+NCCL_FUNCTION(Result, ncclRecv, void* buffer, size_t count, int datatype, int peer, Communicator* communicator,
+              void* stream) {
+    return message(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
+        return comm_recv(buffer, count, dtype, peer, 0, comm, stream);
+    });
+}
+
+NCCL_FUNCTION(Result, ncclRedOpCreatePreMulSum, int* op, const void* scalar, int datatype, int residence,
+              Communicator* communicator) {
+    return guarded([&] {
+        required(op, "op");
+        required(static_cast<const std::byte*>(scalar), "scalar");
+        const size_t bytes = type_of(datatype).bytes;
+        if (residence != scalar_on_device && residence != scalar_immediate) {
+            throw Failure(Result::invalid_argument, "residence is no ncclScalarResidence_t");
+        }
+        Weight weight{datatype, residence == scalar_on_device ? scalar : nullptr, {}};
+        if (residence == scalar_immediate) std::memcpy(weight.value.data(), scalar, bytes);
+        *op = required(communicator, "comm").add_operation(weight);
+    });
+}
+
+NCCL_FUNCTION(Result, ncclRedOpDestroy, int op, Communicator* communicator) {
+    return guarded([&] { required(communicator, "comm").remove_operation(op); });
+}
+
+}  // namespace comm::nccl

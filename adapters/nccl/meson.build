@@ -1,0 +1,23 @@
+# In a folder of its own, so that only programs that are pointed at it take it for NCCL.
+libnccl = shared_library(
+  'nccl',
+  'calls.cpp',
+  'communicator.cpp',
+  'errors.cpp',
+  'group.cpp',
+  'lifetime.cpp',
+  'memory.cpp',
+  'settings.cpp',
+  'teams.cpp',
+  'unsupported.cpp',
+  include_directories: internal_includes,
+  dependencies: [libcomm_dep, threads],
+  gnu_symbol_visibility: 'inlineshidden',
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  link_depends: 'exports.map',
+  override_options: ['optimization=1'],
+  soversion: '2',
+  install: true,
+  install_dir: get_option('libdir') / 'libcomm-nccl',
+  install_rpath: '$ORIGIN/..',
+)

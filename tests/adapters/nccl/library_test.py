@@ -1,0 +1,60 @@
+"""Checks what libnccl.so.2 exports and which variables it reads. Arguments: the library, then where nccl.h may be."""
+
+import os
+import re
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+
+LIBRARY = sys.argv[1]
+HEADER = next(path for path in sys.argv[2:] if Path(path).exists())
+
+# Makes two ranks in one process, and prints what that returned.
+INIT = """
+import ctypes, sys
+nccl = ctypes.CDLL(sys.argv[1])
+nccl.ncclGetLastError.restype = ctypes.c_char_p
+print(nccl.ncclCommInitAll((ctypes.c_void_p * 2)(), 2, (ctypes.c_int * 2)(-1, -1)), nccl.ncclGetLastError(None))
+"""
+
+
+def init(**environment):
+    command = [sys.executable, "-c", INIT, LIBRARY]
+    return subprocess.run(command, env=os.environ | environment, text=True, capture_output=True, check=True)
+
+
+def exported():
+    table = subprocess.check_output(["nm", "--dynamic", "--defined-only", LIBRARY], text=True)
+    return {line.split()[-1] for line in table.splitlines()}
+
+
+class Library(unittest.TestCase):
+    def test_it_exports_all_of_the_header_and_nothing_foreign(self):
+        code = re.sub(r"/\*.*?\*/", "", Path(HEADER).read_text(), flags=re.DOTALL)
+        declared = set(re.findall(r"\b(p?nccl\w+)\s*\(", code))
+        self.assertLessEqual({"ncclAllReduce", "pncclGroupEnd"}, declared)
+        self.assertEqual(declared - exported(), set())
+        self.assertEqual([name for name in exported() if not re.match("p?nccl", name)], [])
+        self.assertIn("soname: [libnccl.so.2]", subprocess.check_output(["readelf", "-d", LIBRARY], text=True))
+
+    def test_it_exports_the_host_side_of_the_device_api(self):
+        code = "".join(path.read_text() for path in Path(HEADER).parent.glob("nccl_device/*.h"))
+        declared = set(re.findall(r"NCCL_EXTERN_C __host__ \w+ (nccl\w+)\(", code))
+        self.assertIn("ncclDevCommCreate", declared)
+        self.assertEqual(declared - exported(), set())
+
+    def test_nccls_lists_count_unless_libcomms_are_set(self):
+        self.assertRegex(init(NCCL_SOCKET_IFNAME="nosuch0").stdout, "^4 .*nosuch0 matches no interface")
+        self.assertRegex(init(NCCL_SOCKET_IFNAME="nosuch0", COMM_SOCKET_IFNAME="lo").stdout, "^0 ")
+        self.assertRegex(init(NCCL_IB_HCA="mlx5_0:first").stdout, "^4 .*IB_HCA.*mlx5_0:first")
+        self.assertRegex(init(NCCL_IB_HCA="^=mlx5_0:1,mlx5_1", NCCL_IB_GID_INDEX="-1").stdout, "^0 ")
+
+    def test_nccl_debug_shows_errors_and_transports(self):
+        self.assertEqual(init(NCCL_DEBUG="VERSION", NCCL_SOCKET_IFNAME="nosuch0").stderr, "")
+        self.assertIn("nosuch0", init(NCCL_DEBUG="Warn", NCCL_SOCKET_IFNAME="nosuch0").stderr)
+        self.assertRegex(init(NCCL_DEBUG="INFO").stderr, "libcomm info .*shm")
+
+
+if __name__ == "__main__":
+    unittest.main(argv=sys.argv[:1])
