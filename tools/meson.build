@@ -3,6 +3,7 @@ tool_includes = include_directories('..')
 tools_common = declare_dependency(
   link_with: static_library(
     'tools_common',
+    'common/gpu.cpp',
     'common/job.cpp',
     'common/local_ranks.cpp',
     'common/words.cpp',
@@ -11,7 +12,7 @@ tools_common = declare_dependency(
     dependencies: [fmt, mpi],
   ),
   include_directories: tool_includes,
-  dependencies: [libcomm_dep, fmt],
+  dependencies: [libcomm_dep, fmt, dependency('dl')],
 )
 cli11 = dependency('CLI11', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
@@ -35,6 +36,7 @@ comm_perf = executable(
   'perf/check.cpp',
   'perf/collectives.cpp',
   'perf/main.cpp',
+  'perf/nccl.cpp',
   perf_examples,
   link_with: perf_text,
   dependencies: tools_common,
@@ -46,6 +48,7 @@ subdir('bench')
 
 comm_doctor = executable(
   'comm-doctor',
+  'doctor/gpus.cpp',
   'doctor/limits.cpp',
   'doctor/main.cpp',
   'doctor/measure.cpp',

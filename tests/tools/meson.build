@@ -37,6 +37,26 @@ foreach part, suites : perf_parts
   )
 endforeach
 
+if with_cuda
+  gpu_environment = {'COMM_DOCTOR': comm_doctor.full_path(), 'OWN_NCCL': libnccl.full_path()}
+  test(
+    'tools on the stand-in',
+    python,
+    args: files('gpu_test.py'),
+    env: perf_environment + gpu_environment + standin_environment,
+    depends: [comm_perf, comm_doctor, faults, libnccl, standin_cuda],
+    suite: 'device',
+    timeout: 600,
+  )
+else
+  test(
+    'tools on the stand-in',
+    find_program('sh'),
+    args: ['-c', 'echo "this build has no CUDA Toolkit"; exit 77'],
+    suite: 'device',
+  )
+endif
+
 foreach part, suites : {'Alone': ['short'], 'Pairs': [], 'Hosts': [], 'SoftRoce': ['softroce']}
   test(
     'comm-doctor ' + part.to_lower(),

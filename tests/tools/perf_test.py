@@ -176,6 +176,9 @@ class Options(Case):
             "allreduce -o bxor": "not defined",
             "allreduce -g 8": "each rank is a process",
             "allreduce --memory disk": "'disk' is not one of host",
+            "allreduce --against mpi": "'mpi' is not nccl",
+            "allreduce --against nccl --memory pool": "needs --memory device",
+            "alltoallv --against nccl": "NCCL has no alltoallv",
             "allreduce --json --csv": "excludes",
             "allreduce --fast": "--fast",
             "broadcast -r 1": "there is no rank 1",
@@ -213,6 +216,11 @@ class Faults(Case):
             result = self.run_with(fault)
             self.assertNotEqual(result.returncode, 0)
             self.assertIn(message, result.stderr)
+
+    def test_each_rank_writes_its_last_calls_on_a_failure(self):
+        errors = self.run_with("mismatch").stderr
+        for rank in range(3):
+            self.assertRegex(errors, rf"\[rank {rank}\] .*last collectives: .*#\d+ allreduce\(102[34] x int32, sum\)")
 
 
 class Launch(Case):

@@ -15,5 +15,7 @@ void list_limits(Findings& findings);
 void list_settings(Findings& findings);
 // The library's own verdict on each transport.
 void try_transports(Findings& findings);
+// And on each GPU's tiers.
+void list_gpus(Findings& findings);
 
 }  // namespace comm::doctor

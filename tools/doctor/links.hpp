@@ -24,4 +24,7 @@ std::vector<Link> measure_links(const tools::Job& job);
 // Lists the links, and points at those that are much slower than their like. `hosts` has each rank's.
 void judge_links(Findings& findings, const std::vector<Link>& links, const std::vector<std::string>& hosts);
 
+// Called by every rank: the way that GPU buffers take between the ranks, and why. Nothing if no rank has a GPU.
+void list_pairs_tiers(Findings& findings, const tools::Job& job);
+
 }  // namespace comm::doctor

@@ -63,6 +63,7 @@ Findings examine_host() {
     list_limits(findings);
     list_settings(findings);
     try_transports(findings);
+    list_gpus(findings);
     return findings;
 }
 
@@ -110,6 +111,7 @@ int examine_job(const Job& job) {
     if (job.size() > 1) {
         check_placement(together, job, hosts);
         judge_links(together, measure_links(job), hosts);
+        list_pairs_tiers(together, job);
     }
     const int total = std::accumulate(counts.begin(), counts.end(), together.problem_count());
     if (speaks) print(together.text() + conclusion(total));

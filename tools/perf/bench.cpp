@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <numeric>
-
-#include "tools/perf/check.hpp"
+#include <thread>
 
 namespace comm::perf {
 namespace {
@@ -29,47 +28,71 @@ double percentile(const std::vector<double>& sorted, size_t percent) {
 
 }  // namespace
 
-Bench::Bench(const tools::Job& job, const Options& options)
+Bench::Bench(const tools::Job& job, const Options& options, const tools::Gpu* gpu)
     : job_(job),
       options_(options),
-      send_(options.memory, options.max_bytes),
-      receive_(options.memory, options.max_bytes) {}
+      gpu_(gpu),
+      send_(options.memory, options.max_bytes, gpu),
+      receive_(options.memory, options.max_bytes, gpu) {
+    if (options.against_nccl) nccl_.emplace(job);
+}
 
 Bench::Trial Bench::set_up(const Case& row, const Layout& layout, Placement placement) const {
     const auto part = [&](const Buffer& buffer, size_t first, size_t count) {
-        return buffer.bytes().subspan(first * row.type->bytes, count * row.type->bytes);
+        return buffer.part(first * row.type->bytes, count * row.type->bytes);
     };
     const bool in_place = placement == Placement::in_place;
     const auto input = in_place ? part(receive_, layout.input_in_place, layout.input) : part(send_, 0, layout.input);
     const auto output = part(receive_, in_place ? layout.output_in_place : 0, layout.output);
     const comm_op_t op = row.operation != nullptr ? row.operation->op : COMM_SUM;
-    const Call call{input.data(), output.data(), layout, row.type->dtype, op, row.root, job_.comm()};
+    void* const stream = gpu_ != nullptr ? gpu_->stream() : nullptr;
+    const Call call{input.address, output.address, layout, row.type->dtype, op, row.root, job_.comm(), stream};
     return {row, placement, input, output, call};
+}
+
+void Bench::prepare(const Trial& trial, const Check& check) const {
+    check.prepare(trial.input.bytes, trial.output.bytes);
+    if (gpu_ == nullptr) return;
+    for (const Buffer::Part& part : {trial.input, trial.output}) gpu_->upload(part.address, part.bytes);
+}
+
+// Waits for the calls on the stream. It polls, since NCCL would not release the stream if a rank were lost.
+void Bench::finish() const {
+    if (gpu_ == nullptr) return;
+    for (; !gpu_->idle(); std::this_thread::yield()) {
+        tools::check(comm_async_error(job_.comm()));
+        if (nccl_) nccl_->check_health();
+    }
+    tools::check(comm_async_error(job_.comm()));
 }
 
 void Bench::rehearse(const Case& row) {
     const Layout layout = options_.collective->lay_out(row);
     const Trial trial = set_up(row, layout, Placement::out_of_place);
-    std::ranges::fill(trial.input, std::byte{0});
+    std::ranges::fill(trial.input.bytes, std::byte{0});
     run(trial);
+    finish();
 }
 
 // Returns the mean time of a call. The clock is read between calls only if `each` has room for their times.
-double Bench::time_calls(const Trial& trial, std::vector<double>& each) const {
+double Bench::time_calls(const Trial& trial, const auto& call, std::vector<double>& each) const {
     // Real numbers, on pages that exist, whether or not the results are checked.
-    Check(trial.row, trial.call.layout, 0).prepare(trial.input, trial.output);
-    for (int call = 0; call < options_.warmups; ++call) run(trial);
+    prepare(trial, Check(trial.row, trial.call.layout, 0));
+    for (int warmup = 0; warmup < options_.warmups; ++warmup) call();
+    finish();
     tools::check(comm_barrier(job_.comm()));
 
     const Clock::time_point start = Clock::now();
     Clock::time_point previous = start;
-    for (size_t call = 0; call < static_cast<size_t>(options_.iterations); ++call) {
-        run(trial);
+    for (size_t index = 0; index < static_cast<size_t>(options_.iterations); ++index) {
+        call();
         if (each.empty()) continue;
+        finish();
         const Clock::time_point now = Clock::now();
-        each[call] = microseconds(now - previous);
+        each[index] = microseconds(now - previous);
         previous = now;
     }
+    finish();
     return microseconds(Clock::now() - start) / options_.iterations;
 }
 
@@ -77,10 +100,14 @@ uint64_t Bench::check_calls(const Trial& trial) {
     uint64_t wrong = 0;
     for (int call = 0; call < options_.checks; ++call) {
         const Check check(trial.row, trial.call.layout, ++next_seed_);
-        check.prepare(trial.input, trial.output);
+        prepare(trial, check);
         run(trial);
-        wrong += check.wrong_outputs(trial.output);
-        if (trial.placement == Placement::out_of_place) wrong += check.changed_inputs(trial.input);
+        finish();
+        if (gpu_ != nullptr) {
+            for (const Buffer::Part& part : {trial.input, trial.output}) gpu_->download(part.bytes, part.address);
+        }
+        wrong += check.wrong_outputs(trial.output.bytes);
+        if (trial.placement == Placement::out_of_place) wrong += check.changed_inputs(trial.input.bytes);
     }
     saw_wrong_result_ |= wrong > 0;
     const std::vector<uint64_t> all = job_.gather(wrong);
@@ -89,7 +116,7 @@ uint64_t Bench::check_calls(const Trial& trial) {
 
 Measurement Bench::measure(const Trial& trial, std::string& algorithm) {
     std::vector<double> each(options_.percentiles ? static_cast<size_t>(options_.iterations) : 0);
-    const double own_time = time_calls(trial, each);
+    const double own_time = time_calls(trial, [&] { run(trial); }, each);
     const char* const ran = options_.collective->has_algorithm ? comm_get_algorithm(job_.comm()) : nullptr;
     algorithm = ran != nullptr && *ran != '\0' ? ran : "none";
 
@@ -107,6 +134,9 @@ Measurement Bench::measure(const Trial& trial, std::string& algorithm) {
         result.p99 = percentile(each, 99);
     }
     if (options_.checks > 0 && options_.collective->moves_data) result.wrong = check_calls(trial);
+    if (const auto rivals = nccl_ ? nccl_->bind(*options_.collective, trial.call) : nullptr) {
+        result.nccl_time = choose_time(options_.average, job_.gather(time_calls(trial, rivals, each)));
+    }
     return result;
 }
 

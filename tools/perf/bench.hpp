@@ -8,7 +8,9 @@
 
 #include "tools/common/job.hpp"
 #include "tools/perf/buffer.hpp"
+#include "tools/perf/check.hpp"
 #include "tools/perf/collectives.hpp"
+#include "tools/perf/nccl.hpp"
 #include "tools/perf/options.hpp"
 
 namespace comm::perf {
@@ -21,6 +23,7 @@ struct Measurement {
     std::optional<uint64_t> wrong;  // elements, over all ranks and checked calls
     double p50 = 0;
     double p99 = 0;
+    std::optional<double> nccl_time;
 };
 
 struct Row {
@@ -37,7 +40,11 @@ struct Row {
 // Times and checks rows. Every rank makes the same calls, and gets the same answers.
 class Bench {
 public:
-    Bench(const tools::Job& job, const Options& options);
+    // `gpu` is null unless the memory is the device's.
+    Bench(const tools::Job& job, const Options& options, const tools::Gpu* gpu);
+
+    // What the times are compared with, or nothing.
+    [[nodiscard]] std::string rival() const { return nccl_ ? nccl_->name() : ""; }
 
     // Makes the call once, and with it the links that it needs.
     void rehearse(const Case& row);
@@ -52,21 +59,25 @@ private:
     struct Trial {
         const Case& row;
         Placement placement;
-        std::span<std::byte> input;
-        std::span<std::byte> output;
+        Buffer::Part input;
+        Buffer::Part output;
         Call call;
     };
 
     [[nodiscard]] Trial set_up(const Case& row, const Layout& layout, Placement placement) const;
     [[nodiscard]] Measurement measure(const Trial& trial, std::string& algorithm);
-    [[nodiscard]] double time_calls(const Trial& trial, std::vector<double>& each) const;
+    [[nodiscard]] double time_calls(const Trial& trial, const auto& call, std::vector<double>& each) const;
     [[nodiscard]] uint64_t check_calls(const Trial& trial);
     void run(const Trial& trial) const { tools::check(options_.collective->call(trial.call)); }
+    void prepare(const Trial& trial, const Check& check) const;
+    void finish() const;
 
     const tools::Job& job_;
     const Options& options_;
+    const tools::Gpu* gpu_;
     Buffer send_;
     Buffer receive_;
+    std::optional<Nccl> nccl_;
     uint64_t next_seed_ = 0;  // new data for every check, so that a stale result shows
     bool saw_wrong_result_ = false;
 };

@@ -105,9 +105,9 @@ comm_status_t pass_round_the_ring(const Call& c) {
     const int ranks = comm_get_size(c.comm);
     comm_status_t status = comm_group_start();
     if (status != COMM_OK) return status;
-    status = comm_send(c.send, c.layout.count, c.dtype, (rank + 1) % ranks, 0, c.comm, nullptr);
+    status = comm_send(c.send, c.layout.count, c.dtype, (rank + 1) % ranks, 0, c.comm, c.stream);
     if (status == COMM_OK) {
-        status = comm_recv(c.receive, c.layout.count, c.dtype, (rank + ranks - 1) % ranks, 0, c.comm, nullptr);
+        status = comm_recv(c.receive, c.layout.count, c.dtype, (rank + ranks - 1) % ranks, 0, c.comm, c.stream);
     }
     const comm_status_t ended = comm_group_end(nullptr);
     return status == COMM_OK ? ended : status;
@@ -118,50 +118,50 @@ constexpr std::array<Collective, 13> table{{
     {.name = "allreduce", .reduces = true, .bus_factor = there_and_back,
      .lay_out = [](const Case& c) { return whole_from(c, Piece::every_rank); },
      .call = [](const Call& c) {
-         return comm_allreduce(c.send, c.receive, c.layout.count, c.dtype, c.op, c.comm, nullptr); }},
+         return comm_allreduce(c.send, c.receive, c.layout.count, c.dtype, c.op, c.comm, c.stream); }},
     {.name = "reduce", .reduces = true, .rooted = true, .bus_factor = once,
      .lay_out = [](const Case& c) { return only_at_root(c, whole_from(c, Piece::every_rank)); },
      .call = [](const Call& c) {
-         return comm_reduce(c.send, c.receive, c.layout.count, c.dtype, c.op, c.root, c.comm, nullptr); }},
+         return comm_reduce(c.send, c.receive, c.layout.count, c.dtype, c.op, c.root, c.comm, c.stream); }},
     {.name = "reduce_scatter", .reduces = true, .bus_factor = all_but_own,
      .lay_out = [](const Case& c) { return divided(c, even_blocks(c), Piece::every_rank); },
      .call = [](const Call& c) {
-         return comm_reduce_scatter(c.send, c.receive, c.layout.count, c.dtype, c.op, c.comm, nullptr); }},
+         return comm_reduce_scatter(c.send, c.receive, c.layout.count, c.dtype, c.op, c.comm, c.stream); }},
     {.name = "broadcast", .rooted = true, .bus_factor = once,
      .lay_out = [](const Case& c) { return whole_from(c, c.root); },
      .call = [](const Call& c) {
-         return comm_broadcast(c.send, c.receive, c.layout.count, c.dtype, c.root, c.comm, nullptr); }},
+         return comm_broadcast(c.send, c.receive, c.layout.count, c.dtype, c.root, c.comm, c.stream); }},
     {.name = "gather", .rooted = true, .bus_factor = all_but_own,
      .lay_out = [](const Case& c) { return only_at_root(c, joined(c, even_blocks(c))); },
      .call = [](const Call& c) {
-         return comm_gather(c.send, c.receive, c.layout.count, c.dtype, c.root, c.comm, nullptr); }},
+         return comm_gather(c.send, c.receive, c.layout.count, c.dtype, c.root, c.comm, c.stream); }},
     {.name = "scatter", .rooted = true, .bus_factor = all_but_own,
      .lay_out = [](const Case& c) { return divided(c, even_blocks(c), c.root); },
      .call = [](const Call& c) {
-         return comm_scatter(c.send, c.receive, c.layout.count, c.dtype, c.root, c.comm, nullptr); }},
+         return comm_scatter(c.send, c.receive, c.layout.count, c.dtype, c.root, c.comm, c.stream); }},
     {.name = "allgather", .bus_factor = all_but_own,
      .lay_out = [](const Case& c) { return joined(c, even_blocks(c)); },
      .call = [](const Call& c) {
-         return comm_allgather(c.send, c.receive, c.layout.count, c.dtype, c.comm, nullptr); }},
+         return comm_allgather(c.send, c.receive, c.layout.count, c.dtype, c.comm, c.stream); }},
     {.name = "alltoall", .in_place = false, .bus_factor = all_but_own,
      .lay_out = alltoall,
      .call = [](const Call& c) {
-         return comm_alltoall(c.send, c.receive, c.layout.count, c.dtype, c.comm, nullptr); }},
+         return comm_alltoall(c.send, c.receive, c.layout.count, c.dtype, c.comm, c.stream); }},
     {.name = "allgatherv", .bus_factor = all_but_own,
      .lay_out = [](const Case& c) { return joined(c, uneven_blocks(c)); },
      .call = [](const Call& c) {
          return comm_allgatherv(c.send, c.receive, c.layout.receive_counts.data(), nullptr, c.dtype, c.comm,
-                                nullptr); }},
+                                c.stream); }},
     {.name = "reduce_scatterv", .reduces = true, .bus_factor = all_but_own,
      .lay_out = [](const Case& c) { return divided(c, uneven_blocks(c), Piece::every_rank); },
      .call = [](const Call& c) {
          return comm_reduce_scatterv(c.send, c.layout.send_counts.data(), nullptr, c.receive, c.dtype, c.op, c.comm,
-                                     nullptr); }},
+                                     c.stream); }},
     {.name = "alltoallv", .in_place = false, .bus_factor = all_but_own,
      .lay_out = alltoallv,
      .call = [](const Call& c) {
          return comm_alltoallv(c.send, c.layout.send_counts.data(), nullptr, c.receive, c.layout.receive_counts.data(),
-                               nullptr, c.dtype, c.comm, nullptr); }},
+                               nullptr, c.dtype, c.comm, c.stream); }},
     {.name = "sendrecv", .in_place = false, .has_algorithm = false, .bus_factor = once,
      .lay_out = [](const Case& c) { return whole_from(c, (c.rank + c.ranks - 1) % c.ranks); },
      .call = pass_round_the_ring},

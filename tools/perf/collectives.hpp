@@ -53,6 +53,7 @@ struct Call {
     comm_op_t op;
     int root;
     comm_t comm;
+    void* stream;
 };
 
 struct Collective {

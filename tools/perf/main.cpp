@@ -18,14 +18,14 @@ namespace {
 
 using tools::Job;
 
-// This rank's transports, as in "shm to 0 2-3, tcp to 4-7".
-std::string describe_transports(const Job& job) {
-    const auto transport = [&](int peer) { return std::string_view(comm_get_transport(job.comm(), peer)); };
+// This rank's transports or tiers, as in "shm to 0 2-3, tcp to 4-7".
+std::string describe_ways(const Job& job, const char* (*query)(comm_t, int)) {
+    const auto way = [&](int peer) { return std::string_view(query(job.comm(), peer)); };
     std::map<std::string_view, std::string> peers;
     for (int first = 0, last = 0; first < job.size(); first = ++last) {
         if (first == job.rank()) continue;
-        while (last + 1 < job.size() && transport(last + 1) == transport(first)) ++last;
-        peers[transport(first)] += first == last ? fmt::format(" {}", first) : fmt::format(" {}-{}", first, last);
+        while (last + 1 < job.size() && way(last + 1) == way(first)) ++last;
+        peers[way(first)] += first == last ? fmt::format(" {}", first) : fmt::format(" {}-{}", first, last);
     }
     std::string text;
     for (const auto& [name, ranks] : peers) text += fmt::format("{}{} to{}", text.empty() ? "" : ", ", name, ranks);
@@ -34,10 +34,13 @@ std::string describe_transports(const Job& job) {
 
 std::vector<Rank> describe_ranks(const Job& job) {
     const std::vector<int> pids = job.gather(getpid());
+    const std::vector<int> gpus = job.gather(comm_get_device(job.comm()));
+    const std::vector<std::string> tiers = job.gather_text(describe_ways(job, comm_get_device_tier));
     std::vector<Rank> ranks;
-    for (std::string& transports : job.gather_text(describe_transports(job))) {
+    for (std::string& transports : job.gather_text(describe_ways(job, comm_get_transport))) {
         const size_t rank = ranks.size();
-        ranks.push_back({comm_get_host(job.comm(), static_cast<int>(rank)), pids[rank], std::move(transports)});
+        ranks.push_back({comm_get_host(job.comm(), static_cast<int>(rank)), pids[rank], std::move(transports),
+                         gpus[rank], tiers[rank]});
     }
     return ranks;
 }
@@ -81,17 +84,17 @@ void print(const Job& job, const std::string& text) {
     }
 }
 
-int run(const Job& job, const Options& options) {
+int measure(const Job& job, const Options& options, const tools::Gpu* gpu) {
     const std::vector<Case> cases = series(job, options);
     const std::unique_ptr<Report> report = make_report(options);
-    Bench bench(job, options);
+    Bench bench(job, options, gpu);
 
     // A pair settles its transport on first use, so the header waits for the smallest and the largest call.
     for (Case row = cases.front(); const size_t bytes : {options.min_bytes, options.max_bytes}) {
         row.bytes = bytes;
         bench.rehearse(row);
     }
-    print(job, report->header(describe_ranks(job), job.meeting()));
+    print(job, report->header({describe_ranks(job), job.meeting(), bench.rival()}));
 
     Totals totals;
     double measurements = 0;
@@ -114,6 +117,14 @@ int run(const Job& job, const Options& options) {
     // A launcher may kill rank 0 as soon as another rank fails, so all wait until it has printed.
     tools::check(comm_barrier(job.comm()));
     return wrong ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int run(const Job& job, const Options& options) {
+    if (options.memory != Memory::device) return measure(job, options, nullptr);
+    int status = EXIT_FAILURE;
+    tools::run_on_gpus(job,
+                       [&](const Job& on_gpus, const tools::Gpu& gpu) { status = measure(on_gpus, options, &gpu); });
+    return status;
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "tools/common/job.hpp"
 #include "tools/common/local_ranks.hpp"
 #include "tools/common/words.hpp"
+#include "tools/perf/nccl.hpp"
 
 namespace comm::perf {
 namespace {
@@ -25,7 +26,8 @@ struct MemoryName {
     std::string_view name;
     Memory memory;
 };
-constexpr std::array<MemoryName, 2> memories{{{"host", Memory::host}, {"pool", Memory::pool}}};
+constexpr std::array<MemoryName, 3> memories{
+    {{"host", Memory::host}, {"pool", Memory::pool}, {"device", Memory::device}}};
 
 // The command line as it was typed, with nccl-tests' defaults.
 struct Typed {
@@ -42,6 +44,7 @@ struct Typed {
     std::string root = "0";
     std::string average = "1";
     std::string memory = "host";
+    std::string against;
     std::string local_ranks;
     std::string gpus = "1";
     std::string threads = "1";
@@ -96,7 +99,8 @@ void declare(CLI::App& app, Typed& typed) {
     option("-o,--op", "LIST", typed.operations, "all, or some of " + names_in(operations));
     option("-r,--root", "RANK", typed.root, "A rank, or all");
     option("-a,--average", "N", typed.average, "Time shown: 0 rank 0's, 1 the mean, 2 the least, 3 the greatest");
-    option("--memory", "KIND", typed.memory, "host (malloc), or pool (comm_mem_alloc)");
+    option("--memory", "KIND", typed.memory, "host (malloc), pool (comm_mem_alloc) or device (a GPU's)");
+    option("--against", "nccl", typed.against, "Time NCCL too, on the same device buffers");
     // Most command lines written for nccl-tests have these.
     option("-g,--ngpus", "1", typed.gpus, "")->group("");
     option("-t,--nthreads", "1", typed.threads, "")->group("");
@@ -135,6 +139,20 @@ void read_arithmetic(const Typed& typed, Options& options) {
     throw UsageError(fmt::format("--op {} is not defined on --datatype {}", typed.operations, typed.types));
 }
 
+void read_memory(const CLI::App& app, const Typed& typed, Options& options) {
+    options.memory = choose("--memory", typed.memory, memories)->memory;
+    if (app.count("--against") == 0) return;
+    if (folded(typed.against) != "nccl") throw UsageError(fmt::format("--against: '{}' is not nccl", typed.against));
+    if (app.count("--memory") > 0 && options.memory != Memory::device) {
+        throw UsageError("--against nccl needs --memory device, since NCCL takes no other");
+    }
+    if (!Nccl::has(*options.collective)) {
+        throw UsageError(fmt::format("--against: NCCL has no {}", options.collective->name));
+    }
+    options.memory = Memory::device;
+    options.against_nccl = true;
+}
+
 Options interpret(const CLI::App& app, const Typed& typed) {
     if (typed.collective.empty()) throw UsageError(fmt::format("name a collective: {}", names_in(collectives())));
     if (typed.gpus != "1" || typed.threads != "1") {
@@ -149,7 +167,7 @@ Options interpret(const CLI::App& app, const Typed& typed) {
     options.checks = parse_integer("--check", typed.checks, 0, most_calls);
     if (folded(typed.root) != "all") options.root = parse_integer("--root", typed.root, 0, COMM_MAX_RANKS - 1);
     options.average = static_cast<Average>(parse_integer("--average", typed.average, 0, 3));
-    options.memory = choose("--memory", typed.memory, memories)->memory;
+    read_memory(app, typed, options);
     options.percentiles = typed.percentiles;
     if (typed.json) options.format = Format::json;
     if (typed.csv) options.format = Format::csv;

@@ -31,6 +31,7 @@ struct Options {
     Average average = Average::mean;
     bool percentiles = false;
     Memory memory = Memory::host;
+    bool against_nccl = false;
     Format format = Format::table;
     int local_ranks = 0;
 };

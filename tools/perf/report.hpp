@@ -15,6 +15,14 @@ struct Rank {
     std::string host;
     int pid;
     std::string transports;  // such as "shm to 1-3, tcp to 4-7"
+    int gpu;                 // or COMM_HOST
+    std::string tiers;       // with a GPU, such as "ipc to 1-3, staged to 4-7"
+};
+
+struct Run {
+    std::vector<Rank> ranks;
+    std::string_view meeting;
+    std::string rival;  // empty without --against
 };
 
 struct Totals {
@@ -26,7 +34,7 @@ class Report {
 public:
     virtual ~Report() = default;
 
-    [[nodiscard]] virtual std::string header(const std::vector<Rank>& ranks, std::string_view meeting) = 0;
+    [[nodiscard]] virtual std::string header(const Run& run) = 0;
     [[nodiscard]] virtual std::string row(const Row& row) = 0;
     [[nodiscard]] virtual std::string footer(const Totals& totals) = 0;
 };

@@ -10,12 +10,12 @@ class CsvReport final : public Report {
 public:
     explicit CsvReport(const Options& options) : options_(options) {}
 
-    std::string header(const std::vector<Rank>& ranks, std::string_view /*meeting*/) override {
-        ranks_ = ranks.size();
+    std::string header(const Run& run) override {
+        ranks_ = run.ranks.size();
         return fmt::format(
             "collective,ranks,memory,size,count,type,redop,root,algorithm,placement,time_us,algbw_gbs,busbw_gbs,wrong{}"
-            "\n",
-            options_.percentiles ? ",p50_us,p99_us" : "");
+            "{}\n",
+            options_.percentiles ? ",p50_us,p99_us" : "", options_.against_nccl ? ",nccl_us" : "");
     }
 
     std::string row(const Row& row) override {
@@ -26,11 +26,13 @@ public:
 
 private:
     [[nodiscard]] std::string line(const Row& row, std::string_view placement, const Measurement& m) const {
-        return fmt::format("{},{},{},{},{},{},{},{},{},{},{:g},{:g},{:g},{}{}\n", options_.collective->name, ranks_,
+        std::string nccl = options_.against_nccl ? "," : "";
+        if (m.nccl_time) nccl += fmt::format("{:g}", *m.nccl_time);
+        return fmt::format("{},{},{},{},{},{},{},{},{},{},{:g},{:g},{:g},{}{}{}\n", options_.collective->name, ranks_,
                            name_of(options_.memory), row.size, row.count, row.type, row.operation, row.root,
                            row.algorithm, placement, m.time, m.algorithm_bandwidth, m.bus_bandwidth,
                            m.wrong ? std::to_string(*m.wrong) : "",
-                           options_.percentiles ? fmt::format(",{:g},{:g}", m.p50, m.p99) : "");
+                           options_.percentiles ? fmt::format(",{:g},{:g}", m.p50, m.p99) : "", nccl);
     }
 
     const Options& options_;

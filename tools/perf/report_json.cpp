@@ -18,19 +18,21 @@ class JsonReport final : public Report {
 public:
     explicit JsonReport(const Options& options) : options_(options) {}
 
-    std::string header(const std::vector<Rank>& ranks, std::string_view meeting) override {
-        Json run{{"collective", options_.collective->name},
-                 {"version", tools::library_version()},
-                 {"init", meeting},
-                 {"memory", name_of(options_.memory)},
-                 {"warmup_iters", options_.warmups},
-                 {"iters", options_.iterations},
-                 {"check", options_.checks}};
-        for (int index = 0; const Rank& rank : ranks) {
-            run["ranks"].push_back(
-                {{"rank", index++}, {"host", rank.host}, {"pid", rank.pid}, {"transports", rank.transports}});
+    std::string header(const Run& run) override {
+        Json json{{"collective", options_.collective->name},
+                  {"version", tools::library_version()},
+                  {"init", run.meeting},
+                  {"memory", name_of(options_.memory)},
+                  {"warmup_iters", options_.warmups},
+                  {"iters", options_.iterations},
+                  {"check", options_.checks}};
+        if (options_.against_nccl) json["against"] = run.rival;
+        for (int index = 0; const Rank& rank : run.ranks) {
+            Json entry{{"rank", index++}, {"host", rank.host}, {"pid", rank.pid}, {"transports", rank.transports}};
+            if (rank.gpu != COMM_HOST) entry.update({{"gpu", rank.gpu}, {"tiers", rank.tiers}});
+            json["ranks"].push_back(entry);
         }
-        return fmt::format("{{\"run\":{},\n\"rows\":[\n", text_of(run));
+        return fmt::format("{{\"run\":{},\n\"rows\":[\n", text_of(json));
     }
 
     std::string row(const Row& row) override {
@@ -63,6 +65,7 @@ private:
             json["p50_us"] = m->p50;
             json["p99_us"] = m->p99;
         }
+        if (options_.against_nccl) json["nccl_us"] = m->nccl_time ? Json(*m->nccl_time) : Json();
         return json;
     }
 

@@ -10,17 +10,21 @@ class TableReport final : public Report {
 public:
     explicit TableReport(const Options& options) : options_(options) {}
 
-    std::string header(const std::vector<Rank>& ranks, std::string_view meeting) override {
+    std::string header(const Run& run) override {
+        const std::vector<Rank>& ranks = run.ranks;
         std::string text = fmt::format("# comm-perf {}: libcomm {}, {} rank{} by {}, {} memory\n",
                                        options_.collective->name, tools::library_version(), ranks.size(),
-                                       ranks.size() == 1 ? "" : "s", meeting, name_of(options_.memory));
+                                       ranks.size() == 1 ? "" : "s", run.meeting, name_of(options_.memory));
+        if (options_.against_nccl) text += fmt::format("# against {}; ratio is its time over libcomm's\n", run.rival);
         text += fmt::format("# calls for each figure: {} to warm up, {} timed, {} checked\n#\n", options_.warmups,
                             options_.iterations, options_.checks);
         for (int index = 0; const Rank& rank : ranks) {
-            text += fmt::format("#  rank {:>3}  pid {:>7}  on {}  {}\n", index++, rank.pid, rank.host, rank.transports);
+            text +=
+                fmt::format("#  rank {:>3}  pid {:>7}  on {}  {}{}\n", index++, rank.pid, rank.host, rank.transports,
+                            rank.gpu == COMM_HOST ? "" : fmt::format("; GPU {}: {}", rank.gpu, rank.tiers));
         }
-        const std::string names = group("time", "algbw", "busbw", "#wrong", "p50", "p99");
-        const std::string units = group("(us)", "(GB/s)", "(GB/s)", "", "(us)", "(us)");
+        const std::string names = group("time", "algbw", "busbw", "#wrong", "p50", "p99") + rival("nccl", "ratio");
+        const std::string units = group("(us)", "(GB/s)", "(GB/s)", "", "(us)", "(us)") + rival("(us)", "");
         text += fmt::format("#\n#{0}{1:^{3}}{2:>{4}}\n", lead("", "", "", "", ""), "out-of-place", "in-place",
                             names.size(), names.size() / 2 + 4);
         text += fmt::format("#{0}{1}{1}  algorithm\n", lead("size", "count", "type", "redop", "root"), names);
@@ -49,11 +53,16 @@ private:
                (options_.percentiles ? fmt::format(" {:>10} {:>10}", p50, p99) : "");
     }
 
+    [[nodiscard]] std::string rival(std::string_view time, std::string_view ratio) const {
+        return options_.against_nccl ? fmt::format(" {:>10} {:>6}", time, ratio) : "";
+    }
+
     [[nodiscard]] std::string figures(const std::optional<Measurement>& m) const {
-        if (!m) return group("N/A", "N/A", "N/A", "N/A", "N/A", "N/A");
+        if (!m) return group("N/A", "N/A", "N/A", "N/A", "N/A", "N/A") + rival("N/A", "N/A");
         const auto fixed = [](double value) { return fmt::format("{:.2f}", value); };
         return group(fixed(m->time), fixed(m->algorithm_bandwidth), fixed(m->bus_bandwidth),
-                     m->wrong ? std::to_string(*m->wrong) : "N/A", fixed(m->p50), fixed(m->p99));
+                     m->wrong ? std::to_string(*m->wrong) : "N/A", fixed(m->p50), fixed(m->p99)) +
+               (m->nccl_time ? rival(fixed(*m->nccl_time), fixed(*m->nccl_time / m->time)) : rival("N/A", "N/A"));
     }
 
     const Options& options_;
