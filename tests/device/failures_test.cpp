@@ -118,6 +118,26 @@ TEST_CASE("a GPU that one rank cannot set up fails init on all" * ONLY_ON_STANDI
     }
 }
 
+TEST_CASE("a probe that failed leaves nothing behind for the next communicator" * ONLY_ON_STANDIN) {
+    for (const char* const function : {"cuLaunchKernel", "cuEventQuery"}) {
+        harness::run_processes(job(1), [function](harness::Process&) {
+            standin_fail(function);
+            REQUIRE_ERROR(comm_probe_device_tier(0, "staged", nullptr), COMM_ERR_DEVICE, function);
+            standin_fail(nullptr);
+            REQUIRE_CUDA(cuCtxSynchronize);
+            const long allocations = standin_calls("cuMemAlloc");
+            comm_t comm = nullptr;
+            REQUIRE_OK(comm_init(&comm, nullptr));
+            CHECK(standin_calls("cuMemAlloc") == allocations);
+            const Array from(counting(10, 1));
+            const Array to(Numbers(10, 0));
+            REQUIRE_OK(comm_allgather(from.data, to.data, 10, COMM_INT32, comm, nullptr));
+            CHECK((to.read() == counting(10, 1)));
+            REQUIRE_OK(comm_destroy(comm));
+        });
+    }
+}
+
 TEST_CASE("a communicator's memory goes to the next, even after an abort" * ONLY_ON_STANDIN) {
     harness::run(job(2), [](Rank& self) {
         const Array array(Numbers(100'000, 1));

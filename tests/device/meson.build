@@ -10,6 +10,7 @@ device_test = executable(
   'failures_test.cpp',
   'streams_test.cpp',
   'tiers_test.cpp',
+  cpp_args: '-DCUDA_STUB="@0@"'.format(toolkit / 'lib64/stubs/libcuda.so'),
   dependencies: [harness_dep, cuda_headers, dependency('dl')],
   override_options: ['optimization=0'],
 )
@@ -25,7 +26,7 @@ foreach name, program : {'device': device_test, 'gpu kernels': gpu_kernels_test}
 endforeach
 
 # A communicator runs one group of calls on streams at a time, so a message cannot overtake a collective there.
-device_conformance = ['--test-case-exclude=messages overtake a collective*']
+device_conformance = '--test-case-exclude=messages overtake a collective*'
 foreach run : [
   ['ipc', 'shm', '1,2,3', 'device,device-mixed'],
   ['ipc', 'shm+tcp', '5', 'some-device'],
@@ -71,7 +72,7 @@ foreach name, command : {
     'CONFORMANCE_MEMORY=device-mixed',
     'CONFORMANCE_LENGTH=short',
     conformance,
-    device_conformance,
+    device_conformance + ',every algorithm*',  # which take a minute under emulation
   ],
 }
   test(
@@ -79,7 +80,7 @@ foreach name, command : {
     find_program('../softroce/run'),
     args: preloaded + command,
     depends: standin_cuda,
-    suite: 'softroce',
+    suite: ['softroce', 'gpudirect'],
     is_parallel: false,
     timeout: 1260,
   )

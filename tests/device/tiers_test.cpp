@@ -111,6 +111,21 @@ TEST_CASE("a process is told which tiers it could use, and why not" * ONLY_ON_ST
     });
 }
 
+// The toolkit's stub has every symbol of the real driver, and each only fails.
+TEST_CASE("NVIDIA's own library has every function, and one that cannot start is no GPU" * ONLY_ON_STANDIN) {
+    harness::run_processes({.size = 1}, [](harness::Process&) {
+        if (dlopen(CUDA_STUB, RTLD_NOW) == nullptr) {
+            MESSAGE("skipped: the CUDA Toolkit has no stub of libcuda");
+            return;
+        }
+        REQUIRE_ERROR(comm_probe_device_tier(0, "staged", nullptr), COMM_ERR_UNSUPPORTED, "cuInit gave", "(34)");
+        comm_t comm = nullptr;
+        REQUIRE_OK(comm_init(&comm, nullptr));
+        CHECK(comm_get_device(comm) == COMM_HOST);
+        REQUIRE_OK(comm_destroy(comm));
+    });
+}
+
 TEST_CASE("the stand-in faults when the host touches GPU memory" * ONLY_ON_STANDIN) {
     const std::string failures = harness::failures_of(
         job(1), [](harness::Process&) { *static_cast<volatile int32_t*>(Array(Numbers(1)).data) = 1; });

@@ -38,6 +38,7 @@ public:
         opened_.clear();
         ring().started = ring().released = 0;
         ring().issued = ring().completed;  // a launch that failed may have left a command behind
+        ring().probed = {};
         return true;
     }
 

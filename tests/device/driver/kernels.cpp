@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 #include <random>
+#include <span>
 #include <string>
 
 #include "lib/device/cuda/mover_block.hpp"
@@ -76,13 +77,15 @@ struct Resident {
     bool over = false;
 };
 
-// Blocks start and take their turns in a random order, and one may run on while the others lag.
+// Blocks start and take their turns in a random order, and one may run on while the others lag. Once one has ended, the
+// others are slow to, as when the driver gives the GPU to another process.
 void run_grid(const Gpu& gpu, const Seats& seats, unsigned blocks, unsigned rows, unsigned threads) {
     std::vector<std::unique_ptr<Resident>> grid;
     for (size_t i = 0; i < size_t{blocks} * rows; ++i) {
         grid.push_back(std::make_unique<Resident>(HostBlock{&gpu, i % blocks, blocks, threads}, seats.at[i / blocks]));
     }
     std::minstd_rand random(static_cast<unsigned>(seats.at[0].ride));
+    bool ending = false;
     for (auto pause = 20us; !grid.empty(); std::erase_if(grid, [](const auto& one) { return one->over; })) {
         std::ranges::shuffle(grid, random);
         bool moved = false;
@@ -93,11 +96,17 @@ void run_grid(const Gpu& gpu, const Seats& seats, unsigned blocks, unsigned rows
                 turn = one->mover.take_turn();
                 moved |= turn != Turn::idle;
                 if (turn == Turn::busy && allowed_commands() > 0 && one->tally->arrived == 0) --allowed_commands();
+                if (turn == Turn::busy && ending) std::this_thread::sleep_for(1ms);
             }
             one->over = turn == Turn::over;
+            ending |= one->over && rows == 1;
         }
         pause = moved ? 20us : std::min(pause + pause / 4, 1000us);
         if (!moved) std::this_thread::sleep_for(pause);
+    }
+    for (const Seat& seat : std::span(seats.at, rows)) {
+        const auto* const tally = reinterpret_cast<Tally*>(HostBlock{&gpu, 0, 0, 0}.reach(seat.tally, sizeof(Tally)));
+        if (tally->arrived != 0) die("a kernel ended in a command that only some of its blocks had taken");
     }
 }
 
