@@ -26,7 +26,10 @@ class Dev(unittest.TestCase):
     def run_stages(self, *bodies):
         with open(self.root / "tools/dev.d/test.sh", "a") as script:
             script.writelines(f"stage_s{index}() {{ {body}; }}\n" for index, body in enumerate(bodies))
-        command = [self.root / "tools/dev", "test", *(f"s{index}" for index in range(len(bodies)))]
+        return self.run_dev("test", *(f"s{index}" for index in range(len(bodies))))
+
+    def run_dev(self, *arguments):
+        command = [self.root / "tools/dev", *arguments]
         environment = os.environ | {"PATH": f"{self.root}/bin:{os.environ['PATH']}"}
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         result = subprocess.run(command, env=environment, text=True, timeout=200, **pipes)
@@ -62,6 +65,25 @@ class Dev(unittest.TestCase):
     def test_a_broken_stage_stops_there_and_the_next_one_runs(self):
         result = self.run_stages("false; check unreached true", "check bad false; check good true")
         self.assert_ends(result, 1, "1 passed, 2 failed, 0 skipped")
+
+    def gpu_test(self, nvidia_smi):
+        self.stand_in("nvidia-smi", nvidia_smi)
+        return self.run_dev("gpu-test")
+
+    def test_gpu_test_fails_without_a_gpu_or_without_programs(self):
+        for listing, words in (("echo No devices found; exit 6", "there is no GPU"), ("echo GPU 0", "has no programs")):
+            status, output = self.gpu_test(listing)
+            self.assertEqual(status, 2)
+            self.assertIn(words, output)
+
+    def test_gpu_test_goes_on_after_a_program_fails_and_counts_it(self):
+        (self.root / "build-dev").mkdir()
+        (self.root / "build-dev/gpu").symlink_to(self.root / "bin")
+        for program in ("gpu_kernels_test", "device_test", "conformance", "comm-perf"):
+            self.stand_in(program, "false" if program == "gpu_kernels_test" else "true")
+        status, output = self.gpu_test("echo GPU 0")
+        self.assertEqual(status, 1)
+        self.assertRegex(output, r"FAILED +gpu: kernels\n[1-9]\d* passed, 1 failed")
 
     def install(self, user, sudo):
         self.stand_in("dpkg-query", 'case "$*" in *" git") exit 1 ;; *) echo installed ;; esac')

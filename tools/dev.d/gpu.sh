@@ -7,7 +7,7 @@ gpu_programs=(tests/device/device_test tests/device/gpu_kernels_test tests/confo
 pack_for_gpu() {
     local build=build-dev/gpu-build program
     require build test-build
-    configure "$build" -Dtests=true -Dcuda=enabled -Dmpi=disabled
+    configure "$build" -Dtests=true -Dwerror=true -Dcuda=enabled -Dmpi=disabled
     compile "$build" "${gpu_programs[@]}"
     mkdir -p "$1"
     for program in "${gpu_programs[@]}"; do
@@ -17,7 +17,7 @@ pack_for_gpu() {
     say "Copy this tree with $1 to a machine with a GPU, and run tools/dev gpu-test there."
 }
 
-# on_gpu SECONDS [NAME=VALUE...] PROGRAM ARGUMENT...
+# on_gpu SECONDS [NAME=VALUE...] PROGRAM ARGUMENT...: ends it after SECONDS, or else at the whole run's deadline.
 on_gpu() {
     local wrapper settings=() seconds=$1
     shift
@@ -26,20 +26,23 @@ on_gpu() {
         shift
     done
     read -ra wrapper <<<"${GPU_TEST_WRAPPER:-}"
-    [ ${#wrapper[@]} -eq 0 ] || seconds=$((seconds * 20))
+    if [ ${#wrapper[@]} -gt 0 ]; then
+        seconds=$((seconds * 20))
+    elif [ $((deadline - SECONDS)) -lt "$seconds" ]; then
+        seconds=$((deadline > SECONDS ? deadline - SECONDS : 1))
+    fi
     env LD_LIBRARY_PATH="$packed${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "${settings[@]}" \
         timeout "$seconds" "${wrapper[@]}" "$packed/$1" "${@:2}"
 }
 
 # gpu_conformance TRANSPORT RANKS MEMORY
 gpu_conformance() {
-    check "conformance over $1 in $3 memory" on_gpu 80 CONFORMANCE_LENGTH=short CONFORMANCE_TRANSPORT="$1" \
+    check "conformance over $1 in $3 memory" on_gpu 150 CONFORMANCE_LENGTH=short CONFORMANCE_TRANSPORT="$1" \
         CONFORMANCE_RANKS="$2" CONFORMANCE_MEMORY="$3" conformance --test-case-exclude='messages overtake a collective*'
 }
 
-# The time limits add up to less than 8 minutes.
 command_gpu-test() {
-    local packed=$root/build-dev/gpu stage=gpu transport
+    local packed=$root/build-dev/gpu stage=gpu deadline=$((SECONDS + 465)) transport
     cd "$root" || return
     case $* in
     --build)
@@ -54,11 +57,16 @@ command_gpu-test() {
     results=$(mktemp)
     trap 'rm -f "$results"' EXIT
 
-    check kernels on_gpu 30 gpu_kernels_test
+    check kernels on_gpu 60 gpu_kernels_test
     check "streams, failures and tiers" on_gpu 100 device_test --test-suite-exclude=stand-in
     gpu_conformance shm 1,2 device,device-mixed
     gpu_conformance tcp 2 device-mixed
     gpu_conformance shm+tcp 3 some-device
+    if compgen -G '/dev/infiniband/uverbs*' >/dev/null; then
+        gpu_conformance rdma 2 device-mixed
+    else
+        record skipped "conformance over rdma" "there is no RDMA card here, so GPUDirect has not run"
+    fi
     for transport in shm tcp; do
         check "allreduce over $transport" on_gpu 45 COMM_TRANSPORTS=$transport \
             comm-perf allreduce -np 2 --memory device -b 8 -e 256M -f 8 -n 10
