@@ -106,14 +106,19 @@ void end_group(comm_request_t* request, std::optional<Duration> patience) {
     *request = handle.release();
 }
 
-}  // namespace
-
-void dispatch(Communicator& communicator, Call& call) {
+// Out of line, so that a blocking call pays nothing for its frame.
+[[gnu::noinline]] void add_or_queue(Communicator& communicator, Call& call) {
     if (group_depth > 0) return open_batch->add(communicator, std::move(call));
-    if (!call.ordered) return communicator.engine().run(call);
     Batch alone;
     alone.add(communicator, std::move(call));
     std::move(alone).run();
+}
+
+}  // namespace
+
+void dispatch(Communicator& communicator, Call& call) {
+    if (group_depth == 0 && !call.ordered) return communicator.engine().run(call);
+    add_or_queue(communicator, call);
 }
 
 void dispatch_refusal(Communicator& communicator) {

@@ -69,7 +69,7 @@ bool Sequencer::begin(Call& call) {
         Binding binding{call.input.data(),     call.output.data(),
                         call.input_hold.get(), call.output_hold.get(),
                         call.kernel,           size_of(static_cast<comm_dtype_t>(call.signature.dtype)),
-                        recorder_.digest(),    call.gpu == nullptr ? nullptr : &(on_gpu_ = on_gpu(call))};
+                        recorder_.digest()};
         if (call.staging) [[unlikely]] {
             binding.input = stager_.stage(call);
             binding.input_region = nullptr;
@@ -79,12 +79,20 @@ bool Sequencer::begin(Call& call) {
                                       ? ShortPath(planned.schedule, binding, find_link, spins_).run()
                                       : Progress{};
         if (progress.steps < planned.schedule.steps().size()) {
-            executor_.start(planned.schedule, planned.plan.slice, binding, progress);
+            execute(planned, binding, progress);
             return false;
         }
     }
     complete();
     return true;
+}
+
+void Sequencer::execute(const Planned& planned, Binding binding, Progress progress) {
+    if (running_->gpu != nullptr) {
+        on_gpu_ = on_gpu(*running_);
+        binding.gpu = &on_gpu_;
+    }
+    executor_.start(planned.schedule, planned.plan.slice, binding, progress);
 }
 
 void Sequencer::complete() {

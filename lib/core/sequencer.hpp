@@ -48,6 +48,7 @@ private:
 
     Link* link(int peer) override;
     bool begin(Call& call);
+    void execute(const Planned& planned, Binding binding, Progress progress);
     void complete();
     const Planned& plan_for(const Call& call);
     const Planned& plan_anew(const Call& call);
