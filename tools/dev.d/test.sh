@@ -3,6 +3,7 @@
 # A stage stops at its first failing command, which counts as one failure; `check` and `meson_tests` count and go on.
 
 stages=(release minimal asan tsan fuzz softroce torch lint)
+meson=(meson)
 
 # record passed|failed|skipped NAME [REASON]
 record() { printf '%s\t%s: %s\t%s\n' "$1" "$stage" "$2" "${3:-}" >>"$results"; }
@@ -16,7 +17,7 @@ check() {
 meson_tests() {
     local log=$1/meson-logs/$stage.json status=0
     rm -f "$log"
-    meson test -C "$1" --logbase "$stage" --num-processes "$jobs" "${@:2}" | grep --line-buffered -Ev '^(\[[0-9]+/[0-9]+\] |ninja: (Entering|no work)|$)' ||
+    "${meson[@]}" test -C "$1" --logbase "$stage" --num-processes "$jobs" "${@:2}" | grep --line-buffered -Ev '^(\[[0-9]+/[0-9]+\] |ninja: (Entering|no work)|$)' ||
         status=$?
     python3 tools/dev.d/outcomes.py "$log" "$stage" "$status" >>"$results"
 }
@@ -27,16 +28,19 @@ release_build() {
     compile build-dev/release
 }
 
-# sanitized_build FOLDER SANITIZERS. Not -Werror, since instrumented code draws false warnings from gcc.
+# sanitized_build FOLDER SANITIZERS FLAG. Not -Werror, since instrumented code draws false warnings from gcc.
 sanitized_build() {
     require build test-build test
-    configure "$1" -Dtests=true -Db_sanitize="$2" -Db_lundef=false -Doptimization=1 -Ddebug=false -Dcpp_args=-g1 \
-        -Dcuda=disabled
+    configure "$1" -Dtests=true -Db_sanitize="$2" -Db_lundef=false -Doptimization=1 -Ddebug=false \
+        -Dcpp_args="-g1 $3" -Dcuda=disabled
 }
 
 # Every test that needs no virtual machine.
 stage_release() {
+    local path=$PATH
     release_build
+    use_torch
+    PATH=$path:$PATH # for its torchrun alone
     meson_tests build-dev/release --no-suite softroce
 }
 
@@ -50,18 +54,18 @@ stage_minimal() {
 }
 
 stage_asan() {
-    sanitized_build build-dev/asan address,undefined
+    # The check of virtual tables needs a pipe, so it misfires in the tests that run out of descriptors.
+    sanitized_build build-dev/asan address,undefined -fno-sanitize=vptr
     export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
     meson_tests build-dev/asan --suite short --timeout-multiplier 4
 }
 
 stage_tsan() {
-    sanitized_build build-dev/tsan thread
+    sanitized_build build-dev/tsan thread -Wno-tsan # the fences that it warns of are between processes
     export TSAN_OPTIONS=halt_on_error=1:second_deadlock_stack=1
     # Older ThreadSanitizers cannot start where the kernel randomises addresses widely.
-    local fixed_addresses=()
-    if setarch -R true 2>/dev/null; then fixed_addresses=(--wrapper "setarch -R"); fi
-    meson_tests build-dev/tsan --suite threads --timeout-multiplier 4 "${fixed_addresses[@]}"
+    if setarch -R true 2>/dev/null; then meson=(setarch -R meson); fi
+    meson_tests build-dev/tsan --suite threads --timeout-multiplier 4
 }
 
 # A short, seeded run of each libFuzzer target.
