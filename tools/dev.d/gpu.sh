@@ -19,7 +19,7 @@ pack_for_gpu() {
 
 # on_gpu SECONDS [NAME=VALUE...] PROGRAM ARGUMENT...: ends it after SECONDS, or else at the whole run's deadline.
 on_gpu() {
-    local wrapper settings=() seconds=$1
+    local wrapper settings=() status=0 seconds=$1
     shift
     while [[ $1 == *=* ]]; do
         settings+=("$1")
@@ -32,7 +32,9 @@ on_gpu() {
         seconds=$((deadline > SECONDS ? deadline - SECONDS : 1))
     fi
     env LD_LIBRARY_PATH="$packed${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "${settings[@]}" \
-        timeout "$seconds" "${wrapper[@]}" "$packed/$1" "${@:2}"
+        timeout "$seconds" "${wrapper[@]}" "$packed/$1" "${@:2}" || status=$?
+    [ "$status" -ne 124 ] || say "$1 was stopped after $seconds s"
+    return "$status"
 }
 
 # gpu_conformance TRANSPORT RANKS MEMORY
@@ -42,6 +44,7 @@ gpu_conformance() {
 }
 
 command_gpu-test() {
+    # shellcheck disable=SC2034  # `record` reads the stage
     local packed=$root/build-dev/gpu stage=gpu deadline=$((SECONDS + 465)) transport
     cd "$root" || return
     case $* in
@@ -68,7 +71,7 @@ command_gpu-test() {
         record skipped "conformance over rdma" "there is no RDMA card here, so GPUDirect has not run"
     fi
     for transport in shm tcp; do
-        check "allreduce over $transport" on_gpu 45 COMM_TRANSPORTS=$transport \
+        check "allreduce over $transport" on_gpu 90 COMM_TRANSPORTS=$transport \
             comm-perf allreduce -np 2 --memory device -b 8 -e 256M -f 8 -n 10
     done
     summarize

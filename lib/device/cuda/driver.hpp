@@ -10,8 +10,10 @@
 
 // cuda.h renames many functions to the version that it declares, so a name is expanded before it is looked up.
 #define COMM_CUDA_TEXT(symbol) #symbol
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a member of that name
 #define COMM_CUDA_FUNCTION(name) \
     Function<decltype(::name)> name { library_, COMM_CUDA_TEXT(name), #name }
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace comm::device {
 
