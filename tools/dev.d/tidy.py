@@ -25,11 +25,12 @@ def translation_units(files: list[Path], built: set[Path]) -> list[Path]:
     for source in sources:
         if source not in built:
             print(f"clang-tidy: {source} is not built on this machine, so it is not checked")
-    sources = [source for source in sources if source in built]
+    # The headers of a source that is not built may need what this machine lacks, such as cuda.h.
     included = set()
     for file in sources + [file for file in files if file.suffix == ".hpp"]:
         for name in re.findall(r'^#include ["<](.+)[">]', file.read_text(), re.MULTILINE):
             included |= {Path(name).resolve(), Path("include", name).resolve(), file.parent / name}
+    sources = [source for source in sources if source in built]
     return sources + [file for file in files if file.suffix == ".hpp" and file not in included]
 
 
