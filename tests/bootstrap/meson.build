@@ -1,7 +1,6 @@
 bootstrap_test = executable(
   'bootstrap_test',
   'failures_test.cpp',
-  'launchers_test.cpp',
   'networks_test.cpp',
   'parsing_test.cpp',
   'starts_test.cpp',
@@ -11,14 +10,26 @@ bootstrap_test = executable(
 )
 sum_ranks = executable('sum_ranks', 'sum_ranks.c', dependencies: libcomm_dep)
 
-foreach part : ['parsing', 'starts', 'failures', 'networks', 'launchers']
+foreach part : ['parsing', 'starts', 'failures', 'networks']
   test(
     'bootstrap ' + part,
     bootstrap_test,
     args: '--source-file=*/@0@_test.cpp'.format(part),
-    env: {'PROGRAM': sum_ranks.full_path()},
-    depends: sum_ranks,
-    suite: part in ['parsing', 'starts', 'failures'] ? 'short' : [],
+    suite: part == 'networks' ? [] : 'short',
     timeout: 600,
   )
 endforeach
+
+test(
+  'bootstrap launchers',
+  executable(
+    'launchers_test',
+    'launchers_test.cpp',
+    'support.cpp',
+    dependencies: [processes_dep, internals_dep],
+    override_options: ['optimization=0'],
+  ),
+  env: {'PROGRAM': sum_ranks.full_path()},
+  depends: sum_ranks,
+  timeout: 600,
+)
