@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from pathlib import Path
 
 import libcomm
 import pytest
@@ -311,7 +312,19 @@ def test_what_cannot_be_done_raises_and_leaves_the_group_usable(rank, size):
     assert_same(four, torch.full((4,), 2.0))
 
 
-def test_pool_tensors_are_ordinary_tensors():
+@on_ranks(2)
+def test_a_peer_reads_a_pool_tensor_in_place(rank, size):
+    def maps_a_pool():
+        return "libcomm-pool" in Path("/proc/self/maps").read_text()
+
+    dist.broadcast(tensor := torch.ones(100_000), 0)
+    assert not maps_a_pool()
+    dist.broadcast(libcomm.empty(100_000).fill_(5) if rank == 0 else tensor, 0)
+    assert rank == 0 or (maps_a_pool() and tensor.eq(5).all())
+
+
+@on_ranks(1)
+def test_pool_tensors_are_ordinary_tensors(rank, size):
     tensor = libcomm.empty(2, 3, dtype=torch.bfloat16, requires_grad=True)
     assert (tensor.shape, tensor.dtype, tensor.is_leaf, tensor.requires_grad) == ((2, 3), torch.bfloat16, True, True)
     view = libcomm.empty((4, 5)).fill_(3)[1]

@@ -74,6 +74,15 @@ def test_data_parallel_training_follows_one_process(size, wrap):
     run(size, body)
 
 
+@on_ranks(3)
+def test_replicas_with_uneven_inputs_end_equal(rank, size):
+    model = replicate(make_model())
+    with model.join():
+        train(model, batches()[rank:])
+    dist.all_gather_object(everyones := [None] * size, weights(model))
+    assert_same(everyones, [weights(model)] * size)
+
+
 @on_ranks(2, 3)
 def test_tensor_parallel_training_follows_one_process(rank, size):
     expected = train(alone := make_model(), batches())

@@ -21,7 +21,7 @@ import torch
 import torch._dynamo  # imported once here, and not by each forked rank
 from torch.testing._internal import common_distributed
 
-RANKS = 3
+RANKS = 4
 MODULE = "torch.testing._internal.distributed.distributed_test"
 SOURCE = Path(importlib.util.find_spec(MODULE).origin)
 # The tests that fail on libcomm alone, what their failure must say, and why.
