@@ -66,16 +66,12 @@ bool Sequencer::begin(Call& call) {
             log(LogLevel::trace, "call #{} is {}, by {}", number, describe(call.signature), planned.plan.algorithm);
         }
 
-        Binding binding{call.input.data(),     call.output.data(),
-                        call.input_hold.get(), call.output_hold.get(),
-                        call.kernel,           size_of(static_cast<comm_dtype_t>(call.signature.dtype)),
-                        recorder_.digest()};
-        if (call.staging) [[unlikely]] {
-            binding.input = stager_.stage(call);
-            binding.input_region = nullptr;
-        }
+        const Binding binding{call.input.data(),     call.output.data(),
+                              call.input_hold.get(), call.output_hold.get(),
+                              call.kernel,           size_of(static_cast<comm_dtype_t>(call.signature.dtype)),
+                              recorder_.digest()};
         const auto find_link = [this](int peer) { return control_.existing_link(Lane::collectives, peer); };
-        const Progress progress = planned.is_short && call.gpu == nullptr
+        const Progress progress = planned.is_short && call.gpu == nullptr && !call.staging
                                       ? ShortPath(planned.schedule, binding, find_link, spins_).run()
                                       : Progress{};
         if (progress.steps < planned.schedule.steps().size()) {
@@ -91,6 +87,10 @@ void Sequencer::execute(const Planned& planned, Binding binding, Progress progre
     if (running_->gpu != nullptr) {
         on_gpu_ = on_gpu(*running_);
         binding.gpu = &on_gpu_;
+    }
+    if (running_->staging) {
+        binding.input = stager_.stage(*running_);
+        binding.input_region = nullptr;
     }
     executor_.start(planned.schedule, planned.plan.slice, binding, progress);
 }

@@ -67,6 +67,17 @@ TEST_CASE("a weight is read at once, even in a group, and may not be null") {
     });
 }
 
+TEST_CASE("a rank that is alone applies its weight too") {
+    harness::run({1}, [](Rank& self) {
+        const double weight = 1.5;
+        double value = 8;
+        REQUIRE_OK(comm_allreduce_weighted(&value, &value, 1, COMM_FLOAT64, &weight, self.comm, nullptr));
+        REQUIRE_OK(comm_reduce_weighted(&value, &value, 1, COMM_FLOAT64, &weight, 0, self.comm, nullptr));
+        REQUIRE_OK(comm_reduce_scatter_weighted(&value, &value, 1, COMM_FLOAT64, &weight, self.comm, nullptr));
+        CHECK(value == 27);
+    });
+}
+
 TEST_CASE("an alltoall in place matches a plain one") {
     run_on_shm_and_tcp({ranks}, [](Rank& self) {
         for (const size_t block : {0U, 1U, 70'001U}) {
