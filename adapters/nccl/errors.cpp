@@ -8,6 +8,7 @@
 namespace comm::nccl {
 namespace {
 
+// NOLINTNEXTLINE(*-non-const-global-variables): ncclGetLastError may be given no communicator
 thread_local std::array<char, 2048> last_error{};
 
 Result result_of(comm_status_t status) {
