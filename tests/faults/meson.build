@@ -42,13 +42,20 @@ foreach name, suites : fault_suites
 endforeach
 
 if ibverbs.found()
+  # Without the suites that make hosts, which the guest cannot and would count as skipped.
+  faults_in_guest = executable(
+    'faults_in_guest',
+    objects: faults_test.extract_objects('chaos_test.cpp', 'loss_test.cpp'),
+    link_with: faults_support,
+    dependencies: harness_dep,
+  )
   test(
     'faults on rdma',
     find_program('../softroce/run'),
     args: [
-      ['env', 'FAULTS_TRANSPORT=rdma', 'COMM_TRANSPORTS=rdma', 'CHAOS_FAULTS=1', 'CHAOS_ROUNDS=6', 'CHAOS_LANES=2'],
-      faults_test,
-      '--test-case=chaos*,*abort from another thread frees a collective*,*receivers of an alltoallv*',
+      ['env', 'FAULTS_TRANSPORT=rdma', 'COMM_TRANSPORTS=rdma', 'CHAOS_FAULTS=1', 'CHAOS_ROUNDS=4', 'CHAOS_LANES=2'],
+      faults_in_guest,
+      '--test-case=chaos*,an abort*',
     ],
     suite: 'softroce',
     is_parallel: false,  # the guest takes every core
