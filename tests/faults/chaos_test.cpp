@@ -114,11 +114,12 @@ private:
         }
     }
 
-    // With a short timeout, a busy machine can make any rank the late one.
+    // With a short timeout, a busy machine can make any rank the late one. A rank that is cut off may have all that it
+    // needs to finish.
     void check_failure(comm_status_t status) const {
         if (round_.fault == Fault::kill) {
             REQUIRE_ERROR(status, COMM_ERR_PEER_LOST, named(round_.victim));
-        } else if (round_.fault == Fault::cut || status != COMM_OK) {
+        } else if ((round_.fault == Fault::cut && !is_victim()) || status != COMM_OK) {
             REQUIRE_ERROR(status, status == COMM_ERR_PEER_LOST ? status : COMM_ERR_TIMEOUT, "rank ");
         }
     }
