@@ -57,16 +57,17 @@ uint32_t cgroup_quota() {
 
 // How many ranks take turns on each of a rank's cores, for every rank.
 std::vector<int> crowding_of(std::span<const Card> cards) {
-    std::map<uint64_t, size_t> sharing;
+    std::map<uint64_t, size_t> on_cores;
+    std::map<uint64_t, size_t> in_network;
     for (const Card& card : cards) {
-        ++sharing[mix(card.cores.machine, card.cores.mask)];
-        ++sharing[card.member.network];
+        ++on_cores[mix(card.cores.machine, card.cores.mask)];
+        ++in_network[card.member.network];
     }
     std::vector<int> crowding;
     for (const Card& card : cards) {
         const Cores& cores = card.cores;
-        const size_t by_mask = divide_up(sharing[mix(cores.machine, cores.mask)], std::max(cores.count, 1U));
-        const size_t by_quota = cores.quota == 0 ? 1 : divide_up(sharing[card.member.network], cores.quota);
+        const size_t by_mask = divide_up(on_cores[mix(cores.machine, cores.mask)], std::max(cores.count, 1U));
+        const size_t by_quota = cores.quota == 0 ? 1 : divide_up(in_network[card.member.network], cores.quota);
         crowding.push_back(static_cast<int>(std::max(by_mask, by_quota)));
     }
     return crowding;
