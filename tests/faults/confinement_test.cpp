@@ -180,8 +180,9 @@ TEST_CASE("the stated limits on ranks and bytes are refused at once") {
             REQUIRE_ERROR(comm_send(values.data(), count, COMM_FLOAT32, 0, 0, comm, nullptr), COMM_ERR_ARGUMENT,
                           "count");
         }
-        REQUIRE_ERROR(comm_allgather(&values[0], &values[1], COMM_MAX_BYTES / 2 + 1, COMM_UINT8, comm, nullptr),
-                      COMM_ERR_ARGUMENT, "sendcount");
+        REQUIRE_ERROR(
+            comm_allgather(&values.front(), &values.back(), COMM_MAX_BYTES / 2 + 1, COMM_UINT8, comm, nullptr),
+            COMM_ERR_ARGUMENT, "sendcount");
         void* memory = nullptr;
         REQUIRE_ERROR(comm_mem_alloc(COMM_MAX_BYTES + 1, COMM_HOST, &memory), COMM_ERR_ARGUMENT, "bytes");
         REQUIRE_OK(sum(comm));

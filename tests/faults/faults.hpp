@@ -68,7 +68,7 @@ void freeze_after(microseconds delay, microseconds duration);
 [[noreturn]] void die();
 [[noreturn]] void idle();
 
-// Takes over this process's standard error, and reads the library's first line there, which is empty until there is one.
+// Takes over this process's standard error, and reads the library's first line there, if there is one yet.
 void capture_log();
 std::string first_logged();
 

@@ -226,7 +226,7 @@ bool measure(int size, const Failure& failure, const char* transport) {
 int run(std::span<char*> arguments) {
     int size = default_ranks;
     std::vector<Failure> chosen;
-    for (const std::string_view argument : arguments) {
+    for (const std::string argument : arguments) {
         if (argument == "-h" || argument == "--help") {
             fmt::print("{}\n", usage());
             return 0;
