@@ -114,8 +114,10 @@ class Hosts(unittest.TestCase):
             if run(*f"tc -n {host} qdisc add dev eth0 root tbf rate {rate} burst 8k limit 1m".split()).returncode != 0:
                 self.skipTest("this kernel has no token bucket filter")
 
+        names = ["twin", "twin", "node2"]  # hosts that share a name are still examined apart
+
         def rank_on(rank, limits):
-            name_host = f'hostname node{rank} && {limits} exec "$0"'
+            name_host = f'hostname {names[rank]} && {limits} exec "$0"'
             command = ["ip", "netns", "exec", hosts[rank], "unshare", "--uts", "sh", "-c", name_host, DOCTOR]
             return start(*command, RANK=str(rank), WORLD_SIZE="3", COMM_ROOT="10.77.0.1:29400", COMM_TIMEOUT="120")
 
@@ -124,7 +126,7 @@ class Hosts(unittest.TestCase):
         self.assertEqual([result.returncode for result in results], [1, 1, 1], results)
         self.assertEqual([pair for pair, link in links(report).items() if link[-1]], [(0, 2), (1, 2)], report)
         self.assertIn("which all end at rank 2 (node2)", report)
-        self.assertIn("On node1\n  PROBLEM: the descriptor limit", report)
+        self.assertIn("On twin#2\n  PROBLEM: the descriptor limit", report)
         _, _, to_slowed, from_slowed, _ = links(report)[0, 2]
         self.assertLess(from_slowed, 0.0013, report)  # 8 Mb/s is 0.001 GB/s
         self.assertGreater(to_slowed, from_slowed, report)

@@ -19,7 +19,7 @@ struct Link {
 };
 
 // Called by every rank, each of which gets all the links. A large job measures only some of its pairs.
-std::vector<Link> measure_links(const tools::Job& job);
+std::vector<Link> measure_links(const tools::Job& job, const std::vector<std::string>& hosts);
 
 // Lists the links, and points at those that are much slower than their like. `hosts` has each rank's.
 void judge_links(Findings& findings, const std::vector<Link>& links, const std::vector<std::string>& hosts);

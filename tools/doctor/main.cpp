@@ -12,6 +12,7 @@
 
 #include "tools/common/local_ranks.hpp"
 #include "tools/common/words.hpp"
+#include "tools/doctor/files.hpp"
 #include "tools/doctor/host.hpp"
 #include "tools/doctor/links.hpp"
 
@@ -67,6 +68,24 @@ Findings examine_host() {
     return findings;
 }
 
+// Each rank's host. As for the library that is a kernel and a network namespace, so several may have one name: the
+// later ones are then "node#2", "node#3" and so on.
+std::vector<std::string> name_hosts(const Job& job) {
+    std::error_code missing;
+    const std::vector<std::string> identities =
+        job.gather_text(first_line("/proc/sys/kernel/random/boot_id") +
+                        std::filesystem::read_symlink("/proc/self/ns/net", missing).string());
+    std::map<std::string, std::map<std::string, size_t>> numbers;  // by name, then identity
+    std::vector<std::string> hosts;
+    for (int rank = 0; const std::string& identity : identities) {
+        const std::string name = comm_get_host(job.comm(), rank++);
+        std::map<std::string, size_t>& namesakes = numbers[name];
+        const size_t number = namesakes.try_emplace(identity, namesakes.size() + 1).first->second;
+        hosts.push_back(number == 1 ? name : fmt::format("{}#{}", name, number));
+    }
+    return hosts;
+}
+
 void check_placement(Findings& findings, const Job& job, const std::vector<std::string>& hosts) {
     using Mask = std::array<cpu_set_t, 8>;
     Mask mine{};
@@ -92,12 +111,10 @@ std::string conclusion(int problems) {
 
 // Rank 0's host is shown in full, and of the others only their problems.
 int examine_job(const Job& job) {
-    std::vector<std::string> hosts;
-    hosts.reserve(static_cast<size_t>(job.size()));
-    for (int rank = 0; rank < job.size(); ++rank) hosts.emplace_back(comm_get_host(job.comm(), rank));
+    const std::vector<std::string> hosts = name_hosts(job);
     const bool speaks = job.rank() == 0;
     const bool first_on_host =
-        std::ranges::find(hosts, comm_get_host(job.comm(), job.rank())) == hosts.begin() + job.rank();
+        std::ranges::find(hosts, hosts[static_cast<size_t>(job.rank())]) == hosts.begin() + job.rank();
 
     const Findings host = first_on_host ? examine_host() : Findings();
     const std::vector<int> counts = job.gather(host.problem_count());
@@ -110,7 +127,7 @@ int examine_job(const Job& job) {
     Findings together;
     if (job.size() > 1) {
         check_placement(together, job, hosts);
-        judge_links(together, measure_links(job), hosts);
+        judge_links(together, measure_links(job, hosts), hosts);
         list_pairs_tiers(together, job);
     }
     const int total = std::accumulate(counts.begin(), counts.end(), together.problem_count());

@@ -76,7 +76,7 @@ private:
 };
 
 // Rounds in which no host is used twice, so that pairs do not compete for its cards or cores.
-std::vector<std::vector<Link>> plan_rounds(const Job& job) {
+std::vector<std::vector<Link>> plan_rounds(const Job& job, const std::vector<std::string>& hosts) {
     std::vector<std::vector<Link>> rounds;
     std::map<std::string_view, size_t> free_from;
     const bool all_pairs = job.size() <= most_ranks_for_all_pairs;
@@ -85,12 +85,13 @@ std::vector<std::vector<Link>> plan_rounds(const Job& job) {
         for (const int parity : {0, 1}) {
             for (int low = 0; low + distance < job.size(); ++low) {
                 if (low / distance % 2 != parity) continue;
-                size_t& one = free_from[comm_get_host(job.comm(), low)];
-                size_t& other = free_from[comm_get_host(job.comm(), low + distance)];
+                const int high = low + distance;
+                size_t& one = free_from[hosts[static_cast<size_t>(low)]];
+                size_t& other = free_from[hosts[static_cast<size_t>(high)]];
                 const size_t round = std::max(one, other);
                 one = other = round + 1;
                 rounds.resize(std::max(rounds.size(), round + 1));
-                rounds[round].push_back({.low = low, .high = low + distance, .transport = {}});
+                rounds[round].push_back({.low = low, .high = high, .transport = {}});
             }
         }
     }
@@ -131,9 +132,9 @@ void measure_round(const Job& job, Prober& prober, std::vector<Link>& round) {
 
 }  // namespace
 
-std::vector<Link> measure_links(const Job& job) {
+std::vector<Link> measure_links(const Job& job, const std::vector<std::string>& hosts) {
     Prober prober(job.comm());
-    std::vector<std::vector<Link>> rounds = plan_rounds(job);
+    std::vector<std::vector<Link>> rounds = plan_rounds(job, hosts);
     for (int pass = 0; pass < passes; ++pass) {
         for (std::vector<Link>& round : rounds) measure_round(job, prober, round);
     }
