@@ -118,18 +118,25 @@ std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
     engine_.quiesce();
     const Survivors survivors = control_.elect_survivors(settings.timeout);
     auto part = make_part(shrink_label, {survivors.ranks.begin(), survivors.ranks.end()}, settings);
-    try {
-        part->begin();
-    } catch (const Error& error) {
-        // A survivor has died since. Ranks that got through the barrier will shrink this same part, and meet the rest.
-        const bool lost = error.status() == COMM_ERR_PEER_LOST || error.status() == COMM_ERR_TIMEOUT;
-        if (!lost && error.status() != COMM_ERR_ABORTED) throw;
-        std::unique_ptr<Communicator> smaller = part->shrink(settings);
-        for (int& rank : smaller->parent_ranks_) rank = part->parent_ranks_[static_cast<size_t>(rank)];
-        part = std::move(smaller);
-    }
+    if (std::unique_ptr<Communicator> smaller = begin_successor(*part)) part = std::move(smaller);
     part->parent_completed_ = survivors.completed - settings_.first_call;
     return part;
+}
+
+// Returns what takes its place if a survivor has failed since the election, and otherwise null.
+std::unique_ptr<Communicator> Communicator::begin_successor(Communicator& part) {
+    const Control::Succession succession(control_, part.control_);
+    try {
+        part.begin();
+        return nullptr;
+    } catch (const Error& error) {
+        const bool lost = error.status() == COMM_ERR_PEER_LOST || error.status() == COMM_ERR_TIMEOUT;
+        if (!lost && error.status() != COMM_ERR_ABORTED) throw;
+    }
+    // Ranks that got through the barrier will shrink this same part, and meet the rest.
+    std::unique_ptr<Communicator> smaller = part.shrink(part.settings_);
+    for (int& rank : smaller->parent_ranks_) rank = part.parent_ranks_[static_cast<size_t>(rank)];
+    return smaller;
 }
 
 void Communicator::abort() {

@@ -45,6 +45,7 @@ private:
     [[nodiscard]] std::unique_ptr<Communicator> make_part(uint64_t label, std::vector<int> ranks,
                                                           const Settings& settings) const;
     void begin();
+    std::unique_ptr<Communicator> begin_successor(Communicator& part);
     void open_device();
 
     Settings settings_;

@@ -104,28 +104,45 @@ void Watchdog::rest() {
     if (inquiring()) control_.resume();
     since_.reset();
     deadline_.reset();
-    warned_ = false;
 }
 
 void Watchdog::check(std::span<const Stall> stalls) {
-    const Time polled = now_ + suspended_;
     const Stall& oldest = *std::ranges::min_element(stalls, {}, &Stall::since);
-    for (const Stall& stall : stalls) {
-        if (now_ - stall.since >= period()) control_.question(stall.peers, stall.activity, polled, period() / 2);
-    }
-    control_.stall(oldest.peers, oldest.activity, period() / 2);
+    inquire(stalls, oldest);
 
     // A wait that has only now become the oldest gets time for the answers.
     const Time deadline = deadline_.value_or(std::max(oldest.since + timeout_.load(), now_ + period()));
     deadline_ = deadline;
     due_ = std::min(now_ + period(), deadline);
-    if (now_ >= deadline) {
-        control_.fail(Error(COMM_ERR_TIMEOUT, "{} timed out after {:g} s: {}", oldest.activity, to_seconds(timeout_),
-                            control_.blame(oldest.in_collective)));
-    } else if (now_ - oldest.since >= warn_after && !std::exchange(warned_, true)) {
-        control_.team().log(LogLevel::warn, "{} has waited for a minute: {}", oldest.activity,
-                            control_.blame(oldest.in_collective));
+    if (now_ < deadline) return warn(stalls);
+    control_.fail(Error(COMM_ERR_TIMEOUT, "{} timed out after {:g} s: {}", oldest.activity, to_seconds(timeout_),
+                        control_.blame(oldest.peers, oldest.in_collective)));
+}
+
+// The ranks behind this one must be led on through its collective, even if it posted a receive long before.
+void Watchdog::inquire(std::span<const Stall> stalls, const Stall& oldest) {
+    std::vector<int> awaited;
+    std::string activity;
+    for (const Stall& stall : stalls) {
+        if (now_ - stall.since >= period()) {
+            control_.question(stall.peers, stall.activity, now_ + suspended_, period() / 2);
+        } else if (&stall != &oldest) {
+            continue;
+        }
+        awaited.insert(awaited.end(), stall.peers.begin(), stall.peers.end());
+        if (activity.empty()) activity = stall.activity;
     }
+    control_.stall(std::move(awaited), std::move(activity), period() / 2);
+}
+
+// One line stands for all the waits that reach their minute together.
+void Watchdog::warn(std::span<const Stall> stalls) {
+    const auto stall = std::ranges::find_if(
+        stalls, [this](const Stall& one) { return one.since > warned_ && now_ - one.since >= warn_after; });
+    if (stall == stalls.end()) return;
+    warned_ = now_ - warn_after;
+    control_.team().log(LogLevel::warn, "{} has waited for a minute: {}", stall->activity,
+                        control_.blame(stall->peers, stall->in_collective));
 }
 
 }  // namespace comm

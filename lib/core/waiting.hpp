@@ -75,7 +75,7 @@ struct Stall {
 };
 
 // Watches a rank's waits, each by itself, so that one that moves hides none that is stuck. It has the control thread
-// inquire into them, warns of the oldest after a minute, and ends it at the timeout.
+// inquire into them, warns of each after a minute, and ends the oldest at the timeout.
 // A look is `read_clock`, then `follow` or `rest`, then `check` if that is due.
 class Watchdog {
 public:
@@ -87,7 +87,7 @@ public:
     // Takes when the oldest wait last moved, and says whether `check` is due.
     bool follow(Time since);
     void rest();
-    // Breaks the communicator at the timeout.
+    // Breaks the communicator at the timeout. A collective comes first in `stalls`.
     void check(std::span<const Stall> stalls);
 
     [[nodiscard]] bool inquiring() const { return deadline_.has_value(); }
@@ -96,6 +96,8 @@ public:
 
 private:
     [[nodiscard]] Duration period() const;
+    void inquire(std::span<const Stall> stalls, const Stall& oldest);
+    void warn(std::span<const Stall> stalls);
 
     Control& control_;
     const std::atomic<Duration>& timeout_;
@@ -104,7 +106,7 @@ private:
     Time due_;
     std::optional<Time> since_;
     std::optional<Time> deadline_;  // from the first check on
-    bool warned_ = false;
+    Time warned_ = Time::min();     // of the waits that have stood still since then or longer
 };
 
 }  // namespace comm

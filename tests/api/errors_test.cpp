@@ -7,6 +7,7 @@
 #include "tests/api/helpers.hpp"
 
 using harness::Rank;
+using namespace std::chrono_literals;
 
 namespace {
 
@@ -34,6 +35,48 @@ TEST_CASE("a rank that never enters a call is named when it times out") {
         if (self.rank != 2) REQUIRE_ERROR(sum(4, self.comm), COMM_ERR_TIMEOUT, "rank 2", "allreduce");
         sleep_until([&] { return comm_async_error(self.comm) != COMM_OK; });
         REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_TIMEOUT, "rank 2");
+    });
+}
+
+TEST_CASE("a receive that was posted earlier does not hide the rank that a collective waits for") {
+    // In the ring 3 waits for the late rank, 0 for 3, and 1 for 0. The receive closes that chain into a circle.
+    harness::run({4, {{"COMM_ALGORITHM", "ring"}}}, [](Rank& self) {
+        REQUIRE_OK(sum(1000, self.comm));
+        REQUIRE_OK(comm_set_timeout(self.comm, 3));
+        self.barrier();
+        int32_t value = 0;
+        comm_request_t request = nullptr;
+        if (self.rank == 3) {
+            REQUIRE_OK(comm_group_start());
+            REQUIRE_OK(comm_recv(&value, 1, COMM_INT32, 1, 0, self.comm, nullptr));
+            REQUIRE_OK(comm_group_end(&request));
+        }
+        std::this_thread::sleep_for(200ms);
+        if (self.rank == 2) sleep_until([&] { return comm_async_error(self.comm) != COMM_OK; });
+        REQUIRE_ERROR(sum(1000, self.comm), COMM_ERR_TIMEOUT, "timed out after 3 s: rank 2 (");
+        if (request != nullptr) comm_request_free(request);
+    });
+}
+
+TEST_CASE("an abort frees a shrink that waits for a survivor who froze after its vote") {
+    harness::run({.size = 3, .environment = {{"COMM_TIMEOUT", "none"}}, .victims = {2}}, [](Rank& self) {
+        self.barrier();
+        if (self.rank != 2) sleep_until([&] { return comm_async_error(self.comm) != COMM_OK; });
+        if (self.rank == 1) {
+            std::this_thread::sleep_for(200ms);
+            kill(self.pid_of(2), SIGSTOP);
+        }
+        // Rank 0 is in the survivors' first barrier by then, and rank 1 in the election that follows its failure.
+        const std::jthread aborter([&](const std::stop_token& stop) {
+            if (self.rank == 2) return;
+            for (std::this_thread::sleep_for(600ms); !stop.stop_requested(); std::this_thread::sleep_for(50ms)) {
+                comm_abort(self.comm);
+            }
+        });
+        comm_t survivors = nullptr;
+        const comm_status_t status = comm_shrink(self.comm, &survivors, nullptr);
+        if (self.rank == 2) raise(SIGSTOP);
+        REQUIRE_ERROR(status, COMM_ERR_ABORTED, "cannot shrink", "comm_abort");
     });
 }
 

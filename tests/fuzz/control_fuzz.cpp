@@ -51,7 +51,9 @@ public:
     }
 
     void check() const {
-        expect(!inquiry_.blame(true).empty() && !inquiry_.blame(false).empty());
+        for (int peer = 0; peer < size; ++peer) {
+            expect(!inquiry_.blame({peer}, true).empty() && !inquiry_.blame({peer}, false).empty());
+        }
         const Survivors& survivors = election_.outcome();
         expect(std::ranges::is_sorted(survivors.ranks) && survivors.ranks.back() < size);
         expect(std::ranges::count(survivors.ranks, uint32_t{self}) == 1);

@@ -75,8 +75,21 @@ void Control::fail(const Error& error) {
 
 void Control::abort() {
     const Job::Lock lock = team_.job->lock();
+    break_for_abort();
+    if (shrinking_) abort_shrink();
+}
+
+void Control::break_for_abort() {
     break_with(Error(COMM_ERR_ABORTED, "{} aborted the communicator", team_.describe(team_.rank)));
-    election_.abort();
+}
+
+// A successor that breaks is shrunk in turn, so there may be a line of them.
+void Control::abort_shrink() {
+    for (Control* control = this; control != nullptr; control = control->successor_) {
+        control->shrink_aborted_ = true;
+        control->break_for_abort();
+        control->election_.abort();
+    }
 }
 
 void Control::fail_unless_explained(int peer, const Error& error) {
@@ -153,9 +166,9 @@ void Control::resume() {
     inquiry_.resume();
 }
 
-std::string Control::blame(bool in_collective) {
+std::string Control::blame(std::vector<int> peers, bool in_collective) {
     const Job::Lock lock = team_.job->lock();
-    return inquiry_.blame(in_collective);
+    return inquiry_.blame(std::move(peers), in_collective);
 }
 
 std::vector<int> Control::unconfirmed(std::vector<int> peers, Duration wait) {
@@ -180,9 +193,22 @@ std::vector<int> Control::undelivered() {
 
 Survivors Control::elect_survivors(Duration timeout) {
     Job::Lock lock = team_.job->lock();
+    shrinking_ = true;
     election_.join(recorder_.completed(), timeout);
+    if (shrink_aborted_) election_.abort();
     team_.job->wait(lock, Clock::now() + forever, [&] { return !election_.running(); });  // it has its own deadline
     return election_.outcome();
+}
+
+Control::Succession::Succession(Control& old, Control& successor) : old_(old) {
+    const Job::Lock lock = old_.team_.job->lock();
+    if (old_.shrink_aborted_) successor.abort_shrink();
+    old_.successor_ = &successor;
+}
+
+Control::Succession::~Succession() {
+    const Job::Lock lock = old_.team_.job->lock();
+    old_.successor_ = nullptr;
 }
 
 // The control thread

@@ -38,7 +38,7 @@ public:
     void fail(const Error& error);
     // The same for what may be only the echo of a failure at `peer`, which is asked first.
     void fail_unless_explained(int peer, const Error& error);
-    // Fails the communicator, and ends this rank's wait in `elect_survivors`.
+    // Fails the communicator, and ends a shrink of it that has reached `elect_survivors`.
     void abort();
     // Gives a failure that may be on its way the time to arrive.
     void await_failure(Duration wait);
@@ -52,7 +52,7 @@ public:
     // See Inquiry.
     void stall(std::vector<int> peers, std::string activity, Duration patience);
     void resume();
-    [[nodiscard]] std::string blame(bool in_collective);
+    [[nodiscard]] std::string blame(std::vector<int> peers, bool in_collective);
 
     // Waits briefly for `peers` to say that they made this rank's calls too, and returns those that have not.
     std::vector<int> unconfirmed(std::vector<int> peers, Duration wait);
@@ -63,6 +63,18 @@ public:
 
     // On a broken communicator whose calls have ended.
     Survivors elect_survivors(Duration timeout);
+
+    // While the survivors' communicator is being set up, an abort of the old one is meant for it too.
+    class Succession {
+    public:
+        Succession(Control& old, Control& successor);
+        Succession(const Succession&) = delete;
+        Succession& operator=(const Succession&) = delete;
+        ~Succession();
+
+    private:
+        Control& old_;
+    };
 
 private:
     struct Departure {
@@ -83,6 +95,8 @@ private:
 
     void want_link(Lane lane, int peer);
     void break_with(const Error& error);
+    void break_for_abort();
+    void abort_shrink();
     void break_for_departure(int peer, std::string_view call);
     void fail_for_absence();
     void break_for_absence();
@@ -101,6 +115,9 @@ private:
     std::set<int> unreachable_;
     std::atomic<uint64_t> last_attended_{UINT64_MAX};  // the last call that every departed rank made
     bool left_ = false;
+    bool shrinking_ = false;
+    bool shrink_aborted_ = false;
+    Control* successor_ = nullptr;  // of the same job, and so under the same lock
 };
 
 }  // namespace comm

@@ -118,12 +118,17 @@ std::optional<Suspect> Inquiry::suspect_behind(int peer) const {
     return stays_out ? std::optional(itself) : std::nullopt;
 }
 
-void Inquiry::reconsider() {
+std::optional<Suspect> Inquiry::suspect_among(std::span<const int> peers) const {
     std::optional<Suspect> suspect;
-    for (const int peer : awaited_) {
+    for (const int peer : peers) {
         const std::optional<Suspect> candidate = suspect_behind(peer);
         if (candidate && (!suspect || (candidate->silent && !suspect->silent))) suspect = candidate;
     }
+    return suspect;
+}
+
+void Inquiry::reconsider() {
+    const std::optional<Suspect> suspect = suspect_among(awaited_);
     const auto gist = [](const std::optional<Suspect>& one) {
         return one ? std::pair(one->rank, one->silent) : std::pair(UINT32_MAX, false);
     };
@@ -133,26 +138,31 @@ void Inquiry::reconsider() {
     for (const auto& [asker, number] : askers_) team_.send(asker, report(number));
 }
 
-std::string Inquiry::blame(bool in_collective) const {
-    if (suspect_) {
-        const std::string who = team_.describe(static_cast<int>(suspect_->rank));
-        const std::string last = describe(suspect_->last);
-        if (suspect_->silent) {
+std::string Inquiry::blame(std::vector<int> peers, bool in_collective) const {
+    std::erase(peers, team_.rank);
+    // Peers that lead only back here are held up by another of this rank's waits.
+    std::optional<Suspect> suspect = suspect_among(peers);
+    if (!suspect && !peers.empty()) suspect = suspect_;
+    if (suspect) {
+        const std::string who = team_.describe(static_cast<int>(suspect->rank));
+        const std::string last = describe(suspect->last);
+        if (suspect->silent) {
             return fmt::format(
                 "{} does not answer, so it is frozen or its host is cut off; its last call known here was {}", who,
                 last);
         }
         if (!in_collective)
             return fmt::format("{} has not made the matching call; its last collective was {}", who, last);
-        if (suspect_->last.number < recorder_.entered()) {
+        if (suspect->last.number < recorder_.entered()) {
             return fmt::format("{} has not entered it; its last call was {}", who, last);
         }
         return fmt::format("{} has finished {}, but its data has not arrived (check the link from it to rank {})", who,
-                           last, suspect_->witness);
+                           last, suspect->witness);
     }
-    if (awaited_.empty()) return fmt::format("{} has not made the matching call itself", team_.describe(team_.rank));
-    const std::optional<Report>& report = witnesses_.at(awaited_.front()).report;
-    return fmt::format("it waits for {}{}", team_.describe(awaited_.front()),
+    if (peers.empty()) return fmt::format("{} has not made the matching call itself", team_.describe(team_.rank));
+    const auto found = witnesses_.find(peers.front());
+    const std::optional<Report> report = found == witnesses_.end() ? std::nullopt : found->second.report;
+    return fmt::format("it waits for {}{}", team_.describe(peers.front()),
                        report ? ", which waits in " + report->activity : "");
 }
 

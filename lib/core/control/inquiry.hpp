@@ -17,8 +17,9 @@ public:
     // This rank waits in `activity` for `peers`. One that leaves a question open for `patience` counts as silent.
     void stall(std::vector<int> peers, std::string activity, Duration patience);
     void resume();
+    // Why the wait for `peers`, who are among those of `stall`, stands still:
     // "rank 5 (node07, pid 4411) has not entered it; its last call was broadcast #1841"
-    [[nodiscard]] std::string blame(bool in_collective) const;
+    [[nodiscard]] std::string blame(std::vector<int> peers, bool in_collective) const;
 
     void ask(int peer);
     void answer(int peer, const Question& question);
@@ -37,6 +38,7 @@ private:
 
     [[nodiscard]] std::optional<Error> compare(int peer, const Report& report) const;
     [[nodiscard]] std::optional<Suspect> suspect_behind(int peer) const;
+    [[nodiscard]] std::optional<Suspect> suspect_among(std::span<const int> peers) const;
     [[nodiscard]] Record last_known_call(const Witness& witness) const;
     void reconsider();
 
