@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import libcomm  # noqa: F401  (a recent torch finds it unasked)
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel

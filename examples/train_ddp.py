@@ -11,6 +11,7 @@ import os
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import libcomm  # noqa: F401  (a recent torch finds it unasked)
 import torch
 import torch.distributed as dist
 from torch import nn

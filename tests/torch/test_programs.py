@@ -1,4 +1,4 @@
-"""Whole interpreters, as users start them. None of the programs imports libcomm: torch finds it by its entry point."""
+"""Whole interpreters, as users start them."""
 
 import os
 import re
@@ -57,6 +57,7 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")
 
 
 def test_interpreters_exit_cleanly_with_work_and_callbacks_in_flight(tmp_path):
+    # It does not import libcomm: torch finds that by its entry point.
     program = f"""
 import os, sys, time, torch, torch.distributed as dist
 rank = int(os.fork() != 0)
