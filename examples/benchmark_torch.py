@@ -71,9 +71,9 @@ def time_collectives(groups: list[dist.ProcessGroup], largest: int, rounds: int)
                 if output.sum(dtype=torch.float64) != expected:
                     raise SystemExit(f"{name} of {size} bytes is wrong on {dist.get_backend(group)}")
             output.zero_()  # so that repeated sums stay finite
-            gloo, libcomm = compare([partial(call, group=group) for group in groups], rounds)
-            ratios.append(gloo / libcomm)
-            report(f"{name:<15}{size >> 10:>8}{gloo * 1e6:>12.1f}{libcomm * 1e6:>14.1f}{ratios[-1]:>8.2f}")
+            theirs, ours = compare([partial(call, group=group) for group in groups], rounds)
+            ratios.append(theirs / ours)
+            report(f"{name:<15}{size >> 10:>8}{theirs * 1e6:>12.1f}{ours * 1e6:>14.1f}{ratios[-1]:>8.2f}")
     report(f"geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
 
 
@@ -89,10 +89,10 @@ def time_training(groups: list[dist.ProcessGroup], tokens: int, rounds: int) -> 
     steps: list[Callable[[], object]] = [
         partial(step, model, torch.optim.SGD(model.parameters(), lr=1e-4)) for model in models
     ]
-    gloo, libcomm = compare(steps, rounds)
+    theirs, ours = compare(steps, rounds)
     parameters = sum(parameter.numel() for parameter in models[0].parameters())
     report(f"DDP step of distilgpt2's architecture ({parameters:,} parameters, {tokens} tokens a rank):")
-    report(f"gloo {gloo * 1e3:.0f} ms, libcomm {libcomm * 1e3:.0f} ms")
+    report(f"gloo {theirs * 1e3:.0f} ms, libcomm {ours * 1e3:.0f} ms")
 
 
 def main() -> None:
