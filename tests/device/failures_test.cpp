@@ -157,5 +157,25 @@ TEST_CASE("a communicator's memory goes to the next, even after an abort" * ONLY
     });
 }
 
+TEST_CASE("nothing from before a reset of the GPU is used after it") {
+    harness::run_processes(job(1), [](harness::Process&) {
+        for (int round = 0; round < 2; ++round) {
+            comm_t comm = nullptr;
+            REQUIRE_OK(comm_init(&comm, nullptr));
+            const Array from(counting(10, round), true);
+            const Array to(Numbers(10, 0));
+            CUstream stream = make_stream();
+            Gate gate(stream);
+            REQUIRE_OK(comm_allgather(from.data, to.data, 10, COMM_INT32, comm, stream));
+            REQUIRE_OK(comm_mem_free(from.data));  // which the next allocation would give back to CUDA
+            gate.open();
+            CHECK((to.read(stream) == counting(10, round)));
+            REQUIRE_OK(comm_destroy(comm));
+            REQUIRE_CUDA(cuDevicePrimaryCtxReset, 0);
+            cuda::use_gpu(0);
+        }
+    });
+}
+
 }  // namespace
 }  // namespace gpu

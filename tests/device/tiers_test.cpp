@@ -122,6 +122,9 @@ TEST_CASE("NVIDIA's own library has every function, and one that cannot start is
         comm_t comm = nullptr;
         REQUIRE_OK(comm_init(&comm, nullptr));
         CHECK(comm_get_device(comm) == COMM_HOST);
+        int32_t number = 0;
+        REQUIRE_OK(comm_mem_register(&number, sizeof number));
+        REQUIRE_OK(comm_mem_deregister(&number));
         REQUIRE_OK(comm_destroy(comm));
     });
 }

@@ -1,6 +1,7 @@
 #include "lib/device/cuda/context.hpp"
 
 #include <algorithm>
+#include <list>
 #include <map>
 #include <mutex>
 
@@ -48,6 +49,7 @@ Context open(int ordinal) {
     }
     Context context{.ordinal = ordinal};
     cuda().cuDevicePrimaryCtxRetain(&context.handle, device);
+    cuda().cuCtxGetId(context.handle, &context.id);
     const Current current(context.handle);
     // Getting the function loads it now. Loaded lazily, at a launch, it could wait for a kernel that waits for it.
     CUmodule module = nullptr;
@@ -66,10 +68,16 @@ Context open(int ordinal) {
 
 const Context& Context::of(int ordinal) {
     static std::mutex mutex;
-    static auto& opened = *new std::map<int, Context>;
+    static auto& opened = *new std::map<int, std::list<Context>>;
     const std::scoped_lock lock(mutex);
-    const auto known = opened.find(ordinal);
-    return known != opened.end() ? known->second : opened.emplace(ordinal, open(ordinal)).first->second;
+    std::list<Context>& lives = opened[ordinal];
+    if (lives.empty() || lives.back().was_reset()) lives.push_back(open(ordinal));
+    return lives.back();
+}
+
+bool Context::was_reset() const {
+    unsigned long long now = 0;
+    return cuda().cuCtxGetId.unchecked(handle, &now) != CUDA_SUCCESS || now != id;
 }
 
 void require_gpu(int ordinal) { Context::of(ordinal); }

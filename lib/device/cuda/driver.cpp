@@ -101,7 +101,11 @@ PointerFacts PointerFacts::of(const void* pointer) {
     const CUresult result = cuda().cuPointerGetAttributes.unchecked(attributes.size(), attributes.data(),
                                                                     answers.data(), device_pointer(pointer));
     // The manual promises both zeros and an invalid context for a pointer that is not CUDA's.
-    if (result == CUDA_ERROR_NOT_INITIALIZED || result == CUDA_ERROR_INVALID_CONTEXT) return {};
+    if (result == CUDA_ERROR_INVALID_CONTEXT) return {};
+    // A driver that has not started, or cannot, has no memory.
+    if (result == CUDA_ERROR_NOT_INITIALIZED || result == CUDA_ERROR_STUB_LIBRARY || result == CUDA_ERROR_NO_DEVICE) {
+        return {};
+    }
     check(result, "cuPointerGetAttributes");
     return facts;
 }

@@ -47,6 +47,7 @@ public:
     COMM_CUDA_FUNCTION(cuDevicePrimaryCtxRetain);
     COMM_CUDA_FUNCTION(cuCtxGetCurrent);
     COMM_CUDA_FUNCTION(cuCtxGetDevice);
+    COMM_CUDA_FUNCTION(cuCtxGetId);
     COMM_CUDA_FUNCTION(cuCtxPushCurrent);
     COMM_CUDA_FUNCTION(cuCtxPopCurrent);
     COMM_CUDA_FUNCTION(cuCtxEnablePeerAccess);

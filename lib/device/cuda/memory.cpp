@@ -82,6 +82,7 @@ Hold allocate_on_gpu(int ordinal, size_t bytes) {
 
 void free_unheld() {
     for (const auto& [context, address] : Unheld::of_process().take_all()) {
+        if (context->was_reset()) continue;  // the address may be another allocation's by now
         const Current current(context->handle);
         cuda().cuMemFree(address);
     }

@@ -43,11 +43,6 @@ CUstreamCaptureMode& capture_mode() {
     return mode;
 }
 
-Gpu& gpu_of(CUdevice device) {
-    require(device >= 0 && device < std::ssize(state().gpus), CUDA_ERROR_INVALID_DEVICE);
-    return state().gpus[static_cast<size_t>(device)];
-}
-
 void refuse_library_threads(std::string_view function) {
     std::array<char, 16> thread{};
     prctl(PR_GET_NAME, thread.data());
@@ -59,6 +54,11 @@ void refuse_library_threads(std::string_view function) {
 
 Lock lock() { return Lock(state().mutex); }
 std::condition_variable& changed() { return state().changed; }
+
+Gpu& gpu_of(CUdevice device) {
+    require(device >= 0 && device < std::ssize(state().gpus), CUDA_ERROR_INVALID_DEVICE);
+    return state().gpus[static_cast<size_t>(device)];
+}
 
 void die(std::string_view why) {
     static_cast<void>(std::fprintf(stderr, "stand-in CUDA driver: %.*s\n", static_cast<int>(why.size()), why.data()));
@@ -169,6 +169,11 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
     return call(__func__, [&](Lock&) { gpu_of(device); });
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
+    return call(__func__,
+                [&](Lock&) { *id = context->resets * state().gpus.size() + static_cast<size_t>(context->ordinal); });
 }
 
 CUresult cuCtxGetCurrent(CUcontext* context) {

@@ -167,6 +167,16 @@ CUresult cuMemFree(CUdeviceptr address) { return remove(__func__, Kind::gpu, add
 CUresult cuMemFreeHost(void* pointer) { return remove(__func__, Kind::pinned, address_of(pointer)); }
 CUresult cuIpcCloseMemHandle(CUdeviceptr address) { return remove(__func__, Kind::imported, address); }
 
+// It only forgets the context's memory, so that a kernel dies if it touches that.
+CUresult cuDevicePrimaryCtxReset(CUdevice device) {
+    return call(__func__, [&](Lock& held) {
+        Gpu& gpu = gpu_of(device);
+        synchronize(held, gpu);
+        std::erase_if(allocations(), [&](const auto& allocation) { return allocation.second.gpu == &gpu; });
+        ++gpu.resets;
+    });
+}
+
 CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr address) {
     return call_on_gpu(__func__, [&](Gpu&, Lock&) {
         const auto found = allocations().find(address);

@@ -58,6 +58,7 @@ struct CUevent_st {
 // are not ordered after.
 struct CUctx_st {
     int ordinal = 0;
+    unsigned long long resets = 0;
     bool started = false;
     CUstream_st legacy{this};
     std::set<CUstream_st*> streams;
@@ -90,6 +91,7 @@ CUresult call(const char* function, const std::function<void(Lock&)>& body);
 // The same for one that needs a current context. It blocks while another thread's kernel runs there.
 CUresult call_on_gpu(const char* function, const std::function<void(Gpu&, Lock&)>& body);
 
+Gpu& gpu_of(CUdevice device);
 CUstream_st& stream_of(Gpu& gpu, CUstream handle);
 Mark enqueue(CUstream_st& stream, Work work);
 void await(Lock& lock, const Mark& mark);
