@@ -28,48 +28,59 @@ constexpr std::array operations{COMM_SUM, COMM_PROD, COMM_MAX, COMM_MIN, COMM_AV
 
 constexpr int scalar_on_device = 0;
 constexpr int scalar_immediate = 1;
+constexpr uintptr_t legacy_stream = 1;  // cudaStreamLegacy
 
 Type type_of(int datatype) {
     if (static_cast<size_t>(datatype) < types.size()) return types[static_cast<size_t>(datatype)];
     throw Failure(Result::invalid_argument, "datatype is " + std::to_string(datatype) + ", which is no ncclDataType_t");
 }
 
+// To NCCL a null stream is CUDA's default one. libcomm takes it so only if a buffer is CUDA's, so it would block in a
+// call that has none.
+void* stream_for(const Communicator& communicator, size_t count, void* stream) {
+    const bool unknown = stream == nullptr && count == 0 && communicator.device() != COMM_HOST;
+    return unknown ? reinterpret_cast<void*>(legacy_stream) : stream;  // NOLINT(performance-no-int-to-ptr)
+}
+
 // A collective that is refused here must take its place in the sequence, as one that libcomm refuses does. Otherwise
 // this rank's next call would be matched with the one that its peers went ahead with.
 template <class Call>
-Result collective(Communicator* communicator, int datatype, Call call) {
-    return guarded([&] {
+Result collective(Communicator* communicator, size_t count, int datatype, void* stream, Call call) {
+    return note_in_group(guarded([&] {
         const Hold comm = hold_for_call(communicator);
         comm_status_t status = COMM_OK;
         try {
-            status = call(comm.get(), type_of(datatype).dtype);
+            status = call(comm.get(), type_of(datatype).dtype, stream_for(*communicator, count, stream));
         } catch (const Failure&) {
             comm_allreduce(nullptr, nullptr, 0, static_cast<comm_dtype_t>(-1), COMM_SUM, comm.get(), nullptr);
             throw;
         }
         check(status);
-    });
+    }));
 }
 
 // The `root` is there if the two functions take one.
 Result reduction(auto* plain, auto* weighted, const void* send, void* recv, size_t count, int datatype, int op,
                  Communicator* communicator, void* stream, auto... root) {
-    return collective(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
+    return collective(communicator, count, datatype, stream, [&](comm_t comm, comm_dtype_t dtype, void* on) {
         if (static_cast<size_t>(op) < operations.size()) {
-            return plain(send, recv, count, dtype, operations[static_cast<size_t>(op)], root..., comm, stream);
+            return plain(send, recv, count, dtype, operations[static_cast<size_t>(op)], root..., comm, on);
         }
         const Weight weight = communicator->operation(op);
         if (weight.datatype != datatype) {
             throw Failure(Result::invalid_argument, "op was created for another datatype than the call's");
         }
         const void* const scalar = weight.address != nullptr ? weight.address : weight.value.data();
-        return weighted(send, recv, count, dtype, scalar, root..., comm, stream);
+        return weighted(send, recv, count, dtype, scalar, root..., comm, on);
     });
 }
 
 template <class Call>
-Result message(Communicator* communicator, int datatype, Call call) {
-    return guarded([&] { check(call(hold_for_call(communicator).get(), type_of(datatype).dtype)); });
+Result message(Communicator* communicator, size_t count, int datatype, void* stream, Call call) {
+    return note_in_group(guarded([&] {
+        const Hold comm = hold_for_call(communicator);
+        check(call(comm.get(), type_of(datatype).dtype, stream_for(*communicator, count, stream)));
+    }));
 }
 
 }  // namespace
@@ -92,8 +103,8 @@ NCCL_FUNCTION(Result, ncclReduceScatter, const void* send, void* recv, size_t co
 
 NCCL_FUNCTION(Result, ncclBroadcast, const void* send, void* recv, size_t count, int datatype, int root,
               Communicator* communicator, void* stream) {
-    return collective(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
-        return comm_broadcast(send, recv, count, dtype, root, comm, stream);
+    return collective(communicator, count, datatype, stream, [&](comm_t comm, comm_dtype_t dtype, void* on) {
+        return comm_broadcast(send, recv, count, dtype, root, comm, on);
     });
 }
 
@@ -104,45 +115,45 @@ NCCL_FUNCTION(Result, ncclBcast, void* buffer, size_t count, int datatype, int r
 
 NCCL_FUNCTION(Result, ncclGather, const void* send, void* recv, size_t count, int datatype, int root,
               Communicator* communicator, void* stream) {
-    return collective(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
-        return comm_gather(send, recv, count, dtype, root, comm, stream);
+    return collective(communicator, count, datatype, stream, [&](comm_t comm, comm_dtype_t dtype, void* on) {
+        return comm_gather(send, recv, count, dtype, root, comm, on);
     });
 }
 
 NCCL_FUNCTION(Result, ncclScatter, const void* send, void* recv, size_t count, int datatype, int root,
               Communicator* communicator, void* stream) {
-    return collective(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
-        return comm_scatter(send, recv, count, dtype, root, comm, stream);
+    return collective(communicator, count, datatype, stream, [&](comm_t comm, comm_dtype_t dtype, void* on) {
+        return comm_scatter(send, recv, count, dtype, root, comm, on);
     });
 }
 
 NCCL_FUNCTION(Result, ncclAllGather, const void* send, void* recv, size_t count, int datatype,
               Communicator* communicator, void* stream) {
-    return collective(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
-        return comm_allgather(send, recv, count, dtype, comm, stream);
+    return collective(communicator, count, datatype, stream, [&](comm_t comm, comm_dtype_t dtype, void* on) {
+        return comm_allgather(send, recv, count, dtype, comm, on);
     });
 }
 
 // NCCL accepts this in place, and nccl-tests times that.
 NCCL_FUNCTION(Result, ncclAlltoAll, const void* send, void* recv, size_t count, int datatype,
               Communicator* communicator, void* stream) {
-    return collective(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
-        return send == recv ? comm_alltoall_in_place(recv, count, dtype, comm, stream)
-                            : comm_alltoall(send, recv, count, dtype, comm, stream);
+    return collective(communicator, count, datatype, stream, [&](comm_t comm, comm_dtype_t dtype, void* on) {
+        return send == recv ? comm_alltoall_in_place(recv, count, dtype, comm, on)
+                            : comm_alltoall(send, recv, count, dtype, comm, on);
     });
 }
 
 NCCL_FUNCTION(Result, ncclSend, const void* buffer, size_t count, int datatype, int peer, Communicator* communicator,
               void* stream) {
-    return message(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
-        return comm_send(buffer, count, dtype, peer, 0, comm, stream);
+    return message(communicator, count, datatype, stream, [&](comm_t comm, comm_dtype_t dtype, void* on) {
+        return comm_send(buffer, count, dtype, peer, 0, comm, on);
     });
 }
 
 NCCL_FUNCTION(Result, ncclRecv, void* buffer, size_t count, int datatype, int peer, Communicator* communicator,
               void* stream) {
-    return message(communicator, datatype, [&](comm_t comm, comm_dtype_t dtype) {
-        return comm_recv(buffer, count, dtype, peer, 0, comm, stream);
+    return message(communicator, count, datatype, stream, [&](comm_t comm, comm_dtype_t dtype, void* on) {
+        return comm_recv(buffer, count, dtype, peer, 0, comm, on);
     });
 }
 

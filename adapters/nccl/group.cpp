@@ -1,6 +1,7 @@
 #include "adapters/nccl/group.hpp"
 
 #include <future>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -9,6 +10,7 @@ namespace {
 
 struct Group {
     int depth = 0;
+    Result first_failure = Result::success;
     std::set<Hold> holds;
     std::vector<Task> deferred;
 };
@@ -20,11 +22,19 @@ Group& this_group() {
 
 // Throws the first failure, once all have ended.
 void run_side_by_side(const std::vector<Task>& tasks) {
-    if (tasks.size() == 1) return tasks.front()();
-    std::vector<std::future<void>> running;
+    if (tasks.size() == 1) return tasks.front().run();
+    std::vector<std::shared_future<void>> running;
     running.reserve(tasks.size());
-    for (const Task& task : tasks) running.push_back(std::async(std::launch::async, task));
-    for (std::future<void>& task : running) task.get();
+    std::map<const Communicator*, std::shared_future<void>> latest;
+    for (const Task& task : tasks) {
+        running.emplace_back(std::async(std::launch::async, [&task, before = latest[task.subject]] {
+            if (before.valid()) before.wait();
+            task.run();
+        }));
+        latest[task.subject] = running.back();
+    }
+    for (const std::shared_future<void>& task : running) task.wait();
+    for (const std::shared_future<void>& task : running) task.get();
 }
 
 }  // namespace
@@ -39,6 +49,13 @@ Hold hold_for_call(Communicator* communicator) {
     Hold held = required(communicator, "comm").hold();
     if (this_group().depth > 0) this_group().holds.insert(held);
     return held;
+}
+
+Result note_in_group(Result result) {
+    if (result == Result::success) return result;
+    Group& group = this_group();
+    if (group.depth > 0 && group.first_failure == Result::success) group.first_failure = result;
+    return result;
 }
 
 NCCL_FUNCTION(Result, ncclGroupStart) {
@@ -57,7 +74,9 @@ NCCL_FUNCTION(Result, ncclGroupEnd) {
     if (group.depth > 0) return calls;
     group.holds.clear();
     const Result tasks = guarded([&] { run_side_by_side(std::exchange(group.deferred, {})); });
-    return tasks == Result::success ? calls : tasks;
+    const Result refusal = std::exchange(group.first_failure, Result::success);
+    if (tasks != Result::success) return tasks;
+    return calls != Result::success ? calls : refusal;
 }
 
 // The caller takes the group for ended. Left open, it would swallow every later call.

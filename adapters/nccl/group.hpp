@@ -8,12 +8,17 @@
 namespace comm::nccl {
 
 // Making or ending a communicator, which blocks until other ranks do the same. They may be on the same thread.
-using Task = std::function<void()>;
+struct Task {
+    const Communicator* subject;
+    std::function<void()> run;
+};
 
-// Runs the tasks side by side: now, or when this thread's open group ends.
+// Runs the tasks now, or when this thread's open group ends: side by side, but those of one subject in order.
 void run_or_defer(std::vector<Task> tasks);
 
 // For a call on the communicator. This thread's open group holds it too, until the group has ended.
 [[nodiscard]] Hold hold_for_call(Communicator* communicator);
+// Returns a call's result. The open group's end reports a failure again, since many programs check only there.
+Result note_in_group(Result result);
 
 }  // namespace comm::nccl

@@ -24,12 +24,13 @@ void join(std::span<Communicator*> handles, int first_rank, int size, const comm
     std::vector<Task> tasks;
     for (int rank = first_rank; const int device : devices) {
         Communicator& joining = *made.emplace_back(std::make_unique<Communicator>(rank++, size, device));
-        tasks.emplace_back([&joining, id] {
+        const auto init = [&joining, id] {
             const comm_config_t config = read_config(joining.device());
             comm_t comm = nullptr;
             check(comm_init_rank(&comm, joining.size(), &id, joining.rank(), &config));
             joining.open(comm);
-        });
+        };
+        tasks.push_back({&joining, init});
     }
     run_or_defer(std::move(tasks));
     std::ranges::transform(made, handles.begin(), &std::unique_ptr<Communicator>::release);
@@ -101,19 +102,19 @@ NCCL_FUNCTION(Result, ncclCommSplit, Communicator* comm, int color, int key, Com
         required(comm, "comm");
         check_config(config);
         required(part, "newcomm") = nullptr;
-        run_or_defer({[=] { *part = split(*comm, color, key); }});
+        run_or_defer({{comm, [=] { *part = split(*comm, color, key); }}});
     });
 }
 
 NCCL_FUNCTION(Result, ncclCommFinalize, Communicator* comm) {
     return guarded([&] {
-        if (comm != nullptr) run_or_defer({[comm] { check(comm->close()); }});
+        if (comm != nullptr) run_or_defer({{comm, [comm] { check(comm->close()); }}});
     });
 }
 
 NCCL_FUNCTION(Result, ncclCommDestroy, Communicator* comm) {
     return guarded([&] {
-        if (comm != nullptr) run_or_defer({[comm] { check(std::unique_ptr<Communicator>(comm)->close()); }});
+        if (comm != nullptr) run_or_defer({{comm, [comm] { check(std::unique_ptr<Communicator>(comm)->close()); }}});
     });
 }
 
@@ -121,7 +122,7 @@ NCCL_FUNCTION(Result, ncclCommAbort, Communicator* comm) {
     return guarded([&] {
         if (comm == nullptr) return;
         comm->abort();
-        run_or_defer({[comm] { delete comm; }});
+        run_or_defer({{comm, [comm] { delete comm; }}});
     });
 }
 

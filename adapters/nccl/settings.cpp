@@ -54,10 +54,12 @@ comm_config_t read_config(int device) {
 
 bool logs_errors() { return debug_is("warn") || debug_is("abort") || debug_is("info") || debug_is("trace"); }
 
-// A thread that has chosen no GPU is on the first, as far as CUDA's runtime is concerned.
+// A thread that has chosen no GPU is on the first, as far as CUDA's runtime is concerned. If that GPU fails,
+// as when it is out of memory, so must the caller: on the host it would crash at its first device pointer.
 int current_device() {
-    const int current = comm_get_current_device();
-    return current == COMM_HOST && comm_probe_device_tier(0, "staged", nullptr) == COMM_OK ? 0 : current;
+    if (const int current = comm_get_current_device(); current != COMM_HOST) return current;
+    const comm_status_t probed = comm_probe_device_tier(0, "staged", nullptr);
+    return probed == COMM_ERR_UNSUPPORTED || probed == COMM_ERR_ARGUMENT ? COMM_HOST : 0;
 }
 
 }  // namespace comm::nccl

@@ -46,6 +46,8 @@ void overwrite(void* buffer, const void* values, size_t bytes) {
 
 void download(void* values, const void* buffer, size_t bytes) {
     if (driver == NULL) return (void)memcpy(values, buffer, bytes);
+    /* A copy to pageable memory would wait inside the driver, where it can keep other threads out. */
+    DRIVER(cuStreamSynchronize, the_stream);
     DRIVER(cuMemcpyDtoHAsync, values, (CUdeviceptr)buffer, bytes, the_stream);
     DRIVER(cuStreamSynchronize, the_stream);
 }

@@ -28,6 +28,15 @@ foreach transports : ['shm', 'tcp']
   )
 endforeach
 test(
+  'nccl program on a full GPU',
+  nccl_program,
+  args: 'full',
+  env: standin_environment + {'STANDIN_FAIL': 'cuMemAlloc'},
+  depends: standin_cuda,
+  suite: 'device',
+  timeout: 300,
+)
+test(
   'nccl library',
   python,
   args: [files('library_test.py'), libnccl, toolkit / 'include/nccl.h', '/usr/include/nccl.h'],

@@ -1,5 +1,6 @@
 /* A program written for NCCL, and compiled against NVIDIA's header. Its ranks are forked processes.
- * `program host` passes pointers from malloc, and `program device` those of the CUDA driver that it finds. */
+ * `program host` passes pointers from malloc, and `program device` those of the CUDA driver that it finds.
+ * `program full` is for a GPU on which cuMemAlloc fails. */
 #include <nccl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -170,6 +171,39 @@ static void a_group_spans_a_communicator_and_its_part(ncclComm_t comm, int rank)
     OK(ncclCommDestroy(part));
 }
 
+static void a_group_makes_and_ends_parts_in_order(ncclComm_t comm, int rank) {
+    ncclComm_t parts[ranks];
+    OK(ncclGroupStart());
+    for (int i = 0; i < ranks; ++i) OK(ncclCommSplit(comm, rank == i, 0, &parts[i], NULL));
+    OK(ncclGroupEnd());
+    OK(ncclGroupStart());
+    for (int i = 0, size = 0; i < ranks; ++i) {
+        EXPECT(ncclCommCount(parts[i], &size) == ncclSuccess && size == (rank == i ? 1 : ranks - 1));
+        OK(ncclCommFinalize(parts[i]));
+        OK(ncclCommDestroy(parts[i]));
+    }
+    OK(ncclGroupEnd());
+}
+
+/* Rank 1 makes the call only when rank 0 has told it, on another communicator, that its own has returned. */
+static void an_empty_call_on_the_default_stream_does_not_block(ncclUniqueId id, int rank) {
+    ncclComm_t comms[2];
+    char word = 0;
+    OK(ncclCommInitRank(&comms[0], 2, id, rank));
+    OK(ncclCommSplit(comms[0], 0, 0, &comms[1], NULL));
+    if (rank == 1) OK(ncclRecv(&word, 1, ncclChar, 0, comms[1], NULL));
+    OK(ncclAllReduce(NULL, NULL, 0, ncclInt, ncclSum, comms[0], NULL));
+    if (rank == 0) OK(ncclSend(&word, 1, ncclChar, 1, comms[1], NULL));
+    for (int i = 0; i < 2; ++i) OK(ncclCommDestroy(comms[i]));
+}
+
+static void a_full_gpu_is_not_taken_for_none(ncclUniqueId id, int rank) {
+    ncclComm_t comm;
+    void* buffer;
+    REFUSED(ncclMemAlloc(&buffer, 1), ncclUnhandledCudaError, "cuMemAlloc");
+    REFUSED(ncclCommInitRank(&comm, 1, id, rank), ncclUnhandledCudaError, "cuMemAlloc");
+}
+
 static void allocated_and_registered_buffers_work(ncclComm_t comm, int rank) {
     int* const send = input_of(rank);
     void* recv = NULL;
@@ -196,6 +230,9 @@ static void mistakes_are_refused_in_words(ncclComm_t comm) {
     REFUSED(ncclBcast(NULL, 0, ncclInt, ranks, comm, stream()), ncclInvalidArgument, "root is 3");
     REFUSED(ncclCommSplit(comm, 0, 0, &other, &blank), ncclInvalidArgument, "NCCL_CONFIG_INITIALIZER");
     OK(ncclGroupStart());
+    REFUSED(ncclSend(NULL, 0, ncclInt, ranks, comm, stream()), ncclInvalidArgument, "peer is 3");
+    REFUSED(ncclGroupEnd(), ncclInvalidArgument, "peer is 3");
+    OK(ncclGroupStart());
     REFUSED(ncclGroupSimulateEnd(NULL), ncclInvalidUsage, "not supported");
     REFUSED(ncclGroupEnd(), ncclInvalidUsage, "ncclGroupStart");
     REFUSED(ncclCommRevoke(comm, 0), ncclInvalidUsage, "ncclCommRevoke is not supported");
@@ -219,6 +256,7 @@ static void a_training_job(ncclUniqueId id, int rank) {
     a_long_premultiplied_sum_meets_a_plain_one(comm, rank);
     a_scalar_may_be_the_result_of_the_call_before(comm);
     a_group_spans_a_communicator_and_its_part(comm, rank);
+    a_group_makes_and_ends_parts_in_order(comm, rank);
     allocated_and_registered_buffers_work(comm, rank);
     ncclResult_t state = ncclInProgress;
     OK(ncclCommFinalize(comm));
@@ -332,6 +370,11 @@ static void run(void (*body)(ncclUniqueId, int), int processes, const char* memo
 
 int main(int argc, char** argv) {
     EXPECT(argc == 2);
+    if (strcmp(argv[1], "full") == 0) {
+        run(a_full_gpu_is_not_taken_for_none, 1, argv[1]);
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(argv[1], "device") == 0) run(an_empty_call_on_the_default_stream_does_not_block, 2, argv[1]);
     run(a_training_job, ranks, argv[1]);
     run(a_lone_rank_premultiplies, 1, argv[1]);
     run(one_thread_drives_every_rank, 1, argv[1]);
