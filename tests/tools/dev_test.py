@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 TOOLS = Path(__file__).resolve().parents[2] / "tools"
 
@@ -70,6 +71,15 @@ class Dev(unittest.TestCase):
         self.stand_in("nvidia-smi", nvidia_smi)
         return self.run_dev("gpu-test")
 
+    def pack_too_slow_a_gpu(self):
+        (self.root / "build-dev").mkdir()
+        (self.root / "build-dev/gpu").symlink_to(self.root / "bin")
+        (self.root / "bin/nccl").mkdir()
+        self.stand_in("gpu_kernels_test", '[ "$1" = --test-suite-exclude=speed ]')
+        self.stand_in("nccl/nccl_program", 'echo "NCCL from ${LD_LIBRARY_PATH%%:*}"')
+        for program in ("device_test", "conformance", "comm-perf"):
+            self.stand_in(program, "true")
+
     def test_gpu_test_fails_without_a_gpu_or_without_programs(self):
         for listing, words in (("echo No devices found; exit 6", "there is no GPU"), ("echo GPU 0", "has no programs")):
             status, output = self.gpu_test(listing)
@@ -77,13 +87,18 @@ class Dev(unittest.TestCase):
             self.assertIn(words, output)
 
     def test_gpu_test_goes_on_after_a_program_fails_and_counts_it(self):
-        (self.root / "build-dev").mkdir()
-        (self.root / "build-dev/gpu").symlink_to(self.root / "bin")
-        for program in ("gpu_kernels_test", "device_test", "conformance", "comm-perf"):
-            self.stand_in(program, "false" if program == "gpu_kernels_test" else "true")
+        self.pack_too_slow_a_gpu()
         status, output = self.gpu_test("echo GPU 0")
         self.assertEqual(status, 1)
-        self.assertRegex(output, r"FAILED +gpu: kernels\n[1-9]\d* passed, 1 failed")
+        self.assertRegex(output, r"FAILED +gpu: speeds\n[1-9]\d* passed, 1 failed")
+        self.assertRegex(output, r"NCCL from .*/build-dev/gpu/nccl\n")
+
+    def test_gpu_test_holds_no_speed_against_a_sanitizer(self):
+        self.pack_too_slow_a_gpu()
+        with mock.patch.dict(os.environ, GPU_TEST_WRAPPER="env"):
+            status, output = self.gpu_test("echo GPU 0")
+        self.assertEqual(status, 0, output)
+        self.assertIn("mean nothing under GPU_TEST_WRAPPER", output)
 
     def install(self, user, sudo):
         self.stand_in("dpkg-query", 'case "$*" in *" git") exit 1 ;; *) echo installed ;; esac')

@@ -5,7 +5,7 @@ gpu_programs=(tests/device/device_test tests/device/gpu_kernels_test tests/confo
 
 # pack_for_gpu FOLDER: the programs, and the libraries that a bare machine lacks. The stand-in driver stays behind.
 pack_for_gpu() {
-    local build=build-dev/gpu-build program
+    local build=build-dev/gpu-build nccl_program=tests/adapters/nccl/nccl_program program
     require build test-build
     configure "$build" -Dtests=true -Dwerror=true -Dcuda=enabled -Dmpi=disabled
     compile "$build" "${gpu_programs[@]}"
@@ -14,6 +14,11 @@ pack_for_gpu() {
         install -s "$build/$program" "$1"
         ldd "$build/$program" | awk '/lib(comm|fmt)\./ {print $3}' | xargs --no-run-if-empty install -s -t "$1"
     done
+    # The library goes apart, so that no other program takes it for NVIDIA's.
+    if ninja -C "$build" -t query "$nccl_program" &>/dev/null; then
+        compile "$build" "$nccl_program"
+        install -s -D -t "$1/nccl" "$build/$nccl_program" "$build/adapters/nccl/libnccl.so.2"
+    fi
     say "Copy this tree with $1 to a machine with a GPU, and run tools/dev gpu-test there."
 }
 
@@ -60,8 +65,19 @@ command_gpu-test() {
     results=$(mktemp)
     trap 'rm -f "$results"' EXIT
 
-    check kernels on_gpu 60 gpu_kernels_test
+    check kernels on_gpu 60 gpu_kernels_test --test-suite-exclude=speed
+    if [ -z "${GPU_TEST_WRAPPER:-}" ]; then
+        check speeds on_gpu 60 gpu_kernels_test --test-suite=speed
+    else
+        record skipped speeds "they mean nothing under GPU_TEST_WRAPPER"
+    fi
     check "streams, failures and tiers" on_gpu 100 device_test --test-suite-exclude=stand-in
+    if [ -x "$packed/nccl/nccl_program" ]; then
+        check "an NCCL program" on_gpu 60 LD_LIBRARY_PATH="$packed/nccl:$packed${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+            nccl/nccl_program device
+    else
+        record skipped "an NCCL program" "the machine that built the programs has no nccl.h"
+    fi
     gpu_conformance shm 1,2 device,device-mixed
     gpu_conformance tcp 2 device-mixed
     gpu_conformance shm+tcp 3 some-device
