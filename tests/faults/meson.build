@@ -28,7 +28,7 @@ faults_test = executable(
   fault_sources,
   link_with: faults_support,
   dependencies: harness_dep,
-  override_options: ['optimization=0'],
+  override_options: ['optimization=0', 'unity=off'],  # faults_in_guest takes two of its objects
 )
 foreach name, suites : fault_suites
   test(
