@@ -35,7 +35,7 @@ foreach name, suites : fault_suites
     'faults ' + name,
     faults_test,
     args: '--test-suite=' + name,
-    suite: suites,
+    suite: ['faults'] + suites,
     priority: name == 'patience' ? 1 : 0,  # its minute of sleep should overlap the other tests
     timeout: 900,
   )
@@ -72,7 +72,7 @@ test(
     dependencies: [processes_dep, internals_dep],
     override_options: ['optimization=0'],
   ),
-  suite: 'short',
+  suite: ['faults', 'short'],
   timeout: 600,
 )
 
@@ -83,6 +83,7 @@ if is_variable('survive')
     args: files('example_test.py'),
     env: {'SURVIVE': survive.full_path()} + mpirun_environment,
     depends: survive,
+    suite: 'faults',
     timeout: 600,
   )
 endif
@@ -94,6 +95,7 @@ if is_variable('comm_failures')
     args: files('benchmark_test.py'),
     env: {'COMM_FAILURES': comm_failures.full_path()},
     depends: comm_failures,
+    suite: 'faults',
     timeout: 600,
   )
 endif
