@@ -54,12 +54,11 @@ void HostWork::deliver() {
     settle();
     std::unique_lock lock(mutex_);
     cv_.wait(lock, [this] { return completed_; });
-    delivered_ = true;
     const auto future = future_;
     lock.unlock();
     operation_.release();
     try {
-        if (future) complete(*future);
+        if (future && !future->completed()) complete(*future);
     } catch (const std::exception& thrown) {
         TORCH_WARN("a callback of ", title_, " failed: ", thrown.what());
     }
@@ -71,18 +70,23 @@ void HostWork::complete(c10::ivalue::Future& future) {
 }
 
 c10::intrusive_ptr<c10::ivalue::Future> HostWork::getFuture() {
-    std::unique_lock lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     if (future_) return future_;
-    auto future = future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
-    const bool due = delivered_;
-    lock.unlock();
-    if (due) complete(*future);
-    return future;
+    future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+    if (completed_) complete(*future_);  // which has no callback yet
+    return future_;
+}
+
+c10::intrusive_ptr<c10::ivalue::Future> HostWork::future_if_any() {
+    const std::scoped_lock lock(mutex_);
+    return future_;
 }
 
 bool HostWork::isCompleted() {
     if (flight_->wait_for({})) settle();
-    return Work::isCompleted();
+    if (!Work::isCompleted()) return false;
+    const auto future = future_if_any();
+    return !future || future->completed();
 }
 
 bool HostWork::wait(std::chrono::milliseconds timeout) {
@@ -95,6 +99,8 @@ bool HostWork::wait(std::chrono::milliseconds timeout) {
         throw;
     }
     settle();
+    // A future is complete before its own callbacks run, and overtakes the slow ones of others.
+    if (const auto future = future_if_any()) future->wait();
     return Work::wait();
 }
 

@@ -38,7 +38,7 @@ private:
 };
 
 // An operation on CPU tensors. Whichever thread first sees its request done settles it, so that a waiter depends on no
-// callback. Only its future is always left to `Callbacks`.
+// callback. Only a future that was asked for by then is left to `Callbacks`. No work is done before its future is.
 class HostWork final : public c10d::Work {
 public:
     // The work keeps itself, and so its tensors, until the request is done.
@@ -57,6 +57,7 @@ private:
     void settle();
     void deliver();
     void complete(c10::ivalue::Future& future);
+    c10::intrusive_ptr<c10::ivalue::Future> future_if_any();
 
     const char* title_;
     int source_;
@@ -64,10 +65,7 @@ private:
     std::shared_ptr<Flight> flight_;
     std::shared_ptr<Callbacks> callbacks_;
     std::atomic<bool> claimed_ = false;
-
-    // Guarded by the base's mutex.
-    bool delivered_ = false;
-    c10::intrusive_ptr<c10::ivalue::Future> future_;
+    c10::intrusive_ptr<c10::ivalue::Future> future_;  // guarded by the base's mutex
 };
 
 }  // namespace comm_torch

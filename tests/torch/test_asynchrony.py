@@ -72,6 +72,19 @@ def test_many_calls_may_be_in_flight(rank, size):
         assert_same(work.get_future().wait()[0], torch.full((1 + 97 * call,), 2 * call))
 
 
+@on_ranks(2)
+def test_the_future_of_a_work_that_is_done_is_done(rank, size):
+    for call in range(200):
+        work = dist.all_reduce(torch.ones(100_000), async_op=True)
+        if call % 2:
+            work.get_future()
+        if call % 4 < 2:
+            work.wait()
+        while call % 4 >= 2 and not work.is_completed():
+            os.sched_yield()
+        assert work.get_future().done()
+
+
 @on_ranks(1)
 def test_a_blocking_call_that_can_finish_starts_no_thread(rank, size):
     threads = os.listdir("/proc/self/task")
