@@ -41,6 +41,11 @@ comm_bootstrap_t bootstrap_over(comm_t comm) {
     return {comm_get_rank(comm), comm_get_size(comm), allgather, comm};
 }
 
+// As comm_set_timeout takes it.
+double seconds_of(std::chrono::milliseconds timeout) {
+    return timeout.count() < 0 ? 0 : std::max(static_cast<double>(timeout.count()), 1.0) / 1e3;
+}
+
 }  // namespace
 
 Group::Group(const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout, std::shared_ptr<Callbacks> callbacks)
@@ -105,8 +110,17 @@ void Group::synchronize_device() {
 }
 
 void Group::apply_timeout(comm_t comm, Manner manner) const {
-    const std::chrono::milliseconds timeout = manner.timeout.count() < 0 ? timeout_.load() : manner.timeout;
-    check(comm_set_timeout(comm, timeout.count() < 0 ? 0 : std::max(static_cast<double>(timeout.count()), 1.0) / 1e3));
+    check(comm_set_timeout(comm, seconds_of(manner.timeout.count() < 0 ? timeout_.load() : manner.timeout)));
+}
+
+// A communicator has one timeout, so a call's own would otherwise stay on for the messages that are in flight.
+void Group::apply_timeout_until_done(const Handle& comm, Manner manner, Operation& operation) {
+    const uint64_t launch = ++*host_launches_;
+    apply_timeout(comm.get(), manner);
+    if (manner.timeout.count() < 0) return;
+    operation.then([launch, launches = host_launches_, known = std::weak_ptr(comm), usual = seconds_of(timeout_)] {
+        if (const Handle open = known.lock(); open && *launches == launch) check(comm_set_timeout(open.get(), usual));
+    });
 }
 
 c10::intrusive_ptr<c10d::Work> Group::launch(const Label& label, Operation operation, Manner manner) {
@@ -128,7 +142,7 @@ c10::intrusive_ptr<c10d::Work> Group::launch(const Label& label, Operation opera
 
 c10::intrusive_ptr<c10d::Work> Group::launch_on_host(const Label& label, Operation operation, Manner manner) {
     const Handle comm = host();
-    apply_timeout(comm.get(), manner);
+    apply_timeout_until_done(comm, manner, operation);
     check(comm_group_start());
     const bool refused = operation.submit(comm.get(), nullptr) != COMM_OK;
     const std::string refusal = refused ? comm_last_error() : "";

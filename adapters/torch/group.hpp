@@ -51,12 +51,14 @@ private:
     std::optional<Device> device();
     c10::intrusive_ptr<c10d::Work> launch_on_host(const Label& label, Operation operation, Manner manner);
     void apply_timeout(comm_t comm, Manner manner) const;
+    void apply_timeout_until_done(const Handle& comm, Manner manner, Operation& operation);
     std::vector<std::shared_ptr<Flight>> flights();
     void drain(bool wait);
 
     int rank_;
     pid_t owner_ = getpid();
     std::atomic<std::chrono::milliseconds> timeout_;
+    std::shared_ptr<std::atomic<uint64_t>> host_launches_ = std::make_shared<std::atomic<uint64_t>>(0);
     std::shared_ptr<Callbacks> callbacks_;
     std::mutex queueing_;  // one thread at a time orders work on the device's streams
 

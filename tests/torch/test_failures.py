@@ -64,6 +64,24 @@ def test_a_timeout_names_the_rank_that_stayed_away(way):
     run(2, body)
 
 
+@on_ranks(2)
+def test_a_barrier_s_own_timeout_ends_with_it(rank, size):
+    # Rank 0 comes last, so that its barrier has nobody to wait for.
+    if rank == 0:
+        meet("in the barrier")
+        receiving = dist.irecv(torch.ones(1), 1)
+        dist.barrier(timeout=timedelta(seconds=2))
+        meet("past the barrier")
+        receiving.wait()
+    else:
+        barrier = dist.barrier(async_op=True)
+        meet("in the barrier")
+        barrier.wait()
+        meet("past the barrier")
+        time.sleep(3)
+        dist.send(torch.ones(1), 0)
+
+
 @on_ranks(2, init=False)
 def test_init_names_the_rank_that_stayed_away(rank, size, store):
     with fails("timed out.*rank 2"):
