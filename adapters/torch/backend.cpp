@@ -1,6 +1,8 @@
 #include "adapters/torch/backend.hpp"
 
 #include <ATen/Context.h>
+#include <ATen/ops/tensor.h>
+#include <c10/util/hash.h>
 #include <pybind11/chrono.h>
 #include <torch/csrc/utils/pybind.h>
 
@@ -91,7 +93,7 @@ Backend::WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptio
 
 // The buffers depend on the other ranks' numbers of entries, so even an asynchronous call waits for those.
 Backend::WorkPtr Backend::allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) {
-    const at::Tensor entries = at::empty({size_}, at::kLong);
+    const at::Tensor table = at::empty({size_, 2}, at::kLong);  // each rank's number of entries and hash of its shape
     at::Tensor mine;
     require(!batch_, "a sparse all_reduce cannot be coalesced");
     run({OpType::_ALLGATHER_BASE, "libcomm:sparse_sizes", {}}, PlainOptions{false, options.timeout}, {},
@@ -99,13 +101,21 @@ Backend::WorkPtr Backend::allreduce_sparse(Tensors& tensors, const c10d::Allredu
             require(only(tensors).is_sparse() && options.reduceOp.op_ == c10d::ReduceOp::SUM,
                     "a sparse all_reduce takes a COO tensor and can only sum");
             mine = only(tensors).coalesce();
-            call.allgather(entries, at::scalar_tensor(mine._nnz(), at::kLong));
+            const auto shape = static_cast<int64_t>(c10::get_hash(mine.sizes().vec(), mine.sparse_dim()));
+            call.allgather(table, at::tensor({mine._nnz(), shape}, at::kLong));
         })
         ->wait();
-    return run(
-        {OpType::_ALLREDUCE_SPARSE, "libcomm:sparse_all_reduce", tensors}, options, tensors, [&](Collectives call) {
-            call.allreduce_sparse(only(tensors), mine, {entries.const_data_ptr<int64_t>(), static_cast<size_t>(size_)});
-        });
+    return run({OpType::_ALLREDUCE_SPARSE, "libcomm:sparse_all_reduce", tensors}, options, tensors,
+               [&](Collectives call) {
+                   const auto rows = table.accessor<int64_t, 2>();
+                   std::vector<int64_t> entries;
+                   for (int peer = 0; peer < size_; ++peer) {
+                       require(rows[peer][1] == rows[rank_][1], "the tensor has shape ", mine.sizes(),
+                               " and sparse_dim ", mine.sparse_dim(), ", but rank ", peer, "'s differs");
+                       entries.push_back(rows[peer][0]);
+                   }
+                   call.allreduce_sparse(only(tensors), mine, entries);
+               });
 }
 
 Backend::WorkPtr Backend::allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) {

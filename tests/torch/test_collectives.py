@@ -293,6 +293,8 @@ def test_what_cannot_be_done_raises_and_leaves_the_group_usable(rank, size):
         ("only be summed", dist.reduce, four.cfloat(), 0, ReduceOp.MAX),
         ("floating-point", dist.all_reduce, four.int(), dist._make_nccl_premul_sum(0.5)),
         ("can only sum", dist.all_reduce, four.to_sparse(), ReduceOp.MAX),
+        (f"rank {1 - rank}'s differs", dist.all_reduce, torch.ones(4 + rank).to_sparse()),
+        ("sparse_dim", dist.all_reduce, torch.ones(2, 2).to_sparse(1 + rank)),
         ("share memory", dist.all_reduce, torch.ones(1).expand(4)),
         ("larger than its storage", dist.all_reduce, freed),
         ("no rank 5", dist.group.WORLD.broadcast, four, 5),
