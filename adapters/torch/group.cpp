@@ -207,7 +207,7 @@ std::vector<std::shared_ptr<Flight>> Group::flights() {
     return pending;
 }
 
-void Group::drain(bool wait) {
+void Group::drain(std::optional<std::chrono::milliseconds> patience) {
     const auto all_done = [this](bool awaited_only) {
         return [=, this](std::chrono::milliseconds slice) {
             return std::ranges::all_of(flights(), [&](const std::shared_ptr<Flight>& flight) {
@@ -216,11 +216,11 @@ void Group::drain(bool wait) {
         };
     };
     try {
-        if (wait) wait_interruptibly(kNoTimeout, all_done(true));
+        if (!patience || patience->count() > 0) wait_interruptibly(patience.value_or(kNoTimeout), all_done(true));
         const std::optional<Device> used = device();
         const auto device_done = [&] { return !used || used->stream.query(); };
         if (!wait_interruptibly(closing_grace, all_done(false)) ||
-            !poll_interruptibly(wait ? kNoTimeout : closing_grace, device_done)) {
+            !poll_interruptibly(patience ? *patience + closing_grace : kNoTimeout, device_done)) {
             abort();
         }
     } catch (...) {
@@ -229,11 +229,11 @@ void Group::drain(bool wait) {
     }
 }
 
-void Group::close(bool wait) {
+void Group::close(std::optional<std::chrono::milliseconds> patience) {
     // A forked child has only a copy, without the threads that would finish anything.
     if (getpid() != owner_) return;
     const WithoutGil others_run;
-    drain(wait);
+    drain(patience);
     std::unique_lock lock(mutex_);
     const Handle last_of_host = std::move(host_);
     const std::optional<Device> last_of_device = std::exchange(device_, std::nullopt);

@@ -35,9 +35,9 @@ public:
     [[nodiscard]] std::string transport(int peer);
 
     void abort();
-    // Destroys the communicators. What is in flight gets a moment to finish or, with `wait`, all that it needs if it is
-    // awaited. Anything left aborts them.
-    void close(bool wait = true);
+    // Destroys the communicators. What is awaited gets `patience` to finish, or all that it needs, and then everything
+    // in flight gets a moment. Anything left aborts them.
+    void close(std::optional<std::chrono::milliseconds> patience = std::nullopt);
     [[nodiscard]] bool closed();
 
 private:
@@ -53,7 +53,7 @@ private:
     void apply_timeout(comm_t comm, Manner manner) const;
     void apply_timeout_until_done(const Handle& comm, Manner manner, Operation& operation);
     std::vector<std::shared_ptr<Flight>> flights();
-    void drain(bool wait);
+    void drain(std::optional<std::chrono::milliseconds> patience);
 
     int rank_;
     pid_t owner_ = getpid();

@@ -69,8 +69,7 @@ PYBIND11_MODULE(_C, module) {
     py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
         // PyTorch calls this on the ranks that a new group leaves out, which libcomm does not need.
         .def("perform_nocolor_split", [](Backend&, at::Device) {})
-        .def(
-            "close", [](Backend& self, bool wait) { self.group().close(wait); }, py::arg("wait"))
+        .def("close", [](Backend& self, std::chrono::milliseconds patience) { self.group().close(patience); })
         .def("transport", [](Backend& self, int peer) { return self.group().transport(peer); })
         .def_property_readonly("closed", [](Backend& self) { return self.group().closed(); });
     module.def("meet", meet);

@@ -4,6 +4,7 @@ import functools
 import multiprocessing.util
 import os
 import sys
+import time
 from datetime import timedelta
 from typing import Any
 
@@ -11,7 +12,17 @@ import torch.distributed as dist
 
 from libcomm import _C, _meeting
 
+# Not the group's timeout: the process may be failing unseen, as by sys.exit(1), while its peers wait for it elsewhere.
+LONGEST_COLLECTIVES_AT_EXIT = timedelta(seconds=30)
 LONGEST_CALLBACK_AT_EXIT = timedelta(seconds=10)
+
+
+def failing() -> bool:
+    """Whether an exception ends this process. In a multiprocessing worker it may be still on its way."""
+    raised = sys.exc_info()[1]
+    if isinstance(raised, SystemExit):
+        return bool(raised.code)
+    return raised is not None or (hasattr(sys, "last_value") and not hasattr(sys, "ps1"))
 
 
 class Process:
@@ -26,9 +37,9 @@ class Process:
 
     def end(self) -> None:
         """Says goodbye to the peers, and leaves no thread that could call into an interpreter that is gone."""
-        crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+        deadline = time.monotonic() + (0 if failing() else LONGEST_COLLECTIVES_AT_EXIT.total_seconds())
         for backend in reversed(self.backends):
-            backend.close(wait=not crashed)
+            backend.close(timedelta(seconds=max(deadline - time.monotonic(), 0)))
         self.callbacks.finish(LONGEST_CALLBACK_AT_EXIT)
 
 
