@@ -1,4 +1,6 @@
 // What takes a minute to show. The cases run side by side.
+#include <fstream>
+
 #include "tests/faults/faults.hpp"
 #include "tests/faults/hosts.hpp"
 
@@ -34,6 +36,36 @@ void warning_of_a_late_rank() {
         });
 }
 
+void warning_behind_an_older_receive() {
+    const Tally warned;
+    harness::run_processes({.size = 2, .environment = {{"COMM_TIMEOUT", "none"}}}, [&](Process& self) {
+        const Comm comm(self);
+        int value = 0;
+        if (self.rank == 1) {
+            warned.await(1);
+            REQUIRE_OK(sum(comm));
+            REQUIRE_OK(comm_send(&value, 1, COMM_INT32, 0, 0, comm, nullptr));
+            return;
+        }
+        capture_log();
+        comm_request_t request = nullptr;
+        REQUIRE_OK(comm_group_start());
+        REQUIRE_OK(comm_recv(&value, 1, COMM_INT32, 1, 0, comm, nullptr));
+        REQUIRE_OK(comm_group_end(&request));
+        sleep_for(2s);
+        const std::jthread reader([&] {  // the harness's watchdog ends a test whose warning never comes
+            for (std::string log; log.find("allreduce #1 has waited for a minute: " + named(1)) == std::string::npos;) {
+                sleep_for(200ms);
+                std::getline(std::ifstream("/proc/self/fd/2"), log, '\0');
+            }
+            warned.add();
+        });
+        REQUIRE_OK(sum(comm));
+        REQUIRE_OK(comm_wait(request));
+        comm_request_free(request);
+    });
+}
+
 void host_cut_off(bool in_call) {
     const Hosts hosts(3);
     harness::run_processes({.size = 3, .environment = {{"COMM_TIMEOUT", "none"}}}, [&](Process& self) {
@@ -52,8 +84,10 @@ void host_cut_off(bool in_call) {
 
 TEST_CASE("without a timeout, a late rank is warned of and a host that is cut off is found") {
     if (!can_make_hosts()) MESSAGE("skipped: a host that is cut off: " WHAT_HOSTS_NEED);
-    side_by_side(can_make_hosts() ? 3 : 1,
-                 [](size_t index) { index == 0 ? warning_of_a_late_rank() : host_cut_off(index == 1); });
+    side_by_side(can_make_hosts() ? 4 : 2, [](size_t index) {
+        if (index >= 2) return host_cut_off(index == 2);
+        index == 0 ? warning_of_a_late_rank() : warning_behind_an_older_receive();
+    });
 }
 
 TEST_SUITE_END();
