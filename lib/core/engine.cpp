@@ -147,9 +147,11 @@ void Engine::drive(Backoff::Limits limits, Done done) noexcept {
 // Says whether the call is complete already.
 bool Engine::post(Call& call) {
     const bool message = is_message(call.signature.verb);
+    posting_ = &call;
     if (message) post_office_.post(call);
     const bool complete = !message && sequencer_.post(call);
     if (timeline_) timeline_->posted(call);
+    posting_ = nullptr;
     return complete;
 }
 
@@ -272,6 +274,9 @@ void Engine::fail() noexcept {
     post_office_.abandon(completed_);
     if (rides_ != nullptr) rides_->abandon(completed_, collected_);
     if (timeline_) timeline_->failed(control_.cause(), completed_);
+    if (Call* const call = std::exchange(posting_, nullptr);
+        call != nullptr && std::ranges::count(completed_, call) == 0)
+        completed_.push_back(call);
     completed_.insert(completed_.end(), collected_.rbegin(), collected_.rend());
     collected_.clear();
     if (completed_.empty()) return;

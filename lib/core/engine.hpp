@@ -88,6 +88,7 @@ private:
     Motion of_any_;
     unsigned moves_ = 0;
     std::vector<Call*> collected_;
+    Call* posting_ = nullptr;  // so that a failure ends it too, whether or not a queue has it yet
     std::vector<Call*> completed_;
 
     std::atomic<unsigned> state_{0};

@@ -21,6 +21,12 @@ size_t& allocations() {
     return count;
 }
 
+// The value of `allocations` at which one fails.
+size_t& failing_allocation() {
+    thread_local size_t count = 0;
+    return count;
+}
+
 rusage usage() {
     rusage used{};
     getrusage(RUSAGE_SELF, &used);
@@ -58,7 +64,7 @@ int32_t* mirrored_ones(size_t bytes) {
 // These replace the library's too.
 void* operator new(size_t bytes) { return operator new(bytes, std::align_val_t{alignof(std::max_align_t)}); }
 void* operator new(size_t bytes, std::align_val_t alignment) {
-    ++allocations();
+    if (++allocations() == failing_allocation()) throw std::bad_alloc();
     void* memory = nullptr;
     if (posix_memalign(&memory, std::max(sizeof(void*), static_cast<size_t>(alignment)), bytes) != 0)
         throw std::bad_alloc();
@@ -94,6 +100,18 @@ TEST_CASE("a small call on shared memory allocates nothing") {
         CHECK_MESSAGE(allocations_of_calls() > 0, "the first calls size the schedule, unless nothing is being counted");
         CHECK(allocations_of_calls() == 0);
     });
+}
+
+TEST_CASE("a send that runs out of memory says so") {
+    for (size_t nth = 1; nth <= 4; ++nth) {
+        harness::run({1}, [&](Rank& self) {
+            const int32_t value = 1;
+            failing_allocation() = allocations() + nth;
+            const comm_status_t status = comm_send(&value, 1, COMM_INT32, 0, 0, self.comm, nullptr);
+            failing_allocation() = 0;
+            REQUIRE_ERROR(status, COMM_ERR_SYSTEM, "out of memory");
+        });
+    }
 }
 
 TEST_CASE("an idle library takes no processor time, even with a request that waits") {
