@@ -29,7 +29,8 @@ endif
 # Each folder adds to these.
 library_sources = []
 library_dependencies = [fmt, threads, dependency('dl')]
-library_arguments = []
+# gcc's budget for inlining is per unit, and a large one would spend it before the path of a small call.
+library_arguments = cpp.get_id() == 'gcc' ? ['--param=inline-unit-growth=200'] : []
 library_parts = []
 
 subdir('collectives')

@@ -15,9 +15,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::string_view head = "[{\"ph\":\"M\",\"name\":\"libcomm\",\"pid\":0}\n";
+constexpr std::string_view file_head = "[{\"ph\":\"M\",\"name\":\"libcomm\",\"pid\":0}\n";
 constexpr std::string_view end_of_event = "}\n";
-constexpr std::string_view tail = "]\n";
+constexpr std::string_view file_tail = "]\n";
 constexpr size_t longest_text = 1000;
 constexpr size_t longest_line = 8 * longest_text;
 constexpr size_t most_pending = size_t{1} << 20;
@@ -90,14 +90,14 @@ void append(int file, const std::string& lines) {
     if (fstat(file, &status) != 0) throw system_error("read it");
     if (!S_ISREG(status.st_mode)) throw Error(COMM_ERR_ARGUMENT, "it is not a plain file");
     const auto size = static_cast<size_t>(status.st_size);
-    if (size == 0) return replace_from(file, 0, fmt::format("{}{}{}", head, lines, tail));
+    if (size == 0) return replace_from(file, 0, fmt::format("{}{}{}", file_head, lines, file_tail));
 
     const size_t start = size - std::min(size, longest_line);
     const size_t last = read_at(file, start, longest_line).rfind(end_of_event);
-    if (last == std::string::npos || read_at(file, 0, head.size()) != head) {
+    if (last == std::string::npos || read_at(file, 0, file_head.size()) != file_head) {
         throw Error(COMM_ERR_ARGUMENT, "it holds something other than a timeline (remove it, or give another path)");
     }
-    replace_from(file, start + last + end_of_event.size(), lines + std::string(tail));
+    replace_from(file, start + last + end_of_event.size(), lines + std::string(file_tail));
 }
 
 Descriptor open_trace(const std::string& path) {
