@@ -24,6 +24,7 @@ namespace {
 void on_three_ranks(const std::function<void(Communicator&, int rank)>& body) {
     harness::run_processes({.size = 3}, [&](Process& self) {
         Communicator world = Communicator::init(self.bootstrap());
+        self.barrier();
         body(world, self.rank);
     });
 }

@@ -46,6 +46,7 @@ inline void run(const Job& job, const std::function<void(Rank&)>& body) {
         Rank self{process};
         const comm_bootstrap_t bootstrap = self.bootstrap();
         REQUIRE_OK(comm_init_custom(&self.comm, &bootstrap, nullptr));
+        self.barrier();  // or a failure that the body provokes could reach a rank that is still in init
         body(self);
         if (self.comm == nullptr) return;
         if (comm_async_error(self.comm) == COMM_OK && job.victims.empty()) {
