@@ -43,7 +43,7 @@ bool isolated() {
 
 uint16_t free_port() { return port_of(listen_on(0)); }
 
-harness::Job by_hand(int size, std::vector<int> ranks, uint16_t port, Environment more) {
+harness::Job by_hand(int size, const std::vector<int>& ranks, uint16_t port, Environment more) {
     more.insert(
         {{"WORLD_SIZE", std::to_string(size)}, {"MASTER_ADDR", "localhost"}, {"MASTER_PORT", std::to_string(port)}});
     return {static_cast<int>(ranks.size()), more, [ranks](int process) {

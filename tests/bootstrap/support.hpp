@@ -16,7 +16,7 @@ bool isolated();
 uint16_t free_port();
 
 // A job whose processes have RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT; `ranks` gives each process's RANK.
-harness::Job by_hand(int size, std::vector<int> ranks, uint16_t port, Environment more = {});
+harness::Job by_hand(int size, const std::vector<int>& ranks, uint16_t port, Environment more = {});
 harness::Job by_hand(int size, uint16_t port, Environment more = {});
 
 // Checks the place of this rank, and that the sum of `weight` times each rank's number plus one is right. Destroys.

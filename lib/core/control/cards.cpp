@@ -113,7 +113,7 @@ Terms Terms::of(const Settings& settings) {
 
 void Terms::check(int rank, const Terms& of_first, int first) const {
     const auto refuse = [&](const char* name, const auto& theirs, const auto& ours) {
-        return Error(COMM_ERR_MISMATCH, "{} is \"{}\" on rank {} but \"{}\" on rank {}: set it alike on every rank",
+        return Error(COMM_ERR_MISMATCH, R"({} is "{}" on rank {} but "{}" on rank {}: set it alike on every rank)",
                      name, theirs, first, ours, rank);
     };
     if (reproducible != of_first.reproducible) throw refuse("COMM_REPRODUCIBLE", of_first.reproducible, reproducible);
