@@ -9,6 +9,7 @@ library_sources += files(
   'api/memory.cpp',
   'api/queries.cpp',
   'api/streams.cpp',
+  'base/bytes.cpp',
   'base/descriptor.cpp',
   'base/error.cpp',
   'base/log.cpp',

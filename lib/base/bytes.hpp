@@ -39,6 +39,9 @@ T load(Bytes bytes) {
     return value;
 }
 
+constexpr size_t shortest_long_copy = 2 * kib;
+void copy_long(MutableBytes to, Bytes from);
+
 // Unlike memcpy, allows the null pointer of an empty span, and costs no call for a stamp or a scalar.
 inline void copy_bytes(MutableBytes to, Bytes from) {
     constexpr size_t word = sizeof(uint64_t);
@@ -46,6 +49,8 @@ inline void copy_bytes(MutableBytes to, Bytes from) {
         const size_t last = from.size() - word;
         std::memcpy(to.data(), from.data(), word);
         std::memcpy(to.data() + last, from.data() + last, word);
+    } else if (from.size() >= shortest_long_copy) {
+        copy_long(to, from);
     } else if (!from.empty()) {
         std::memcpy(to.data(), from.data(), from.size());
     }

@@ -9,6 +9,7 @@ fuzzed = static_library(
   '../../bootstrap/launcher.cpp',
   '../../bootstrap/messages.cpp',
   '../../bootstrap/roll.cpp',
+  '../../lib/base/bytes.cpp',
   '../../lib/base/descriptor.cpp',
   '../../lib/base/error.cpp',
   '../../lib/base/log.cpp',

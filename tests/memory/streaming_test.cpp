@@ -25,6 +25,10 @@ void require_exact_copies(Copy copy, std::initializer_list<size_t> lengths) {
     }
 }
 
+TEST_CASE("a plain copy writes just its bytes, at any alignment") {
+    require_exact_copies(copy_bytes, {0, 1, 8, 13, 16, 17, 2047, 2048, 2049, 2111, 2112, 4099, 32768});
+}
+
 TEST_CASE("a streaming copy writes just its bytes, at any alignment") {
     require_exact_copies(stream_bytes, {0, 1, 7, 8, 9, 16, 17, 63, 64, 65, 127, 128, 129, 4099});
 }
