@@ -28,7 +28,7 @@ Duration time_of(Copy copy, MutableBytes to, Bytes from) {
 }
 
 #ifdef __x86_64__
-// These two take whole, aligned cache lines.
+// These take whole, aligned cache lines.
 void stream_lines_sse2(MutableBytes to, Bytes from) {
     for (size_t at = 0; at < from.size(); at += sizeof(__m128i)) {
         _mm_stream_si128(reinterpret_cast<__m128i*>(&to[at]),
@@ -36,10 +36,25 @@ void stream_lines_sse2(MutableBytes to, Bytes from) {
     }
 }
 
+[[gnu::target("avx2")]] void stream_lines_avx2(MutableBytes to, Bytes from) {
+    for (size_t at = 0; at < from.size(); at += cache_line) {
+        auto* const target = reinterpret_cast<__m256i*>(&to[at]);
+        const auto* const source = reinterpret_cast<const __m256i*>(&from[at]);
+        _mm256_stream_si256(target, _mm256_loadu_si256(source));
+        _mm256_stream_si256(target + 1, _mm256_loadu_si256(source + 1));
+    }
+}
+
 [[gnu::target("avx512f")]] void stream_lines_avx512(MutableBytes to, Bytes from) {
     for (size_t at = 0; at < from.size(); at += sizeof(__m512i)) {
         _mm512_stream_si512(reinterpret_cast<__m512i*>(&to[at]), _mm512_loadu_si512(&from[at]));
     }
+}
+
+void stream_lines(MutableBytes to, Bytes from) {
+    if (__builtin_cpu_supports("avx512f")) return stream_lines_avx512(to, from);
+    if (__builtin_cpu_supports("avx2")) return stream_lines_avx2(to, from);
+    stream_lines_sse2(to, from);
 }
 #endif
 
@@ -51,7 +66,7 @@ void stream_bytes(MutableBytes to, Bytes from) {
     const size_t lead = std::min(from.size(), -reinterpret_cast<uintptr_t>(to.data()) % cache_line);
     const Bytes lines = from.subspan(lead, (from.size() - lead) / cache_line * cache_line);
     copy_bytes(to, from.first(lead));
-    (__builtin_cpu_supports("avx512f") ? stream_lines_avx512 : stream_lines_sse2)(to.subspan(lead), lines);
+    stream_lines(to.subspan(lead), lines);
     _mm_sfence();
     done = lead + lines.size();
 #endif
