@@ -16,7 +16,7 @@ using comm::Collective;
 
 constexpr comm::LinkCost shm{1e-7F, 3e-8F, 1e-10F, 64 << 10};
 constexpr comm::LinkCost rdma{2e-6F, 2e-7F, 8e-11F, 512 << 10};
-constexpr comm::LinkCost tcp{2e-5F, 4e-6F, 8e-10F, 512 << 10};
+constexpr comm::LinkCost tcp{2e-5F, 4e-6F, 8e-10F, 1 << 20};
 // On these the least radix is always best, and the greatest.
 constexpr comm::LinkCost dear_messages{1e-9F, 1e-3F, 1e-12F, 1 << 30};
 constexpr comm::LinkCost dear_rounds{1, 1e-9F, 1e-12F, 1 << 30};

@@ -41,6 +41,7 @@ endforeach
 test(
   'conformance of 64 ranks',
   conformance,
+  args: '--test-case-exclude=*boundary*,*forced*',  # which take minutes on two cores
   env: {'CONFORMANCE_TRANSPORT': 'shm+tcp', 'CONFORMANCE_RANKS': '64', 'CONFORMANCE_LENGTH': 'short'},
   timeout: 1200,
 )

@@ -105,7 +105,7 @@ public:
     [[nodiscard]] const char* name() const override { return "tcp"; }
     [[nodiscard]] bool crosses_hosts() const override { return true; }
     [[nodiscard]] LinkCost cost() const override {
-        return {.latency = 2e-5F, .overhead = 4e-6F, .per_byte = 8e-10F, .slice = 512 * kib};
+        return {.latency = 2e-5F, .overhead = 4e-6F, .per_byte = 8e-10F, .slice = 1 * mib};
     }
     std::unique_ptr<Handshake> prepare(const Pairing& pairing) override {
         return std::make_unique<TcpHandshake>(switchboard_, pairing, streams_);
