@@ -52,7 +52,7 @@ void Reception::step(int leaving) {
     std::vector<pollfd> wakeups{{verdict_ ? -1 : leaving, POLLIN, 0}};
     for (const Guest& guest : guests_) wakeups.push_back(guest.line.wakeup());
     if (has_room) wakeups.push_back({listener_.get(), POLLIN, 0});
-    sleep_on(wakeups, Clock::now() + (roll_.empty() && has_room ? forever : tick));
+    sleep_on(wakeups, Clock::now() + (roll_.empty() && has_room && !verdict_ ? forever : tick));
 
     auto wakeup = wakeups.begin();
     if (wakeup->revents != 0) fail({COMM_ERR_PEER_LOST, "rank 0 ({}) failed in init", this_process()});

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <thread>
 
+#include "bootstrap/host.hpp"
 #include "bootstrap/messages.hpp"
 #include "lib/base/hash.hpp"
 #include "lib/net/socket.hpp"
@@ -173,6 +174,16 @@ TEST_CASE("any descriptor limit gives a communicator or the cure") {
             });
         CHECK_MESSAGE(failures.empty(), spare, " to spare: ", failures);
     }
+}
+
+TEST_CASE("a host that fails before any rank has come can leave") {
+    run_processes({.size = 1, .watchdog = std::chrono::minutes(1)}, [](Process&) {
+        const std::array ports{free_port()};
+        std::unique_ptr<Host> host = Host::open(ports, 1);
+        REQUIRE(host != nullptr);
+        host.reset();
+        CHECK(static_cast<bool>(comm::listen_on(ports.front())));
+    });
 }
 
 TEST_CASE("a unique id that is damaged, used up or orphaned is refused at once") {
