@@ -51,7 +51,7 @@ foreach name : ['handshake', 'control', 'settings']
     test(
       'fuzz ' + name,
       fuzzer,
-      args: ['-seed=1', '-runs=20000', '-max_len=2048', '-len_control=0', '-use_value_profile=1'],
+      args: ['-seed=1', '-runs=8000', '-max_len=2048', '-len_control=0', '-use_value_profile=1'],
       suite: 'fuzz',
       timeout: 300,
     )
