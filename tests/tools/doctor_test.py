@@ -7,27 +7,15 @@ import sys
 import unittest
 from pathlib import Path
 
+from programs import finish, spawn
+
 DOCTOR = os.environ.pop("COMM_DOCTOR")
 ROOT = Path(__file__).resolve().parents[2]
-LIMIT = 200
 os.environ["PATH"] += ":/usr/sbin:/sbin"
 
 
-def start(*command, **environment):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, env=os.environ | environment, text=True, **pipes)
-
-
-def finish(process):
-    try:
-        output, errors = process.communicate(timeout=LIMIT)
-    finally:
-        process.kill()
-    return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
-
-
 def run(*command, **environment):
-    return finish(start(*command, **environment))
+    return finish(spawn(*command, **environment))
 
 
 def links(report):
@@ -119,7 +107,7 @@ class Hosts(unittest.TestCase):
         def rank_on(rank, limits):
             name_host = f'hostname {names[rank]} && {limits} exec "$0"'
             command = ["ip", "netns", "exec", hosts[rank], "unshare", "--uts", "sh", "-c", name_host, DOCTOR]
-            return start(*command, RANK=str(rank), WORLD_SIZE="3", COMM_ROOT="10.77.0.1:29400", COMM_TIMEOUT="120")
+            return spawn(*command, RANK=str(rank), WORLD_SIZE="3", COMM_ROOT="10.77.0.1:29400", COMM_TIMEOUT="120")
 
         results = [finish(rank) for rank in [rank_on(0, ""), rank_on(1, "ulimit -n 300 &&"), rank_on(2, "")]]
         report = results[0].stdout

@@ -9,7 +9,8 @@ import unittest
 from pathlib import Path
 
 import perf_test
-from perf_test import COLLECTIVES, LIMIT, QUICK, run
+from perf_test import COLLECTIVES, QUICK, run
+from programs import LIMIT
 
 DOCTOR = os.environ.pop("COMM_DOCTOR")
 # NVIDIA's library needs a GPU, so libcomm's own takes its place.

@@ -11,9 +11,10 @@ import time
 import unittest
 from pathlib import Path
 
+from programs import LIMIT, finish, spawn
+
 PERF = os.environ["COMM_PERF"]
 QUICK = "-n 1 -w 0"
-LIMIT = 200
 
 # The bus bandwidth's factor on three ranks, and whether the collective can run in place.
 COLLECTIVES = {
@@ -34,16 +35,7 @@ COLLECTIVES = {
 
 def start(arguments, launcher=(), **environment):
     words = arguments.split() if isinstance(arguments, str) else arguments
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([*launcher, PERF, *words], env=os.environ | environment, text=True, **pipes)
-
-
-def finish(process):
-    try:
-        output, errors = process.communicate(timeout=LIMIT)
-    finally:
-        process.kill()
-    return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
+    return spawn(*launcher, PERF, *words, **environment)
 
 
 def run(arguments, launcher=(), **environment):
