@@ -71,7 +71,7 @@ private:
 
     // False if this rank must dial again.
     bool visit(Line line, MutableBytes all) {
-        keep_alive(line.socket());
+        keep_alive(line.socket(), Settings{}.keep_alive);
         line.queue(greeting_);
         for (bool admitted = false;;) {
             std::optional<Message> message;

@@ -2,7 +2,7 @@
 // steps to a schedule whose row is that of the cost. Some also lend their parts, over any team, to the two-level ones.
 #pragma once
 
-#include "collectives/call.hpp"
+#include "collectives/call_view.hpp"
 #include "collectives/team.hpp"
 
 namespace comm::algorithms {
@@ -18,37 +18,37 @@ struct Radix {
 constexpr size_t long_vector = 1 << 20;
 
 namespace dissemination {
-Cost cost(const Call& call, Radix radix);
-void write(Schedule& s, const Call& call, Radix radix);
+Cost cost(const CallView& call, Radix radix);
+void write(Schedule& s, const CallView& call, Radix radix);
 
 Traffic traffic(int size, int radix);
 void barrier(Schedule& s, const Team& team, int radix);
 }  // namespace dissemination
 
 namespace direct {
-Cost cost(const Call& call, Radix radix);
-void write(Schedule& s, const Call& call, Radix radix);
+Cost cost(const CallView& call, Radix radix);
+void write(Schedule& s, const CallView& call, Radix radix);
 
 Traffic rooted_traffic(int size);
 void gather(Schedule& s, int root, Block mine, const Blocks& out);
 }  // namespace direct
 
 namespace one_shot {
-Cost cost(const Call& call, Radix radix);
-void write(Schedule& s, const Call& call, Radix radix);
+Cost cost(const CallView& call, Radix radix);
+void write(Schedule& s, const CallView& call, Radix radix);
 }  // namespace one_shot
 
 namespace exchange {
-Cost cost(const Call& call, Radix radix);
-void write(Schedule& s, const Call& call, Radix radix);
+Cost cost(const CallView& call, Radix radix);
+void write(Schedule& s, const CallView& call, Radix radix);
 
 Traffic traffic(int size, int radix);
 void allreduce(Schedule& s, const Team& team, int radix, Block in, Block out, Divisor divisor);
 }  // namespace exchange
 
 namespace circulant {
-Cost cost(const Call& call, Radix radix);
-void write(Schedule& s, const Call& call, Radix radix);
+Cost cost(const CallView& call, Radix radix);
+void write(Schedule& s, const CallView& call, Radix radix);
 
 Traffic traffic(int size, int radix);
 void reduce_scatter(Schedule& s, const Team& team, int radix, const Blocks& in, Buffer work, Block result,
@@ -57,20 +57,20 @@ void allgather(Schedule& s, const Team& team, int radix, Block mine, const Block
 }  // namespace circulant
 
 namespace ring {
-Cost cost(const Call& call, Radix radix);
-void write(Schedule& s, const Call& call, Radix radix);
+Cost cost(const CallView& call, Radix radix);
+void write(Schedule& s, const CallView& call, Radix radix);
 }  // namespace ring
 
 namespace bruck {
-Cost cost(const Call& call, Radix radix);
-void write(Schedule& s, const Call& call, Radix radix);
+Cost cost(const CallView& call, Radix radix);
+void write(Schedule& s, const CallView& call, Radix radix);
 }  // namespace bruck
 
 // In both kinds of tree, `root` is an index in the team. `reduce` leaves the result in the root's `sum` and partial
 // results in the others'. `broadcast` brings the root's `from` into everyone's `into`.
 namespace knomial {
-Cost cost(const Call& call, Radix radix);
-void write(Schedule& s, const Call& call, Radix radix);
+Cost cost(const CallView& call, Radix radix);
+void write(Schedule& s, const CallView& call, Radix radix);
 
 Traffic traffic(int size, int radix);
 void reduce(Schedule& s, const Team& team, int radix, int root, Block in, Block sum, Divisor divisor);
@@ -81,8 +81,8 @@ void release(Schedule& s, const Team& team, int radix);
 }  // namespace knomial
 
 namespace tree {
-Cost cost(const Call& call, Radix radix);
-void write(Schedule& s, const Call& call, Radix radix);
+Cost cost(const CallView& call, Radix radix);
+void write(Schedule& s, const CallView& call, Radix radix);
 
 Traffic traffic(int size, int radix);
 void reduce(Schedule& s, const Team& team, int radix, int root, Block in, Block sum, Divisor divisor);
@@ -90,20 +90,20 @@ void broadcast(Schedule& s, const Team& team, int radix, int root, Block from, B
 }  // namespace tree
 
 namespace two_level {
-Cost cost(const Call& call, Radix radix);
-void write(Schedule& s, const Call& call, Radix radix);
+Cost cost(const CallView& call, Radix radix);
+void write(Schedule& s, const CallView& call, Radix radix);
 }  // namespace two_level
 
 namespace carriers {
-Cost cost(const Call& call, Radix radix);
-void write(Schedule& s, const Call& call, Radix radix);
+Cost cost(const CallView& call, Radix radix);
+void write(Schedule& s, const CallView& call, Radix radix);
 }  // namespace carriers
 
 namespace leaders {
-Cost knomial_cost(const Call& call, Radix radix);
-void write_knomial(Schedule& s, const Call& call, Radix radix);
-Cost tree_cost(const Call& call, Radix radix);
-void write_tree(Schedule& s, const Call& call, Radix radix);
+Cost knomial_cost(const CallView& call, Radix radix);
+void write_knomial(Schedule& s, const CallView& call, Radix radix);
+Cost tree_cost(const CallView& call, Radix radix);
+void write_tree(Schedule& s, const CallView& call, Radix radix);
 }  // namespace leaders
 
 // Runs `steps` and moves on by `rounds` in all, so that ranks which need fewer keep the same round numbers.

@@ -42,7 +42,7 @@ void forward(Schedule& s, const Blocks& out, int radix, int weight) {
 
 }  // namespace
 
-Cost cost(const Call& call, Radix radix) {
+Cost cost(const CallView& call, Radix radix) {
     const Traffic graph = dissemination::traffic(call.size, radix.near);
     const double size = call.size;
     const double forwarded = graph.rounds * size * (radix.near - 1) / radix.near;
@@ -55,7 +55,7 @@ Cost cost(const Call& call, Radix radix) {
                            call.bytes);
 }
 
-void write(Schedule& s, const Call& call, Radix radix) {
+void write(Schedule& s, const CallView& call, Radix radix) {
     const Blocks in = call.inputs();
     const Blocks out = call.outputs();
     for (int distance = 0; distance < s.size(); ++distance) s.copy(in[s.ahead(distance)], out[s.behind(distance)]);

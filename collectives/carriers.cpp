@@ -66,7 +66,7 @@ void allgather(Schedule& s, const Topology& topology, Block mine, const Blocks& 
 
 }  // namespace
 
-Cost cost(const Call& call, Radix /*radix*/) {
+Cost cost(const CallView& call, Radix /*radix*/) {
     const int fewest = call.topology.smallest_host();
     const double carried = divide_up(call.size, fewest);
     const double passed = call.size - 1.0 * call.size / call.near.size;
@@ -79,7 +79,7 @@ Cost cost(const Call& call, Radix /*radix*/) {
                    call.far.shared_by(fewest).price(between, call.bytes));
 }
 
-void write(Schedule& s, const Call& call, Radix /*radix*/) {
+void write(Schedule& s, const CallView& call, Radix /*radix*/) {
     if (call.collective == Collective::allgather) {
         return allgather(s, call.topology, call.contribution(s.rank()), call.outputs());
     }

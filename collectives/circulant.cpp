@@ -65,7 +65,7 @@ Traffic traffic(int size, int radix) {
     return {.rounds = graph.rounds, .messages = graph.messages, .rows = 2.0 * (size - 1), .blocks = size - 1.0};
 }
 
-Cost cost(const Call& call, Radix radix) {
+Cost cost(const CallView& call, Radix radix) {
     Traffic half = traffic(call.size, radix.near);
     if (call.collective == Collective::allreduce) return call.flat.price(half + half, call.piece(call.size));
     if (call.uneven()) half.messages = half.rows;
@@ -75,7 +75,7 @@ Cost cost(const Call& call, Radix radix) {
     return call.flat.price(half + direct::rooted_traffic(call.size), call.piece(call.size));
 }
 
-void write(Schedule& s, const Call& call, Radix radix) {
+void write(Schedule& s, const CallView& call, Radix radix) {
     const Team team = Team::everyone(s);
     const int me = s.rank();
     if (call.collective == Collective::allgather) {

@@ -13,7 +13,7 @@ constexpr size_t cache_line = 64;
 
 }  // namespace
 
-Cost Tier::price(const Traffic& traffic, size_t block) const {
+Cost Level::price(const Traffic& traffic, size_t block) const {
     if (traffic.blocks == 0) return {};
     const auto bytes = static_cast<double>(block);
     // The busiest rank shares its core, or its host's network, with average ones.

@@ -60,13 +60,13 @@ struct Timing {
 Timing best_timing(const Cost& cost);
 
 // Ranks joined by one kind of link.
-struct Tier {
+struct Level {
     int size;
     LinkCost link;
     int crowding;  // ranks that share a core
     int sharers;   // ends of links that share whatever carries their bytes: a core, or a host's network
 
-    [[nodiscard]] Tier shared_by(int ranks) const { return {size, link, crowding, ranks}; }
+    [[nodiscard]] Level shared_by(int ranks) const { return {size, link, crowding, ranks}; }
     [[nodiscard]] double round_latency() const {
         return link.latency + (crowding > 1 ? crowding * context_switch_seconds : 0);
     }

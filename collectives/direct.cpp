@@ -66,7 +66,7 @@ void scatter(Schedule& s, int root, const Blocks& in, Block mine) {
 
 Traffic all_pairs(int size) { return {.rounds = 1, .messages = 2.0 * (size - 1), .blocks = size - 1.0}; }
 
-Cost avoiding_many_links(const Call& call, Cost cost) {
+Cost avoiding_many_links(const CallView& call, Cost cost) {
     cost.last_resort = call.size > widest_group;
     return cost;
 }
@@ -83,7 +83,7 @@ Traffic rooted_traffic(int size) {
     return {.rounds = 1, .messages = size - 1.0, .blocks = size - 1.0, .mean = (size - 1.0) / size};
 }
 
-Cost cost(const Call& call, Radix /*radix*/) {
+Cost cost(const CallView& call, Radix /*radix*/) {
     const Traffic pairs = all_pairs(call.size);
     switch (call.collective) {
     case Collective::alltoall: return call.flat.price(pairs, call.bytes);
@@ -97,7 +97,7 @@ Cost cost(const Call& call, Radix /*radix*/) {
     }
 }
 
-void write(Schedule& s, const Call& call, Radix /*radix*/) {
+void write(Schedule& s, const CallView& call, Radix /*radix*/) {
     const int root = call.shape.root;
     switch (call.collective) {
     case Collective::allreduce: {
@@ -116,14 +116,14 @@ void write(Schedule& s, const Call& call, Radix /*radix*/) {
 
 }  // namespace direct
 
-Cost one_shot::cost(const Call& call, Radix /*radix*/) {
+Cost one_shot::cost(const CallView& call, Radix /*radix*/) {
     Cost cost = call.flat.price(direct::all_pairs(call.size), call.bytes);
     cost.last_resort = call.size > widest_group || call.bytes >= long_vector;
     return cost;
 }
 
 // The allreduce of least latency: everyone sends everything to everyone.
-void one_shot::write(Schedule& s, const Call& call, Radix /*radix*/) {
+void one_shot::write(Schedule& s, const CallView& call, Radix /*radix*/) {
     direct::send_to_all(s, call.input());
     direct::reduce_all(s, call.input(), call.output());
 }

@@ -19,8 +19,8 @@ Traffic traffic(int size, int radix) {
     return {.rounds = rounds, .messages = 2 * peers, .blocks = peers};
 }
 
-Cost cost(const Call& call, Radix radix) { return call.flat.price(traffic(call.size, radix.near), 0); }
+Cost cost(const CallView& call, Radix radix) { return call.flat.price(traffic(call.size, radix.near), 0); }
 
-void write(Schedule& s, const Call& /*call*/, Radix radix) { barrier(s, Team::everyone(s), radix.near); }
+void write(Schedule& s, const CallView& /*call*/, Radix radix) { barrier(s, Team::everyone(s), radix.near); }
 
 }  // namespace comm::algorithms::dissemination

@@ -36,13 +36,13 @@ void allreduce(Schedule& s, const Team& team, int radix, Block in, Block out, Di
 
 Traffic traffic(int size, int radix) { return dissemination::traffic(size, radix); }
 
-Cost cost(const Call& call, Radix radix) {
+Cost cost(const CallView& call, Radix radix) {
     Cost cost = call.flat.price(traffic(call.size, radix.near), call.bytes);
     cost.last_resort = call.bytes >= long_vector;
     return cost;
 }
 
-void write(Schedule& s, const Call& call, Radix radix) {
+void write(Schedule& s, const CallView& call, Radix radix) {
     allreduce(s, Team::everyone(s), radix.near, call.input(), call.output(), call.divisor());
 }
 

@@ -117,7 +117,7 @@ Traffic traffic(int size, int radix) {
     return {.rounds = graph.rounds, .messages = graph.blocks, .blocks = graph.blocks, .mean = (size - 1.0) / size};
 }
 
-Cost cost(const Call& call, Radix radix) {
+Cost cost(const CallView& call, Radix radix) {
     Traffic pass = traffic(call.size, radix.near);
     if (call.collective == Collective::allreduce) return call.flat.price(pass + pass, call.bytes);
     if (call.collective == Collective::reduce) pass.scratch = pass.rounds;
@@ -131,7 +131,7 @@ Cost cost(const Call& call, Radix radix) {
     return call.flat.price(pass, call.bytes);
 }
 
-void write(Schedule& s, const Call& call, Radix radix) {
+void write(Schedule& s, const CallView& call, Radix radix) {
     const Team team = Team::everyone(s);
     const int root = call.shape.root;
     switch (call.collective) {

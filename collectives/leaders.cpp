@@ -30,7 +30,7 @@ struct Teams {
     int root_host;  // an index in `leaders`
 };
 
-void broadcast(Schedule& s, const Call& call, Radix radix, const Tree& tree) {
+void broadcast(Schedule& s, const CallView& call, Radix radix, const Tree& tree) {
     const Teams teams(call.topology, s.rank(), call.shape.root);
     stage(s, tree.traffic(call.far.size, radix.far).rounds, [&] {
         if (teams.leads()) tree.broadcast(s, teams.leaders, radix.far, teams.root_host, call.input(), call.output());
@@ -39,7 +39,7 @@ void broadcast(Schedule& s, const Call& call, Radix radix, const Tree& tree) {
 }
 
 // Leaves each host's partial result with its leader, and returns what is left of the divisor.
-Divisor reduce_hosts(Schedule& s, const Call& call, const Teams& teams, int radix, const Tree& tree) {
+Divisor reduce_hosts(Schedule& s, const CallView& call, const Teams& teams, int radix, const Tree& tree) {
     Divisor divisor = call.divisor();
     stage(s, tree.traffic(call.near.size, radix).rounds, [&] {
         tree.reduce(s, teams.host, radix, teams.leader, call.input(), call.accumulator(s.rank()),
@@ -48,14 +48,14 @@ Divisor reduce_hosts(Schedule& s, const Call& call, const Teams& teams, int radi
     return divisor;
 }
 
-void reduce(Schedule& s, const Call& call, Radix radix, const Tree& tree) {
+void reduce(Schedule& s, const CallView& call, Radix radix, const Tree& tree) {
     const Teams teams(call.topology, s.rank(), call.shape.root);
     const Divisor divisor = reduce_hosts(s, call, teams, radix.near, tree);
     const Block sum = call.accumulator(s.rank());
     if (teams.leads()) tree.reduce(s, teams.leaders, radix.far, teams.root_host, sum, sum, divisor);
 }
 
-void allreduce(Schedule& s, const Call& call, Radix radix) {
+void allreduce(Schedule& s, const CallView& call, Radix radix) {
     const Teams teams(call.topology, s.rank(), 0);
     const Divisor divisor = reduce_hosts(s, call, teams, radix.near, knomial_tree);
     stage(s, levels(call.far.size, radix.far), [&] {
@@ -64,7 +64,7 @@ void allreduce(Schedule& s, const Call& call, Radix radix) {
     knomial::broadcast(s, teams.host, radix.near, teams.leader, call.output(), call.output());
 }
 
-void barrier(Schedule& s, const Call& call, Radix radix) {
+void barrier(Schedule& s, const CallView& call, Radix radix) {
     const Teams teams(call.topology, s.rank(), 0);
     stage(s, levels(call.near.size, radix.near), [&] { knomial::arrive(s, teams.host, radix.near); });
     stage(s, levels(call.far.size, radix.far), [&] {
@@ -73,14 +73,14 @@ void barrier(Schedule& s, const Call& call, Radix radix) {
     knomial::release(s, teams.host, radix.near);
 }
 
-Cost price(const Call& call, const Traffic& within, Traffic between) {
+Cost price(const CallView& call, const Traffic& within, Traffic between) {
     if (call.collective == Collective::reduce) between.scratch = within.rounds + between.rounds;
     return overlap(call.bytes, call.near.price(within, call.bytes), call.far.price(between, call.bytes));
 }
 
 }  // namespace
 
-Cost knomial_cost(const Call& call, Radix radix) {
+Cost knomial_cost(const CallView& call, Radix radix) {
     const Traffic within = knomial::traffic(call.near.size, radix.near);
     if (call.collective == Collective::barrier || call.collective == Collective::allreduce) {
         return price(call, within + within, exchange::traffic(call.far.size, radix.far));
@@ -88,7 +88,7 @@ Cost knomial_cost(const Call& call, Radix radix) {
     return price(call, within, knomial::traffic(call.far.size, radix.far));
 }
 
-void write_knomial(Schedule& s, const Call& call, Radix radix) {
+void write_knomial(Schedule& s, const CallView& call, Radix radix) {
     switch (call.collective) {
     case Collective::barrier: return barrier(s, call, radix);
     case Collective::allreduce: return allreduce(s, call, radix);
@@ -97,11 +97,11 @@ void write_knomial(Schedule& s, const Call& call, Radix radix) {
     }
 }
 
-Cost tree_cost(const Call& call, Radix radix) {
+Cost tree_cost(const CallView& call, Radix radix) {
     return price(call, tree::traffic(call.near.size, radix.near), tree::traffic(call.far.size, radix.far));
 }
 
-void write_tree(Schedule& s, const Call& call, Radix radix) {
+void write_tree(Schedule& s, const CallView& call, Radix radix) {
     if (call.collective == Collective::reduce) return reduce(s, call, radix, pipelined_tree);
     broadcast(s, call, radix, pipelined_tree);
 }

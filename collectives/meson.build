@@ -1,6 +1,6 @@
 library_sources += files(
   'bruck.cpp',
-  'call.cpp',
+  'call_view.cpp',
   'carriers.cpp',
   'circulant.cpp',
   'cost.cpp',

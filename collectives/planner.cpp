@@ -38,8 +38,8 @@ struct Algorithm {
     unsigned collectives;
     Order order;
     unsigned traits;
-    Cost (*cost)(const Call&, Radix);
-    void (*write)(Schedule&, const Call&, Radix);
+    Cost (*cost)(const CallView&, Radix);
+    void (*write)(Schedule&, const CallView&, Radix);
 
     [[nodiscard]] bool runs(Collective collective) const { return (collectives & set_of(collective)) != 0; }
 };
@@ -80,7 +80,7 @@ constexpr std::array<Algorithm, 15> table{{
 }};
 // clang-format on
 
-bool is_allowed(const Algorithm& algorithm, const Call& call, const Policy& policy) {
+bool is_allowed(const Algorithm& algorithm, const CallView& call, const Policy& policy) {
     if (!algorithm.runs(call.shape.collective)) return false;
     if ((algorithm.traits & needs_hosts) != 0 && (call.far.size == 1 || call.near.size == 1)) return false;
     if ((reductions & set_of(call.collective)) == 0) return true;
@@ -91,7 +91,7 @@ bool is_allowed(const Algorithm& algorithm, const Call& call, const Policy& poli
 // Visits the least radix for each number of levels. Narrow floats allow only the fewest levels. Otherwise the radix is
 // held low wherever the number of links would grow with it: among many ranks, and for the barrier, which init links.
 template <class Visit>
-void for_each_radix(const Call& call, int size, Visit visit) {
+void for_each_radix(const CallView& call, int size, Visit visit) {
     constexpr int frugal_radix = 8;
     const bool wide = call.shape.narrow || (size <= widest_group && call.collective != barrier);
     int allowed = levels(size, call.shape.narrow ? widest_group : 2);
@@ -104,7 +104,7 @@ void for_each_radix(const Call& call, int size, Visit visit) {
 }
 
 template <class Visit>
-void for_each_variant(const Algorithm& algorithm, const Call& call, Visit visit) {
+void for_each_variant(const Algorithm& algorithm, const CallView& call, Visit visit) {
     if ((algorithm.traits & has_radix) == 0) return visit(Radix{});
     if ((algorithm.traits & needs_hosts) == 0) {
         return for_each_radix(call, call.size, [&](int radix) { visit(Radix{.near = radix}); });
@@ -123,7 +123,7 @@ struct Choice {
 // Comes before time in the choice.
 enum class Standing : uint8_t { asked_for, ordinary, last_resort, none };
 
-Choice choose(const Call& call, const Policy& policy) {
+Choice choose(const CallView& call, const Policy& policy) {
     // Any later algorithm takes two rounds or is no better than the first, so a short call need look no further.
     const double unbeatable = call.flat.round_latency() + call.near.round_latency() + 2 * call.flat.link.overhead;
     Choice choice;
@@ -149,7 +149,7 @@ Choice choose(const Call& call, const Policy& policy) {
 }  // namespace algorithms
 
 Plan plan(const Shape& shape, const Topology& topology, const Policy& policy, Schedule& schedule) {
-    const algorithms::Call call(shape, topology);
+    const algorithms::CallView call(shape, topology);
     const auto choice = algorithms::choose(call, policy);
     schedule.set_row(choice.row);
     choice.algorithm->write(schedule, call, choice.radix);

@@ -30,8 +30,8 @@ void allgather(Schedule& s, const Team& ring, Block mine, const Blocks& out) {
 
 }  // namespace
 
-Cost cost(const Call& call, Radix /*radix*/) {
-    const Tier tier = call.far.size > 1 ? call.flat.shared_by(1) : call.flat;
+Cost cost(const CallView& call, Radix /*radix*/) {
+    const Level tier = call.far.size > 1 ? call.flat.shared_by(1) : call.flat;
     const int hops = call.size - 1;
     Traffic lap{.rounds = hops, .messages = 2.0 * hops, .blocks = 1.0 * hops};
     if (call.collective == Collective::allreduce) return tier.price(lap + lap, call.piece(call.size));
@@ -39,7 +39,7 @@ Cost cost(const Call& call, Radix /*radix*/) {
     return tier.price(lap, call.bytes);
 }
 
-void write(Schedule& s, const Call& call, Radix /*radix*/) {
+void write(Schedule& s, const CallView& call, Radix /*radix*/) {
     const int me = s.rank();
     const Team ring = Team::by_host(call.topology, me);
     if (call.collective == Collective::allgather) return allgather(s, ring, call.contribution(me), call.outputs());

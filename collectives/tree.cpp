@@ -78,13 +78,13 @@ Traffic traffic(int size, int radix) {
             .path = rounds * children};
 }
 
-Cost cost(const Call& call, Radix radix) {
+Cost cost(const CallView& call, Radix radix) {
     Traffic pass = traffic(call.size, radix.near);
     if (call.collective == Collective::reduce) pass.scratch = 2;
     return call.flat.price(call.collective == Collective::allreduce ? pass + pass : pass, call.bytes);
 }
 
-void write(Schedule& s, const Call& call, Radix radix) {
+void write(Schedule& s, const CallView& call, Radix radix) {
     const Team team = Team::everyone(s);
     const int root = call.shape.root;
     switch (call.collective) {

@@ -7,11 +7,11 @@ namespace {
 
 // There is a lane between the hosts for each rank of the smallest host. More would not help: its ranks would still
 // carry the whole vector between them.
-int lanes(const Call& call) { return call.topology.smallest_host(); }
+int lanes(const CallView& call) { return call.topology.smallest_host(); }
 
 }  // namespace
 
-Cost cost(const Call& call, Radix radix) {
+Cost cost(const CallView& call, Radix radix) {
     const size_t row = call.piece(lanes(call) * call.far.size);
     Traffic within = circulant::traffic(call.near.size, radix.near);
     within.rows *= call.far.size;  // a share has a row for each host
@@ -21,7 +21,7 @@ Cost cost(const Call& call, Radix radix) {
                    call.far.shared_by(lanes(call)).price(between + between, row));
 }
 
-void write(Schedule& s, const Call& call, Radix radix) {
+void write(Schedule& s, const CallView& call, Radix radix) {
     const Team host = Team::host(call.topology, s.rank());
     const Team lane = Team::lane(call.topology, s.rank(), host.index());
     const size_t share_bytes = s.row() * static_cast<size_t>(lane.size());

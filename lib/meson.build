@@ -1,69 +1,17 @@
-library_sources += files(
-  'api/boundary.cpp',
-  'api/call_builder.cpp',
-  'api/calls.cpp',
-  'api/device.cpp',
-  'api/group.cpp',
-  'api/init.cpp',
-  'api/meet.cpp',
-  'api/memory.cpp',
-  'api/queries.cpp',
-  'api/streams.cpp',
-  'base/bytes.cpp',
-  'base/descriptor.cpp',
-  'base/error.cpp',
-  'base/log.cpp',
-  'base/parse.cpp',
-  'base/settings.cpp',
-  'base/system.cpp',
-  'core/communicator.cpp',
-  'core/control/cards.cpp',
-  'core/control/control.cpp',
-  'core/control/election.cpp',
-  'core/control/greeter.cpp',
-  'core/control/inquiry.cpp',
-  'core/control/job.cpp',
-  'core/control/linker.cpp',
-  'core/control/mesh.cpp',
-  'core/control/protocol.cpp',
-  'core/courier.cpp',
-  'core/diagnosis.cpp',
-  'core/engine.cpp',
-  'core/executor.cpp',
-  'core/mailbox.cpp',
-  'core/post_office.cpp',
-  'core/recorder.cpp',
-  'core/request.cpp',
-  'core/rides.cpp',
-  'core/sequencer.cpp',
-  'core/short_path.cpp',
-  'core/signature.cpp',
-  'core/stager.cpp',
-  'core/tiers.cpp',
-  'core/timeline.cpp',
-  'core/trace_file.cpp',
-  'core/waiting.cpp',
-  'memory/mapping.cpp',
-  'memory/pool.cpp',
-  'memory/region.cpp',
-  'memory/slicing.cpp',
-  'memory/streaming.cpp',
-  'net/address.cpp',
-  'net/interfaces.cpp',
-  'net/socket.cpp',
-  'transport/link.cpp',
-  'transport/open.cpp',
-  'transport/plugin/plugin.cpp',
-  'transport/shm/link.cpp',
-  'transport/shm/local_socket.cpp',
-  'transport/shm/shm.cpp',
-  'transport/shm/side_channel.cpp',
-  'transport/stream_link.cpp',
-  'transport/tcp/tcp.cpp',
-)
-subdir('device')
+subdir('base')
+subdir('net')
 subdir('reduce')
-subdir('transport/rdma')
+subdir('memory')
+subdir('transport')
+subdir('call')
+subdir('trace')
+subdir('job')
+subdir('control')
+subdir('gpu')
+subdir('p2p')
+subdir('collective')
+subdir('communicator')
+subdir('api')
 
 # The tests of the internals link this archive; everything else links the shared library.
 internals = static_library(

@@ -93,8 +93,8 @@ void CallBuilder::weigh(const void* weight) {
     set_aside();
     if (!call_.staging) return;
     call_.staging->weighted = true;
-    const Rides* const rides = communicator_.rides();
-    if (rides != nullptr && rides->workspace().residence(weight, "weight") != device::Residence::pageable) {
+    const StreamQueue* const rides = communicator_.rides();
+    if (rides != nullptr && rides->workspace().residence(weight, "weight") != gpu::Residence::pageable) {
         call_.staging->weight_at = &first;
     } else {
         copy_bytes(mutable_bytes_of(call_.staging->weight), {&first, element_});

@@ -1,6 +1,6 @@
 // What GPU buffers can do, in a communicator and in this process.
 #include "lib/api/handles.hpp"
-#include "lib/core/rides.hpp"
+#include "lib/gpu/stream_queue.hpp"
 
 using namespace comm;
 
@@ -19,14 +19,14 @@ class NoSwitchboard final : public Switchboard {
     Descriptor take(uint64_t /*key*/) override { return {}; }
 };
 
-void prove_gpudirect(const device::Workspace& workspace, const Settings& settings) {
+void prove_gpudirect(const gpu::Workspace& workspace, const Settings& settings) {
     const Log log(settings.debug, 0);
     NoSwitchboard switchboard;
-    const Hold frames = device::gpu_region(workspace.gpu_frames());
+    const Hold frames = gpu::gpu_region(workspace.gpu_frames());
     std::string reasons;
     for (const std::string& entry : settings.transports) {
         try {
-            return open_transport(entry, {settings, log, switchboard})->prove_reach(*frames, device::Workspace::mark);
+            return open_transport(entry, {settings, log, switchboard})->prove_reach(*frames, gpu::Workspace::mark);
         } catch (const Error& error) {
             reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : "; ", entry, error.what());
         }
@@ -40,7 +40,7 @@ int comm_get_device(comm_t comm) {
     return guarded_answer(COMM_HOST, [&] { return any_communicator(comm).settings().device; });
 }
 
-int comm_get_current_device() { return guarded_answer(COMM_HOST, device::current_gpu); }
+int comm_get_current_device() { return guarded_answer(COMM_HOST, gpu::current_gpu); }
 
 const char* comm_get_device_tier(comm_t comm, int peer) {
     return guarded_answer<const char*>(nullptr, [&] { return tier_of(comm, peer).name; });
@@ -66,7 +66,7 @@ comm_status_t comm_probe_device_tier(int device, const char* tier, const comm_co
             (name == "gpudirect" && !settings.device_tiers.gpudirect)) {
             throw Error(COMM_ERR_UNSUPPORTED, "COMM_DEVICE_TIERS leaves {} out", name);
         }
-        device::Pipeline pipeline(device, 1);
+        gpu::Pipeline pipeline(device, 1);
         pipeline.read_mark(pipeline.workspace().gpu_frames(), settings.timeout, [] {});
         if (name == "ipc") static_cast<void>(pipeline.workspace().share_frames());
         if (name == "gpudirect") prove_gpudirect(pipeline.workspace(), settings);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/core/communicator.hpp"
+#include "lib/communicator/communicator.hpp"
 
 namespace comm {
 

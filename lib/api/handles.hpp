@@ -1,7 +1,7 @@
 #pragma once
 
 #include "lib/api/boundary.hpp"
-#include "lib/core/communicator.hpp"
+#include "lib/communicator/communicator.hpp"
 
 struct comm_request {
     std::shared_ptr<comm::Request> request;

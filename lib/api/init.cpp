@@ -48,8 +48,8 @@ comm_t make_communicator(int rank, int size, const Allgather& allgather, const c
     try {
         settings = read_settings(config);
         settings = checked(settings);
-        if (settings.device == COMM_CURRENT_DEVICE) settings.device = device::current_gpu();
-        if (settings.device != COMM_HOST) device::require_gpu(settings.device);
+        if (settings.device == COMM_CURRENT_DEVICE) settings.device = gpu::current_gpu();
+        if (settings.device != COMM_HOST) gpu::require_gpu(settings.device);
     } catch (const Error& error) {
         announce_failure(size, allgather, settings.timeout, error);
         throw;

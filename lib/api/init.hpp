@@ -2,7 +2,7 @@
 
 #include <comm/comm.h>
 
-#include "lib/core/control/cards.hpp"
+#include "lib/job/peer_table.hpp"
 
 namespace comm {
 

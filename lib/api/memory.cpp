@@ -1,5 +1,5 @@
 #include "lib/api/boundary.hpp"
-#include "lib/device/gpu.hpp"
+#include "lib/gpu/gpu.hpp"
 #include "lib/memory/pool.hpp"
 
 using comm::Error;
@@ -23,14 +23,13 @@ comm_status_t comm_mem_alloc(size_t bytes, int device, void** pointer) {
         check_length(bytes);
         if (device < COMM_HOST) throw Error(COMM_ERR_ARGUMENT, "device {} is neither COMM_HOST nor an ordinal", device);
         Pool& pool = Pool::of_process();
-        *pointer =
-            device == COMM_HOST ? pool.allocate(bytes) : pool.adopt(comm::device::allocate_on_gpu(device, bytes));
+        *pointer = device == COMM_HOST ? pool.allocate(bytes) : pool.adopt(comm::gpu::allocate_on_gpu(device, bytes));
     });
 }
 
 comm_status_t comm_mem_free(void* pointer) {
     return guarded([&] {
-        if (pointer != nullptr && Pool::of_process().free(pointer)) comm::device::free_unheld();
+        if (pointer != nullptr && Pool::of_process().free(pointer)) comm::gpu::free_unheld();
     });
 }
 
@@ -39,7 +38,7 @@ comm_status_t comm_mem_register(void* pointer, size_t bytes) {
         check_length(bytes);
         if (bytes == 0) throw Error(COMM_ERR_ARGUMENT, "bytes is 0, so there is nothing to register");
         const comm::MutableBytes callers(&required(static_cast<std::byte*>(pointer), "pointer"), bytes);
-        const comm::Hold on_gpu = comm::device::gpu_region(callers);
+        const comm::Hold on_gpu = comm::gpu::gpu_region(callers);
         Pool::of_process().add(on_gpu ? on_gpu : std::make_shared<comm::Region>(callers));
     });
 }

@@ -2,18 +2,18 @@
 
 #include <algorithm>
 
-#include "lib/core/rides.hpp"
+#include "lib/gpu/stream_queue.hpp"
 
 namespace comm {
 namespace {
 
-using device::Residence;
+using gpu::Residence;
 
-Rides& rides_of(const Share& share) { return *share.communicator->rides(); }
+StreamQueue& rides_of(const Share& share) { return *share.communicator->rides(); }
 
 // What shares one GPU's kernel.
 struct Launch {
-    std::vector<device::Ride> rides;
+    std::vector<gpu::Ride> rides;
     std::vector<void*> streams;
 };
 
@@ -43,8 +43,8 @@ std::vector<std::unique_lock<std::mutex>> lock_bookings(std::span<const Share> s
 }  // namespace
 
 void place_call(Communicator& communicator, Call& call) {
-    Rides& rides = *communicator.rides();
-    device::Workspace& workspace = rides.workspace();
+    StreamQueue& rides = *communicator.rides();
+    gpu::Workspace& workspace = rides.workspace();
     std::vector<Residence> residences;
     const bool message = is_message(call.signature.verb);
     if (!call.input.empty()) residences.push_back(workspace.residence(call.input.data(), message ? "buffer" : "send"));
@@ -64,7 +64,7 @@ void place_call(Communicator& communicator, Call& call) {
     }
     call.gpu = &rides;
     if (message) return;
-    const size_t staged = call.staging ? Stager::room_for(call) : 0;
+    const size_t staged = call.staging ? InputCopy::room_for(call) : 0;
     const size_t scheduled = communicator.engine().scratch_for(call);
     const std::scoped_lock lock(rides.booking());
     std::byte* const scratch = workspace.scratch(staged + scheduled);
@@ -86,7 +86,7 @@ std::optional<Error> submit_on_streams(std::span<const Share> shares) noexcept {
         std::map<int, Launch> launches;
         for (const Share& share : shares) book(share, launches[rides_of(share).workspace().ordinal()]);
         submit_the_rest();
-        for (const auto& [ordinal, launch] : launches) device::launch(launch.rides, launch.streams);
+        for (const auto& [ordinal, launch] : launches) gpu::launch(launch.rides, launch.streams);
     } catch (...) {
         const Error error = current_error();
         for (const Share& share : shares) share.communicator->fail(error, "to queue a call");

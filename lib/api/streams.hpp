@@ -1,7 +1,7 @@
 // Calls that are ordered on CUDA streams.
 #pragma once
 
-#include "lib/core/communicator.hpp"
+#include "lib/communicator/communicator.hpp"
 
 namespace comm {
 

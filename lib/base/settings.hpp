@@ -68,7 +68,11 @@ struct Settings {
     std::string trace;
     DeviceTiers device_tiers;
     int device = COMM_CURRENT_DEVICE;
-    uint64_t first_call = 0;  // the number of init itself; no user sets it, and tests start it high
+
+    // No user sets these. Tests do, to reach in a moment what takes a job minutes or years.
+    uint64_t first_call = 0;                         // the number of init itself
+    Duration warn_after = std::chrono::minutes(1);   // of a wait
+    Duration keep_alive = std::chrono::seconds(50);  // after which a host that acknowledges nothing is lost
 };
 
 // The defaults, overridden by the environment, overridden by `config`, which may be null.

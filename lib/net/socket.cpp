@@ -119,11 +119,12 @@ int probe_error(const Descriptor& socket) {
     return by_icmp && (code == 0 || code == ECONNREFUSED) ? EHOSTUNREACH : code;
 }
 
-void keep_alive(const Descriptor& socket) {
+void keep_alive(const Descriptor& socket, Duration limit) {
+    const auto seconds = static_cast<int>(std::chrono::ceil<std::chrono::seconds>(limit).count());
     set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 15);
-    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 5);
-    set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, 50'000);  // bounds both the probing and retransmission
+    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, std::max(seconds * 3 / 10, 1));
+    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, std::max(seconds / 10, 1));
+    set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, seconds * 1000);  // bounds both the probing and retransmission
 }
 
 size_t write_some(const Descriptor& socket, Bytes first, Bytes second) {

@@ -28,8 +28,8 @@ Descriptor connect_to(const Address& address, uint16_t port);
 Descriptor probe(const Address& address, uint16_t port);
 int probe_error(const Descriptor& socket);
 
-// Has the kernel probe an idle connection, so that a host that vanishes without a reset is noticed within a minute.
-void keep_alive(const Descriptor& socket);
+// Has the kernel probe an idle connection, so that a host that vanishes without a reset is noticed after `limit`.
+void keep_alive(const Descriptor& socket, Duration limit);
 
 // Both return how many bytes moved, which is 0 if they would block. A closed or failed connection throws
 // COMM_ERR_PEER_LOST. `into` must not be empty.

@@ -14,17 +14,17 @@ size_t Link::receive(MutableBytes into, Region* /*region*/) {
     return bytes;
 }
 
-bool Link::signal(const Stamp& stamp) {
+bool Link::signal(const StepHeader& stamp) {
     signal_sent_ += send(bytes_of(stamp).subspan(signal_sent_), {}, nullptr);
     if (signal_sent_ < sizeof stamp) return false;
     signal_sent_ = 0;
     return true;
 }
 
-Arrival Link::signalled(const Stamp& expected) {
+Arrival Link::signalled(const StepHeader& expected) {
     const Bytes arrived = peek(sizeof expected, sizeof expected);
     if (arrived.empty()) return Arrival::none;
-    if (load<Stamp>(arrived) != expected) return Arrival::different;
+    if (load<StepHeader>(arrived) != expected) return Arrival::different;
     consume(sizeof expected);
     return Arrival::matching;
 }

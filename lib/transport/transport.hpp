@@ -20,11 +20,11 @@
 namespace comm {
 
 // Goes before the data of every step, so that the receiver can tell that both ranks are in the same call.
-struct Stamp {
+struct StepHeader {
     uint64_t digest;  // of every collective so far, this one included
     uint64_t bytes;   // that the step moves
 
-    bool operator==(const Stamp&) const = default;
+    bool operator==(const StepHeader&) const = default;
 };
 
 enum class Arrival : uint8_t { none, matching, different };
@@ -111,8 +111,8 @@ public:
 
     // A barrier's message: a stamp alone. `signal` returns false if it must be called again.
     // A peer is never more than one signal ahead, and is that only if the signal before matched on every rank.
-    virtual bool signal(const Stamp& stamp);
-    virtual Arrival signalled(const Stamp& expected);
+    virtual bool signal(const StepHeader& stamp);
+    virtual Arrival signalled(const StepHeader& expected);
 
     // The waiting protocol is: arm, try everything once more, sleep on `wakeups` if nothing moved, disarm.
     // From `arm` on, one of the descriptors that it appends becomes ready when a thing of `interest` happens.

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "lib/core/executor.hpp"
+#include "lib/collective/executor.hpp"
 
 namespace fabric {
 

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <vector>
 
-#include "tests/device/cuda.hpp"
+#include "tests/gpu/cuda.hpp"
 #include "tests/harness/ranks.hpp"
 
 namespace conformance {

@@ -1,5 +1,5 @@
 // No user can choose a communicator's first number, so this test reaches inside.
-#include "lib/core/communicator.hpp"
+#include "lib/communicator/communicator.hpp"
 #include "tests/faults/faults.hpp"
 
 using namespace faults;

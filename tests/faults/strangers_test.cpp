@@ -2,8 +2,8 @@
 #include <arpa/inet.h>
 #include <unistd.h>
 
-#include "lib/core/control/cards.hpp"
-#include "lib/core/control/protocol.hpp"
+#include "lib/job/control_message.hpp"
+#include "lib/job/peer_table.hpp"
 #include "tests/faults/faults.hpp"
 
 using namespace faults;
@@ -12,9 +12,10 @@ TEST_SUITE_BEGIN("strangers");
 
 namespace {
 
-comm::Card card_of(std::span<std::byte> cards, int rank) {
-    const auto sleeve = comm::load<comm::Sleeve>(cards.subspan(static_cast<size_t>(rank) * sizeof(comm::Sleeve)));
-    return comm::load<comm::Card>(comm::bytes_of(sleeve.contents));
+comm::PeerInfo card_of(std::span<std::byte> cards, int rank) {
+    const auto sleeve =
+        comm::load<comm::PeerInfoEnvelope>(cards.subspan(static_cast<size_t>(rank) * sizeof(comm::PeerInfoEnvelope)));
+    return comm::load<comm::PeerInfo>(comm::bytes_of(sleeve.contents));
 }
 
 int call_at(uint16_t port, comm::Bytes words) {
@@ -85,7 +86,9 @@ TEST_CASE("silence, HTTP, another job and another wire version at a rank's port 
 TEST_CASE("a rank whose card has another wire version is named by every rank") {
     harness::run_processes({.size = 3}, [](Process& self) {
         Comm comm;
-        const auto change_version = [](std::span<std::byte> cards) { cards[2 * sizeof(comm::Sleeve)] = std::byte{99}; };
+        const auto change_version = [](std::span<std::byte> cards) {
+            cards[2 * sizeof(comm::PeerInfoEnvelope)] = std::byte{99};
+        };
         REQUIRE_ERROR(comm.init(self, change_version), COMM_ERR_MISMATCH, "rank 2 speaks wire version 99");
     });
 }

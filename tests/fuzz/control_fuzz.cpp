@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <iterator>
 
-#include "lib/core/control/election.hpp"
-#include "lib/core/control/inquiry.hpp"
-#include "lib/core/control/linker.hpp"
+#include "lib/control/hang_detector.hpp"
+#include "lib/control/shrink_agreement.hpp"
+#include "lib/job/connection_manager.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace comm {
@@ -14,11 +14,11 @@ constexpr int size = 5;
 constexpr int self = 1;
 
 // The other members have no address, so nothing that is sent to them leaves the process.
-Team make_team() {
+CommInfo make_info() {
     const auto allgather = [](Bytes mine, MutableBytes all, Duration /*timeout*/) {
         for (size_t rank = 0; rank < size; ++rank) {
-            auto sleeve = load<Sleeve>(mine);
-            auto card = load<Card>(bytes_of(sleeve.contents));
+            auto sleeve = load<PeerInfoEnvelope>(mine);
+            auto card = load<PeerInfo>(bytes_of(sleeve.contents));
             card.member.network += rank;
             card.member.addresses = {};
             copy_bytes(mutable_bytes_of(sleeve.contents), bytes_of(card));
@@ -30,31 +30,31 @@ Team make_team() {
 
 class Rank {
 public:
-    explicit Rank(const Team& team) : team_(team) { recorder_.enter({.count = 1, .verb = Verb::allreduce}, 0); }
+    explicit Rank(const CommInfo& info) : info_(info) { recorder_.enter({.count = 1, .verb = Verb::allreduce}, 0); }
 
     // Something happens to this rank, or it gets a letter.
     void step(Reader& input) {
         const auto choice = input.get<uint8_t>();
         const int peer = (self + 1 + choice % (size - 1)) % size;
         switch (choice / (size - 1)) {
-        case 0: inquiry_.stall({peer}, "a call", Duration::zero()); break;
-        case 1: inquiry_.resume(); break;
+        case 0: hang_detector_.stall({peer}, "a call", Duration::zero()); break;
+        case 1: hang_detector_.resume(); break;
         case 2: recorder_.complete(); break;
-        case 3: election_.join(1, forever); break;
-        case 4: election_.on_loss(peer, {"", true}); break;
-        case 5: election_.on_loss(peer, {"", false}); break;
+        case 3: agreement_.join(1, forever); break;
+        case 4: agreement_.on_loss(peer, {"", true}); break;
+        case 5: agreement_.on_loss(peer, {"", false}); break;
         default: receive(peer, input);
         }
         Poller poller;
-        linker_.tick(poller);
-        election_.tick(poller);
+        connections_.tick(poller);
+        agreement_.tick(poller);
     }
 
     void check() const {
         for (int peer = 0; peer < size; ++peer) {
-            expect(!inquiry_.blame({peer}, true).empty() && !inquiry_.blame({peer}, false).empty());
+            expect(!hang_detector_.blame({peer}, true).empty() && !hang_detector_.blame({peer}, false).empty());
         }
-        const Survivors& survivors = election_.outcome();
+        const Survivors& survivors = agreement_.outcome();
         expect(std::ranges::is_sorted(survivors.ranks) && survivors.ranks.back() < size);
         expect(std::ranges::count(survivors.ranks, uint32_t{self}) == 1);
     }
@@ -64,32 +64,33 @@ private:
         const size_t length = input.get<uint8_t>();
         const Bytes bytes = input.rest().first(std::min(length, input.rest().size()));
         input = Reader(input.rest().subspan(bytes.size()));
-        const Letter letter = decode(bytes);
+        const ControlMessage letter = decode(bytes);
         expect(std::ranges::equal(encode(letter), bytes));
-        if (const auto* const news = std::get_if<LinkNews>(&letter.content)) linker_.hear(peer, *news);
-        if (const auto* const question = std::get_if<Question>(&letter.content)) inquiry_.answer(peer, *question);
-        if (const auto* const report = std::get_if<Report>(&letter.content)) inquiry_.hear(peer, *report);
-        if (const auto* const vote = std::get_if<Vote>(&letter.content)) election_.hear(peer, *vote);
+        if (const auto* const news = std::get_if<LinkSetup>(&letter.content)) connections_.hear(peer, *news);
+        if (const auto* const question = std::get_if<StatusQuery>(&letter.content))
+            hang_detector_.answer(peer, *question);
+        if (const auto* const report = std::get_if<StatusReport>(&letter.content)) hang_detector_.hear(peer, *report);
+        if (const auto* const vote = std::get_if<Vote>(&letter.content)) agreement_.hear(peer, *vote);
     }
 
-    const Team& team_;
-    Recorder recorder_{0, 0};
+    const CommInfo& info_;
+    FlightRecorder recorder_{0, 0};
     Doorbell doorbell_;
-    Linker linker_{team_, doorbell_};
-    Inquiry inquiry_{team_, recorder_};
-    Election election_{team_};
+    ConnectionManager connections_{info_, doorbell_};
+    HangDetector hang_detector_{info_, recorder_};
+    ShrinkAgreement agreement_{info_};
 };
 
 // Wherever the network cuts a connection's bytes, they give the same letters, and none is lost or made up.
 void unframe_in_pieces(Bytes stream, size_t piece) {
     Message inbox;
-    std::vector<Letter> letters;
+    std::vector<ControlMessage> letters;
     for (size_t at = 0; at < stream.size(); at += piece) {
         std::ranges::copy(stream.subspan(at, std::min(piece, stream.size() - at)), std::back_inserter(inbox));
         unframe(inbox, letters);
     }
     Message again;
-    for (const Letter& letter : letters) std::ranges::copy(frame(letter), std::back_inserter(again));
+    for (const ControlMessage& letter : letters) std::ranges::copy(frame(letter), std::back_inserter(again));
     std::ranges::copy(inbox, std::back_inserter(again));
     expect(std::ranges::equal(again, stream));
 }
@@ -101,9 +102,9 @@ void fuzz(Bytes input) {
     const size_t choice = reader.get<uint8_t>();
     if (choice % 4 == 0) return unframe_in_pieces(reader.rest(), 1 + choice);
 
-    static const Team team = make_team();
-    const Job::Lock lock = team.job->lock();
-    Rank rank(team);
+    static const CommInfo info = make_info();
+    const Job::Lock lock = info.job->lock();
+    Rank rank(info);
     while (!reader.rest().empty()) may_refuse([&] { rank.step(reader); });
     rank.check();
 }

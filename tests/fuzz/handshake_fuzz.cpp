@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "bootstrap/roll.hpp"
-#include "lib/core/control/cards.hpp"
-#include "lib/core/control/protocol.hpp"
+#include "lib/job/control_message.hpp"
+#include "lib/job/peer_table.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace comm {
@@ -28,9 +28,9 @@ void cards(Bytes input) {
             all[i] = mine[i % mine.size()] ^ (i < input.size() ? input[i] : std::byte{});
         }
     };
-    const Roster roster = exchange_cards(self, size, allgather, forever, Card{});
-    expect(roster.members.size() == size && roster.crowding >= 1 && roster.crowding <= size);
-    for (const Member& member : roster.members) {
+    const PeerTable peer_table = exchange_peer_info(self, size, allgather, forever, PeerInfo{});
+    expect(peer_table.members.size() == size && peer_table.crowding >= 1 && peer_table.crowding <= size);
+    for (const ProcessInfo& member : peer_table.members) {
         expect(member.host_name.back() == '\0' && describe_rank(0, member).size() < 100);
         for (const Address& address : member.addresses) expect(!address.text().empty());
     }

@@ -16,7 +16,7 @@ namespace harness {
 
 constexpr size_t most_per_round = 4096;
 
-struct Meeting::Seat {
+struct Meeting::LaunchArguments {
     std::atomic<uint32_t> arrivals;  // the first seat's counts everyone's
     std::atomic<pid_t> pid;
     char note[256];
@@ -26,9 +26,10 @@ struct Meeting::Seat {
 
 Meeting::Meeting(int size) {
     const auto count = static_cast<size_t>(size);
-    void* memory = mmap(nullptr, count * sizeof(Seat), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    void* memory =
+        mmap(nullptr, count * sizeof(LaunchArguments), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
-    seats_ = {static_cast<Seat*>(memory), count};
+    seats_ = {static_cast<LaunchArguments*>(memory), count};
 }
 
 Meeting::~Meeting() { munmap(seats_.data(), seats_.size_bytes()); }
@@ -65,7 +66,7 @@ pid_t Meeting::pid(int rank) const { return seats_[static_cast<size_t>(rank)].pi
 
 void Meeting::set_note(int rank, std::string_view note) {
     char* text = seats_[static_cast<size_t>(rank)].note;
-    text[note.copy(text, sizeof(Seat::note) - 1)] = '\0';
+    text[note.copy(text, sizeof(LaunchArguments::note) - 1)] = '\0';
 }
 
 std::string Meeting::note(int rank) const { return seats_[static_cast<size_t>(rank)].note; }

@@ -28,10 +28,10 @@ public:
     [[nodiscard]] std::string note(int rank) const;
 
 private:
-    struct Seat;
+    struct LaunchArguments;
     bool wait_for_all(double timeout);
 
-    std::span<Seat> seats_;
+    std::span<LaunchArguments> seats_;
     uint32_t round_ = 0;
 };
 

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154  # tools/dev sets the variables
 # The tests and the benchmark on a real GPU, whose machine may have neither a network nor a compiler.
 
-gpu_programs=(tests/device/device_test tests/device/gpu_kernels_test tests/conformance/conformance tools/comm-perf)
+gpu_programs=(tests/gpu/device_test tests/gpu/gpu_kernels_test tests/conformance/conformance tools/comm-perf)
 
 # pack_for_gpu FOLDER: the programs, and the libraries that a bare machine lacks. The stand-in driver stays behind.
 pack_for_gpu() {

@@ -13,15 +13,17 @@ namespace comm::rdma {
 class Epochs {
 public:
     // What the next signal writes into the peer's slot, and the detail of its immediate.
-    uint64_t next_slot(const Stamp& stamp) { return pack(++sent_, stamp); }
-    static uint32_t detail(const Stamp& stamp) { return static_cast<uint32_t>(pack(0, stamp) >> (64 - detail_bits)); }
+    uint64_t next_slot(const StepHeader& stamp) { return pack(++sent_, stamp); }
+    static uint32_t detail(const StepHeader& stamp) {
+        return static_cast<uint32_t>(pack(0, stamp) >> (64 - detail_bits));
+    }
 
     void announce(uint32_t detail) {
         ++announced_;
         announced_detail_ = detail;
     }
 
-    Arrival take(uint64_t slot, const Stamp& expected) {
+    Arrival take(uint64_t slot, const StepHeader& expected) {
         const auto epoch = static_cast<uint8_t>(taken_ + 1);
         // A peer may already be in the next barrier, so its slot can be ahead of us.
         if (slot == pack(epoch, expected) || static_cast<uint8_t>(slot - epoch) == 1) {
@@ -33,7 +35,7 @@ public:
     }
 
 private:
-    static uint64_t pack(uint8_t epoch, const Stamp& stamp) { return mix(stamp.digest, stamp.bytes) << 8 | epoch; }
+    static uint64_t pack(uint8_t epoch, const StepHeader& stamp) { return mix(stamp.digest, stamp.bytes) << 8 | epoch; }
 
     uint8_t sent_ = 0;
     uint8_t taken_ = 0;

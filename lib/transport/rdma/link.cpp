@@ -66,14 +66,14 @@ Ahead RdmaLink::look_ahead() {
     return ahead;
 }
 
-bool RdmaLink::signal(const Stamp& stamp) {
+bool RdmaLink::signal(const StepHeader& stamp) {
     if (!attempt([&] { return rails_.can_send(0); })) return false;
     rails_.write_epoch(epochs_.next_slot(stamp), Epochs::detail(stamp));
     rails_.check();
     return true;
 }
 
-Arrival RdmaLink::signalled(const Stamp& expected) {
+Arrival RdmaLink::signalled(const StepHeader& expected) {
     // Even if the slot is ready, since every signal uses up a receive.
     poll();
     const Arrival arrival = epochs_.take(rails_.epoch_slot(), expected);

@@ -5,12 +5,12 @@ if ibverbs.found()
     'device.cpp',
     'flush.cpp',
     'link.cpp',
-    'pins.cpp',
     'port.cpp',
     'queue_pair.cpp',
     'rails.cpp',
     'rdma.cpp',
     'receiver.cpp',
+    'registration_cache.cpp',
     'sender.cpp',
     'verbs.cpp',
   )

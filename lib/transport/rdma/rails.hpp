@@ -7,9 +7,9 @@
 
 #include "lib/memory/mapping.hpp"
 #include "lib/transport/rdma/flush.hpp"
-#include "lib/transport/rdma/pins.hpp"
 #include "lib/transport/rdma/protocol.hpp"
 #include "lib/transport/rdma/queue_pair.hpp"
+#include "lib/transport/rdma/registration_cache.hpp"
 #include "lib/transport/transport.hpp"
 
 namespace comm::rdma {

@@ -154,7 +154,7 @@ size_t ShmLink::receive(MutableBytes into, Region* region) {
     return bytes;
 }
 
-bool ShmLink::signal(const Stamp& stamp) {
+bool ShmLink::signal(const StepHeader& stamp) {
     signals_out_.digests[signals_sent_ % 2].store(stamp.digest, std::memory_order_relaxed);
     signals_out_.count.store(++signals_sent_, std::memory_order_release);
     side_.wake_if(out_.receiver_sleeps);
@@ -162,7 +162,7 @@ bool ShmLink::signal(const Stamp& stamp) {
     return true;
 }
 
-Arrival ShmLink::signalled(const Stamp& expected) {
+Arrival ShmLink::signalled(const StepHeader& expected) {
     if (signals_in_.count.load(std::memory_order_acquire) == signals_taken_) {
         require_peer();
         return Arrival::none;

@@ -24,8 +24,8 @@ public:
     Bytes peek(size_t least, size_t wanted) override;
     void consume(size_t bytes) override;
     size_t receive(MutableBytes into, Region* region) override;
-    bool signal(const Stamp& stamp) override;
-    Arrival signalled(const Stamp& expected) override;
+    bool signal(const StepHeader& stamp) override;
+    Arrival signalled(const StepHeader& expected) override;
     void arm(Interest interest, std::vector<Wakeup>& wakeups) override;
     void disarm() override;
     void halt() noexcept override;

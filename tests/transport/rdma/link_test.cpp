@@ -33,7 +33,7 @@ struct Transfer {
     bool peeks = false;
     size_t part = SIZE_MAX;  // the most that the receiver asks for at once
 
-    Stamp stamp{42, source.size()};
+    StepHeader stamp{42, source.size()};
     size_t sent = 0;
     size_t received = 0;
     bool stamped = false;
@@ -51,7 +51,7 @@ struct Transfer {
     void take_stamp() {
         const Bytes head = to.peek(sizeof stamp, sizeof stamp);
         if (head.empty()) return;
-        REQUIRE(load<Stamp>(head) == stamp);
+        REQUIRE(load<StepHeader>(head) == stamp);
         to.consume(sizeof stamp);
         stamped = true;
     }

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+
+#include "collectives/blocks.hpp"
+#include "collectives/cost.hpp"
+#include "collectives/levels.hpp"
+#include "collectives/planner.hpp"
+
+namespace comm::algorithms {
+
+// A rank talks to up to this many ranks in a level, and a narrow float is rounded once for as many.
+constexpr int widest_group = 32;
+
+// A call as the algorithms see it. It is the same on every rank, but for the offsets of uneven blocks.
+struct CallView {
+    CallView(const Shape& of, const Topology& on);
+
+    // The call's count in bytes, at the start of a buffer.
+    [[nodiscard]] Block input() const { return {Buffer::input, 0, bytes}; }
+    [[nodiscard]] Block output() const { return {Buffer::output, 0, bytes}; }
+    // A buffer that holds a block for each rank.
+    [[nodiscard]] Blocks inputs() const { return per_rank(Buffer::input, shape.inputs); }
+    [[nodiscard]] Blocks outputs() const { return per_rank(Buffer::output, shape.outputs); }
+    // What a rank gives to an allgather, and what it gets from a reduce-scatter.
+    [[nodiscard]] Block contribution(int rank) const { return {Buffer::input, 0, outputs()[rank].bytes}; }
+    [[nodiscard]] Block result(int rank) const { return {Buffer::output, 0, inputs()[rank].bytes}; }
+    // Where a rank of a rooted reduction keeps its partial result.
+    [[nodiscard]] Block accumulator(int rank) const {
+        return {rank == shape.root || collective == Collective::allreduce ? Buffer::output : Buffer::scratch, 0, bytes};
+    }
+
+    // The length of a piece, when the count is cut into so many.
+    [[nodiscard]] size_t piece(int pieces) const;
+    [[nodiscard]] Divisor divisor() const { return {static_cast<double>(size), shape.narrow}; }
+    [[nodiscard]] bool uneven() const { return collective != shape.collective; }
+
+    const Shape& shape;
+    const Topology& topology;
+    Collective collective;  // an uneven one counts as its even kin
+    int size;
+    size_t bytes;  // if uneven, of the longest block that all ranks know of
+    Level near;    // the ranks of the largest host
+    Level far;     // one rank of each host
+    Level flat;    // all ranks, with no regard to hosts
+
+private:
+    [[nodiscard]] Blocks per_rank(Buffer buffer, std::span<const Extent> extents) const {
+        if (uneven()) return {buffer, extents};
+        return {{buffer, 0, static_cast<size_t>(size) * bytes}, size, bytes};
+    }
+};
+
+}  // namespace comm::algorithms

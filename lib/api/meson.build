@@ -1,0 +1,12 @@
+library_sources += files(
+  'boundary.cpp',
+  'call_builder.cpp',
+  'calls.cpp',
+  'device.cpp',
+  'group.cpp',
+  'init.cpp',
+  'meet.cpp',
+  'memory.cpp',
+  'queries.cpp',
+  'streams.cpp',
+)

@@ -1,0 +1,51 @@
+#include "lib/call/request.hpp"
+
+namespace comm {
+
+void Request::arm() {
+    for (Call& call : calls_) call.request = shared_from_this();
+    std::unique_lock lock(mutex_);
+    remaining_ = calls_.size();
+    if (!calls_.empty()) return;
+    for (const std::function<void()>& callback : announce(lock)) callback();
+}
+
+void Request::finish_one(const Error* error, CallbackQueue& courier) {
+    std::unique_lock lock(mutex_);
+    if (error != nullptr && !error_) error_ = *error;
+    if (--remaining_ > 0) return;
+    for (const std::function<void()>& callback : announce(lock)) {
+        try {
+            courier.post(callback);
+        } catch (const std::exception&) {
+            callback();  // better on this thread than never
+        }
+    }
+}
+
+// Wakes those who wait, and returns the callbacks that are now due.
+std::vector<std::function<void()>> Request::announce(std::unique_lock<std::mutex>& lock) {
+    std::vector<std::function<void()>> callbacks = std::move(callbacks_);
+    lock.unlock();
+    finished_.notify_all();
+    return callbacks;
+}
+
+bool Request::wait_until(Time deadline) {
+    if (done()) return true;
+    std::unique_lock lock(mutex_);
+    return finished_.wait_until(lock, deadline, [this] { return done(); });
+}
+
+void Request::check() const {
+    if (error_) throw Error(*error_);
+}
+
+void Request::on_done(std::function<void()> callback) {
+    std::unique_lock lock(mutex_);
+    if (!done()) return callbacks_.push_back(std::move(callback));
+    lock.unlock();
+    callback();
+}
+
+}  // namespace comm

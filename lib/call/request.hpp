@@ -1,0 +1,41 @@
+#pragma once
+
+#include <list>
+#include <optional>
+
+#include "lib/base/clock.hpp"
+#include "lib/base/error.hpp"
+#include "lib/call/call.hpp"
+#include "lib/call/callback_queue.hpp"
+
+namespace comm {
+
+// The calls of one group, over any communicators. It is done when all are, and fails with the first that fails.
+class Request : public std::enable_shared_from_this<Request> {
+public:
+    // Only before any call is submitted. The call keeps the request alive from `arm` until it finishes.
+    Call& add(Call call) { return calls_.emplace_back(std::move(call)); }
+    void arm();
+
+    // For the engine that ran a call.
+    void finish_one(const Error* error, CallbackQueue& courier);
+
+    [[nodiscard]] bool done() const { return remaining_.load(std::memory_order_acquire) == 0; }
+    bool wait_until(Time deadline);
+    // Once done: throws its failure, if any.
+    void check() const;
+    // Runs `callback` here if the request is done already.
+    void on_done(std::function<void()> callback);
+
+private:
+    std::vector<std::function<void()>> announce(std::unique_lock<std::mutex>& lock);
+
+    std::list<Call> calls_;
+    std::atomic<size_t> remaining_{1};  // never done before it is armed
+    std::mutex mutex_;
+    std::condition_variable finished_;
+    std::optional<Error> error_;
+    std::vector<std::function<void()>> callbacks_;
+};
+
+}  // namespace comm

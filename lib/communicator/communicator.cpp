@@ -1,0 +1,155 @@
+#include "lib/communicator/communicator.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace comm {
+namespace {
+
+constexpr uint64_t shrink_label = 0;
+
+// What each rank brings to a split.
+struct Choice {
+    int32_t color;
+    int32_t key;
+    AgreedSettings terms;
+};
+
+uint64_t digest_of_terms(const Settings& settings) {
+    return mix(hash(settings.algorithm), settings.reproducible ? 1 : 0);
+}
+
+}  // namespace
+
+Communicator::Communicator(CommInfo info, const Settings& settings)
+    : settings_(settings),
+      recorder_(settings.first_call, digest_of_terms(settings)),
+      control_(std::move(info), recorder_),
+      engine_(control_, recorder_, settings_) {}
+
+std::unique_ptr<Communicator> Communicator::meet(int rank, int size, const Allgather& allgather,
+                                                 const Settings& settings) {
+    std::vector<int> members(static_cast<size_t>(size));
+    std::iota(members.begin(), members.end(), 0);
+    CommInfo info{std::make_shared<Job>(rank, size, allgather, settings), 0, rank, std::move(members),
+                  Log(settings.debug, rank)};
+    auto communicator = std::make_unique<Communicator>(std::move(info), settings);
+    communicator->begin();
+    return communicator;
+}
+
+// A first barrier makes the first links, so that a job that cannot talk fails here.
+void Communicator::begin() {
+    Call barrier(Verb::init);
+    engine_.run(barrier);
+    open_device();
+}
+
+// Ranks without a device take part in the probes of those that have one.
+void Communicator::open_device() {
+    const auto exchange = [this](Bytes mine, MutableBytes all) {
+        Call gather(Verb::probe);
+        gather.signature.count = mine.size();
+        gather.input = mine;
+        gather.output = all;
+        engine_.run(gather);
+    };
+    try {
+        auto pipeline = settings_.device < 0 ? nullptr : std::make_unique<gpu::Pipeline>(settings_.device, size());
+        Tiers tiers(control_, settings_, pipeline.get(), exchange);
+        if (!pipeline) return;
+        stream_queue_ = std::make_unique<StreamQueue>(info(), std::move(pipeline), std::move(tiers));
+        engine_.attach(*stream_queue_);
+    } catch (...) {
+        fail(current_error(), "to set up its GPU");
+        throw engine_.failure();
+    }
+}
+
+void Communicator::fail(const Error& error, const char* where) {
+    control_.fail(Error(error.status(), "{} failed {}: {}", info().describe(rank()), where, error.what()));
+}
+
+std::unique_ptr<Communicator> Communicator::make_part(uint64_t label, std::vector<int> ranks,
+                                                      const Settings& settings) const {
+    std::vector<int> members(ranks.size());
+    std::ranges::transform(ranks, members.begin(), [this](int rank) { return info().member_of(rank); });
+    const auto new_rank = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
+    CommInfo part_info{info().job, mix(info().id, label), new_rank, std::move(members), Log(settings.debug, new_rank)};
+    auto part = std::make_unique<Communicator>(std::move(part_info), settings);
+    part->parent_ranks_ = std::move(ranks);
+    return part;
+}
+
+// A part makes no link until it needs one, so a split without GPUs costs one small allgather.
+std::unique_ptr<Communicator> Communicator::split(int color, int key, const Settings& settings) {
+    const Choice mine{color, key, AgreedSettings::of(settings)};
+    std::vector<Choice> all(static_cast<size_t>(size()));
+    Call gather(Verb::split);
+    gather.signature.count = sizeof mine;
+    gather.input = bytes_of(mine);
+    gather.output = std::as_writable_bytes(std::span(all));
+    engine_.run(gather);
+    const uint64_t label = mix(++splits_, static_cast<uint64_t>(color));
+    if (color == COMM_NO_COLOR) return nullptr;
+
+    const auto choice_of = [&](int rank) -> const Choice& { return all[static_cast<size_t>(rank)]; };
+    std::vector<int> ranks;
+    for (int rank = 0; rank < size(); ++rank) {
+        if (choice_of(rank).color == color) ranks.push_back(rank);
+    }
+    for (const int rank : ranks) choice_of(rank).terms.check(rank, choice_of(ranks.front()).terms, ranks.front());
+    std::ranges::stable_sort(ranks, {}, [&](int rank) { return choice_of(rank).key; });
+    std::unique_ptr<Communicator> part;
+    try {
+        part = make_part(label, std::move(ranks), settings);
+    } catch (...) {
+        fail(current_error(), "in a split");
+        throw engine_.failure();
+    }
+    part->open_device();
+    return part;
+}
+
+std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
+    if (std::exchange(shrunk_, true)) throw Error(COMM_ERR_ARGUMENT, "comm has been shrunk already");
+    engine_.expect_failure();
+    control_.fail(Error(COMM_ERR_ABORTED, "{} is shrinking the communicator", info().describe(rank())));
+    engine_.quiesce();
+    const Survivors survivors = control_.elect_survivors(settings.timeout);
+    auto part = make_part(shrink_label, {survivors.ranks.begin(), survivors.ranks.end()}, settings);
+    if (std::unique_ptr<Communicator> smaller = begin_successor(*part)) part = std::move(smaller);
+    part->parent_completed_ = survivors.completed - settings_.first_call;
+    return part;
+}
+
+// Returns what takes its place if a survivor has failed since the election, and otherwise null.
+std::unique_ptr<Communicator> Communicator::begin_successor(Communicator& part) {
+    const Control::Succession succession(control_, part.control_);
+    try {
+        part.begin();
+        return nullptr;
+    } catch (const Error& error) {
+        const bool lost = error.status() == COMM_ERR_PEER_LOST || error.status() == COMM_ERR_TIMEOUT;
+        if (!lost && error.status() != COMM_ERR_ABORTED) throw;
+    }
+    // Ranks that got through the barrier will shrink this same part, and meet the rest.
+    std::unique_ptr<Communicator> smaller = part.shrink(part.settings_);
+    for (int& rank : smaller->parent_ranks_) rank = part.parent_ranks_[static_cast<size_t>(rank)];
+    return smaller;
+}
+
+void Communicator::abort() {
+    engine_.expect_failure();
+    control_.abort();  // last, since a thread that this frees may destroy the communicator at once
+}
+
+void Communicator::close() {
+    engine_.quiesce();
+    // Calls can end, by a failure, while the thread that made them is still queueing their kernel.
+    if (stream_queue_) static_cast<void>(std::scoped_lock(stream_queue_->booking()));
+    engine_.confirm();
+    control_.leave(settings_.timeout);
+}
+
+}  // namespace comm

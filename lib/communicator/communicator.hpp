@@ -1,0 +1,63 @@
+#pragma once
+
+#include "lib/communicator/engine.hpp"
+
+// The structure behind comm_t, so that a handle is simply a pointer to a communicator.
+struct comm_communicator {};
+
+namespace comm {
+
+class Communicator final : public comm_communicator {
+public:
+    // The first communicator of a job.
+    static std::unique_ptr<Communicator> meet(int rank, int size, const Allgather& allgather, const Settings& settings);
+
+    // Null for COMM_NO_COLOR.
+    std::unique_ptr<Communicator> split(int color, int key, const Settings& settings);
+    std::unique_ptr<Communicator> shrink(const Settings& settings);
+    void abort();
+    // Breaks the communicator for a failure of this rank, which happened `where`.
+    void fail(const Error& error, const char* where);
+    // Leaves in good order. Throws if a call that had returned turns out to have failed.
+    void close();
+
+    [[nodiscard]] int rank() const { return info().rank; }
+    [[nodiscard]] int size() const { return info().size(); }
+    [[nodiscard]] const CommInfo& info() const { return control_.info(); }
+    [[nodiscard]] const Settings& settings() const { return settings_; }
+    [[nodiscard]] Engine& engine() { return engine_; }
+    [[nodiscard]] Control& control() { return control_; }
+    // Null without a device.
+    [[nodiscard]] StreamQueue* rides() const { return stream_queue_.get(); }
+    // In a forked child, which has none of its threads or descriptors.
+    [[nodiscard]] bool inherited() const { return generation_ != fork_generation(); }
+
+    // Where its ranks came from: empty after init.
+    [[nodiscard]] std::span<const int> parent_ranks() const { return parent_ranks_; }
+    [[nodiscard]] std::optional<uint64_t> parent_completed() const { return parent_completed_; }
+
+    // Lasts as long as the communicator.
+    [[nodiscard]] const char* host_of(int rank) const { return info().process_of(rank).host_name.data(); }
+
+    Communicator(CommInfo info, const Settings& settings);
+
+private:
+    [[nodiscard]] std::unique_ptr<Communicator> make_part(uint64_t label, std::vector<int> ranks,
+                                                          const Settings& settings) const;
+    void begin();
+    std::unique_ptr<Communicator> begin_successor(Communicator& part);
+    void open_device();
+
+    Settings settings_;
+    unsigned generation_ = fork_generation();
+    FlightRecorder recorder_;
+    std::unique_ptr<StreamQueue> stream_queue_;  // outlives the links, whose network cards may write its frames
+    Control control_;
+    Engine engine_;
+    std::vector<int> parent_ranks_;
+    std::optional<uint64_t> parent_completed_;
+    uint64_t splits_ = 0;
+    bool shrunk_ = false;
+};
+
+}  // namespace comm

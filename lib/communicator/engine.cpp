@@ -1,0 +1,316 @@
+#include "lib/communicator/engine.hpp"
+
+#include "lib/base/system.hpp"
+#include "lib/communicator/diagnosis.hpp"
+
+namespace comm {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A caller has nothing better to do, while the progress thread takes its core from the computation.
+Backoff::Limits limits_for(const Control& control, Duration yield) {
+    return {control.info().job->peer_table().crowded_here ? Duration::zero() : Duration(10us), yield};
+}
+
+// How often a driver that never gets to sleep looks for a wait that stands still.
+constexpr unsigned moves_per_look = 64;
+
+std::vector<int> peers_of(std::span<const Blocker> blockers) {
+    std::vector<int> peers;
+    for (const Blocker& blocker : blockers) peers.push_back(blocker.peer);
+    return peers;
+}
+
+}  // namespace
+
+Engine::Engine(Control& control, FlightRecorder& recorder, const Settings& settings)
+    : control_(control),
+      recorder_(recorder),
+      timeout_(settings.timeout),
+      caller_limits_(limits_for(control, 2ms)),
+      background_limits_(limits_for(control, 50us)),
+      collectives_(control, recorder, settings),
+      p2p_(control) {
+    if (settings.trace.empty()) return;
+    timeline_ = std::make_unique<Timeline>(settings.trace, control.info(), recorder, collectives_, p2p_);
+}
+
+Engine::~Engine() {
+    {
+        const std::scoped_lock lock(mutex_);
+        stopping_ = true;
+    }
+    undriven_.notify_one();
+    if (progress_thread_.joinable()) progress_thread_.join();
+}
+
+Error Engine::failure() {
+    failure_reported_ = true;
+    return control_.cause();
+}
+
+void Engine::run(Call& call) {
+    if (!try_to_drive()) {
+        const auto request = std::make_shared<Request>();
+        Call* const queued = &request->add(std::move(call));
+        request->arm();
+        submit({&queued, 1}, forever);
+        request->wait_until(Clock::now() + forever);  // its driver keeps the deadline
+        return request->check();
+    }
+    try {
+        call.done = post(call);
+    } catch (...) {
+        fail();
+    }
+    if (!call.done) drive(caller_limits_, [&] { return call.done; });
+    if (!call.failed) [[likely]]
+        return stop_driving();
+    // Another thread may destroy the communicator as soon as this one stops driving.
+    const Error error = failure();
+    stop_driving();
+    throw Error(error);
+}
+
+void Engine::submit(std::span<Call* const> calls, std::optional<Duration> patience) noexcept {
+    std::unique_lock lock(mutex_);
+    inbox_.insert(inbox_.end(), calls.begin(), calls.end());
+    const unsigned before = state_.fetch_or(mail);
+    if ((before & driven) != 0) {
+        if (sleeping_) control_.doorbell().ring();
+        return;
+    }
+    // With mail waiting, only a holder of the mutex can become the driver.
+    state_ |= driven;
+    lock.unlock();
+    if (patience) {
+        const Backoff::Limits brief{std::min(caller_limits_.spin, *patience), *patience, false};
+        drive(*patience == forever ? caller_limits_ : brief, [&] { return std::ranges::all_of(calls, &Call::done); });
+    }
+    stop_driving();
+}
+
+void Engine::stop_driving() noexcept {
+    unsigned alone = driven;
+    if (!busy() && state_.compare_exchange_strong(alone, 0, std::memory_order_release)) return;
+    hand_over();
+}
+
+// Leaves what is unfinished to the progress thread.
+void Engine::hand_over() noexcept {
+    try {
+        const std::scoped_lock lock(mutex_);
+        if (!progress_thread_.joinable())
+            progress_thread_ = start_thread("comm-progress", [this] { run_progress_thread(); });
+        state_ = mail;
+        undriven_.notify_one();
+    } catch (...) {
+        fail();
+        stop_driving();
+    }
+}
+
+void Engine::run_progress_thread() {
+    std::unique_lock lock(mutex_);
+    while (true) {
+        undriven_.wait(lock, [this] { return stopping_ || state_ == mail; });
+        if (stopping_) return;
+        state_ |= driven;
+        lock.unlock();
+        drive(background_limits_, [this] { return !busy() && (state_ & mail) == 0; });
+        stop_driving();
+        lock.lock();
+    }
+}
+
+template <class Done>
+void Engine::drive(Backoff::Limits limits, Done done) noexcept {
+    Backoff backoff(limits);
+    try {
+        while (!done()) {
+            if (control_.broken()) throw control_.cause();
+            if (!advance()) {
+                if (backoff.pause()) continue;
+                if (!limits.then_sleep) return;
+                if (!sleep(backoff.since())) continue;
+            } else if (watchdog_.inquiring() || ++moves_ % moves_per_look == 0) {
+                advance_and_watch();
+            }
+            backoff.reset();
+        }
+    } catch (...) {
+        fail();
+    }
+}
+
+// Says whether the call is complete already.
+bool Engine::post(Call& call) {
+    const bool message = is_message(call.signature.verb);
+    posting_ = &call;
+    if (message) p2p_.post(call);
+    const bool complete = !message && collectives_.post(call);
+    if (timeline_) timeline_->posted(call);
+    posting_ = nullptr;
+    return complete;
+}
+
+void Engine::collect_mail() {
+    const std::scoped_lock lock(mutex_);
+    collected_.insert(collected_.end(), inbox_.rbegin(), inbox_.rend());
+    inbox_.clear();
+    state_ &= ~mail;
+}
+
+bool Engine::advance() {
+    bool moved = (state_.load() & mail) != 0;
+    if (moved) collect_mail();
+    if (stream_queue_ != nullptr) moved |= admit();
+    while (!collected_.empty()) {
+        Call& call = *collected_.back();
+        collected_.pop_back();
+        if (post(call)) completed_.push_back(&call);
+    }
+    if (collectives_.busy() && collectives_.advance(completed_)) {
+        of_collective_.note();
+        moved = true;
+    }
+    if (p2p_.busy()) moved |= p2p_.advance(completed_);
+    if (stream_queue_ != nullptr) moved |= stream_queue_->advance(completed_);
+    if (timeline_) timeline_->advanced(moved, completed_);
+    if (!completed_.empty()) finish(nullptr);
+    if (moved) of_any_.note();
+    return moved;
+}
+
+// Posts the calls that their streams have reached, and says whether there were any.
+bool Engine::admit() {
+    for (; !collected_.empty(); collected_.pop_back()) stream_queue_->queue(*collected_.back());
+    bool any = false;
+    for (; Call* const call = stream_queue_->admit(); any = true) {
+        if (post(*call)) completed_.push_back(call);
+    }
+    return any;
+}
+
+std::span<const Blocker> Engine::blockers() {
+    blockers_.clear();
+    if (collectives_.busy()) collectives_.blockers(blockers_);
+    p2p_.blockers(blockers_);
+    if (riding()) stream_queue_->blockers(blockers_);
+    return blockers_;
+}
+
+// Says whether anything moved.
+bool Engine::sleep(Time since) {
+    sleep_.begin(blockers());
+    sleeping_ = true;
+    const bool late = Clock::now() - since >= timeout_.load();
+    const bool moved = advance_and_watch();
+    if (!moved && late && riding()) stream_queue_->check_late(timeout_, !blockers().empty());
+    // Even a poll that moves nothing can change whom a step waits for.
+    if (!moved && !control_.broken() && sleep_.covers(blockers()))
+        sleep_.until(riding() ? StreamQueue::next_look(since) : watchdog_.due());
+    sleeping_ = false;
+    sleep_.end();
+    return moved;
+}
+
+bool Engine::advance_and_watch() {
+    const Time polled = Clock::now();
+    const bool moved = advance();
+    if (!busy()) {
+        watchdog_.rest();
+        return moved;
+    }
+    const Time now = watchdog_.read_clock(polled);
+    Time oldest = std::min(of_any_.last(now), p2p_.last_move(now));
+    if (collectives_.busy()) oldest = std::min(oldest, of_collective_.last(now));
+    if (!watchdog_.follow(oldest)) return moved;
+    if (const std::vector<Stall> all = stalls(now); !all.empty()) watchdog_.check(all);
+    return moved;
+}
+
+// A wait for the GPU alone is for StreamQueue to judge.
+std::vector<Stall> Engine::stalls(Time now) {
+    std::vector<Stall> stalls;
+    std::vector<Blocker> blockers;
+    if (collectives_.busy()) {
+        collectives_.blockers(blockers);
+        if (!riding() || !blockers.empty())
+            stalls.push_back({of_collective_.last(now), peers_of(blockers), describe(recorder_.latest()), true});
+    }
+    p2p_.stalls(now, stalls);
+    if (stalls.empty() && riding()) {
+        stream_queue_->blockers(blockers);
+        if (!blockers.empty()) stalls.push_back({of_any_.last(now), peers_of(blockers), "a call on the GPU", false});
+    }
+    return stalls;
+}
+
+void Engine::finish(const Error* error) {
+    for (Call* const call : completed_) {
+        call->input_hold.reset();
+        call->output_hold.reset();
+        call->failed = error != nullptr;
+        call->done = true;
+        if (const std::shared_ptr<Request> request = std::move(call->request)) request->finish_one(error, callbacks_);
+    }
+    completed_.clear();
+}
+
+// Breaks the communicator for the exception being handled, and ends every call once no link can touch its buffers.
+void Engine::fail() noexcept {
+    diagnose_current_failure(control_, recorder_);
+    control_.halt_links();
+    watchdog_.rest();
+    sleeping_ = false;
+    if (stream_queue_ != nullptr) stream_queue_->keep(completed_);
+    if (timeline_) timeline_->advanced(true, completed_);
+    finish(nullptr);
+
+    collect_mail();
+    collectives_.abandon(completed_);
+    p2p_.abandon(completed_);
+    if (stream_queue_ != nullptr) stream_queue_->abandon(completed_, collected_);
+    if (timeline_) timeline_->failed(control_.cause(), completed_);
+    if (Call* const call = std::exchange(posting_, nullptr);
+        call != nullptr && std::ranges::count(completed_, call) == 0)
+        completed_.push_back(call);
+    completed_.insert(completed_.end(), collected_.rbegin(), collected_.rend());
+    collected_.clear();
+    if (completed_.empty()) return;
+    const Error error = failure();
+    finish(&error);
+}
+
+void Engine::quiesce() {
+    for (Duration pause = 20us;; pause = std::min<Duration>(2 * pause, 5ms)) {
+        // Only a driver posts callbacks, and a callback that submits calls is running when it does.
+        if (idle() && !callbacks_.busy() && idle()) return;
+        std::this_thread::sleep_for(pause);
+    }
+}
+
+void Engine::confirm() {
+    const Time since = Clock::now();
+    Watchdog watchdog(control_, timeout_);
+    std::vector<int> unheard = collectives_.unheard();
+    bool in_doubt = !unheard.empty();
+    for (Duration pause = 1ms; !control_.broken(); pause = std::min<Duration>(2 * pause, 50ms)) {
+        const Time polled = Clock::now();
+        unheard = control_.unconfirmed(std::move(unheard), pause);
+        std::vector<int> awaited = unheard.empty() ? control_.undelivered() : unheard;
+        if (awaited.empty()) break;
+        if (unheard.empty()) control_.await_failure(pause);
+        watchdog.read_clock(polled);
+        if (!watchdog.follow(since)) continue;
+        in_doubt = true;  // an acknowledgement that takes this long is more than delayed
+        watchdog.check(
+            std::array{Stall{since, std::move(awaited), "destroy, after " + describe(recorder_.latest()) + ",", true}});
+    }
+    watchdog.rest();
+    if (control_.broken() && in_doubt && !failure_reported_) throw failure();
+}
+
+}  // namespace comm

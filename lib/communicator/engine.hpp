@@ -1,0 +1,105 @@
+#pragma once
+
+#include "lib/call/request.hpp"
+#include "lib/collective/collective_queue.hpp"
+#include "lib/communicator/waiting.hpp"
+#include "lib/gpu/stream_queue.hpp"
+#include "lib/p2p/p2p_engine.hpp"
+#include "lib/trace/timeline.hpp"
+
+namespace comm {
+
+// Moves a communicator's calls on. One thread at a time is its driver: a blocked caller, if nothing else is in flight,
+// and otherwise a progress thread that starts on first need. Other threads leave their calls in an inbox.
+class Engine {
+public:
+    Engine(Control& control, FlightRecorder& recorder, const Settings& settings);
+    Engine(const Engine&) = delete;
+    Engine& operator=(const Engine&) = delete;
+    ~Engine();
+
+    // While it is idle: from now on calls may be ordered on streams.
+    void attach(StreamQueue& rides) { stream_queue_ = &rides; }
+    [[nodiscard]] size_t scratch_for(const Call& call) const { return collectives_.scratch_for(call); }
+
+    // Returns when the call is done, and throws if it failed.
+    void run(Call& call);
+    // The calls belong to an armed request. With `patience`, this thread may drive them before it returns: to their
+    // end, or until they have stood still for that long.
+    void submit(std::span<Call* const> calls, std::optional<Duration> patience) noexcept;
+    void set_timeout(Duration timeout) { timeout_ = timeout; }
+
+    [[nodiscard]] bool idle() const { return state_ == 0; }
+    // Waits until every call has finished and every callback has run.
+    void quiesce();
+    // After `quiesce`: waits until the peers have all that this rank sent, and have made the calls that it made.
+    // Throws if the communicator breaks while that is in doubt.
+    void confirm();
+
+    // What broke the communicator, for a caller's eyes.
+    [[nodiscard]] Error failure();
+    // The caller breaks the communicator itself, so `confirm` has no news for it.
+    void expect_failure() { failure_reported_ = true; }
+    [[nodiscard]] const char* algorithm() const { return collectives_.algorithm(); }
+
+private:
+    // Bits of `state_`. Work that a driver leaves unfinished counts as mail too.
+    static constexpr unsigned driven = 1;
+    static constexpr unsigned mail = 2;
+
+    bool try_to_drive() {
+        unsigned idle = 0;
+        return state_.compare_exchange_strong(idle, driven, std::memory_order_acquire);
+    }
+    void stop_driving() noexcept;
+    void hand_over() noexcept;
+    void run_progress_thread();
+    template <class Done>
+    void drive(Backoff::Limits limits, Done done) noexcept;
+
+    bool post(Call& call);
+    void collect_mail();
+    bool advance();
+    bool admit();
+    std::span<const Blocker> blockers();
+    bool sleep(Time since);
+    bool advance_and_watch();
+    [[nodiscard]] std::vector<Stall> stalls(Time now);
+    void finish(const Error* error);
+    void fail() noexcept;
+    [[nodiscard]] bool busy() const { return collectives_.busy() || p2p_.busy() || riding(); }
+    [[nodiscard]] bool riding() const { return stream_queue_ != nullptr && stream_queue_->busy(); }
+
+    Control& control_;
+    FlightRecorder& recorder_;
+    std::atomic<Duration> timeout_;
+    Backoff::Limits caller_limits_;
+    Backoff::Limits background_limits_;
+
+    // The driver's.
+    CollectiveQueue collectives_;
+    P2pEngine p2p_;
+    std::unique_ptr<Timeline> timeline_;   // null without COMM_TRACE
+    StreamQueue* stream_queue_ = nullptr;  // null without a device
+    Sleep sleep_{control_.doorbell()};
+    std::vector<Blocker> blockers_;
+    Watchdog watchdog_{control_, timeout_};
+    Motion of_collective_;
+    Motion of_any_;
+    unsigned moves_ = 0;
+    std::vector<Call*> collected_;
+    Call* posting_ = nullptr;  // so that a failure ends it too, whether or not a queue has it yet
+    std::vector<Call*> completed_;
+
+    std::atomic<unsigned> state_{0};
+    std::atomic<bool> sleeping_{false};
+    std::atomic<bool> failure_reported_{false};
+    std::mutex mutex_;
+    std::condition_variable undriven_;
+    std::vector<Call*> inbox_;
+    bool stopping_ = false;
+    std::thread progress_thread_;
+    CallbackQueue callbacks_;
+};
+
+}  // namespace comm

@@ -1,0 +1,1 @@
+library_sources += files('communicator.cpp', 'diagnosis.cpp', 'engine.cpp', 'waiting.cpp')

@@ -1,0 +1,82 @@
+// All that the library asks of CUDA. Only callers' threads use it: a thread that calls CUDA behind a blocked stream can
+// block too, and if that were the progress thread, the stream would never be released.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+
+#include "lib/gpu/work_ring.hpp"
+#include "lib/memory/region.hpp"
+
+namespace comm::gpu {
+
+enum class Residence : uint8_t { pageable, pinned, gpu };
+
+// How another rank of the host finds a workspace's GPU frames.
+struct FramesHandle {
+    uint64_t process;  // random, since process ids repeat across containers
+    uint64_t address;
+    int64_t ordinal;
+    std::array<char, 64> ipc;
+};
+
+// What one communicator needs of a GPU. Failures are COMM_ERR_DEVICE, or COMM_ERR_ARGUMENT for the caller's mistakes.
+class Workspace {
+public:
+    static constexpr size_t pinned_frames_bytes = 20 * mib;
+    static constexpr size_t gpu_frames_bytes = 36 * mib + 64 * kib;
+    // The last byte of the GPU frames' memory, which no frame holds. A broken path across PCIe reads as 0 or 0xff.
+    static constexpr std::byte mark{0xa5};
+
+    Workspace() = default;
+    Workspace(const Workspace&) = delete;
+    Workspace& operator=(const Workspace&) = delete;
+    virtual ~Workspace() = default;
+
+    // These five do not call CUDA.
+    [[nodiscard]] virtual int ordinal() const = 0;
+    [[nodiscard]] virtual Ring& ring() const = 0;
+    [[nodiscard]] virtual MutableBytes pinned_frames() const = 0;
+    [[nodiscard]] virtual MutableBytes gpu_frames() const = 0;
+    [[nodiscard]] virtual void* own_stream() const = 0;
+
+    // GPU memory for a schedule's partial results. What it returned before stays valid.
+    virtual std::byte* scratch(size_t bytes) = 0;
+    // Refuses memory that the kernel could reach only at another address, or not at all.
+    [[nodiscard]] virtual Residence residence(const void* buffer, const char* name) const = 0;
+    // Refuses a stream of another context, and one that is being captured into a graph.
+    virtual void check_stream(void* stream) const = 0;
+
+    // Whether its last kernel has ended. Throws if the GPU has faulted.
+    [[nodiscard]] virtual bool at_rest() const = 0;
+
+    [[nodiscard]] virtual FramesHandle share_frames() const = 0;
+    virtual Bytes open_frames(const FramesHandle& handle) = 0;
+};
+
+// The ordinal of this thread's context, or COMM_HOST if it has none. It never loads CUDA.
+int current_gpu();
+// Loads the driver and the kernel. Throws COMM_ERR_UNSUPPORTED if this build or machine cannot.
+void require_gpu(int ordinal);
+
+// Ending a lease does not call CUDA: the process keeps the workspace for its next communicator. So comm_destroy never
+// waits for a stream, and never frees what a queued kernel or a peer may still read.
+std::shared_ptr<Workspace> lease_workspace(int ordinal);
+
+struct Ride {
+    Workspace* workspace;
+    uint64_t number;
+};
+
+// Queues one kernel for rides on one GPU. It starts after each workspace's last ride and after the work on all of
+// `streams`, and holds all of them back.
+void launch(std::span<const Ride> rides, std::span<void* const> streams);
+
+// A region for the caller's memory, or null if that is not on a GPU. It never loads CUDA.
+Hold gpu_region(MutableBytes callers);
+// Any thread may drop the last hold, so the memory is freed only by the next call of either of these.
+Hold allocate_on_gpu(int ordinal, size_t bytes);
+void free_unheld();
+
+}  // namespace comm::gpu

@@ -1,0 +1,71 @@
+#include "lib/gpu/proxy.hpp"
+
+#include <algorithm>
+#include <thread>
+
+namespace comm::gpu {
+namespace {
+
+constexpr size_t lanes = 2;
+
+size_t links_of(int size) { return lanes * static_cast<size_t>(size); }
+
+}  // namespace
+
+Pipeline::Pipeline(int ordinal, int size)
+    : workspace_(lease_workspace(ordinal)),
+      dock_{.mover = WorkQueue(workspace_->ring()),
+            .pinned = Frames(workspace_->pinned_frames(), 2 * links_of(size)),
+            .on_gpu = Frames(workspace_->gpu_frames(), 2 * links_of(size)),
+            .pinned_region = std::make_shared<Region>(workspace_->pinned_frames()),
+            .gpu_region = nullptr},
+      slots_(links_of(size)) {}
+
+// The kernel needs nothing more of this thread once it is queued, since CUDA may block the thread until it ends.
+// A command may precede its ride only if no kernel runs: some blocks of one that is ending would take it.
+void Pipeline::read_mark(Bytes frames, Duration timeout, const std::function<void()>& check) {
+    const auto await_rest = [&, deadline = Clock::now() + timeout] {
+        while (!workspace_->at_rest()) {
+            check();
+            if (Clock::now() > deadline) {
+                throw Error(COMM_ERR_TIMEOUT, "GPU {} has not run a kernel in {:g} s", workspace_->ordinal(),
+                            to_seconds(timeout));
+            }
+            std::this_thread::sleep_for(std::chrono::microseconds(50));
+        }
+    };
+    await_rest();
+    const Ride ride{workspace_.get(), book()};
+    std::byte& probed = workspace_->ring().probed;
+    mover().copy(&probed, frames.last(1));
+    mover().release(ride.number);
+    launch({&ride, 1}, std::array{workspace_->own_stream()});
+    await_rest();
+    mover().advance();
+    if (std::exchange(probed, {}) != Workspace::mark) {
+        throw Error(COMM_ERR_DEVICE, "GPU {} reads wrong bytes from the frames (check the IOMMU and PCIe ACS)",
+                    workspace_->ordinal());
+    }
+}
+
+ProxyLink& Pipeline::over(Link& link, int peer, size_t lane) {
+    const size_t number = lanes * static_cast<size_t>(peer) + lane;
+    Slot& slot = slots_[number];
+    if (!slot.link) {
+        const Bytes peer_frames = link.sideband() == nullptr ? Bytes{} : peer_frames_[peer];
+        slot.link = std::make_unique<ProxyLink>(Route{dock_, link, peer_frames}, number);
+    }
+    if (!std::exchange(slot.used, true)) used_.push_back({peer, slot.link.get()});
+    return *slot.link;
+}
+
+bool Pipeline::rest() {
+    if (!dock_.mover.idle() || !std::ranges::all_of(used_, &ProxyLink::idle, &Used::link)) return false;
+    for (const Used& one : used_) {
+        for (size_t lane = 0; lane < lanes; ++lane) slots_[lanes * static_cast<size_t>(one.peer) + lane].used = false;
+    }
+    used_.clear();
+    return true;
+}
+
+}  // namespace comm::gpu

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+
+#include "lib/base/wire.hpp"
+#include "lib/gpu/staging_pool.hpp"
+
+namespace comm::gpu {
+
+// Receives bodies for the GPU: brings them to where the mover can read them, and keeps them there until it has.
+class ReceiveProxy {
+public:
+    ReceiveProxy(const Route& route, size_t owner)
+        : route_(route),
+          pinned_reserve_(route.dock.pinned.reserve(owner)),
+          gpu_reserve_(route.dock.on_gpu.reserve(owner)) {}
+
+    // As those of Link, but only the mover may read what `peek` returns, by commands issued before `consume`.
+    // The next `wanted` bytes of the stream must be of one body.
+    Bytes peek(size_t wanted);
+    void consume(size_t bytes);
+    size_t receive(MutableBytes into, Region* region);
+    // Copies bytes that arrived before their receive was posted.
+    void upload(MutableBytes into, Message bytes) { uploads_.push_back({into, std::move(bytes)}); }
+
+    // Gives back the frames that the mover has read, and moves uploads on.
+    void reclaim();
+    [[nodiscard]] bool idle() const { return spent_.empty() && uploads_.empty(); }
+
+private:
+    struct Spent {
+        Frame frame;  // none if it is the peer's
+        WorkQueue::Ticket read;
+    };
+    struct Upload {
+        MutableBytes rest;
+        Message bytes;
+    };
+
+    [[nodiscard]] bool open() const { return !room_.empty() || !ready_.empty(); }
+    void open_frame(size_t wanted);
+    void open_peer_frame();
+    void fill();
+    size_t receive_in_place(MutableBytes into, Region& region);
+
+    const Route& route_;
+    Frames::Reserve pinned_reserve_;
+    Frames::Reserve gpu_reserve_;
+    Frame frame_;
+    Region* region_ = nullptr;  // that holds the frame
+    Bytes ready_;
+    MutableBytes room_;                          // follows `ready_` in the frame
+    bool sharing_ = false;                       // notes of an accepted offer are still to come
+    std::optional<WorkQueue::Ticket> in_place_;  // after which the card may write the caller's buffer
+    std::deque<Spent> spent_;
+    std::deque<Upload> uploads_;
+};
+
+}  // namespace comm::gpu

@@ -1,0 +1,43 @@
+// What the two halves of a link to one peer have in common.
+#pragma once
+
+#include "lib/gpu/frames.hpp"
+#include "lib/gpu/work_queue.hpp"
+#include "lib/transport/transport.hpp"
+
+namespace comm::gpu {
+
+// The frames that one half may have in flight, so that the copy of one overlaps the transfer of another.
+constexpr size_t depth = 4;
+
+// What all of a communicator's links share.
+struct StagingPool {
+    WorkQueue mover;
+    Frames pinned;
+    Frames on_gpu;
+    Hold pinned_region;
+    Hold gpu_region;       // null unless a network card has proved that it reaches the GPU's frames
+    bool stirred = false;  // something has moved that no return value tells of
+};
+
+struct Route {
+    StagingPool& dock;
+    Link& link;
+    Bytes peer_frames;  // empty unless each rank has opened the other's GPU frames
+
+    // Whether the link's network card reads and writes the GPU's frames, or else this buffer on the GPU.
+    [[nodiscard]] bool direct() const { return dock.gpu_region && link.reaches(*dock.gpu_region); }
+    [[nodiscard]] bool direct(Region* region) const {
+        return region != nullptr && region->on_gpu() != nullptr && direct() && link.reaches(*region);
+    }
+};
+
+// Takes the place of bytes in the stream, after an offer was accepted: they are in the sender's GPU frames.
+struct FrameNote {
+    uint64_t offset;
+    uint32_t bytes;
+    uint32_t last;  // of the offer
+};
+static_assert(sizeof(FrameNote) <= Link::longest_head);
+
+}  // namespace comm::gpu

@@ -1,0 +1,134 @@
+#include "lib/gpu/tiers.hpp"
+
+namespace comm {
+namespace {
+
+// Of one host's ranks, as many as a mask has bits.
+constexpr size_t most_sharers = 64;
+
+constexpr const char* forbidden = "COMM_DEVICE_TIERS leaves it out";
+
+struct Offer {
+    gpu::FramesHandle frames;
+    uint64_t valid;
+};
+
+template <class Probe>
+std::string failure_of(Probe probe) {
+    try {
+        probe();
+        return {};
+    } catch (const Error& error) {
+        return error.what();
+    }
+}
+
+template <Plain T>
+std::vector<T> from_all(const Tiers::Exchange& exchange, int size, const T& mine) {
+    std::vector<T> all(static_cast<size_t>(size));
+    exchange(bytes_of(mine), std::as_writable_bytes(std::span(all)));
+    return all;
+}
+
+}  // namespace
+
+Tiers::Tiers(Control& control, const Settings& settings, gpu::Pipeline* pipeline, const Exchange& exchange)
+    : control_(control), timeout_(settings.timeout), allowed_(settings.device_tiers) {
+    if (pipeline != nullptr) {
+        read_mark(*pipeline, pipeline->workspace().gpu_frames());  // and so the mark is in place for other readers
+        probe_cards(*pipeline);
+        pipeline->share_with(control.info().rank, pipeline->workspace().gpu_frames());
+    }
+    if (control.info().job->peer_table().any_gpu && control.info().size() > 1) probe_sharing(pipeline, exchange);
+}
+
+void Tiers::read_mark(gpu::Pipeline& pipeline, Bytes frames) const {
+    pipeline.read_mark(frames, timeout_, [this] {
+        if (control_.broken()) throw control_.cause();
+    });
+}
+
+void Tiers::probe_cards(gpu::Pipeline& pipeline) {
+    const Hold frames = gpu::gpu_region(pipeline.workspace().gpu_frames());
+    for (const std::unique_ptr<Transport>& transport : control_.info().job->transports()) {
+        const auto prove = [&] { transport->prove_reach(*frames, gpu::Workspace::mark); };
+        const std::string& failure = unreached_[transport.get()] = allowed_.gpudirect ? failure_of(prove) : forbidden;
+        if (failure.empty()) pipeline.go_direct(frames);
+    }
+}
+
+// Ranks swap handles, open those of their host, and then swap a mask of those that they could open.
+void Tiers::probe_sharing(gpu::Pipeline* pipeline, const Exchange& exchange) {
+    const CommInfo& info = control_.info();
+    std::vector<int> local;
+    for (int rank = 0; rank < info.size() && local.size() < most_sharers; ++rank) {
+        if (info.process_of(rank).host == info.process_of(info.rank).host) local.push_back(rank);
+    }
+    const auto place = static_cast<size_t>(std::ranges::find(local, info.rank) - local.begin());
+    Offer mine{};
+    std::string unoffered = allowed_.ipc ? "" : forbidden;
+    if (pipeline != nullptr && allowed_.ipc)
+        unoffered = failure_of([&] { mine = {pipeline->workspace().share_frames(), 1}; });
+    const std::vector<Offer> offers = from_all(exchange, info.size(), mine);
+
+    std::vector<Bytes> frames(local.size());
+    uint64_t opened = 0;
+    for (size_t i = 0; pipeline != nullptr && place < local.size() && i < local.size(); ++i) {
+        const int peer = local[i];
+        const Transport* const transport = transport_to(peer);
+        if (transport == nullptr || !transport->has_sideband()) continue;
+        const Offer& offer = offers[static_cast<size_t>(peer)];
+        std::string& failure = unshared_[peer] = unoffered;
+        if (failure.empty() && offer.valid != 0) {
+            failure = failure_of([&] {
+                const Bytes theirs = pipeline->workspace().open_frames(offer.frames);
+                read_mark(*pipeline, theirs);
+                frames[i] = theirs;
+            });
+        }
+        if (!failure.empty() && allowed_.ipc)
+            info.log(LogLevel::warn, "no CUDA IPC with {}: {}", info.describe(peer), failure);
+        if (failure.empty() && offer.valid == 0) failure = fmt::format("rank {} shares no GPU memory", peer);
+        if (failure.empty()) opened |= uint64_t{1} << i;
+    }
+
+    const std::vector<uint64_t> masks = from_all(exchange, info.size(), opened);
+    for (size_t i = 0; i < local.size(); ++i) {
+        if (frames[i].empty()) continue;
+        if ((masks[static_cast<size_t>(local[i])] >> place & 1) != 0) {
+            pipeline->share_with(local[i], frames[i]);
+        } else {
+            unshared_[local[i]] = fmt::format("rank {} cannot open this rank's GPU memory", local[i]);
+        }
+    }
+}
+
+const Transport* Tiers::transport_to(int peer) const {
+    const std::string_view name = control_.transport_to(peer);
+    for (const std::unique_ptr<Transport>& transport : control_.info().job->transports()) {
+        if (transport->name() == name) return transport.get();
+    }
+    return nullptr;
+}
+
+std::string Tiers::why_not_shared(int peer, const Transport* transport) const {
+    const CommInfo& info = control_.info();
+    if (info.process_of(peer).host != info.process_of(info.rank).host)
+        return fmt::format("rank {} is on another host", peer);
+    if (!transport->has_sideband()) return fmt::format("the pair uses {}", transport->name());
+    const auto probed = unshared_.find(peer);
+    return probed == unshared_.end() ? "it was not probed when the communicator was made" : probed->second;
+}
+
+Tiers::Tier Tiers::to(int peer) const {
+    if (peer == control_.info().rank) return {"self", {}};
+    const Transport* const transport = transport_to(peer);
+    if (transport == nullptr) return {"none", "no transport links the pair"};
+    const std::string unshared = why_not_shared(peer, transport);
+    if (unshared.empty()) return {"ipc", {}};
+    const std::string& unreached = unreached_.at(transport);
+    if (unreached.empty()) return {"gpudirect", fmt::format("ipc: {}", unshared)};
+    return {"staged", fmt::format("ipc: {}; gpudirect: {}", unshared, unreached)};
+}
+
+}  // namespace comm

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+
+#include "lib/control/control.hpp"
+#include "lib/gpu/proxy.hpp"
+
+namespace comm {
+
+// Which way GPU buffers take to each peer, and why no better one. Once made, any thread may ask.
+class Tiers {
+public:
+    struct Tier {
+        const char* name;
+        std::string reason;
+    };
+    // The communicator's own allgather.
+    using Exchange = std::function<void(Bytes mine, MutableBytes all)>;
+
+    // Probes the tiers, and sets `pipeline` up for those that work. Every rank takes part, even one without a GPU.
+    Tiers(Control& control, const Settings& settings, gpu::Pipeline* pipeline, const Exchange& exchange);
+
+    [[nodiscard]] Tier to(int peer) const;
+
+private:
+    void read_mark(gpu::Pipeline& pipeline, Bytes frames) const;
+    void probe_sharing(gpu::Pipeline* pipeline, const Exchange& exchange);
+    void probe_cards(gpu::Pipeline& pipeline);
+    [[nodiscard]] const Transport* transport_to(int peer) const;
+    [[nodiscard]] std::string why_not_shared(int peer, const Transport* transport) const;
+
+    Control& control_;
+    Duration timeout_;
+    DeviceTiers allowed_;
+    // Each is a reason, or empty where the probe succeeded.
+    std::map<int, std::string> unshared_;  // by rank of this host
+    std::map<const Transport*, std::string> unreached_;
+};
+
+}  // namespace comm

@@ -1,0 +1,136 @@
+#include "lib/job/control_message.hpp"
+
+#include <algorithm>
+#include <functional>
+
+#include "lib/base/hash.hpp"
+
+namespace comm {
+namespace {
+
+constexpr size_t longest_letter = 1 * mib;
+
+Error malformed() { return {COMM_ERR_SYSTEM, "a control message is malformed"}; }
+
+template <Plain T>
+void put_list(Writer& out, const std::vector<T>& list) {
+    out.put_bytes(std::as_bytes(std::span(list)));
+}
+
+template <Plain T>
+std::vector<T> get_list(Reader& in) {
+    const Bytes bytes = in.get_bytes();
+    if (bytes.size() % sizeof(T) != 0) throw malformed();
+    std::vector<T> list(bytes.size() / sizeof(T));
+    copy_bytes(std::as_writable_bytes(std::span(list)), bytes);
+    return list;
+}
+
+// A bool or an enumeration, as one byte.
+template <class T>
+T get_choice(Reader& in, T last) {
+    const auto value = in.get<uint8_t>();
+    if (value > static_cast<uint8_t>(last)) throw malformed();
+    return static_cast<T>(value);
+}
+
+void put(Writer& out, const Failure& failure) { out.put(static_cast<uint8_t>(failure.status)).put_text(failure.text); }
+
+Content get_failure(Reader& in) {
+    Failure failure{get_choice(in, COMM_ERR_UNSUPPORTED), in.get_text()};
+    if (failure.status == COMM_OK) throw malformed();
+    return failure;
+}
+
+void put(Writer& out, const LinkSetup& news) {
+    out.put(news.lane).put(news.attempt).put(news.stage).put_bytes(news.detail);
+}
+
+Content get_link_news(Reader& in) {
+    return LinkSetup{get_choice(in, Lane::messages), in.get<uint8_t>(), get_choice(in, LinkSetup::Stage::failed),
+                     get_list<std::byte>(in)};
+}
+
+void put(Writer& out, const StatusQuery& question) { out.put(question.number); }
+
+Content get_question(Reader& in) { return StatusQuery{in.get<uint64_t>()}; }
+
+void put(Writer& out, const StatusReport& report) {
+    out.put(report.latest).put(report.finished).put(report.leaving).put_text(report.activity);
+    out.put(report.suspect.has_value());
+    if (const auto& suspect = report.suspect) {
+        out.put(suspect->rank).put(suspect->witness).put(suspect->silent).put(suspect->last);
+    }
+    put_list(out, report.history);
+}
+
+Content get_report(Reader& in) {
+    StatusReport report{in.get<Record>(), get_choice(in, true), get_choice(in, true), in.get_text(), {}, {}};
+    if (get_choice(in, true)) {
+        report.suspect = Suspect{in.get<uint32_t>(), in.get<uint32_t>(), get_choice(in, true), in.get<Record>()};
+    }
+    report.history = get_list<Record>(in);
+    return report;
+}
+
+void put(Writer& out, const Vote& vote) {
+    out.put(vote.state).put(vote.wants_reply).put(vote.completed).put(vote.ballot).put(vote.accepted_in);
+    put_list(out, vote.proposal.ranks);
+    out.put(vote.proposal.completed);
+}
+
+Content get_vote(Reader& in) {
+    Vote vote{get_choice(in, Vote::State::left),
+              get_choice(in, true),
+              in.get<uint64_t>(),
+              in.get<uint32_t>(),
+              in.get<uint32_t>(),
+              {get_list<uint32_t>(in), in.get<uint64_t>()}};
+    if (std::ranges::adjacent_find(vote.proposal.ranks, std::greater_equal()) != vote.proposal.ranks.end())
+        throw malformed();
+    return vote;
+}
+
+}  // namespace
+
+Message encode(const ControlMessage& letter) {
+    Writer out;
+    out.put(letter.communicator).put(letter.sender).put(static_cast<uint8_t>(letter.content.index()));
+    std::visit([&](const auto& content) { put(out, content); }, letter.content);
+    return out.message();
+}
+
+ControlMessage decode(Bytes bytes) {
+    constexpr std::array readers{get_failure, get_link_news, get_question, get_report, get_vote};
+    static_assert(readers.size() == std::variant_size_v<Content>);
+    Reader in(bytes);
+    ControlMessage letter{in.get<uint64_t>(), in.get<uint32_t>(), readers[get_choice(in, readers.size() - 1)](in)};
+    if (!in.rest().empty()) throw malformed();
+    return letter;
+}
+
+Message frame(const ControlMessage& letter) { return Writer().put_bytes(encode(letter)).message(); }
+
+void unframe(Message& inbox, std::vector<ControlMessage>& letters) {
+    Bytes rest = inbox;
+    while (rest.size() >= sizeof(uint32_t)) {
+        const size_t length = load<uint32_t>(rest);
+        if (length > longest_letter) throw Error(COMM_ERR_SYSTEM, "a control message is too long");
+        if (rest.size() < sizeof(uint32_t) + length) break;
+        letters.push_back(decode(rest.subspan(sizeof(uint32_t), length)));
+        rest = rest.subspan(sizeof(uint32_t) + length);
+    }
+    inbox.erase(inbox.begin(), inbox.end() - static_cast<ptrdiff_t>(rest.size()));
+}
+
+Greeting Greeting::answer() const { return {.token = mix(token, magic), .key = key, .from = to, .to = from}; }
+
+const char* Greeting::fault(uint64_t job_token, int self, size_t size) const {
+    if (magic != Greeting{}.magic) return "it does not speak libcomm's protocol";
+    if (version != wire_version) return "it speaks another wire version";
+    if (token != job_token) return "it belongs to another job";
+    if (to != static_cast<uint32_t>(self) || from >= size || from == to) return "it meant another rank";
+    return nullptr;
+}
+
+}  // namespace comm

@@ -1,0 +1,104 @@
+// What travels on control connections. Decoding checks every length and range but ranks, which need the size.
+#pragma once
+
+#include <optional>
+#include <variant>
+
+#include "lib/base/wire.hpp"
+#include "lib/call/signature.hpp"
+
+namespace comm {
+
+// Collectives and messages between two ranks use separate links, so that neither waits behind the other.
+enum class Lane : uint8_t { collectives, messages };
+
+// The first cause of a broken communicator.
+struct Failure {
+    comm_status_t status;
+    std::string text;
+};
+
+// One end's progress in making a link on the `attempt`th transport that the pair has in common.
+struct LinkSetup {
+    enum class Stage : uint8_t { prepared, connected, proven, failed };
+
+    Lane lane;
+    uint8_t attempt;
+    Stage stage;
+    Message detail;  // the transport's card, or why it failed
+};
+
+// "Which call are you in?", from a rank in call `number`.
+struct StatusQuery {
+    uint64_t number;
+};
+
+// The rank that a wait leads back to.
+struct Suspect {
+    uint32_t rank;
+    uint32_t witness;  // who waits for it directly
+    bool silent;       // it answers no question; otherwise it is in no call
+    Record last;       // the last call that it is known to have entered
+};
+
+// The answer to a question, and a rank's farewell.
+struct StatusReport {
+    Record latest;
+    bool finished = false;  // with that call
+    bool leaving = false;
+    std::string activity;  // the call that it is in, if any
+    std::optional<Suspect> suspect;
+    std::vector<Record> history;
+};
+
+struct Survivors {
+    std::vector<uint32_t> ranks;  // ascending
+    uint64_t completed = 0;       // the last call that all of them completed
+};
+
+// A rank's whole state in the agreement on survivors.
+struct Vote {
+    enum class State : uint8_t { absent, joined, decided, given_up, left };
+
+    State state = State::absent;
+    bool wants_reply = false;
+    uint64_t completed = 0;
+    uint32_t ballot = 0;
+    uint32_t accepted_in = 0;  // the ballot in which `proposal` was accepted, if it has ranks
+    Survivors proposal;
+};
+
+using Content = std::variant<Failure, LinkSetup, StatusQuery, StatusReport, Vote>;
+
+struct ControlMessage {
+    uint64_t communicator;
+    uint32_t sender;  // its rank there
+    Content content;
+};
+
+Message encode(const ControlMessage& letter);
+ControlMessage decode(Bytes bytes);
+
+// On a connection, each letter follows its length.
+Message frame(const ControlMessage& letter);
+// Moves the letters that have arrived whole from the front of `inbox` to the end of `letters`.
+void unframe(Message& inbox, std::vector<ControlMessage>& letters);
+
+// The first bytes each way on every TCP connection of a job.
+struct Greeting {
+    uint64_t magic = 0x6d6d6f6362696c;  // "libcomm"
+    uint64_t version = wire_version;
+    uint64_t token = 0;
+    uint64_t key = 0;  // of a link's stream, or 0 for a control connection
+    uint32_t from = 0;
+    uint32_t to = 0;
+
+    // What the other end answers: not an echo, so that only a member of the job can give it.
+    [[nodiscard]] Greeting answer() const;
+    // Why member `self` of a job of `size` must refuse this greeting, or null if it need not.
+    [[nodiscard]] const char* fault(uint64_t job_token, int self, size_t size) const;
+
+    bool operator==(const Greeting&) const = default;
+};
+
+}  // namespace comm

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "lib/job/control_mesh.hpp"
+
+namespace comm {
+
+// What a communicator made by init shares with all that are split or shrunk from it: the members' cards, the
+// transports, the control connections, and the one thread that serves them and otherwise sleeps.
+// One mutex guards all of it, and the state of every subscriber.
+class Job final : ControlMesh::Listener {
+public:
+    using Lock = std::unique_lock<std::mutex>;
+
+    // A communicator's end of the control connections. Called on the control thread, with the lock.
+    class Subscriber {
+    public:
+        virtual void on_letter(int member, const ControlMessage& letter) = 0;
+        virtual void on_loss(int member, const Loss& loss) = 0;
+        // This process itself can no longer serve its peers.
+        virtual void on_trouble(const Error& error) = 0;
+        // Called before every sleep.
+        virtual void tick(Poller& poller) = 0;
+
+    protected:
+        ~Subscriber() = default;
+    };
+
+    // Opens the transports and meets the other members.
+    Job(int rank, int size, const Allgather& allgather, Settings settings);
+    Job(const Job&) = delete;
+    Job& operator=(const Job&) = delete;
+    ~Job();
+
+    // These never change, and need no lock.
+    [[nodiscard]] const PeerTable& peer_table() const { return peer_table_; }
+    [[nodiscard]] const Settings& settings() const { return settings_; }
+    [[nodiscard]] std::span<const std::unique_ptr<Transport>> transports() const { return transports_; }
+
+    [[nodiscard]] Lock lock() { return Lock(mutex_); }
+    // Sleeps until `done`, which is tried after each round of the control thread, and returns false at the deadline.
+    template <class Done>
+    bool wait(Lock& lock, Time deadline, Done done) {
+        return round_ended_.wait_until(lock, deadline, done);
+    }
+
+    void subscribe(uint64_t communicator, Subscriber& subscriber);
+    // Those who still ask about the communicator are sent `last_words`.
+    void unsubscribe(uint64_t communicator, std::vector<ControlMessage> last_words);
+    void connect(int member);
+    void send(int member, const ControlMessage& letter);
+    [[nodiscard]] bool flushed(int member) const { return mesh_->flushed(member); }
+    // Has the control thread make a round soon.
+    void wake() const { doorbell_->ring(); }
+
+private:
+    PeerInfo open(int size);
+    void run();
+    void on_letter(int member, ControlMessage letter) override;
+    void on_loss(int member, const Loss& loss) override;
+
+    Settings settings_;
+    Log log_;
+    PeerTable peer_table_;
+    std::unique_ptr<Doorbell> doorbell_;
+    std::unique_ptr<ControlMesh> mesh_;
+    std::vector<std::unique_ptr<Transport>> transports_;
+
+    std::mutex mutex_;
+    std::condition_variable round_ended_;
+    std::map<uint64_t, Subscriber*> subscribers_;
+    std::deque<std::pair<int, ControlMessage>> early_;  // for communicators that this process has yet to make
+    std::deque<std::vector<ControlMessage>> last_words_;
+    bool stopping_ = false;
+    std::thread thread_;
+};
+
+}  // namespace comm

@@ -1,0 +1,8 @@
+library_sources += files(
+  'connection_manager.cpp',
+  'connector.cpp',
+  'control_mesh.cpp',
+  'control_message.cpp',
+  'job.cpp',
+  'peer_table.cpp',
+)

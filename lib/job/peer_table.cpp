@@ -1,0 +1,197 @@
+#include "lib/job/peer_table.hpp"
+
+#include <sched.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <map>
+#include <sstream>
+
+#include "lib/base/hash.hpp"
+#include "lib/base/system.hpp"
+#include "lib/net/interfaces.hpp"
+
+namespace comm {
+namespace {
+
+template <size_t N>
+void set_text(std::array<char, N>& field, std::string_view text) {
+    field = {};
+    text.copy(field.data(), N - 1);
+}
+
+template <size_t N>
+std::string_view text_of(const std::array<char, N>& field) {
+    return {field.begin(), std::ranges::find(field, '\0')};
+}
+
+uint64_t machine_identity() {
+    const std::string boot = first_line("/proc/sys/kernel/random/boot_id");
+    return hash(boot.empty() ? host_name() : boot);
+}
+
+uint32_t whole_cores(const std::string& quota_and_period) {
+    long quota = 0;
+    long period = 0;
+    std::istringstream(quota_and_period) >> quota >> period;
+    return quota > 0 && period > 0 ? static_cast<uint32_t>((quota + period - 1) / period) : 0;
+}
+
+// The tightest quota from the process's cgroup up to the root; in a container, the root is its own.
+uint32_t cgroup_quota() {
+    const std::string v1 = "/sys/fs/cgroup/cpu/cpu.cfs_";
+    uint32_t tightest = whole_cores(first_line(v1 + "quota_us") + " " + first_line(v1 + "period_us"));
+    std::ifstream groups("/proc/self/cgroup");
+    for (std::string line; std::getline(groups, line);) {
+        if (!line.starts_with("0::/")) continue;
+        for (std::string path = line.substr(3) + "/"; !path.empty();) {
+            path.resize(path.rfind('/'));
+            const uint32_t cores = whole_cores(first_line("/sys/fs/cgroup" + path + "/cpu.max"));
+            if (cores > 0 && (tightest == 0 || cores < tightest)) tightest = cores;
+        }
+    }
+    return tightest;
+}
+
+// How many ranks take turns on each of a rank's cores, for every rank.
+std::vector<int> crowding_of(std::span<const PeerInfo> cards) {
+    std::map<uint64_t, size_t> on_cores;
+    std::map<uint64_t, size_t> in_network;
+    for (const PeerInfo& card : cards) {
+        ++on_cores[mix(card.cores.machine, card.cores.mask)];
+        ++in_network[card.member.network];
+    }
+    std::vector<int> crowding;
+    for (const PeerInfo& card : cards) {
+        const Cores& cores = card.cores;
+        const size_t by_mask = divide_up(on_cores[mix(cores.machine, cores.mask)], std::max(cores.count, 1U));
+        const size_t by_quota = cores.quota == 0 ? 1 : divide_up(in_network[card.member.network], cores.quota);
+        crowding.push_back(static_cast<int>(std::max(by_mask, by_quota)));
+    }
+    return crowding;
+}
+
+// An estimate: each hop hands over between a GPU and its host twice, which only long slices hide.
+constexpr LinkCost through_gpu{.latency = 1e-5F, .overhead = 3e-6F, .per_byte = 0, .slice = 4 * mib};
+
+LinkCost worse(const LinkCost& a, const LinkCost& b) {
+    return {std::max(a.latency, b.latency), std::max(a.overhead, b.overhead), std::max(a.per_byte, b.per_byte),
+            std::max(a.slice, b.slice)};
+}
+
+std::vector<PeerInfoEnvelope> exchange(int size, const Allgather& allgather, Duration timeout,
+                                       const PeerInfoEnvelope& mine) {
+    std::vector<PeerInfoEnvelope> all(static_cast<size_t>(size));
+    allgather(bytes_of(mine), std::as_writable_bytes(std::span(all)), timeout);
+    return all;
+}
+
+PeerInfo open(const PeerInfoEnvelope& sleeve, size_t rank) {
+    if (sleeve.version != wire_version) {
+        throw Error(COMM_ERR_MISMATCH, "rank {} speaks wire version {} and this rank {}: use one libcomm on all hosts",
+                    rank, sleeve.version, wire_version);
+    }
+    if (sleeve.status != COMM_OK) {
+        const bool known = sleeve.status > COMM_OK && sleeve.status <= COMM_ERR_UNSUPPORTED;
+        throw Error(known ? static_cast<comm_status_t>(sleeve.status) : COMM_ERR_SYSTEM, "rank {} {}", rank,
+                    text_of(sleeve.contents));
+    }
+    return load<PeerInfo>(bytes_of(sleeve.contents));
+}
+
+}  // namespace
+
+uint16_t transport_code(std::string_view name) { return static_cast<uint16_t>(hash(name) % UINT16_MAX + 1); }
+
+AgreedSettings AgreedSettings::of(const Settings& settings) {
+    AgreedSettings terms;
+    set_text(terms.algorithm, settings.algorithm);
+    terms.reproducible = settings.reproducible ? 1 : 0;
+    return terms;
+}
+
+void AgreedSettings::check(int rank, const AgreedSettings& of_first, int first) const {
+    const auto refuse = [&](const char* name, const auto& theirs, const auto& ours) {
+        return Error(COMM_ERR_MISMATCH, R"({} is "{}" on rank {} but "{}" on rank {}: set it alike on every rank)",
+                     name, theirs, first, ours, rank);
+    };
+    if (reproducible != of_first.reproducible) throw refuse("COMM_REPRODUCIBLE", of_first.reproducible, reproducible);
+    if (algorithm != of_first.algorithm) {
+        throw refuse("COMM_ALGORITHM", text_of(of_first.algorithm), text_of(algorithm));
+    }
+}
+
+Cores Cores::of_process() {
+    Cores cores{.machine = machine_identity(), .mask = 0, .count = 0, .quota = cgroup_quota()};
+    std::array<cpu_set_t, 8> sets{};
+    sched_getaffinity(0, sizeof sets, sets.data());
+    for (size_t core = 0; core < sets.size() * CPU_SETSIZE; ++core) {
+        if (!CPU_ISSET_S(core, sizeof sets, sets.data())) continue;
+        cores.mask = mix(cores.mask, core);
+        ++cores.count;
+    }
+    return cores;
+}
+
+ProcessInfo describe_process(const Settings& settings) {
+    ProcessInfo member{};
+    struct stat network_namespace{};
+    stat("/proc/thread-self/ns/net", &network_namespace);
+    member.network = mix(machine_identity(), network_namespace.st_ino);
+    member.host = mix(member.network, hash(settings.host_id));
+    member.pid = static_cast<uint32_t>(getpid());
+    set_text(member.host_name, host_name());
+
+    std::vector<InterfaceAddress> offered = local_addresses(settings.socket_ifname);
+    std::erase_if(offered, [](const InterfaceAddress& one) { return one.address.is_loopback(); });
+    offered.resize(std::min(offered.size(), member.addresses.size()));
+    std::ranges::transform(offered, member.addresses.begin(), &InterfaceAddress::address);
+    return member;
+}
+
+PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Duration timeout, const PeerInfo& card) {
+    PeerInfoEnvelope mine{wire_version, COMM_OK, {}};
+    copy_bytes(mutable_bytes_of(mine.contents), bytes_of(card));
+    std::vector<PeerInfo> cards;
+    for (const PeerInfoEnvelope& sleeve : exchange(size, allgather, timeout, mine))
+        cards.push_back(open(sleeve, cards.size()));
+    if (cards[static_cast<size_t>(rank)].token != card.token) {
+        throw Error(COMM_ERR_ARGUMENT, "the bootstrap's allgather did not put this rank's bytes at rank {}", rank);
+    }
+
+    PeerTable peer_table{.self = rank, .token = cards.front().token, .members = {}};
+    peer_table.members.reserve(cards.size());
+    for (const PeerInfo& one : cards) {
+        one.terms.check(static_cast<int>(peer_table.members.size()), cards.front().terms, 0);
+        peer_table.members.push_back(one.member);
+        peer_table.members.back().host_name.back() = '\0';
+        peer_table.near = worse(peer_table.near, one.near);
+        peer_table.far = worse(peer_table.far, one.far);
+        peer_table.any_gpu |= one.device >= 0;
+    }
+    if (peer_table.any_gpu) {
+        peer_table.near = worse(peer_table.near, through_gpu);
+        peer_table.far = worse(peer_table.far, through_gpu);
+    }
+    const std::vector<int> crowding = crowding_of(cards);
+    peer_table.crowding = std::ranges::max(crowding);
+    peer_table.crowded_here = crowding[static_cast<size_t>(rank)] > 1;
+    return peer_table;
+}
+
+void announce_failure(int size, const Allgather& allgather, Duration timeout, const Error& failure) {
+    PeerInfoEnvelope mine{wire_version, failure.status(), {}};
+    set_text(mine.contents, fmt::format("({}, pid {}) failed in init: {}", host_name(), getpid(), failure.what()));
+    try {
+        exchange(size, allgather, timeout, mine);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller reports the failure that came first
+    }
+}
+
+std::string describe_rank(int rank, const ProcessInfo& member) {
+    return fmt::format("rank {} ({}, pid {})", rank, text_of(member.host_name), member.pid);
+}
+
+}  // namespace comm

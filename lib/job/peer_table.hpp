@@ -1,0 +1,98 @@
+// What ranks tell each other at init: one card each.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "collectives/topology.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/settings.hpp"
+#include "lib/base/wire.hpp"
+#include "lib/net/address.hpp"
+
+namespace comm {
+
+using Allgather = std::function<void(Bytes mine, MutableBytes all, Duration timeout)>;
+
+// A transport's name as a number that is never 0.
+uint16_t transport_code(std::string_view name);
+
+// A process of the job, as every other remembers it.
+struct ProcessInfo {
+    uint64_t host;     // equal where ranks can share memory
+    uint64_t network;  // equal where ranks share a loopback interface
+    uint32_t pid;
+    uint16_t port;
+    std::array<uint16_t, 6> transports;  // by preference, ended by 0
+    std::array<char, 50> host_name;
+    std::array<Address, 6> addresses;  // ended by an empty one
+};
+
+// The settings on which a communicator's ranks must agree.
+struct AgreedSettings {
+    std::array<char, 31> algorithm{};
+    uint8_t reproducible = 0;
+
+    static AgreedSettings of(const Settings& settings);
+    // Throws COMM_ERR_MISMATCH unless they are those of rank `first`.
+    void check(int rank, const AgreedSettings& of_first, int first) const;
+};
+
+// The processors that a rank may use.
+struct Cores {
+    uint64_t machine;
+    uint64_t mask;  // a hash of the affinity mask
+    uint32_t count;
+    uint32_t quota;  // of its cgroup, in cores, or 0 for none
+
+    static Cores of_process();
+};
+
+struct PeerInfo {
+    ProcessInfo member;
+    uint64_t token;  // rank 0's becomes the job's
+    AgreedSettings terms;
+    Cores cores;
+    LinkCost near;
+    LinkCost far;
+    int64_t device;  // of the first communicator
+};
+
+// The same size in every wire version, so that ranks of two versions can still tell each other so.
+struct PeerInfoEnvelope {
+    uint32_t version;
+    int32_t status;
+    std::array<char, 376> contents;  // a card, or why the rank has none
+};
+static_assert(sizeof(PeerInfo) <= sizeof PeerInfoEnvelope::contents);
+
+// What all the cards together say.
+struct PeerTable {
+    int self = 0;
+    uint64_t token = 0;
+    std::vector<ProcessInfo> members;
+    LinkCost near{};
+    LinkCost far{};
+    int crowding = 1;
+    bool crowded_here = false;
+    bool any_gpu = false;
+
+    [[nodiscard]] const ProcessInfo& operator[](int member) const { return members[static_cast<size_t>(member)]; }
+};
+
+// Everything of a member but its port and transports.
+ProcessInfo describe_process(const Settings& settings);
+
+// Swaps cards. If any rank brought a failure, or the cards disagree, every rank throws.
+PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Duration timeout, const PeerInfo& card);
+// Takes the place of `exchange_cards` on a rank that cannot go on.
+void announce_failure(int size, const Allgather& allgather, Duration timeout, const Error& failure);
+
+// "rank 3 (node07, pid 4411)"
+std::string describe_rank(int rank, const ProcessInfo& member);
+
+}  // namespace comm

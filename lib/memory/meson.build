@@ -1,0 +1,1 @@
+library_sources += files('mapping.cpp', 'pool.cpp', 'region.cpp', 'streaming.cpp')

@@ -1,0 +1,1 @@
+library_sources += files('address.cpp', 'interfaces.cpp', 'poller.cpp', 'socket.cpp')

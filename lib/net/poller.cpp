@@ -1,0 +1,32 @@
+#include "lib/net/poller.hpp"
+
+#include "lib/base/error.hpp"
+
+namespace comm {
+
+void Poller::reset() {
+    watched_.clear();
+    deadline_ = Time::max();
+}
+
+void Poller::wait() {
+    // The kernel refuses more entries than the process may have descriptors, so each is named once.
+    std::ranges::sort(watched_, {}, &pollfd::fd);
+    for (size_t i = watched_.size(); i-- > 1;) {
+        if (watched_[i - 1].fd != watched_[i].fd) continue;
+        watched_[i - 1].events |= watched_[i].events;
+        watched_[i].fd = -1;
+    }
+    std::erase_if(watched_, [](const pollfd& one) { return one.fd < 0; });
+
+    const int64_t left = std::chrono::nanoseconds(std::max(deadline_ - Clock::now(), Duration::zero())).count();
+    const timespec limit{left / std::nano::den, left % std::nano::den};
+    if (ppoll(watched_.data(), watched_.size(), &limit, nullptr) < 0 && errno != EINTR) {
+        throw system_error("wait for peers");
+    }
+    std::erase_if(watched_, [](const pollfd& one) { return one.revents == 0; });
+}
+
+bool Poller::ready(int descriptor) const { return std::ranges::binary_search(watched_, descriptor, {}, &pollfd::fd); }
+
+}  // namespace comm

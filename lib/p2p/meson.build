@@ -1,0 +1,1 @@
+library_sources += files('match_queue.cpp', 'p2p_engine.cpp')

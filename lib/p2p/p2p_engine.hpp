@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+
+#include "lib/collective/executor.hpp"
+#include "lib/communicator/waiting.hpp"
+#include "lib/control/control.hpp"
+#include "lib/p2p/match_queue.hpp"
+#include "lib/transport/loopback.hpp"
+
+namespace comm {
+
+// All of a rank's sends and receives, which progress side by side.
+class P2pEngine {
+public:
+    explicit P2pEngine(Control& control) : control_(control) {}
+
+    void post(Call& call);
+    // Appends the calls that it completes, and says whether anything moved.
+    bool advance(std::vector<Call*>& completed);
+    // Appends every unfinished call, and forgets it.
+    void abandon(std::vector<Call*>& calls);
+
+    [[nodiscard]] bool busy() const { return !busy_.empty(); }
+    void blockers(std::vector<Blocker>& blockers);
+    // When the mailbox that has stood still the longest last moved, or `now` if none is busy.
+    Time last_move(Time now);
+    void stalls(Time now, std::vector<Stall>& stalls);
+
+private:
+    struct Busy {
+        int peer;
+        MatchQueue* mailbox;
+        Motion motion;
+    };
+
+    Link* link_to(int peer);
+
+    Control& control_;
+    std::map<int, MatchQueue> mailboxes_;
+    std::vector<Busy> busy_;
+    std::optional<LoopbackLink> loopback_;
+};
+
+}  // namespace comm

@@ -1,0 +1,1 @@
+library_sources += files('flight_recorder.cpp', 'timeline.cpp', 'trace_file.cpp')

@@ -1,0 +1,181 @@
+// No failure leaves a stream blocked.
+#include <csignal>
+#include <utility>
+
+#include "tests/gpu/support.hpp"
+
+namespace gpu {
+namespace {
+
+using harness::Rank;
+
+TEST_CASE("a killed rank releases every survivor's stream, and is named") {
+    harness::Job three = job(3);
+    three.victims = {2};
+    harness::run(three, [](Rank& self) {
+        const Array array(Numbers(mebi, 1));
+        CUstream stream = make_stream();
+        for (int call = 0; call < 3 && self.rank != 2; ++call) REQUIRE_OK(array.sum(self.comm, stream));
+        self.barrier();
+        if (self.rank == 2) REQUIRE(raise(SIGKILL) == 0);
+        REQUIRE_CUDA(cuStreamSynchronize, stream);
+        REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_PEER_LOST, "rank 2");
+        REQUIRE_ERROR(array.sum(self.comm, stream), COMM_ERR_PEER_LOST, "rank 2");
+        REQUIRE_CUDA(cuStreamSynchronize, stream);
+    });
+}
+
+TEST_CASE("an abort from another thread releases the stream, and the survivors go on after a shrink") {
+    harness::run(job(2), [](Rank& self) {
+        const Array array(Numbers(100'000, 1));
+        CUstream stream = make_stream();
+        if (self.rank == 0) {
+            REQUIRE_OK(array.sum(self.comm, stream));
+            auto aborted = std::async([&] { return comm_abort(self.comm); });
+            REQUIRE_CUDA(cuStreamSynchronize, stream);
+            REQUIRE(aborted.get() == COMM_OK);
+        }
+        await([&] { return comm_async_error(self.comm) == COMM_ERR_ABORTED; });
+        comm_t survivors = nullptr;
+        REQUIRE_OK(comm_shrink(self.comm, &survivors, nullptr));
+        CHECK(comm_get_parent_completed(survivors) == 0);
+        const Array fresh(Numbers(100'000, 1));
+        REQUIRE_OK(fresh.sum(survivors, stream));
+        CHECK((fresh.read(stream) == Numbers(100'000, 2)));
+        REQUIRE_OK(comm_destroy(survivors));
+    });
+}
+
+TEST_CASE("calls that differ release the streams") {
+    harness::run(job(2), [](Rank& self) {
+        const Array array(Numbers(100 + static_cast<size_t>(self.rank), 1));
+        comm_request_t request = nullptr;
+        REQUIRE_OK(comm_group_start());
+        REQUIRE_OK(array.sum(self.comm, nullptr));
+        REQUIRE_OK(comm_group_end(&request));
+        REQUIRE_CUDA(cuStreamSynchronize, nullptr);
+        REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_MISMATCH, "call #1 differs");
+        REQUIRE_ERROR(comm_wait(request), COMM_ERR_MISMATCH, "call #1 differs");
+        REQUIRE_OK(comm_request_free(request));
+    });
+}
+
+TEST_CASE("a stream that never reaches a call times out, and destroy does not wait for it") {
+    harness::run(job(1), [](Rank& self) {
+        REQUIRE_OK(comm_set_timeout(self.comm, 0.2));
+        const Array array(Numbers(10, 1));
+        CUstream stream = make_stream();
+        Gate gate(stream);
+        static_cast<void>(array.sum(self.comm, stream));
+        await([&] { return comm_async_error(self.comm) != COMM_OK; });
+        REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_TIMEOUT, "its stream has not reached allreduce");
+        comm_destroy(std::exchange(self.comm, nullptr));
+        gate.open();
+        REQUIRE_CUDA(cuStreamSynchronize, stream);
+    });
+}
+
+TEST_CASE("a GPU that stops in a call is named" * ONLY_ON_STANDIN) {
+    harness::run(job(1), [](Rank& self) {
+        const Array from(Numbers(10, 1));
+        const Array to(Numbers(10, 0));
+        const std::string before = comm_get_algorithm(self.comm);
+        standin_allow_commands(0);
+        REQUIRE_OK(comm_allgather(from.data, to.data, 10, COMM_INT32, self.comm, nullptr));
+        await([&] { return std::string_view(comm_get_algorithm(self.comm)) != before; });
+        REQUIRE_OK(comm_set_timeout(self.comm, 0.2));
+        await([&] { return comm_async_error(self.comm) != COMM_OK; });
+        REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_TIMEOUT, "GPU 0 has moved nothing");
+    });
+}
+
+TEST_CASE("a call that one rank cannot queue fails on all" * ONLY_ON_STANDIN) {
+    for (const char* const function : {"cuStreamWaitEvent", "cuLaunchKernel"}) {
+        harness::run(job(2), [function](Rank& self) {
+            const Array array(Numbers(10, 1));
+            if (self.rank == 0) REQUIRE_OK(array.sum(self.comm, nullptr));
+            self.barrier();
+            if (self.rank == 1) {
+                standin_fail(function);
+                REQUIRE_ERROR(array.sum(self.comm, nullptr), COMM_ERR_DEVICE, function);
+            }
+            REQUIRE_CUDA(cuStreamSynchronize, nullptr);
+            REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_DEVICE, "rank 1", function, "CUDA_ERROR_UNKNOWN");
+        });
+    }
+}
+
+TEST_CASE("a GPU that one rank cannot set up fails init on all" * ONLY_ON_STANDIN) {
+    for (const char* const function :
+         {"cuModuleLoadData", "cuMemHostAlloc", "cuMemAlloc", "cuEventCreate", "cuLaunchKernel"}) {
+        harness::run_processes(job(2), [function](harness::Process& self) {
+            if (self.rank == 1) standin_fail(function);
+            comm_t comm = nullptr;
+            const comm_bootstrap_t bootstrap = self.bootstrap();
+            REQUIRE_ERROR(comm_init_custom(&comm, &bootstrap, nullptr), COMM_ERR_DEVICE, function);
+            if (self.rank == 0) CHECK(std::string_view(comm_last_error()).starts_with("rank 1"));
+        });
+    }
+}
+
+TEST_CASE("a probe that failed leaves nothing behind for the next communicator" * ONLY_ON_STANDIN) {
+    for (const char* const function : {"cuLaunchKernel", "cuEventQuery"}) {
+        harness::run_processes(job(1), [function](harness::Process&) {
+            standin_fail(function);
+            REQUIRE_ERROR(comm_probe_device_tier(0, "staged", nullptr), COMM_ERR_DEVICE, function);
+            standin_fail(nullptr);
+            REQUIRE_CUDA(cuCtxSynchronize);
+            const long allocations = standin_calls("cuMemAlloc");
+            comm_t comm = nullptr;
+            REQUIRE_OK(comm_init(&comm, nullptr));
+            CHECK(standin_calls("cuMemAlloc") == allocations);
+            const Array from(counting(10, 1));
+            const Array to(Numbers(10, 0));
+            REQUIRE_OK(comm_allgather(from.data, to.data, 10, COMM_INT32, comm, nullptr));
+            CHECK((to.read() == counting(10, 1)));
+            REQUIRE_OK(comm_destroy(comm));
+        });
+    }
+}
+
+TEST_CASE("a communicator's memory goes to the next, even after an abort" * ONLY_ON_STANDIN) {
+    harness::run(job(2), [](Rank& self) {
+        const Array array(Numbers(100'000, 1));
+        long allocations = 0;
+        for (int round = 0; round < 3; ++round) {
+            comm_t part = nullptr;
+            REQUIRE_OK(comm_split(self.comm, 0, 0, &part, nullptr));
+            if (round == 0) allocations = standin_calls("cuMemAlloc");
+            REQUIRE_OK(array.sum(part, nullptr));
+            CHECK((array.read() == Numbers(100'000, 2 << round)));
+            self.barrier();
+            REQUIRE_OK(comm_abort(part));
+            comm_destroy(part);
+            REQUIRE_CUDA(cuCtxSynchronize);
+        }
+        CHECK(standin_calls("cuMemAlloc") == allocations);
+    });
+}
+
+TEST_CASE("nothing from before a reset of the GPU is used after it") {
+    harness::run_processes(job(1), [](harness::Process&) {
+        for (int round = 0; round < 2; ++round) {
+            comm_t comm = nullptr;
+            REQUIRE_OK(comm_init(&comm, nullptr));
+            const Array from(counting(10, round), true);
+            const Array to(Numbers(10, 0));
+            CUstream stream = make_stream();
+            Gate gate(stream);
+            REQUIRE_OK(comm_allgather(from.data, to.data, 10, COMM_INT32, comm, stream));
+            REQUIRE_OK(comm_mem_free(from.data));  // which the next allocation would give back to CUDA
+            gate.open();
+            CHECK((to.read(stream) == counting(10, round)));
+            REQUIRE_OK(comm_destroy(comm));
+            REQUIRE_CUDA(cuDevicePrimaryCtxReset, 0);
+            cuda::use_gpu(0);
+        }
+    });
+}
+
+}  // namespace
+}  // namespace gpu

@@ -1,0 +1,182 @@
+// When calls on streams begin and end, and what is refused.
+#include "tests/gpu/support.hpp"
+
+namespace gpu {
+namespace {
+
+using harness::Rank;
+
+constexpr int32_t bytes_of_one = 0x01010101;
+
+TEST_CASE("a call follows the work before it, holds back the work after it, and does not block the host") {
+    harness::run(job(2), [](Rank& self) {
+        const Array array(Numbers(1000, 0));
+        const Array after(Numbers(1000, 0));
+        CUstream stream = make_stream();
+        Gate gate(stream);
+        REQUIRE_CUDA(cuMemsetD8Async, array.address(), 1, array.bytes(), stream);
+        REQUIRE_OK(array.sum(self.comm, stream));
+        REQUIRE_CUDA(cuMemcpyDtoDAsync, after.address(), array.address(), array.bytes(), stream);
+        self.barrier();
+        CHECK(counters(self.comm, 1 - self.rank).bytes_sent < array.bytes());
+        gate.open();
+        CHECK((after.read(stream) == Numbers(1000, 2 * bytes_of_one)));
+    });
+}
+
+TEST_CASE("a group joins all its streams") {
+    harness::run(job(2), [](Rank& self) {
+        const std::array arrays{Array(Numbers(10, 1)), Array(Numbers(10, 0))};
+        const std::array streams{make_stream(), make_stream()};
+        if (self.rank == 1) self.barrier();
+        Gate gate(streams[1]);
+        REQUIRE_CUDA(cuMemsetD8Async, arrays[1].address(), 1, arrays[1].bytes(), streams[1]);
+        REQUIRE_OK(comm_group_start());
+        for (size_t i = 0; i < 2; ++i) REQUIRE_OK(arrays.at(i).sum(self.comm, streams.at(i)));
+        REQUIRE_OK(comm_group_end(nullptr));
+        gate.open();
+        if (self.rank == 0) {
+            std::this_thread::sleep_for(std::chrono::milliseconds(50));
+            for (CUstream stream : streams) CHECK(CUDA(cuStreamQuery)(stream) == CUDA_ERROR_NOT_READY);
+            self.barrier();
+        }
+        CHECK((arrays[1].read(streams[1]) == Numbers(10, 2 * bytes_of_one)));
+        CHECK((arrays[0].read(streams[0]) == Numbers(10, 2)));
+    });
+}
+
+TEST_CASE("host memory is ordered on a stream only if the call names one") {
+    harness::run(job(2), [](Rank& self) {
+        int32_t number = 1;
+        REQUIRE_OK(comm_allreduce(&number, &number, 1, COMM_INT32, COMM_SUM, self.comm, nullptr));
+        CHECK(number == 2);
+        CUstream stream = make_stream();
+        Gate gate(stream);
+        REQUIRE_OK(comm_allreduce(&number, &number, 1, COMM_INT32, COMM_SUM, self.comm, stream));
+        number = 10;
+        gate.open();
+        REQUIRE_CUDA(cuStreamSynchronize, stream);
+        CHECK(number == 20);
+    });
+}
+
+TEST_CASE("a message that comes before its receive reaches the GPU") {
+    harness::run(job(2), [](Rank& self) {
+        const Array small(counting(8000, 5 * self.rank));
+        const Array last(counting(3, self.rank));
+        if (self.rank == 0) {
+            REQUIRE_OK(comm_send(small.data, small.count, COMM_INT32, 1, 1, self.comm, nullptr));
+            REQUIRE_OK(comm_send(last.data, last.count, COMM_INT32, 1, 2, self.comm, nullptr));
+        } else {
+            REQUIRE_OK(comm_recv(last.data, last.count, COMM_INT32, 0, 2, self.comm, nullptr));
+            REQUIRE_OK(comm_recv(small.data, small.count, COMM_INT32, 0, 1, self.comm, nullptr));
+        }
+        CHECK((small.read() == counting(8000, 0)));
+        CHECK((last.read() == counting(3, 0)));
+    });
+}
+
+TEST_CASE("one thread drives ranks that share a GPU and ranks that do not") {
+    harness::run_processes(job(1), [](harness::Process&) {
+        constexpr size_t size = 3;
+        comm_unique_id_t id{};
+        REQUIRE_OK(comm_get_unique_id(&id));
+        std::array<comm_t, size> comms{};
+        std::vector<std::future<comm_status_t>> inits;
+        std::vector<Array> arrays;
+        std::vector<CUstream> streams;
+        for (int rank = 0; comm_t& comm : comms) {
+            comm_config_t config = COMM_CONFIG_INIT;
+            config.device = cuda::use_gpu(rank % 2);
+            arrays.emplace_back(Numbers(300'000, rank));
+            streams.push_back(make_stream());
+            inits.push_back(std::async([&, rank, config] { return comm_init_rank(&comm, size, &id, rank, &config); }));
+            ++rank;
+        }
+        for (auto& init : inits) REQUIRE(init.get() == COMM_OK);
+        CHECK(tier(comms[0], 2) == "ipc");
+
+        REQUIRE_OK(comm_group_start());
+        for (size_t rank = 0; rank < size; ++rank) REQUIRE_OK(arrays[rank].sum(comms.at(rank), streams[rank]));
+        REQUIRE_OK(comm_group_end(nullptr));
+        for (size_t rank = 0; rank < size; ++rank) {
+            cuda::use_gpu(static_cast<int>(rank % 2));
+            CHECK((arrays[rank].read(streams[rank]) == Numbers(300'000, 3)));
+        }
+        for (comm_t comm : comms) REQUIRE_OK(comm_destroy(comm));
+    });
+}
+
+TEST_CASE("a call that is being captured into a graph is refused, and the communicator goes on") {
+    harness::run(job(2), [](Rank& self) {
+        const Array array(Numbers(10, 1));
+        CUstream stream = nullptr;
+        CUgraph graph = nullptr;
+        REQUIRE_CUDA(cuStreamCreate, &stream, CU_STREAM_DEFAULT);
+        REQUIRE_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+        REQUIRE_ERROR(array.sum(self.comm, stream), COMM_ERR_UNSUPPORTED, "CUDA graph");
+        REQUIRE_ERROR(array.sum(self.comm, nullptr), COMM_ERR_UNSUPPORTED, "CUDA graph");
+        void* pooled = nullptr;  // an allocation must not spoil the capture
+        REQUIRE_OK(comm_mem_alloc(1, comm_get_device(self.comm), &pooled));
+        REQUIRE_CUDA(cuStreamEndCapture, stream, &graph);
+        REQUIRE_OK(array.sum(self.comm, stream));
+        CHECK((array.read(stream) == Numbers(10, 2)));
+    });
+}
+
+TEST_CASE("memory and streams that the communicator's GPU cannot use are refused" * ONLY_ON_STANDIN) {
+    harness::run(job(1), [](Rank& self) {
+        const Array own(Numbers(10, 1));
+        Numbers pageable(10);
+        cuda::use_gpu(1);
+        const Array foreign(Numbers(10, 1));
+        REQUIRE_ERROR(foreign.sum(self.comm, nullptr), COMM_ERR_ARGUMENT, "send is on GPU 1");
+        REQUIRE_ERROR(own.sum(self.comm, make_stream()), COMM_ERR_ARGUMENT, "stream is not of", "GPU 0");
+        REQUIRE_ERROR(comm_allreduce(own.data, pageable.data(), 10, COMM_INT32, COMM_SUM, self.comm, nullptr),
+                      COMM_ERR_ARGUMENT, "cannot reach");
+
+        REQUIRE_OK(own.sum(self.comm, nullptr));
+        CUdevice current = 0;
+        REQUIRE_CUDA(cuCtxGetDevice, &current);
+        CHECK(current == 1);
+    });
+}
+
+TEST_CASE("a communicator without a device refuses pool memory on a GPU") {
+    harness::run({.size = 1}, [](Rank& self) {
+        cuda::use_gpu(0);
+        REQUIRE_ERROR(Array(Numbers(10), true).sum(self.comm, nullptr), COMM_ERR_ARGUMENT, "has no device");
+    });
+}
+
+TEST_CASE("a process that does not use CUDA never loads it") {
+    harness::run({.size = 2}, [](Rank& self) {
+        int32_t number = 1;
+        REQUIRE_OK(comm_mem_register(&number, sizeof number));
+        REQUIRE_OK(comm_allreduce(&number, &number, 1, COMM_INT32, COMM_SUM, self.comm, nullptr));
+        REQUIRE_OK(comm_mem_deregister(&number));
+        CHECK(comm_get_device(self.comm) == COMM_HOST);
+        CHECK(tier(self.comm, 1 - self.rank) == "none");
+        CHECK(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) == nullptr);
+    });
+}
+
+TEST_CASE("pool memory that is freed during a call is given back later, by a caller's thread" * ONLY_ON_STANDIN) {
+    harness::run(job(2), [](Rank& self) {
+        const Array pooled(Numbers(10, 1), true);
+        const Array result(Numbers(10, 0));
+        CUstream stream = make_stream();
+        Gate gate(stream);
+        REQUIRE_OK(comm_allreduce(pooled.data, result.data, 10, COMM_INT32, COMM_SUM, self.comm, stream));
+        REQUIRE_OK(comm_mem_free(pooled.data));
+        gate.open();
+        CHECK((result.read(stream) == Numbers(10, 2)));
+        REQUIRE_OK(comm_barrier(self.comm));
+        CHECK(standin_calls("cuMemFree") == 0);
+        REQUIRE_OK(comm_mem_free(Array(Numbers(1), true).data));
+        CHECK(standin_calls("cuMemFree") == 2);
+    });
+}
+
+}  // namespace
+}  // namespace gpu
