@@ -1,50 +1,132 @@
 #include "lib/call/callback_queue.hpp"
 
+#include <condition_variable>
+#include <deque>
+#include <list>
+#include <mutex>
+#include <optional>
 #include <utility>
 
 #include "lib/base/system.hpp"
+#include "lib/call/wait_detector.hpp"
 
 namespace comm {
 
+struct CallbackQueue::Worker {
+    // This thread's, while it is outside any guard.
+    static inline thread_local Worker* current = nullptr;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+
+    [[nodiscard]] bool is_caller() const { return thread.get_id() == std::this_thread::get_id(); }
+    [[nodiscard]] bool blocked() { return guarded || detector->waiting(); }
+
+    Queue* queue = nullptr;
+    std::thread thread;
+    std::optional<WaitDetector> detector;
+    bool guarded = false;
+};
+
+struct CallbackQueue::Queue : std::enable_shared_from_this<Queue> {
+    static constexpr size_t most_idle = 2;  // one to run callbacks, and one to watch it
+    static constexpr std::chrono::milliseconds watch_interval{2};
+
+    ~Queue() {
+        if (last_ended.joinable()) last_ended.detach();
+    }
+
+    void add_worker() {
+        std::list<Worker> added(1);
+        added.front().queue = this;
+        added.front().thread =
+            start_thread("comm-callbacks", [self = shared_from_this(), worker = added.begin()] { self->run(worker); });
+        idle.splice(idle.end(), added);
+    }
+
+    // Sees that an idle worker attends to the callbacks that have not started.
+    void wake_worker() noexcept {
+        if (callbacks.empty()) return;
+        try {
+            if (idle.empty()) add_worker();
+        } catch (const std::exception&) {
+            // They wait for a running callback to return, or for the next attempt.
+        }
+        changed.notify_one();
+    }
+
+    void run(std::list<Worker>::iterator worker) {
+        Worker::current = &*worker;
+        worker->detector.emplace();
+        std::unique_lock lock(mutex);
+        while (idle.size() <= most_idle && !(closed && callbacks.empty())) {
+            if (callbacks.empty()) {
+                changed.wait(lock);
+            } else if (!std::ranges::all_of(running, &Worker::blocked)) {
+                changed.wait_for(lock, watch_interval);
+            } else {
+                std::function<void()> callback = std::move(callbacks.front());
+                callbacks.pop_front();
+                running.splice(running.end(), idle, worker);
+                wake_worker();
+                lock.unlock();
+                std::exchange(callback, nullptr)();
+                lock.lock();
+                idle.splice(idle.end(), running, worker);
+            }
+        }
+        // Each thread that ends joins the one before it, so only the last is left to join.
+        std::thread previous = std::exchange(last_ended, std::move(worker->thread));
+        Worker::current = nullptr;
+        idle.erase(worker);
+        lock.unlock();
+        changed.notify_all();
+        ended.notify_one();
+        if (previous.joinable()) previous.join();
+    }
+
+    std::mutex mutex;
+    std::condition_variable changed;
+    std::condition_variable ended;
+    std::deque<std::function<void()>> callbacks;  // that have not started
+    std::list<Worker> running;                    // in the order in which their callbacks started
+    std::list<Worker> idle;
+    std::thread last_ended;
+    bool closed = false;
+};
+
+CallbackQueue::Waiting::Waiting() noexcept : worker_(std::exchange(Worker::current, nullptr)) {
+    if (worker_ == nullptr) return;
+    const std::scoped_lock lock(worker_->queue->mutex);
+    worker_->guarded = true;
+    worker_->queue->wake_worker();
+}
+
+CallbackQueue::Waiting::~Waiting() {
+    if (worker_ == nullptr) return;
+    const std::scoped_lock lock(worker_->queue->mutex);
+    worker_->guarded = false;
+    Worker::current = worker_;
+}
+
+CallbackQueue::CallbackQueue() : queue_(std::make_shared<Queue>()) {}
+
 CallbackQueue::~CallbackQueue() {
-    if (!thread_.joinable()) return;
-    {
-        const std::scoped_lock lock(queue_->mutex);
-        queue_->closed = true;
-    }
-    queue_->changed.notify_one();
-    if (thread_.get_id() == std::this_thread::get_id()) {
-        thread_.detach();
-    } else {
-        thread_.join();
-    }
+    std::unique_lock lock(queue_->mutex);
+    queue_->closed = true;
+    queue_->changed.notify_all();
+    if (std::ranges::any_of(queue_->running, &Worker::is_caller)) return;
+    queue_->ended.wait(lock, [this] { return queue_->running.empty() && queue_->idle.empty(); });
+    if (queue_->last_ended.joinable()) queue_->last_ended.join();
 }
 
 void CallbackQueue::post(std::function<void()> callback) {
-    {
-        const std::scoped_lock lock(queue_->mutex);
-        if (!thread_.joinable()) thread_ = start_thread("comm-callbacks", [queue = queue_] { run(*queue); });
-        queue_->callbacks.push_back(std::move(callback));
-    }
-    queue_->changed.notify_one();
+    const std::scoped_lock lock(queue_->mutex);
+    if (queue_->running.empty() && queue_->idle.empty()) queue_->add_worker();
+    queue_->callbacks.push_back(std::move(callback));
+    queue_->wake_worker();
 }
 
 bool CallbackQueue::busy() const {
     const std::scoped_lock lock(queue_->mutex);
-    return !queue_->callbacks.empty() && thread_.get_id() != std::this_thread::get_id();
-}
-
-void CallbackQueue::run(Queue& queue) {
-    std::unique_lock lock(queue.mutex);
-    while (true) {
-        queue.changed.wait(lock, [&] { return queue.closed || !queue.callbacks.empty(); });
-        if (queue.callbacks.empty()) return;
-        std::function<void()> callback = std::move(queue.callbacks.front());
-        lock.unlock();
-        std::exchange(callback, nullptr)();
-        lock.lock();
-        queue.callbacks.pop_front();
-    }
+    return queue_->running.empty() ? !queue_->callbacks.empty() : !queue_->running.front().is_caller();
 }
 
 }  // namespace comm

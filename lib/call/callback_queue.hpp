@@ -1,40 +1,44 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
-#include <thread>
 
 namespace comm {
 
-// Runs a communicator's completion callbacks, in order, on a thread that starts on first need. They cannot stall the
-// progress of other calls, and may make calls of their own, even blocking ones or comm_destroy.
+// Runs a communicator's completion callbacks on threads that start on first need. Callbacks start in order, and only
+// while every unfinished one is blocked in a wait: a slow one is not overtaken, and one may wait for a later one.
+// They cannot stall the progress of other calls, and may make calls of their own, even blocking ones or comm_destroy.
 class CallbackQueue {
+    struct Queue;
+    struct Worker;
+
 public:
-    CallbackQueue() = default;
+    // Marks a wait of the library. If this thread is running a callback, of any queue, the next may start meanwhile.
+    // A call must have its place in the order by then, and one that does not block must not use this. Guards may nest.
+    class Waiting {
+    public:
+        Waiting() noexcept;
+        Waiting(const Waiting&) = delete;
+        Waiting& operator=(const Waiting&) = delete;
+        ~Waiting();
+
+    private:
+        Worker* worker_;
+    };
+
+    CallbackQueue();
     CallbackQueue(const CallbackQueue&) = delete;
     CallbackQueue& operator=(const CallbackQueue&) = delete;
+    // Waits for the callbacks and their threads, unless one of them is the caller.
     ~CallbackQueue();
 
+    // Throws, without queueing it, if there is no thread and none can start.
     void post(std::function<void()> callback);
-    // Whether callbacks wait or run, other than on the asking thread.
+    // Whether callbacks are unfinished. One that asks counts only earlier ones, so two never wait for each other.
     [[nodiscard]] bool busy() const;
 
 private:
-    // Shared with the thread, which outlives the courier if a callback destroys it.
-    struct Queue {
-        std::mutex mutex;
-        std::condition_variable changed;
-        std::deque<std::function<void()>> callbacks;  // the first may be running
-        bool closed = false;
-    };
-
-    static void run(Queue& queue);
-
-    std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
-    std::thread thread_;
+    std::shared_ptr<Queue> queue_;  // shared with the threads, which outlive this if a callback destroys it
 };
 
 }  // namespace comm

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <atomic>
+#include <condition_variable>
 #include <list>
+#include <mutex>
 #include <optional>
 
 #include "lib/base/clock.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <thread>
+
 #include "lib/call/request.hpp"
 #include "lib/collective/collective_queue.hpp"
 #include "lib/communicator/waiting.hpp"
