@@ -9,7 +9,7 @@
 #include "lib/base/parse.hpp"
 #include "lib/base/system.hpp"
 
-namespace comm::meeting {
+namespace comm::bootstrap {
 namespace {
 
 // Zero if unknown. The line reads "pid (name) state parent ...", and the name may hold anything.
@@ -45,4 +45,4 @@ std::vector<Environment> read_ancestry() {
     return ancestry;
 }
 
-}  // namespace comm::meeting
+}  // namespace comm::bootstrap

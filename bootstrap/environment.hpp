@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-namespace comm::meeting {
+namespace comm::bootstrap {
 
 // The variables of a process.
 struct Environment {
@@ -19,4 +19,4 @@ struct Environment {
 // ancestor cannot be read.
 std::vector<Environment> read_ancestry();
 
-}  // namespace comm::meeting
+}  // namespace comm::bootstrap

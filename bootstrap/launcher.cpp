@@ -7,7 +7,7 @@
 #include "lib/base/hash.hpp"
 #include "lib/base/parse.hpp"
 
-namespace comm::meeting {
+namespace comm::bootstrap {
 namespace {
 
 // The names of a launcher's variables.
@@ -16,7 +16,7 @@ struct Launcher {
     std::string_view rank;
     std::string_view size;
     std::string_view marker = {};              // set by this launcher alone, where others share `rank`
-    std::string_view local_size = {};          // how many ranks are on this machine
+    std::string_view local_size = {};          // how many ranks are on this host
     std::string_view nodes = {};               // in Slurm's syntax, rank 0's first
     std::array<std::string_view, 4> job = {};  // the same on every rank, and together on no other job's
 };
@@ -93,7 +93,7 @@ int number(const Environment& own, std::string_view name, int least, int most) {
     }
 }
 
-bool on_one_machine(const Launcher& launcher, const Environment& own) {
+bool on_one_host(const Launcher& launcher, const Environment& own) {
     return !launcher.local_size.empty() && own[launcher.local_size] == own[launcher.size];
 }
 
@@ -101,9 +101,9 @@ uint64_t identity(const Launcher& launcher, std::span<const Environment> ancestr
     if (!settings.job_id.empty()) return hash(settings.job_id);
     uint64_t job = hash(launcher.name);
     for (const std::string_view name : launcher.job) job = mix(job, hash(ancestry.front()[name]));
-    // MPICH's launcher names no job, but the ranks of one machine descend from one process of it.
+    // MPICH's launcher names no job, but the ranks of one host descend from one process of it.
     const size_t distance = distance_to(launcher, ancestry);
-    if (launcher.job.front().empty() && on_one_machine(launcher, ancestry.front()) && !settings.root &&
+    if (launcher.job.front().empty() && on_one_host(launcher, ancestry.front()) && !settings.root &&
         distance < ancestry.size()) {
         job = mix(job, static_cast<uint64_t>(ancestry[distance].process));
     }
@@ -111,7 +111,7 @@ uint64_t identity(const Launcher& launcher, std::span<const Environment> ancestr
 }
 
 std::vector<std::string> names_of_rank_zero(const Launcher& launcher, const Environment& own) {
-    if (on_one_machine(launcher, own)) return this_machine();
+    if (on_one_host(launcher, own)) return this_host();
     std::vector<std::string> names;
     if (std::string_view master = own["MASTER_ADDR"]; !master.empty()) {
         if (master.starts_with('[') && master.ends_with(']')) master = master.substr(1, master.size() - 2);
@@ -136,7 +136,7 @@ std::vector<uint16_t> candidate_ports(const Launcher& launcher, const Environmen
     // Under torchrun this port is the store's.
     if (&launcher == by_hand) ports.push_back(static_cast<uint16_t>(number(own, "MASTER_PORT", 1, 65535)));
     if (range.first != 0) {
-        constexpr int most = 32;  // the ranks of rank 0's machine listen in the range too
+        constexpr int most = 32;  // the ranks of rank 0's host listen in the range too
         for (int port = range.last; port >= range.first && port > range.last - most; --port) {
             ports.push_back(static_cast<uint16_t>(port));
         }
@@ -170,7 +170,7 @@ std::string first_node(std::string_view list) {
     return name;
 }
 
-Invitation read_invitation(std::span<const Environment> ancestry, const Settings& settings) {
+LaunchInfo read_launch_info(std::span<const Environment> ancestry, const Settings& settings) {
     const Environment& own = ancestry.front();
     const Launcher* launcher = innermost(ancestry);
     if (launcher == nullptr) {
@@ -188,4 +188,4 @@ Invitation read_invitation(std::span<const Environment> ancestry, const Settings
             {job, names_of_rank_zero(*launcher, own), candidate_ports(*launcher, own, job, settings.port_range)}};
 }
 
-}  // namespace comm::meeting
+}  // namespace comm::bootstrap

@@ -1,12 +1,10 @@
 library_sources += files(
+  'client.cpp',
   'environment.cpp',
-  'guest.cpp',
-  'host.cpp',
   'launcher.cpp',
-  'line.cpp',
   'messages.cpp',
-  'reception.cpp',
-  'roll.cpp',
-  'search.cpp',
+  'registry.cpp',
+  'root_finder.cpp',
+  'server.cpp',
   'unique_id.cpp',
 )

@@ -1,4 +1,4 @@
-// What is said at a meeting. The host speaks first, so that no byte ever goes to another program's port.
+// The bootstrap's protocol. The server speaks first, so that no byte ever goes to another program's port.
 // This layout outlives wire versions, which is how ranks of different versions come to name each other.
 #pragma once
 
@@ -8,60 +8,53 @@
 #include "lib/base/clock.hpp"
 #include "lib/base/wire.hpp"
 
-namespace comm::meeting {
+namespace comm::bootstrap {
 
-constexpr size_t longest_card = 16 * kib;
+constexpr size_t longest_payload = 16 * kib;
 constexpr size_t longest_text = 2 * kib;
-constexpr size_t longest_greeting = longest_card + longest_text;
+constexpr size_t longest_client_hello = longest_payload + longest_text;
 
-// Host to guest, on accepting a connection. It shows half of the job's identity; a guest must know all of it.
-struct Welcome {
-    uint32_t job_tag;
-};
-
-constexpr uint32_t tag_of(uint64_t job) { return static_cast<uint32_t>(job); }
-
-// Guest to host, once welcomed to its own job.
-struct Greeting {
+// Client to server, once the server's hello has shown that it is of the client's job.
+struct ClientHello {
     uint64_t job = 0;
-    uint64_t visit = 0;  // random, and the same each time that one init call comes back
+    uint64_t nonce = 0;  // random, and the same each time that one init call reconnects
     uint32_t version = wire_version;
     int rank = 0;
     int size = 0;
     Duration timeout{};
     std::string process;  // as in "node07, pid 4411"
-    Message card;
+    Message payload;      // the rank's part of the allgather
 };
 
-// Host to guest, any number of `wait` and then one of the others.
+// Server to client, any number of `wait` and then one of the others.
 struct Reply {
     enum class Kind : uint8_t {
-        wait,       // `text` says for whom
-        come_back,  // the same, from a host that has no descriptor to spare for this guest
+        wait,   // `text` says for whom
+        retry,  // the same, from a server that has no descriptor to spare for this client
         failure,
-        cards
+        success
     };
     Kind kind = Kind::wait;
     comm_status_t status = COMM_OK;
     std::string text = {};
-    Bytes cards = {};  // in rank order
+    Bytes payloads = {};  // in rank order
 };
 
-// How long a guest stays away between visits, such that the host sees a few thousand a second at most.
-constexpr Duration pause_between_visits(int size) {
+// How long a client waits before it reconnects, such that the server sees a few thousand a second at most.
+constexpr Duration retry_interval(int size) {
     return std::chrono::milliseconds(100) + size * std::chrono::microseconds(250);
 }
 
-// This process, for `Greeting::process`.
+// This process, for `ClientHello::process`.
 std::string this_process();
 
-Message encode(const Welcome& welcome);
-Message encode(const Greeting& greeting);
+// Sent on accepting a connection. It shows half of the job's identity; a client must know all of it.
+Message server_hello(uint64_t job);
+Message encode(const ClientHello& hello);
 Message encode(const Reply& reply);
 
 // These take any bytes, and throw for those that are not such a message.
-Welcome decode_welcome(Bytes message);
-Greeting decode_greeting(Bytes message);
+ClientHello decode_client_hello(Bytes message);
 Reply decode_reply(Bytes message);
 
-}  // namespace comm::meeting
+}  // namespace comm::bootstrap

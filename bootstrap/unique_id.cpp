@@ -4,17 +4,17 @@
 
 #include <bit>
 
-#include "bootstrap/host.hpp"
+#include "bootstrap/server.hpp"
 #include "lib/base/error.hpp"
 #include "lib/base/hash.hpp"
 #include "lib/base/system.hpp"
 #include "lib/net/interfaces.hpp"
 #include "lib/net/socket.hpp"
 
-namespace comm::meeting {
+namespace comm::bootstrap {
 namespace {
 
-struct Layout {
+struct UniqueId {
     uint64_t checksum;  // of the rest
     uint64_t job;
     uint32_t process;
@@ -23,40 +23,40 @@ struct Layout {
     std::array<Address, 6> addresses;  // loopback goes without saying
 };
 
-uint64_t checksum_of(const Layout& layout) {
-    const auto id = std::bit_cast<comm_unique_id_t>(layout);
-    return hash(std::string_view(id.bytes, sizeof id.bytes).substr(sizeof layout.checksum));
+uint64_t checksum_of(const UniqueId& fields) {
+    const auto id = std::bit_cast<comm_unique_id_t>(fields);
+    return hash(std::string_view(id.bytes, sizeof id.bytes).substr(sizeof fields.checksum));
 }
 
 }  // namespace
 
 comm_unique_id_t make_unique_id(const Settings& settings) {
     Descriptor listener = listen_in(settings.port_range);
-    Layout layout{0, random_number(), static_cast<uint32_t>(getpid()), port_of(listener), {}, {}};
+    UniqueId fields{0, random_number(), static_cast<uint32_t>(getpid()), port_of(listener), {}, {}};
     size_t count = 0;
     for (const InterfaceAddress& local : local_addresses(settings.socket_ifname)) {
-        if (!local.address.is_loopback() && count < layout.addresses.size()) layout.addresses[count++] = local.address;
+        if (!local.address.is_loopback() && count < fields.addresses.size()) fields.addresses[count++] = local.address;
     }
-    layout.checksum = checksum_of(layout);
-    host_in_background(std::move(listener), layout.job);
-    return std::bit_cast<comm_unique_id_t>(layout);
+    fields.checksum = checksum_of(fields);
+    BootstrapServer::start_detached(std::move(listener), fields.job);
+    return std::bit_cast<comm_unique_id_t>(fields);
 }
 
-Venue decode_unique_id(const comm_unique_id_t& id) {
-    const auto layout = std::bit_cast<Layout>(id);
-    if (layout.checksum != checksum_of(layout)) {
+RootAddress decode_unique_id(const comm_unique_id_t& id) {
+    const auto fields = std::bit_cast<UniqueId>(id);
+    if (fields.checksum != checksum_of(fields)) {
         throw Error(COMM_ERR_ARGUMENT,
                     "the unique id is not one from comm_get_unique_id: copy all {} bytes, zeros included", sizeof id);
     }
-    Venue venue{.job = layout.job,
-                .names = this_machine(),
-                .ports = {layout.port},
-                .host = fmt::format("the process that made the unique id (pid {})", layout.process),
-                .open = true};
-    for (const Address& address : layout.addresses) {
-        if (!address.empty()) venue.names.push_back(address.text());
+    RootAddress root{.job = fields.job,
+                     .names = this_host(),
+                     .ports = {fields.port},
+                     .owner = fmt::format("the process that made the unique id (pid {})", fields.process),
+                     .started = true};
+    for (const Address& address : fields.addresses) {
+        if (!address.empty()) root.names.push_back(address.text());
     }
-    return venue;
+    return root;
 }
 
-}  // namespace comm::meeting
+}  // namespace comm::bootstrap

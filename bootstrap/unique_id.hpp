@@ -2,15 +2,15 @@
 
 #include <comm/comm.h>
 
-#include "bootstrap/venue.hpp"
+#include "bootstrap/root_address.hpp"
 #include "lib/base/settings.hpp"
 
-namespace comm::meeting {
+namespace comm::bootstrap {
 
-// Begins to host a meeting in this process, and says where.
+// Starts a bootstrap server in this process, and says where it listens.
 comm_unique_id_t make_unique_id(const Settings& settings);
 
 // Throws COMM_ERR_ARGUMENT for bytes that `make_unique_id` did not make.
-Venue decode_unique_id(const comm_unique_id_t& id);
+RootAddress decode_unique_id(const comm_unique_id_t& id);
 
-}  // namespace comm::meeting
+}  // namespace comm::bootstrap

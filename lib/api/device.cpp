@@ -13,20 +13,13 @@ Tiers::Tier tier_of(comm_t comm, int peer) {
     return asked.rides()->tiers().to(peer);
 }
 
-// Opening a transport makes no link.
-class NoSwitchboard final : public Switchboard {
-    void dial(int /*member*/, uint64_t /*key*/) override {}
-    Descriptor take(uint64_t /*key*/) override { return {}; }
-};
-
 void prove_gpudirect(const gpu::Workspace& workspace, const Settings& settings) {
     const Log log(settings.debug, 0);
-    NoSwitchboard switchboard;
     const Hold frames = gpu::gpu_region(workspace.gpu_frames());
     std::string reasons;
     for (const std::string& entry : settings.transports) {
         try {
-            return open_transport(entry, {settings, log, switchboard})->prove_reach(*frames, gpu::Workspace::mark);
+            return open_transport(entry, {settings, log})->prove_reach(*frames, gpu::Workspace::mark);
         } catch (const Error& error) {
             reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : "; ", entry, error.what());
         }

@@ -1,11 +1,11 @@
 library_sources += files(
+  'bootstrap.cpp',
   'boundary.cpp',
   'call_builder.cpp',
   'calls.cpp',
   'device.cpp',
   'group.cpp',
   'init.cpp',
-  'meet.cpp',
   'memory.cpp',
   'queries.cpp',
   'streams.cpp',

@@ -178,7 +178,7 @@ Settings derive_settings(Settings parent, const comm_config_t* config) {
     return overridden(std::move(parent), config, Fallback::none);
 }
 
-Settings read_meeting_settings(const comm_config_t* config) {
+Settings read_bootstrap_settings(const comm_config_t* config) {
     const comm_config_t current = current_layout(config);
     Settings settings;
     for (const Setting& setting : table) {

@@ -84,7 +84,7 @@ Settings derive_settings(Settings parent, const comm_config_t* config);
 
 // Like `read_settings`, but a bad value keeps its default, so that its rank can still meet the others and tell them.
 // Only a bad COMM_ROOT or an unreadable `config` throws.
-Settings read_meeting_settings(const comm_config_t* config);
+Settings read_bootstrap_settings(const comm_config_t* config);
 
 std::vector<std::string_view> setting_names();
 

@@ -63,28 +63,28 @@ void ConnectionManager::want(Lane lane, int peer) {
     if (!made_.contains({peer, lane}) && attempts_.try_emplace({peer, lane}).second) info_.job->wake();
 }
 
-void ConnectionManager::hear(int peer, const LinkSetup& news) {
-    const Key key{peer, news.lane};
+void ConnectionManager::hear(int peer, const LinkSetup& setup) {
+    const Key key{peer, setup.lane};
     if (made_.contains(key)) return;
     Attempt& attempt = attempts_[key];
     prepare(key, attempt);
-    if (attempt.handshake && news.attempt == attempt.index) follow(key, attempt, news);  // unless it has failed here
+    if (attempt.handshake && setup.attempt == attempt.index) follow(key, attempt, setup);  // unless it has failed here
     // An end's own failure may only echo its peer's death or broken communicator, so the peer declares the last one.
-    if (news.stage == Stage::failed && size_t{news.attempt} + 1 == common_transports(peer).size()) {
+    if (setup.stage == Stage::failed && size_t{setup.attempt} + 1 == common_transports(peer).size()) {
         throw no_link(COMM_ERR_SYSTEM, peer, attempt);
     }
 }
 
-void ConnectionManager::follow(const Key& key, Attempt& attempt, const LinkSetup& news) {
-    switch (news.stage) {
+void ConnectionManager::follow(const Key& key, Attempt& attempt, const LinkSetup& setup) {
+    switch (setup.stage) {
     case Stage::prepared:
         return try_stage(key, attempt, [&] {
-            attempt.handshake->connect(news.detail);
-            tell(key, attempt, Stage::connected);
+            attempt.handshake->connect(setup.detail);
+            send_stage(key, attempt, Stage::connected);
         });
     case Stage::connected: attempt.proving_since = Clock::now(); return;
     case Stage::proven: attempt.proven_by_peer = true; return;
-    case Stage::failed: return give_up(key, attempt, key.first, Reader(news.detail).get_text());
+    case Stage::failed: return give_up(key, attempt, key.first, Reader(setup.detail).get_text());
     }
 }
 
@@ -117,7 +117,7 @@ void ConnectionManager::prepare(const Key& key, Attempt& attempt) {
         }
         try_stage(key, attempt, [&] {
             attempt.handshake = common[attempt.index]->prepare({info_.member_of(peer), info_.rank < peer, secret});
-            tell(key, attempt, Stage::prepared, attempt.handshake->card());
+            send_stage(key, attempt, Stage::prepared, attempt.handshake->card());
         });
     }
 }
@@ -128,7 +128,7 @@ bool ConnectionManager::prove(const Key& key, Attempt& attempt) {
         const Time deadline = *attempt.proving_since + longest_proof;
         try_stage(key, attempt, [&] {
             attempt.link = attempt.handshake->prove();
-            if (attempt.link) return tell(key, attempt, Stage::proven);
+            if (attempt.link) return send_stage(key, attempt, Stage::proven);
             if (Clock::now() > deadline) throw Error(COMM_ERR_TIMEOUT, "the first write did not get through");
         });
     }
@@ -150,7 +150,7 @@ void ConnectionManager::try_stage(const Key& key, Attempt& attempt, Action actio
     try {
         action();
     } catch (const Error& error) {
-        tell(key, attempt, Stage::failed, Writer().put_text(error.what()).message());
+        send_stage(key, attempt, Stage::failed, Writer().put_text(error.what()).message());
         give_up(key, attempt, info_.rank, error.what());
     }
 }
@@ -163,7 +163,7 @@ void ConnectionManager::give_up(const Key& key, Attempt& attempt, int failed_on,
     attempt = std::move(next);
 }
 
-void ConnectionManager::tell(const Key& key, const Attempt& attempt, Stage stage, Message detail) const {
+void ConnectionManager::send_stage(const Key& key, const Attempt& attempt, Stage stage, Message detail) const {
     info_.send(key.first, LinkSetup{key.second, attempt.index, stage, std::move(detail)});
 }
 

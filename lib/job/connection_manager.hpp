@@ -24,7 +24,7 @@ public:
 
     void want(Lane lane, int peer);
     // These two throw if a pair has no transport in common, and `hear` if the peer says that the last has failed.
-    void hear(int peer, const LinkSetup& news);
+    void hear(int peer, const LinkSetup& setup);
     void tick(Poller& poller);
 
     void halt() noexcept;
@@ -50,13 +50,13 @@ private:
     [[nodiscard]] std::vector<Transport*> common_transports(int peer) const;
     [[nodiscard]] std::string passed_over(int peer, const Transport* chosen) const;
     [[nodiscard]] Error no_link(comm_status_t status, int peer, const Attempt& attempt) const;
-    void follow(const Key& key, Attempt& attempt, const LinkSetup& news);
+    void follow(const Key& key, Attempt& attempt, const LinkSetup& setup);
     void prepare(const Key& key, Attempt& attempt);
     bool prove(const Key& key, Attempt& attempt);
     template <class Action>
     void try_stage(const Key& key, Attempt& attempt, Action action);
     void give_up(const Key& key, Attempt& attempt, int failed_on, std::string_view reason) const;
-    void tell(const Key& key, const Attempt& attempt, LinkSetup::Stage stage, Message detail = {}) const;
+    void send_stage(const Key& key, const Attempt& attempt, LinkSetup::Stage stage, Message detail = {}) const;
 
     const CommInfo& info_;
     const Doorbell& on_ready_;

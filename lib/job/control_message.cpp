@@ -3,12 +3,8 @@
 #include <algorithm>
 #include <functional>
 
-#include "lib/base/hash.hpp"
-
 namespace comm {
 namespace {
-
-constexpr size_t longest_letter = 1 * mib;
 
 Error malformed() { return {COMM_ERR_SYSTEM, "a control message is malformed"}; }
 
@@ -42,18 +38,18 @@ Content get_failure(Reader& in) {
     return failure;
 }
 
-void put(Writer& out, const LinkSetup& news) {
-    out.put(news.lane).put(news.attempt).put(news.stage).put_bytes(news.detail);
+void put(Writer& out, const LinkSetup& setup) {
+    out.put(setup.lane).put(setup.attempt).put(setup.stage).put_bytes(setup.detail);
 }
 
-Content get_link_news(Reader& in) {
+Content get_link_setup(Reader& in) {
     return LinkSetup{get_choice(in, Lane::messages), in.get<uint8_t>(), get_choice(in, LinkSetup::Stage::failed),
                      get_list<std::byte>(in)};
 }
 
-void put(Writer& out, const StatusQuery& question) { out.put(question.number); }
+void put(Writer& out, const StatusQuery& query) { out.put(query.number); }
 
-Content get_question(Reader& in) { return StatusQuery{in.get<uint64_t>()}; }
+Content get_query(Reader& in) { return StatusQuery{in.get<uint64_t>()}; }
 
 void put(Writer& out, const StatusReport& report) {
     out.put(report.latest).put(report.finished).put(report.leaving).put_text(report.activity);
@@ -93,44 +89,20 @@ Content get_vote(Reader& in) {
 
 }  // namespace
 
-Message encode(const ControlMessage& letter) {
+Message encode(const ControlMessage& message) {
     Writer out;
-    out.put(letter.communicator).put(letter.sender).put(static_cast<uint8_t>(letter.content.index()));
-    std::visit([&](const auto& content) { put(out, content); }, letter.content);
+    out.put(message.communicator).put(message.sender).put(static_cast<uint8_t>(message.content.index()));
+    std::visit([&](const auto& content) { put(out, content); }, message.content);
     return out.message();
 }
 
 ControlMessage decode(Bytes bytes) {
-    constexpr std::array readers{get_failure, get_link_news, get_question, get_report, get_vote};
+    constexpr std::array readers{get_failure, get_link_setup, get_query, get_report, get_vote};
     static_assert(readers.size() == std::variant_size_v<Content>);
     Reader in(bytes);
-    ControlMessage letter{in.get<uint64_t>(), in.get<uint32_t>(), readers[get_choice(in, readers.size() - 1)](in)};
+    ControlMessage message{in.get<uint64_t>(), in.get<uint32_t>(), readers[get_choice(in, readers.size() - 1)](in)};
     if (!in.rest().empty()) throw malformed();
-    return letter;
-}
-
-Message frame(const ControlMessage& letter) { return Writer().put_bytes(encode(letter)).message(); }
-
-void unframe(Message& inbox, std::vector<ControlMessage>& letters) {
-    Bytes rest = inbox;
-    while (rest.size() >= sizeof(uint32_t)) {
-        const size_t length = load<uint32_t>(rest);
-        if (length > longest_letter) throw Error(COMM_ERR_SYSTEM, "a control message is too long");
-        if (rest.size() < sizeof(uint32_t) + length) break;
-        letters.push_back(decode(rest.subspan(sizeof(uint32_t), length)));
-        rest = rest.subspan(sizeof(uint32_t) + length);
-    }
-    inbox.erase(inbox.begin(), inbox.end() - static_cast<ptrdiff_t>(rest.size()));
-}
-
-Greeting Greeting::answer() const { return {.token = mix(token, magic), .key = key, .from = to, .to = from}; }
-
-const char* Greeting::fault(uint64_t job_token, int self, size_t size) const {
-    if (magic != Greeting{}.magic) return "it does not speak libcomm's protocol";
-    if (version != wire_version) return "it speaks another wire version";
-    if (token != job_token) return "it belongs to another job";
-    if (to != static_cast<uint32_t>(self) || from >= size || from == to) return "it meant another rank";
-    return nullptr;
+    return message;
 }
 
 }  // namespace comm

@@ -25,7 +25,7 @@ struct LinkSetup {
     Lane lane;
     uint8_t attempt;
     Stage stage;
-    Message detail;  // the transport's card, or why it failed
+    Message detail;  // the transport's address, or why it failed
 };
 
 // "Which call are you in?", from a rank in call `number`.
@@ -76,29 +76,7 @@ struct ControlMessage {
     Content content;
 };
 
-Message encode(const ControlMessage& letter);
+Message encode(const ControlMessage& message);
 ControlMessage decode(Bytes bytes);
-
-// On a connection, each letter follows its length.
-Message frame(const ControlMessage& letter);
-// Moves the letters that have arrived whole from the front of `inbox` to the end of `letters`.
-void unframe(Message& inbox, std::vector<ControlMessage>& letters);
-
-// The first bytes each way on every TCP connection of a job.
-struct Greeting {
-    uint64_t magic = 0x6d6d6f6362696c;  // "libcomm"
-    uint64_t version = wire_version;
-    uint64_t token = 0;
-    uint64_t key = 0;  // of a link's stream, or 0 for a control connection
-    uint32_t from = 0;
-    uint32_t to = 0;
-
-    // What the other end answers: not an echo, so that only a member of the job can give it.
-    [[nodiscard]] Greeting answer() const;
-    // Why member `self` of a job of `size` must refuse this greeting, or null if it need not.
-    [[nodiscard]] const char* fault(uint64_t job_token, int self, size_t size) const;
-
-    bool operator==(const Greeting&) const = default;
-};
 
 }  // namespace comm

@@ -7,9 +7,9 @@
 namespace comm {
 namespace {
 
-constexpr size_t most_early_letters = 4 * size_t{COMM_MAX_RANKS};
-constexpr size_t most_last_words = 1024;
-constexpr Duration longest_hang_up = std::chrono::milliseconds(700);  // two retransmissions
+constexpr size_t most_unexpected = 4 * size_t{COMM_MAX_RANKS};
+constexpr size_t most_tombstones = 1024;
+constexpr Duration longest_close = std::chrono::milliseconds(700);  // two retransmissions
 
 // Out of descriptors, a rank could not even say so to its peers. So it tries for enough while the bootstrap can tell.
 void check_descriptors(int size) {
@@ -25,14 +25,18 @@ bool wants_reply(const Content& content) {
 
 Job::Job(int rank, int size, const Allgather& allgather, Settings settings)
     : settings_(std::move(settings)), log_(settings_.debug, rank) {
-    PeerInfo card{};
+    PeerInfo info{};
     try {
-        card = open(size);
+        info = open(size);
     } catch (...) {
         announce_failure(size, allgather, settings_.timeout, current_error());
         throw;
     }
-    peer_table_ = exchange_peer_info(rank, size, allgather, settings_.timeout, card);
+    peer_table_ = exchange_peer_info(rank, size, allgather, settings_.timeout, info);
+    connector_->identify_as(rank, peer_table_.token);
+    for (const ProcessInfo& member : peer_table_.members) {
+        connector_->add_peer(member.addresses, member.port, member.network == info.member.network);
+    }
     thread_ = start_thread("comm-control", [this] { run(); });
 }
 
@@ -43,27 +47,28 @@ Job::~Job() {
     }
     wake();
     thread_.join();
-    mesh_->hang_up(Clock::now() + longest_hang_up);
+    mesh_->close(Clock::now() + longest_close);
 }
 
 PeerInfo Job::open(int size) {
     doorbell_ = std::make_unique<Doorbell>();
-    mesh_ = std::make_unique<ControlMesh>(settings_, log_, peer_table_);
-    PeerInfo card{describe_process(settings_),
+    connector_ = std::make_unique<Connector>(settings_, log_);
+    mesh_ = std::make_unique<ControlMesh>(*connector_);
+    PeerInfo info{describe_process(settings_),
                   random_number(),
                   AgreedSettings::of(settings_),
                   Cores::of_process(),
                   {},
                   {},
                   settings_.device};
-    card.member.port = mesh_->port();
+    info.member.port = connector_->port();
 
     std::string reasons;
     comm_status_t status = COMM_ERR_UNSUPPORTED;
     for (const std::string& entry : settings_.transports) {
         try {
-            transports_.push_back(open_transport(entry, {settings_, log_, *mesh_}));
-            card.member.transports.at(transports_.size() - 1) = transport_code(transports_.back()->name());
+            transports_.push_back(open_transport(entry, {settings_, log_, connector_.get()}));
+            info.member.transports.at(transports_.size() - 1) = transport_code(transports_.back()->name());
         } catch (const Error& error) {
             status = error.status();
             if (status == COMM_ERR_ARGUMENT) throw;
@@ -74,42 +79,50 @@ PeerInfo Job::open(int size) {
     }
     if (transports_.empty()) throw Error(status, "nothing in COMM_TRANSPORTS can be used ({})", reasons);
     const auto far = std::ranges::find_if(transports_, &Transport::crosses_hosts);
-    card.near = transports_.front()->cost();
-    card.far = far == transports_.end() ? card.near : (*far)->cost();
+    info.near = transports_.front()->cost();
+    info.far = far == transports_.end() ? info.near : (*far)->cost();
     check_descriptors(size);
-    return card;
+    return info;
 }
 
 void Job::run() {
     Lock held = lock();
-    while (!stopping_) {
+    const auto reporting_errors = [&](auto action) {
         try {
-            Poller poller;
+            action();
+        } catch (...) {
+            if (!held) held.lock();
+            for (const auto& [id, subscriber] : subscribers_) subscriber->on_trouble(current_error());
+        }
+    };
+    for (Poller poller; !stopping_; poller.reset()) {
+        reporting_errors([&] {
             poller.watch(doorbell_->descriptor(), POLLIN);
             for (const auto& [id, subscriber] : subscribers_) subscriber->tick(poller);
-            mesh_->prepare(poller);
+            connector_->watch(poller);
+            mesh_->watch(poller);
             held.unlock();
             round_ended_.notify_all();
             poller.wait();
             held.lock();
             if (poller.ready(doorbell_->descriptor())) doorbell_->clear();
+            // Without a descriptor for a new connection, the existing ones must still be served.
+            reporting_errors([&] { connector_->serve(poller); });
             mesh_->serve(poller, *this);
-        } catch (...) {
-            for (const auto& [id, subscriber] : subscribers_) subscriber->on_trouble(current_error());
-        }
+        });
     }
 }
 
 void Job::subscribe(uint64_t communicator, Subscriber& subscriber) {
     subscribers_[communicator] = &subscriber;
-    for (auto& [member, letter] : std::exchange(early_, {})) on_letter(member, std::move(letter));
+    for (auto& [member, message] : std::exchange(unexpected_, {})) on_message(member, std::move(message));
     wake();
 }
 
-void Job::unsubscribe(uint64_t communicator, std::vector<ControlMessage> last_words) {
+void Job::unsubscribe(uint64_t communicator, std::vector<ControlMessage> tombstone) {
     subscribers_.erase(communicator);
-    last_words_.push_back(std::move(last_words));
-    if (last_words_.size() > most_last_words) last_words_.pop_front();
+    tombstones_.push_back(std::move(tombstone));
+    if (tombstones_.size() > most_tombstones) tombstones_.pop_front();
 }
 
 void Job::connect(int member) {
@@ -117,23 +130,23 @@ void Job::connect(int member) {
     wake();
 }
 
-void Job::send(int member, const ControlMessage& letter) {
-    mesh_->send(member, letter);
+void Job::send(int member, const ControlMessage& message) {
+    mesh_->send(member, message);
     if (!mesh_->flushed(member)) wake();
 }
 
-void Job::on_letter(int member, ControlMessage letter) {
-    if (const auto found = subscribers_.find(letter.communicator); found != subscribers_.end()) {
-        return found->second->on_letter(member, letter);
+void Job::on_message(int member, ControlMessage message) {
+    if (const auto found = subscribers_.find(message.communicator); found != subscribers_.end()) {
+        return found->second->on_letter(member, message);
     }
-    for (const std::vector<ControlMessage>& words : last_words_) {
-        if (words.front().communicator != letter.communicator) continue;
-        if (!wants_reply(letter.content)) return;
-        for (const ControlMessage& word : words) send(member, word);
+    for (const std::vector<ControlMessage>& tombstone : tombstones_) {
+        if (tombstone.front().communicator != message.communicator) continue;
+        if (!wants_reply(message.content)) return;
+        for (const ControlMessage& reply : tombstone) send(member, reply);
         return;
     }
-    early_.emplace_back(member, std::move(letter));
-    if (early_.size() > most_early_letters) early_.pop_front();
+    unexpected_.emplace_back(member, std::move(message));
+    if (unexpected_.size() > most_unexpected) unexpected_.pop_front();
 }
 
 void Job::on_loss(int member, const Loss& loss) {

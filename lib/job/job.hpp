@@ -6,20 +6,22 @@
 #include <thread>
 
 #include "lib/job/control_mesh.hpp"
+#include "lib/job/peer_table.hpp"
+#include "lib/transport/transport.hpp"
 
 namespace comm {
 
-// What a communicator made by init shares with all that are split or shrunk from it: the members' cards, the
+// What a communicator made by init shares with all that are split or shrunk from it: the peer table, the
 // transports, the control connections, and the one thread that serves them and otherwise sleeps.
 // One mutex guards all of it, and the state of every subscriber.
-class Job final : ControlMesh::Listener {
+class Job final : ControlMesh::Handler {
 public:
     using Lock = std::unique_lock<std::mutex>;
 
     // A communicator's end of the control connections. Called on the control thread, with the lock.
     class Subscriber {
     public:
-        virtual void on_letter(int member, const ControlMessage& letter) = 0;
+        virtual void on_letter(int member, const ControlMessage& message) = 0;
         virtual void on_loss(int member, const Loss& loss) = 0;
         // This process itself can no longer serve its peers.
         virtual void on_trouble(const Error& error) = 0;
@@ -30,7 +32,7 @@ public:
         ~Subscriber() = default;
     };
 
-    // Opens the transports and meets the other members.
+    // Opens the transports and exchanges PeerInfo with the other members.
     Job(int rank, int size, const Allgather& allgather, Settings settings);
     Job(const Job&) = delete;
     Job& operator=(const Job&) = delete;
@@ -49,10 +51,10 @@ public:
     }
 
     void subscribe(uint64_t communicator, Subscriber& subscriber);
-    // Those who still ask about the communicator are sent `last_words`.
-    void unsubscribe(uint64_t communicator, std::vector<ControlMessage> last_words);
+    // `tombstone` is sent to any member that still asks about the communicator.
+    void unsubscribe(uint64_t communicator, std::vector<ControlMessage> tombstone);
     void connect(int member);
-    void send(int member, const ControlMessage& letter);
+    void send(int member, const ControlMessage& message);
     [[nodiscard]] bool flushed(int member) const { return mesh_->flushed(member); }
     // Has the control thread make a round soon.
     void wake() const { doorbell_->ring(); }
@@ -60,21 +62,22 @@ public:
 private:
     PeerInfo open(int size);
     void run();
-    void on_letter(int member, ControlMessage letter) override;
+    void on_message(int member, ControlMessage message) override;
     void on_loss(int member, const Loss& loss) override;
 
     Settings settings_;
     Log log_;
     PeerTable peer_table_;
     std::unique_ptr<Doorbell> doorbell_;
+    std::unique_ptr<Connector> connector_;
     std::unique_ptr<ControlMesh> mesh_;
     std::vector<std::unique_ptr<Transport>> transports_;
 
     std::mutex mutex_;
     std::condition_variable round_ended_;
     std::map<uint64_t, Subscriber*> subscribers_;
-    std::deque<std::pair<int, ControlMessage>> early_;  // for communicators that this process has yet to make
-    std::deque<std::vector<ControlMessage>> last_words_;
+    std::deque<std::pair<int, ControlMessage>> unexpected_;  // for communicators that this process has yet to make
+    std::deque<std::vector<ControlMessage>> tombstones_;
     bool stopping_ = false;
     std::thread thread_;
 };

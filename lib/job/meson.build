@@ -1,6 +1,5 @@
 library_sources += files(
   'connection_manager.cpp',
-  'connector.cpp',
   'control_mesh.cpp',
   'control_message.cpp',
   'job.cpp',

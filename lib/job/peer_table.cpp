@@ -56,18 +56,18 @@ uint32_t cgroup_quota() {
 }
 
 // How many ranks take turns on each of a rank's cores, for every rank.
-std::vector<int> crowding_of(std::span<const PeerInfo> cards) {
+std::vector<int> crowding_of(std::span<const PeerInfo> infos) {
     std::map<uint64_t, size_t> on_cores;
     std::map<uint64_t, size_t> in_network;
-    for (const PeerInfo& card : cards) {
-        ++on_cores[mix(card.cores.machine, card.cores.mask)];
-        ++in_network[card.member.network];
+    for (const PeerInfo& info : infos) {
+        ++on_cores[mix(info.cores.machine, info.cores.mask)];
+        ++in_network[info.member.network];
     }
     std::vector<int> crowding;
-    for (const PeerInfo& card : cards) {
-        const Cores& cores = card.cores;
+    for (const PeerInfo& info : infos) {
+        const Cores& cores = info.cores;
         const size_t by_mask = divide_up(on_cores[mix(cores.machine, cores.mask)], std::max(cores.count, 1U));
-        const size_t by_quota = cores.quota == 0 ? 1 : divide_up(in_network[card.member.network], cores.quota);
+        const size_t by_quota = cores.quota == 0 ? 1 : divide_up(in_network[info.member.network], cores.quota);
         crowding.push_back(static_cast<int>(std::max(by_mask, by_quota)));
     }
     return crowding;
@@ -88,17 +88,17 @@ std::vector<PeerInfoEnvelope> exchange(int size, const Allgather& allgather, Dur
     return all;
 }
 
-PeerInfo open(const PeerInfoEnvelope& sleeve, size_t rank) {
-    if (sleeve.version != wire_version) {
+PeerInfo open(const PeerInfoEnvelope& envelope, size_t rank) {
+    if (envelope.version != wire_version) {
         throw Error(COMM_ERR_MISMATCH, "rank {} speaks wire version {} and this rank {}: use one libcomm on all hosts",
-                    rank, sleeve.version, wire_version);
+                    rank, envelope.version, wire_version);
     }
-    if (sleeve.status != COMM_OK) {
-        const bool known = sleeve.status > COMM_OK && sleeve.status <= COMM_ERR_UNSUPPORTED;
-        throw Error(known ? static_cast<comm_status_t>(sleeve.status) : COMM_ERR_SYSTEM, "rank {} {}", rank,
-                    text_of(sleeve.contents));
+    if (envelope.status != COMM_OK) {
+        const bool known = envelope.status > COMM_OK && envelope.status <= COMM_ERR_UNSUPPORTED;
+        throw Error(known ? static_cast<comm_status_t>(envelope.status) : COMM_ERR_SYSTEM, "rank {} {}", rank,
+                    text_of(envelope.contents));
     }
-    return load<PeerInfo>(bytes_of(sleeve.contents));
+    return load<PeerInfo>(bytes_of(envelope.contents));
 }
 
 }  // namespace
@@ -106,10 +106,10 @@ PeerInfo open(const PeerInfoEnvelope& sleeve, size_t rank) {
 uint16_t transport_code(std::string_view name) { return static_cast<uint16_t>(hash(name) % UINT16_MAX + 1); }
 
 AgreedSettings AgreedSettings::of(const Settings& settings) {
-    AgreedSettings terms;
-    set_text(terms.algorithm, settings.algorithm);
-    terms.reproducible = settings.reproducible ? 1 : 0;
-    return terms;
+    AgreedSettings agreed;
+    set_text(agreed.algorithm, settings.algorithm);
+    agreed.reproducible = settings.reproducible ? 1 : 0;
+    return agreed;
 }
 
 void AgreedSettings::check(int rank, const AgreedSettings& of_first, int first) const {
@@ -151,20 +151,20 @@ ProcessInfo describe_process(const Settings& settings) {
     return member;
 }
 
-PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Duration timeout, const PeerInfo& card) {
+PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Duration timeout, const PeerInfo& info) {
     PeerInfoEnvelope mine{wire_version, COMM_OK, {}};
-    copy_bytes(mutable_bytes_of(mine.contents), bytes_of(card));
-    std::vector<PeerInfo> cards;
-    for (const PeerInfoEnvelope& sleeve : exchange(size, allgather, timeout, mine))
-        cards.push_back(open(sleeve, cards.size()));
-    if (cards[static_cast<size_t>(rank)].token != card.token) {
+    copy_bytes(mutable_bytes_of(mine.contents), bytes_of(info));
+    std::vector<PeerInfo> infos;
+    for (const PeerInfoEnvelope& envelope : exchange(size, allgather, timeout, mine))
+        infos.push_back(open(envelope, infos.size()));
+    if (infos[static_cast<size_t>(rank)].token != info.token) {
         throw Error(COMM_ERR_ARGUMENT, "the bootstrap's allgather did not put this rank's bytes at rank {}", rank);
     }
 
-    PeerTable peer_table{.self = rank, .token = cards.front().token, .members = {}};
-    peer_table.members.reserve(cards.size());
-    for (const PeerInfo& one : cards) {
-        one.terms.check(static_cast<int>(peer_table.members.size()), cards.front().terms, 0);
+    PeerTable peer_table{.self = rank, .token = infos.front().token, .members = {}};
+    peer_table.members.reserve(infos.size());
+    for (const PeerInfo& one : infos) {
+        one.agreed.check(static_cast<int>(peer_table.members.size()), infos.front().agreed, 0);
         peer_table.members.push_back(one.member);
         peer_table.members.back().host_name.back() = '\0';
         peer_table.near = worse(peer_table.near, one.near);
@@ -175,7 +175,7 @@ PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Dur
         peer_table.near = worse(peer_table.near, through_gpu);
         peer_table.far = worse(peer_table.far, through_gpu);
     }
-    const std::vector<int> crowding = crowding_of(cards);
+    const std::vector<int> crowding = crowding_of(infos);
     peer_table.crowding = std::ranges::max(crowding);
     peer_table.crowded_here = crowding[static_cast<size_t>(rank)] > 1;
     return peer_table;

@@ -1,4 +1,4 @@
-// What ranks tell each other at init: one card each.
+// What ranks tell each other at init: one PeerInfo each.
 #pragma once
 
 #include <array>
@@ -55,7 +55,7 @@ struct Cores {
 struct PeerInfo {
     ProcessInfo member;
     uint64_t token;  // rank 0's becomes the job's
-    AgreedSettings terms;
+    AgreedSettings agreed;
     Cores cores;
     LinkCost near;
     LinkCost far;
@@ -66,11 +66,11 @@ struct PeerInfo {
 struct PeerInfoEnvelope {
     uint32_t version;
     int32_t status;
-    std::array<char, 376> contents;  // a card, or why the rank has none
+    std::array<char, 376> contents;  // a PeerInfo, or why the rank has none
 };
 static_assert(sizeof(PeerInfo) <= sizeof PeerInfoEnvelope::contents);
 
-// What all the cards together say.
+// What every rank's PeerInfo says, taken together.
 struct PeerTable {
     int self = 0;
     uint64_t token = 0;
@@ -87,9 +87,9 @@ struct PeerTable {
 // Everything of a member but its port and transports.
 ProcessInfo describe_process(const Settings& settings);
 
-// Swaps cards. If any rank brought a failure, or the cards disagree, every rank throws.
-PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Duration timeout, const PeerInfo& card);
-// Takes the place of `exchange_cards` on a rank that cannot go on.
+// If any rank brought a failure, or their settings disagree, every rank throws.
+PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Duration timeout, const PeerInfo& info);
+// Takes the place of `exchange_peer_info` on a rank that cannot go on.
 void announce_failure(int size, const Allgather& allgather, Duration timeout, const Error& failure);
 
 // "rank 3 (node07, pid 4411)"

@@ -35,14 +35,18 @@ void report_icmp(const Descriptor& socket, bool wanted) {
     setsockopt(socket.get(), IPPROTO_IPV6, IPV6_RECVERR, &on, sizeof on);
 }
 
-Descriptor begin_connect(const Address& address, uint16_t port, bool with_icmp) {
-    sockaddr_storage where{};
-    const socklen_t length = address.with_port(port, where);
-    Descriptor socket = open_socket(where.ss_family);
-    if (!socket) return {};
-    if (with_icmp) report_icmp(socket, true);
-    if (connect(socket.get(), reinterpret_cast<sockaddr*>(&where), length) != 0 && errno != EINPROGRESS) return {};
-    return socket;
+// Dialling a free local port can pick it as the source too. Such a socket is set to close by a reset, since TIME_WAIT
+// would keep the port from the process that is about to listen there.
+bool connected_to_itself(const Descriptor& socket) {
+    sockaddr_storage near{};
+    sockaddr_storage far{};
+    socklen_t length = sizeof far;
+    if (getpeername(socket.get(), reinterpret_cast<sockaddr*>(&far), &length) != 0) return false;
+    getsockname(socket.get(), reinterpret_cast<sockaddr*>(&near), &length);
+    if (std::memcmp(&near, &far, length) != 0) return false;
+    const linger reset{1, 0};
+    setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+    return true;
 }
 
 size_t moved(ssize_t result) {
@@ -104,11 +108,17 @@ Descriptor accept_from(const Descriptor& listener) {
     return accepted;
 }
 
-Descriptor connect_to(const Address& address, uint16_t port) { return begin_connect(address, port, false); }
+Descriptor connect_to(const Address& address, uint16_t port) {
+    sockaddr_storage where{};
+    const socklen_t length = address.with_port(port, where);
+    Descriptor socket = open_socket(where.ss_family);
+    if (!socket) return {};
+    report_icmp(socket, true);
+    if (connect(socket.get(), reinterpret_cast<sockaddr*>(&where), length) != 0 && errno != EINPROGRESS) return {};
+    return socket;
+}
 
-Descriptor probe(const Address& address, uint16_t port) { return begin_connect(address, port, true); }
-
-int probe_error(const Descriptor& socket) {
+int finish_connect(const Descriptor& socket) {
     int code = 0;
     socklen_t length = sizeof code;
     if (getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &code, &length) != 0) return errno;
@@ -116,6 +126,7 @@ int probe_error(const Descriptor& socket) {
     msghdr report{};
     const bool by_icmp = recvmsg(socket.get(), &report, MSG_ERRQUEUE) >= 0;
     report_icmp(socket, false);
+    if (code == 0 && connected_to_itself(socket)) return ECONNREFUSED;
     return by_icmp && (code == 0 || code == ECONNREFUSED) ? EHOSTUNREACH : code;
 }
 
@@ -151,6 +162,11 @@ size_t read_some(const Descriptor& socket, MutableBytes into) {
     const ssize_t result = recv(socket.get(), into.data(), into.size(), 0);
     if (result == 0) throw Error(COMM_ERR_PEER_LOST, "the connection closed");
     return moved(result);
+}
+
+bool drain(const Descriptor& socket) {
+    const ssize_t result = recv(socket.get(), nullptr, mib, MSG_TRUNC);
+    return result == 0 || (result < 0 && errno != EAGAIN && errno != EINTR);
 }
 
 void unpace_if_local(const Descriptor& socket) {

@@ -19,14 +19,11 @@ uint16_t port_of(const Descriptor& socket);
 // Empty if no connection waits.
 Descriptor accept_from(const Descriptor& listener);
 
-// Begins to connect; the socket becomes writable once that is decided, and a failure shows in the next read or write.
-// If the address cannot be tried at all, the result is empty and errno says why.
+// Begins to connect. If the address cannot be tried at all, the result is empty and errno says why. Otherwise the
+// socket becomes writable once that is decided, and `finish_connect` must come next. It returns 0 or an errno:
+// ECONNREFUSED if nothing listens there, but EHOSTUNREACH for a firewall that rejects by ICMP.
 Descriptor connect_to(const Address& address, uint16_t port);
-
-// The same, for a caller that takes ECONNREFUSED to mean that nothing listens there. Once the socket is writable it
-// must call `probe_error`, which returns 0 or an errno, and EHOSTUNREACH for a firewall that rejects by ICMP.
-Descriptor probe(const Address& address, uint16_t port);
-int probe_error(const Descriptor& socket);
+int finish_connect(const Descriptor& socket);
 
 // Has the kernel probe an idle connection, so that a host that vanishes without a reset is noticed after `limit`.
 void keep_alive(const Descriptor& socket, Duration limit);
@@ -35,6 +32,8 @@ void keep_alive(const Descriptor& socket, Duration limit);
 // COMM_ERR_PEER_LOST. `into` must not be empty.
 size_t write_some(const Descriptor& socket, Bytes first, Bytes second = {});
 size_t read_some(const Descriptor& socket, MutableBytes into);
+// Discards some of what has arrived, and says whether the connection has ended.
+bool drain(const Descriptor& socket);
 
 // On loopback there is no path to share, yet a congestion control such as BBR would pace the connection by timers.
 void unpace_if_local(const Descriptor& socket);

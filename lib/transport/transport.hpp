@@ -164,17 +164,6 @@ struct Pairing {
     uint64_t key;  // the same at both ends, secret, and of this link alone
 };
 
-// Makes TCP connections to the job's members, through the port and the addresses that the control connection uses.
-class Switchboard {
-public:
-    virtual void dial(int member, uint64_t key) = 0;
-    // The connection that either end dialled with `key`, or an empty descriptor while there is none.
-    virtual Descriptor take(uint64_t key) = 0;
-
-protected:
-    ~Switchboard() = default;
-};
-
 // Opened once for a job and used by its control thread. It outlives its handshakes and links.
 class Transport {
 public:
@@ -196,11 +185,13 @@ public:
     }
 };
 
+class Connector;
+
 // What a transport is opened with. All of it outlives the transport.
 struct TransportContext {
     const Settings& settings;
     const Log& log;
-    Switchboard& switchboard;
+    Connector* connector = nullptr;  // null where the transport is opened only to probe, and makes no link
 };
 
 // Opens an entry of COMM_TRANSPORTS. Throws COMM_ERR_UNSUPPORTED if this build or machine has no such thing,

@@ -193,9 +193,9 @@ TEST_CASE("a rank with a bad setting still knows where to meet") {
     const Variable variable("COMM_TRANSPORTS", "pigeon");
     comm_config_t config = COMM_CONFIG_INIT;
     config.root = "node01:5";
-    CHECK(read_meeting_settings(&config).root->port == 5);
+    CHECK(read_bootstrap_settings(&config).root->port == 5);
     config.root = "node01";
-    CHECK_THROWS_AS(read_meeting_settings(&config), Error);
+    CHECK_THROWS_AS(read_bootstrap_settings(&config), Error);
 }
 
 TEST_CASE("the manual lists every setting, in order") {

@@ -5,14 +5,14 @@
 #include <csignal>
 #include <thread>
 
-#include "bootstrap/host.hpp"
 #include "bootstrap/messages.hpp"
+#include "bootstrap/server.hpp"
 #include "lib/base/hash.hpp"
 #include "lib/net/socket.hpp"
 #include "tests/bootstrap/support.hpp"
 
 using namespace support;
-using namespace comm::meeting;
+using namespace comm::bootstrap;
 using harness::run_processes;
 
 namespace {
@@ -24,8 +24,8 @@ comm_status_t init() {
     return status;
 }
 
-// Whether a connection of this process to `port` has had more than the welcome.
-bool admitted_at(uint16_t port) {
+// Whether a connection of this process to `port` has had more than the server's hello.
+bool registered_at(uint16_t port) {
     for (int socket = 0; socket < 100; ++socket) {
         sockaddr_in6 peer{};
         socklen_t peer_length = sizeof peer;
@@ -33,15 +33,15 @@ bool admitted_at(uint16_t port) {
         socklen_t traffic_length = sizeof traffic;
         getpeername(socket, reinterpret_cast<sockaddr*>(&peer), &peer_length);
         getsockopt(socket, IPPROTO_TCP, TCP_INFO, &traffic, &traffic_length);
-        if (ntohs(peer.sin6_port) == port && traffic.tcpi_bytes_received > 4 + encode(Welcome{}).size()) return true;
+        if (ntohs(peer.sin6_port) == port && traffic.tcpi_bytes_received > 4 + server_hello(0).size()) return true;
     }
     return false;
 }
 
-// Signals the victim once every process waits at the meeting.
+// Signals the victim once every process waits for the bootstrap server.
 std::jthread strike_when_all_wait(Process& self, uint16_t port, int victim, int signal) {
     return std::jthread([&self, port, victim, signal](const std::stop_token& stop) {
-        while (!admitted_at(port) && !stop.stop_requested()) pause_for(10);
+        while (!registered_at(port) && !stop.stop_requested()) pause_for(10);
         self.barrier();
         if (self.rank == victim) kill(getpid(), signal);
     });
@@ -92,11 +92,11 @@ TEST_CASE("a rank of another wire version is named") {
     const uint16_t port = free_port();
     run_processes(by_hand(2, port, {{"COMM_JOB_ID", "job"}}), [&](Process& self) {
         if (self.rank == 0) return REQUIRE_ERROR(init(), COMM_ERR_MISMATCH, "rank 1 (future)", "wire versions", "999");
-        Line line = connect_when_open(port);
-        await_message(line);
-        line.queue(Line::share(encode(Greeting{comm::hash("job"), 1, 999, 1, 2, comm::forever, "future", {}})));
+        comm::Connection connection = connect_when_open(port);
+        await_message(connection);
+        connection.send(encode(ClientHello{comm::hash("job"), 1, 999, 1, 2, comm::forever, "future", {}}));
         Reply reply;
-        while (reply.kind == Reply::Kind::wait) reply = decode_reply(await_message(line));
+        while (reply.kind == Reply::Kind::wait) reply = decode_reply(await_message(connection));
         CHECK(reply.status == COMM_ERR_MISMATCH);
     });
 }
@@ -176,12 +176,12 @@ TEST_CASE("any descriptor limit gives a communicator or the cure") {
     }
 }
 
-TEST_CASE("a host that fails before any rank has come can leave") {
+TEST_CASE("a bootstrap server can stop before any rank has come") {
     run_processes({.size = 1, .watchdog = std::chrono::minutes(1)}, [](Process&) {
         const std::array ports{free_port()};
-        std::unique_ptr<Host> host = Host::open(ports, 1);
-        REQUIRE(host != nullptr);
-        host.reset();
+        auto server = BootstrapServer::start(ports, 1);
+        REQUIRE(server != nullptr);
+        server.reset();
         CHECK(static_cast<bool>(comm::listen_on(ports.front())));
     });
 }

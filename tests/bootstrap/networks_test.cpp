@@ -32,7 +32,7 @@ void become_host(Process& self, const std::string& addresses, const std::string&
     self.barrier();
 }
 
-void meet_both_ways(Process& self) {
+void init_both_ways(Process& self) {
     init_and_check(self.rank, 2);
     comm_unique_id_t id{};
     if (self.rank == 1) REQUIRE_OK(comm_get_unique_id(&id));
@@ -52,7 +52,7 @@ harness::Job job_at(const char* master) { return by_hand(2, 29500, {{"MASTER_ADD
 TEST_CASE("rank 0's own name may resolve to 127.0.1.1" * doctest::skip(unavailable())) {
     harness::run_processes(job_at("head"), [](Process& self) {
         become_host(self, ipv4, self.rank == 0 ? "127.0.1.1 head\n" : "10.7.0.1 head\n");
-        meet_both_ways(self);
+        init_both_ways(self);
     });
 }
 
@@ -60,7 +60,7 @@ TEST_CASE("hosts may have IPv6 only" * doctest::skip(unavailable() || access("/p
     for (const char* master : {"[fd07::1]", "head"}) {
         harness::run_processes(job_at(master), [](Process& self) {
             become_host(self, ipv6 + " && ip addr del 127.0.0.1/8 dev lo", "10.7.0.1 head\nfd07::1 head\n");
-            meet_both_ways(self);
+            init_both_ways(self);
         });
     }
 }
@@ -76,6 +76,6 @@ TEST_CASE("an address that swallows packets, or that every host has, holds nothi
                 " && ip neigh add 10.7.0.3 lladdr 02:00:00:00:00:03 dev cable"
                 " && ip link add a0 type veth peer name a1 && ip addr add 172.17.0.1/16 dev a0 && ip link set a0 up",
             "10.7.0.3 head\n172.17.0.1 head\n10.7.0.1 head\n");
-        meet_both_ways(self);
+        init_both_ways(self);
     });
 }

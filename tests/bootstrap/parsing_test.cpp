@@ -1,13 +1,13 @@
-// What needs no process: the launchers' variables, the messages and the roll.
+// What needs no process: the launchers' variables, the messages and the registry.
 #include <doctest/doctest.h>
 
 #include <random>
 
 #include "bootstrap/launcher.hpp"
-#include "bootstrap/roll.hpp"
+#include "bootstrap/registry.hpp"
 
 using namespace comm;
-using namespace comm::meeting;
+using namespace comm::bootstrap;
 using doctest::Contains;
 using Names = std::vector<std::string>;
 
@@ -19,11 +19,11 @@ Names operator+(Names first, const Names& second) {
 }
 
 // The process's own variables, then its ancestors'.
-Invitation invite(const std::vector<Names>& generations, const Settings& settings = {}, int first_pid = 100) {
-    std::vector<meeting::Environment> ancestry;
+LaunchInfo launch(const std::vector<Names>& generations, const Settings& settings = {}, int first_pid = 100) {
+    std::vector<bootstrap::Environment> ancestry;
     for (const Names& entries : generations) ancestry.push_back({first_pid++, entries});
     ancestry.push_back({first_pid, {}});
-    return read_invitation(ancestry, settings);
+    return read_launch_info(ancestry, settings);
 }
 
 const Names srun{"SLURM_PROCID=1",  "SLURM_STEP_NUM_TASKS=4",         "SLURM_JOB_ID=77",
@@ -33,35 +33,35 @@ const Names mpirun{"OMPI_COMM_WORLD_RANK=2", "OMPI_COMM_WORLD_SIZE=3", "OMPI_COM
                    "PMIX_NAMESPACE=5"};
 const Names hydra{"PMI_RANK=5", "PMI_SIZE=6", "MPI_LOCALNRANKS=6"};
 
-Greeting greeting(int rank, int size) {
-    return {.visit = 1, .rank = rank, .size = size, .timeout = forever, .process = "here", .card = Message(3)};
+ClientHello hello(int rank, int size) {
+    return {.nonce = 1, .rank = rank, .size = size, .timeout = forever, .process = "here", .payload = Message(3)};
 }
 
 }  // namespace
 
 TEST_CASE("the innermost launcher gives the rank") {
-    CHECK(invite({torchrun + srun, srun}).rank == 9);
-    CHECK(invite({mpirun + srun, srun}).rank == 2);
-    CHECK(invite({hydra + srun, srun}).rank == 5);
-    CHECK(invite({torchrun + mpirun + srun, mpirun + srun, srun}).rank == 9);
-    CHECK(invite({srun + hydra, hydra}).rank == 1);
+    CHECK(launch({torchrun + srun, srun}).rank == 9);
+    CHECK(launch({mpirun + srun, srun}).rank == 2);
+    CHECK(launch({hydra + srun, srun}).rank == 5);
+    CHECK(launch({torchrun + mpirun + srun, mpirun + srun, srun}).rank == 9);
+    CHECK(launch({srun + hydra, hydra}).rank == 1);
     // A container cluster gives each container RANK and WORLD_SIZE, and mpirun runs inside, here through a script.
     const Names container{"RANK=0", "WORLD_SIZE=2"};
-    CHECK(invite({mpirun + container, mpirun + container, container}).rank == 2);
+    CHECK(launch({mpirun + container, mpirun + container, container}).rank == 2);
     // srun --mpi=pmi2 sets both kinds.
-    CHECK(invite({Names{"PMI_RANK=1", "PMI_SIZE=4"} + srun}).venue.names == Names{"gpu08"});
+    CHECK(launch({Names{"PMI_RANK=1", "PMI_SIZE=4"} + srun}).root.names == Names{"gpu08"});
 }
 
 TEST_CASE("a process that no launcher started is alone") {
-    CHECK(invite({{}}).size == 1);
-    CHECK(invite({{"SLURM_PROCID=0", "SLURM_NTASKS=8", "SLURM_JOB_ID=77"}}).size == 1);
-    CHECK(invite({{"RANK=0", "WORLD_SIZE=1"}}).size == 1);
-    CHECK(invite({{"RANK=", "WORLD_SIZE=1", "RANKS=3"}}).size == 1);
+    CHECK(launch({{}}).size == 1);
+    CHECK(launch({{"SLURM_PROCID=0", "SLURM_NTASKS=8", "SLURM_JOB_ID=77"}}).size == 1);
+    CHECK(launch({{"RANK=0", "WORLD_SIZE=1"}}).size == 1);
+    CHECK(launch({{"RANK=", "WORLD_SIZE=1", "RANKS=3"}}).size == 1);
 }
 
 TEST_CASE("variables that are wrong or missing are named with the cure") {
     const auto refused = [](const Names& own, const char* words) {
-        CHECK_THROWS_WITH_AS(invite({own}), Contains(words), Error);
+        CHECK_THROWS_WITH_AS(launch({own}), Contains(words), Error);
     };
     refused({"RANK=1"}, "set RANK and WORLD_SIZE");
     refused({"WORLD_SIZE=4"}, "set RANK and WORLD_SIZE");
@@ -76,26 +76,26 @@ TEST_CASE("variables that are wrong or missing are named with the cure") {
 }
 
 TEST_CASE("a job's identity is the same on all its ranks and differs from other jobs'") {
-    const auto job = [](const Names& own, int first_pid = 100) { return invite({own}, {}, first_pid).venue.job; };
+    const auto job = [](const Names& own, int first_pid = 100) { return launch({own}, {}, first_pid).root.job; };
     CHECK(job(torchrun) == job(Names{"RANK=1", "MASTER_ADDR=10.0.0.1", "TORCHELASTIC_RESTART_COUNT=2"} + torchrun));
     CHECK(job(torchrun) != job(Names{"TORCHELASTIC_RUN_ID=b"} + torchrun));
     CHECK(job(torchrun) != job(Names{"MASTER_PORT=29501"} + torchrun));
     CHECK(job(srun) != job(Names{"SLURM_STEP_ID=1"} + srun));
     CHECK(job(mpirun) != job(Names{"PMIX_NAMESPACE=6"} + mpirun));
     CHECK(job(hydra, 100) != job(hydra, 200));
-    CHECK(job(hydra, 100) == invite({hydra, hydra}, {}, 99).venue.job);
+    CHECK(job(hydra, 100) == launch({hydra, hydra}, {}, 99).root.job);
 }
 
 TEST_CASE("the settings override the launcher") {
     Settings settings;
     settings.port_range = {50000, 50002};
-    CHECK(invite({torchrun}, settings).venue.ports == std::vector<uint16_t>{50002, 50001, 50000});
+    CHECK(launch({torchrun}, settings).root.ports == std::vector<uint16_t>{50002, 50001, 50000});
     settings.root = {"there", 7};
     settings.job_id = "mine";
-    const Venue venue = invite({srun}, settings).venue;
-    CHECK(venue.names == Names{"there"});
-    CHECK(venue.ports == std::vector<uint16_t>{7});
-    CHECK(venue.job == invite({torchrun}, settings).venue.job);
+    const RootAddress root = launch({srun}, settings).root;
+    CHECK(root.names == Names{"there"});
+    CHECK(root.ports == std::vector<uint16_t>{7});
+    CHECK(root.job == launch({torchrun}, settings).root.job);
 }
 
 TEST_CASE("the first node is read from Slurm's lists") {
@@ -108,22 +108,22 @@ TEST_CASE("the first node is read from Slurm's lists") {
 }
 
 TEST_CASE("the absent are listed briefly, however many") {
-    Roll roll;
-    for (const int rank : {0, 2, 5, 9}) CHECK(roll.admit(greeting(rank, 11)));
-    CHECK_FALSE(roll.admit(greeting(5, 11)));
-    CHECK(roll.absence() == "ranks 1, 3, 4, 6-8, 10 of 11 have not come");
+    Registry registry;
+    for (const int rank : {0, 2, 5, 9}) CHECK(registry.add(hello(rank, 11)));
+    CHECK_FALSE(registry.add(hello(5, 11)));
+    CHECK(registry.absence() == "ranks 1, 3, 4, 6-8, 10 of 11 have not come");
 
-    Roll sparse;
-    for (int rank = 0; rank < 4000; rank += 2) sparse.admit(greeting(rank, 4000));
+    Registry sparse;
+    for (int rank = 0; rank < 4000; rank += 2) sparse.add(hello(rank, 4000));
     CHECK(sparse.absence().size() < longest_text);
     CHECK(sparse.absence().ends_with(" more of 4000 have not come"));
 }
 
 TEST_CASE("a damaged message is refused or within bounds") {
-    const Message whole = encode(greeting(1, 2));
-    CHECK(encode(decode_greeting(whole)) == whole);
+    const Message whole = encode(hello(1, 2));
+    CHECK(encode(decode_client_hello(whole)) == whole);
     for (size_t length = 0; length < whole.size(); ++length) {
-        CHECK_THROWS_AS(decode_greeting(Bytes(whole).first(length)), Error);
+        CHECK_THROWS_AS(decode_client_hello(Bytes(whole).first(length)), Error);
     }
     std::mt19937 random(1);  // NOLINT(*-random-generator-seed): a test must repeat
     const auto damaged = [&](Message message) {
@@ -132,7 +132,7 @@ TEST_CASE("a damaged message is refused or within bounds") {
     };
     for (int i = 0; i < 2000; ++i) {
         try {
-            const Greeting read = decode_greeting(damaged(whole));
+            const ClientHello read = decode_client_hello(damaged(whole));
             CHECK((read.rank >= 0 && read.rank < read.size && read.size <= COMM_MAX_RANKS && read.timeout <= forever));
             const Reply reply = decode_reply(damaged(encode(Reply{Reply::Kind::failure, COMM_ERR_TIMEOUT, "late"})));
             CHECK((reply.kind == Reply::Kind::failure && reply.status != COMM_OK));

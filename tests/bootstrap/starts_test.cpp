@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "bootstrap/guest.hpp"
+#include "bootstrap/client.hpp"
 #include "lib/net/socket.hpp"
 #include "tests/bootstrap/support.hpp"
 
@@ -86,44 +86,44 @@ TEST_CASE("two jobs that want one port do not mix") {
     });
 }
 
-TEST_CASE("strangers on the port change nothing") {
+TEST_CASE("other programs' connections to the port change nothing") {
     const uint16_t port = free_port();
     run_processes(by_hand(2, port), [&](Process& self) {
-        std::vector<comm::meeting::Line> strangers;
+        std::vector<comm::Connection> others;
         if (self.rank == 0) limit_descriptors(64);
         if (self.rank == 1) {
             for (const std::string_view words :
                  {"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", "\x10", "\xff\xff\xff\xff"}) {
-                strangers.push_back(connect_when_open(port));
-                comm::write_some(strangers.back().socket(), std::as_bytes(std::span(words)));
+                others.push_back(connect_when_open(port));
+                comm::write_some(others.back().socket(), std::as_bytes(std::span(words)));
             }
             // More than rank 0 has descriptors for.
-            while (strangers.size() < 70) strangers.push_back(connect_when_open(port));
+            while (others.size() < 70) others.push_back(connect_when_open(port));
             connect_when_open(port);
         }
         init_and_check(self.rank, 2);
     });
 }
 
-TEST_CASE("a thousand ranks meet at a host that has 64 descriptors") {
+TEST_CASE("a thousand ranks pass through a bootstrap server that has 64 descriptors") {
     constexpr int size = 1001;
     constexpr int per_process = 250;
     const uint16_t port = free_port();
-    const auto attend = [&](int rank) {
+    const auto be_rank = [&](int rank) {
         std::vector<int> all(size);
-        const comm::meeting::Invitation invitation{rank, size, {.job = 1, .names = {"127.0.0.1"}, .ports = {port}}};
-        CHECK_NOTHROW(comm::meeting::attend(invitation, comm::bytes_of(rank * 7),
-                                            std::as_writable_bytes(std::span(all)), std::chrono::minutes(2),
-                                            comm::Log(comm::LogLevel::warn, rank)));
-        CHECK(std::ranges::all_of(all, [next = -7](int card) mutable { return card == (next += 7); }));
+        const comm::bootstrap::LaunchInfo launch{rank, size, {.job = 1, .names = {"127.0.0.1"}, .ports = {port}}};
+        CHECK_NOTHROW(comm::bootstrap::allgather(launch, comm::bytes_of(rank * 7),
+                                                 std::as_writable_bytes(std::span(all)), std::chrono::minutes(2),
+                                                 comm::Log(comm::LogLevel::warn, rank)));
+        CHECK(std::ranges::all_of(all, [next = -7](int value) mutable { return value == (next += 7); }));
     };
     run_processes({.size = 1 + size / per_process}, [&](Process& self) {
         if (self.rank == 0) {
             limit_descriptors(64);
-            return attend(0);
+            return be_rank(0);
         }
         std::vector<std::jthread> ranks(per_process);
-        for (int rank = self.rank * per_process; auto& thread : ranks) thread = std::jthread(attend, rank--);
+        for (int rank = self.rank * per_process; auto& thread : ranks) thread = std::jthread(be_rank, rank--);
     });
 }
 

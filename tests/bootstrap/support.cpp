@@ -72,22 +72,23 @@ void init_and_check(int rank, int size, int weight) {
     check_and_destroy(comm, rank, size, weight);
 }
 
-meeting::Line connect_when_open(uint16_t port) {
+Connection connect_when_open(uint16_t port) {
     for (int attempt = 0;; ++attempt, pause_for(10)) {
         REQUIRE(attempt < 10'000);
         Descriptor socket = connect_to(Address::loopback_v4(), port);
         pollfd connected{socket.get(), POLLOUT, 0};
-        if (socket && poll(&connected, 1, 10'000) == 1 && connected.revents == POLLOUT)
-            return meeting::Line(std::move(socket));
+        if (socket && poll(&connected, 1, 10'000) == 1 && finish_connect(socket) == 0)
+            return Connection(std::move(socket));
     }
 }
 
-Message await_message(meeting::Line& line) {
-    for (;;) {
-        line.flush();
-        if (auto message = line.receive(mib)) return *message;
-        pollfd wakeup = line.wakeup();
-        REQUIRE(poll(&wakeup, 1, 100'000) == 1);
+Message await_message(Connection& connection) {
+    for (Poller poller;; poller.reset()) {
+        if (auto message = connection.receive(mib)) return *message;
+        poller.wake_by(Clock::now() + std::chrono::seconds(100));
+        connection.watch(poller);
+        poller.wait();
+        REQUIRE(connection.ready(poller));
     }
 }
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "bootstrap/line.hpp"
+#include "lib/net/connection.hpp"
 #include "tests/harness/ranks.hpp"
 
 namespace support {
@@ -23,9 +23,9 @@ harness::Job by_hand(int size, uint16_t port, Environment more = {});
 void check_and_destroy(comm_t comm, int rank, int size, int weight = 1);
 void init_and_check(int rank, int size, int weight = 1);
 
-// Connects to a port of this machine, once something listens there.
-comm::meeting::Line connect_when_open(uint16_t port);
-comm::Message await_message(comm::meeting::Line& line);
+// Connects to a port of this host, once something listens there.
+comm::Connection connect_when_open(uint16_t port);
+comm::Message await_message(comm::Connection& connection);
 void pause_for(int milliseconds);
 
 void limit_descriptors(int limit);

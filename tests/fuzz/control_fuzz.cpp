@@ -1,10 +1,10 @@
 // Control messages, decoded and then heard by the parts that act on them, in any order and from any rank.
 #include <algorithm>
-#include <iterator>
 
 #include "lib/control/hang_detector.hpp"
 #include "lib/control/shrink_agreement.hpp"
 #include "lib/job/connection_manager.hpp"
+#include "lib/net/socket.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace comm {
@@ -17,12 +17,12 @@ constexpr int self = 1;
 CommInfo make_info() {
     const auto allgather = [](Bytes mine, MutableBytes all, Duration /*timeout*/) {
         for (size_t rank = 0; rank < size; ++rank) {
-            auto sleeve = load<PeerInfoEnvelope>(mine);
-            auto card = load<PeerInfo>(bytes_of(sleeve.contents));
-            card.member.network += rank;
-            card.member.addresses = {};
-            copy_bytes(mutable_bytes_of(sleeve.contents), bytes_of(card));
-            copy_bytes(all.subspan(rank * sizeof sleeve), bytes_of(sleeve));
+            auto envelope = load<PeerInfoEnvelope>(mine);
+            auto info = load<PeerInfo>(bytes_of(envelope.contents));
+            info.member.network += rank;
+            info.member.addresses = {};
+            copy_bytes(mutable_bytes_of(envelope.contents), bytes_of(info));
+            copy_bytes(all.subspan(rank * sizeof envelope), bytes_of(envelope));
         }
     };
     return {std::make_shared<Job>(self, size, allgather, Settings{}), 0, self, {0, 1, 2, 3, 4}, {LogLevel::warn, self}};
@@ -81,18 +81,20 @@ private:
     ShrinkAgreement agreement_{info_};
 };
 
-// Wherever the network cuts a connection's bytes, they give the same letters, and none is lost or made up.
-void unframe_in_pieces(Bytes stream, size_t piece) {
-    Message inbox;
-    std::vector<ControlMessage> letters;
+// Wherever the network cuts a connection's bytes, they give the same messages, and none is lost or made up.
+void receive_in_pieces(Bytes stream, size_t piece) {
+    std::array<int, 2> ends{};
+    expect(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
+    const Descriptor sender = Descriptor::from([&] { return ends[0]; });
+    Connection receiver(Descriptor::from([&] { return ends[1]; }));
+    Reader expected(stream);
     for (size_t at = 0; at < stream.size(); at += piece) {
-        std::ranges::copy(stream.subspan(at, std::min(piece, stream.size() - at)), std::back_inserter(inbox));
-        unframe(inbox, letters);
+        const Bytes bytes = stream.subspan(at, std::min(piece, stream.size() - at));
+        expect(write_some(sender, bytes) == bytes.size());
+        while (const auto message = receiver.receive(mib)) expect(std::ranges::equal(*message, expected.get_bytes()));
     }
-    Message again;
-    for (const ControlMessage& letter : letters) std::ranges::copy(frame(letter), std::back_inserter(again));
-    std::ranges::copy(inbox, std::back_inserter(again));
-    expect(std::ranges::equal(again, stream));
+    const Bytes rest = expected.rest();
+    expect(rest.size() < sizeof(uint32_t) || rest.size() < sizeof(uint32_t) + load<uint32_t>(rest));
 }
 
 }  // namespace
@@ -100,7 +102,7 @@ void unframe_in_pieces(Bytes stream, size_t piece) {
 void fuzz(Bytes input) {
     Reader reader(input);
     const size_t choice = reader.get<uint8_t>();
-    if (choice % 4 == 0) return unframe_in_pieces(reader.rest(), 1 + choice);
+    if (choice % 4 == 0) return receive_in_pieces(reader.rest(), 1 + choice);
 
     static const CommInfo info = make_info();
     const Job::Lock lock = info.job->lock();

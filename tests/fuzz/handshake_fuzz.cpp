@@ -1,9 +1,9 @@
-// What a stranger can reach before it has proved anything, and the cards that ranks swap at init.
+// What a connection can reach before it has proved anything, and the PeerInfo that ranks exchange at init.
 #include <algorithm>
 
-#include "bootstrap/roll.hpp"
-#include "lib/job/control_message.hpp"
+#include "bootstrap/registry.hpp"
 #include "lib/job/peer_table.hpp"
+#include "lib/net/connector.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace comm {
@@ -12,17 +12,17 @@ namespace {
 constexpr int size = 4;
 constexpr int self = 1;
 
-void greeting(Bytes input) {
+void peer_hello(Bytes input) {
     constexpr uint64_t token = 0x1234;
-    const auto heard = Reader(input).get<Greeting>();
-    if (heard.fault(token, self, size) != nullptr) return;
-    expect(heard.token == token && heard.version == wire_version && heard.to == self);
-    expect(heard.from < size && heard.from != self);
-    expect(heard.answer().fault(token, static_cast<int>(heard.from), size) != nullptr);  // an answer is no greeting
+    const auto hello = Reader(input).get<PeerHello>();
+    if (hello.fault(token, self, size) != nullptr) return;
+    expect(hello.token == token && hello.version == wire_version && hello.to == self);
+    expect(hello.from < size && hello.from != self);
+    expect(hello.answer().fault(token, static_cast<int>(hello.from), size) != nullptr);  // an answer opens nothing
 }
 
-// The input is laid over sound cards, so that most inputs get past the first check.
-void cards(Bytes input) {
+// The input is laid over valid ones, so that most inputs get past the first check.
+void peer_infos(Bytes input) {
     const auto allgather = [&](Bytes mine, MutableBytes all, Duration /*timeout*/) {
         for (size_t i = 0; i < all.size(); ++i) {
             all[i] = mine[i % mine.size()] ^ (i < input.size() ? input[i] : std::byte{});
@@ -36,31 +36,31 @@ void cards(Bytes input) {
     }
 }
 
-void guests(Bytes input) {
-    meeting::Roll roll;
-    for (Reader reader(input); !reader.rest().empty() && !roll.complete();) {
+void client_hellos(Bytes input) {
+    bootstrap::Registry registry;
+    for (Reader reader(input); !reader.rest().empty() && !registry.complete();) {
         const Bytes message = reader.get_bytes();
-        const meeting::Greeting guest = meeting::decode_greeting(message);
-        expect(guest.rank >= 0 && guest.rank < guest.size && guest.size <= COMM_MAX_RANKS);
-        roll.admit(guest);
-        if (roll.complete()) {
-            expect(roll.cards().size() == guest.card.size() * static_cast<size_t>(guest.size));
+        const bootstrap::ClientHello hello = bootstrap::decode_client_hello(message);
+        expect(hello.rank >= 0 && hello.rank < hello.size && hello.size <= COMM_MAX_RANKS);
+        registry.add(hello);
+        if (registry.complete()) {
+            expect(registry.payloads().size() == hello.payload.size() * static_cast<size_t>(hello.size));
         } else {
-            expect(!roll.absence().empty());
+            expect(!registry.absence().empty());
         }
     }
 }
 
-void host(Bytes input) {
-    may_refuse([&] { meeting::decode_welcome(input); });
-    const meeting::Reply reply = meeting::decode_reply(input);
-    expect(reply.cards.size() < input.size() && reply.status <= COMM_ERR_UNSUPPORTED);
+void server_messages(Bytes input) {
+    may_refuse([&] { open_hello(input); });
+    const bootstrap::Reply reply = bootstrap::decode_reply(input);
+    expect(reply.payloads.size() < input.size() && reply.status <= COMM_ERR_UNSUPPORTED);
 }
 
 }  // namespace
 
 void fuzz(Bytes input) {
-    constexpr std::array parsers{greeting, cards, guests, host};
+    constexpr std::array parsers{peer_hello, peer_infos, client_hellos, server_messages};
     Reader reader(input);
     const auto parser = parsers[reader.get<uint8_t>() % parsers.size()];
     parser(reader.rest());

@@ -39,7 +39,7 @@ void launcher(const std::string& text) {
                                "SLURM_STEP_NUM_TASKS",
                                "SLURM_STEP_TASKS_PER_NODE",
                                "SLURM_STEP_NODELIST"};
-    std::vector<meeting::Environment> ancestry(1);
+    std::vector<bootstrap::Environment> ancestry(1);
     std::istringstream lines(text);
     for (std::string line; std::getline(lines, line);) {
         if (line.empty()) {
@@ -49,9 +49,9 @@ void launcher(const std::string& text) {
             ancestry.back().entries.push_back(fmt::format("{}={}", name, line.substr(1)));
         }
     }
-    const meeting::Invitation invitation = meeting::read_invitation(ancestry, {});
-    expect(invitation.rank >= 0 && invitation.rank < invitation.size && invitation.size <= COMM_MAX_RANKS);
-    expect(invitation.size == 1 || (!invitation.venue.names.empty() && !invitation.venue.ports.empty()));
+    const bootstrap::LaunchInfo launch = bootstrap::read_launch_info(ancestry, {});
+    expect(launch.rank >= 0 && launch.rank < launch.size && launch.size <= COMM_MAX_RANKS);
+    expect(launch.size == 1 || (!launch.root.names.empty() && !launch.root.ports.empty()));
 }
 
 }  // namespace

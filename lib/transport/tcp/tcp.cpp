@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "lib/base/hash.hpp"
+#include "lib/net/connector.hpp"
 #include "lib/net/interfaces.hpp"
 #include "lib/net/socket.hpp"
 #include "lib/transport/stream_link.hpp"
@@ -58,32 +59,32 @@ private:
     uint64_t read_ = 0;
 };
 
-// The switchboard's greeting has proved each connection both ways by the time that it can be taken.
+// The connector's hellos have proved each connection both ways by the time that it can be taken.
 class TcpHandshake final : public Handshake {
 public:
-    TcpHandshake(Switchboard& switchboard, const Pairing& pairing, uint32_t streams)
-        : switchboard_(switchboard), pairing_(pairing), streams_(streams) {}
+    TcpHandshake(Connector& connector, const Pairing& pairing, uint32_t streams)
+        : connector_(connector), pairing_(pairing), streams_(streams) {}
 
     [[nodiscard]] Message card() const override { return Writer().put(streams_).message(); }
 
     void connect(Bytes peer_card) override {
         streams_ = std::clamp(Reader(peer_card).get<uint32_t>(), 1U, streams_);
         for (uint32_t i = 0; pairing_.leads && i < streams_; ++i)
-            switchboard_.dial(pairing_.member, mix(pairing_.key, i));
+            connector_.dial(pairing_.member, mix(pairing_.key, i));
     }
 
     std::unique_ptr<Link> prove() override {
         while (sockets_.size() < streams_) {
-            Descriptor socket = switchboard_.take(mix(pairing_.key, sockets_.size()));
-            if (!socket) return nullptr;
-            unpace_if_local(socket);
-            sockets_.push_back(std::move(socket));
+            std::optional<Connector::Result> result = connector_.take(mix(pairing_.key, sockets_.size()));
+            if (!result) return nullptr;
+            if (!result->connection) throw Error(COMM_ERR_SYSTEM, "{}", result->failure);
+            unpace_if_local(sockets_.emplace_back(result->connection.release()));
         }
         return std::make_unique<TcpLink>(std::move(sockets_));
     }
 
 private:
-    Switchboard& switchboard_;
+    Connector& connector_;
     Pairing pairing_;
     uint32_t streams_;
     std::vector<Descriptor> sockets_;
@@ -100,7 +101,7 @@ uint32_t streams_for(const Settings& settings) {
 class TcpTransport final : public Transport {
 public:
     explicit TcpTransport(const TransportContext& context)
-        : switchboard_(context.switchboard), streams_(streams_for(context.settings)) {}
+        : connector_(context.connector), streams_(streams_for(context.settings)) {}
 
     [[nodiscard]] const char* name() const override { return "tcp"; }
     [[nodiscard]] bool crosses_hosts() const override { return true; }
@@ -108,11 +109,11 @@ public:
         return {.latency = 2e-5F, .overhead = 4e-6F, .per_byte = 8e-10F, .slice = 1 * mib};
     }
     std::unique_ptr<Handshake> prepare(const Pairing& pairing) override {
-        return std::make_unique<TcpHandshake>(switchboard_, pairing, streams_);
+        return std::make_unique<TcpHandshake>(*connector_, pairing, streams_);
     }
 
 private:
-    Switchboard& switchboard_;
+    Connector* connector_;
     uint32_t streams_;
 };
 

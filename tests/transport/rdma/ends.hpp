@@ -18,18 +18,12 @@ inline void until(const std::function<bool()>& done) {
     }
 }
 
-struct NoSwitchboard final : Switchboard {
-    void dial(int /*member*/, uint64_t /*key*/) override {}
-    Descriptor take(uint64_t /*key*/) override { return {}; }
-};
-
 struct End {
     explicit End(Settings chosen) : settings(std::move(chosen)) {}
 
     Settings settings;
     Log log{LogLevel::warn, 0};
-    NoSwitchboard switchboard;
-    std::unique_ptr<Transport> transport = open_rdma({settings, log, switchboard});
+    std::unique_ptr<Transport> transport = open_rdma({settings, log});
     std::unique_ptr<Link> link;
 
     Link* operator->() const { return link.get(); }

@@ -1,10 +1,10 @@
-#include "bootstrap/roll.hpp"
+#include "bootstrap/registry.hpp"
 
-namespace comm::meeting {
+namespace comm::bootstrap {
 namespace {
 
-void check_agreement(const Greeting& one, const Greeting& other) {
-    if (one.version != other.version || one.card.size() != other.card.size()) {
+void check_agreement(const ClientHello& one, const ClientHello& other) {
+    if (one.version != other.version || one.payload.size() != other.payload.size()) {
         throw Error(COMM_ERR_MISMATCH,
                     "{} and {} run different builds of libcomm (wire versions {} and {}): give every rank the same",
                     name_of(one), name_of(other), one.version, other.version);
@@ -17,22 +17,22 @@ void check_agreement(const Greeting& one, const Greeting& other) {
 
 }  // namespace
 
-std::string name_of(const Greeting& greeting) { return fmt::format("rank {} ({})", greeting.rank, greeting.process); }
+std::string name_of(const ClientHello& hello) { return fmt::format("rank {} ({})", hello.rank, hello.process); }
 
-bool Roll::admit(const Greeting& greeting) {
-    if (!empty()) check_agreement(present_.begin()->second, greeting);
-    const auto [place, is_new] = present_.try_emplace(greeting.rank, greeting);
-    if (place->second.visit != greeting.visit) {
+bool Registry::add(const ClientHello& hello) {
+    if (!empty()) check_agreement(present_.begin()->second, hello);
+    const auto [place, is_new] = present_.try_emplace(hello.rank, hello);
+    if (place->second.nonce != hello.nonce) {
         throw Error(COMM_ERR_MISMATCH,
                     "rank {} is claimed twice, by ({}) and by ({}): give each process its own rank, and each job its "
                     "own port or COMM_JOB_ID",
-                    greeting.rank, place->second.process, greeting.process);
+                    hello.rank, place->second.process, hello.process);
     }
-    timeout_ = std::min(timeout_, greeting.timeout);
+    timeout_ = std::min(timeout_, hello.timeout);
     return is_new;
 }
 
-std::string Roll::absence() const {
+std::string Registry::absence() const {
     constexpr size_t longest_list = 1000;
     std::string list;
     int unlisted = 0;
@@ -46,17 +46,17 @@ std::string Roll::absence() const {
         }
         next = rank + 1;
     };
-    for (const auto& guest : present_) note_gap_before(guest.first);
+    for (const auto& client : present_) note_gap_before(client.first);
     note_gap_before(size());
     if (unlisted > 0) list += fmt::format(" and {} more", unlisted);
     const bool one = size() - std::ssize(present_) == 1;
     return fmt::format("{} {} of {} {} not come", one ? "rank" : "ranks", list, size(), one ? "has" : "have");
 }
 
-Message Roll::cards() const {
+Message Registry::payloads() const {
     Writer all;
-    for (const auto& guest : present_) all.append(guest.second.card);
+    for (const auto& client : present_) all.append(client.second.payload);
     return all.message();
 }
 
-}  // namespace comm::meeting
+}  // namespace comm::bootstrap

@@ -1,7 +1,7 @@
 // The ways to init that need no allgather from the caller.
 #include <comm/comm.h>
 
-#include "bootstrap/guest.hpp"
+#include "bootstrap/client.hpp"
 #include "bootstrap/launcher.hpp"
 #include "bootstrap/unique_id.hpp"
 #include "lib/api/boundary.hpp"
@@ -10,12 +10,12 @@
 namespace comm {
 namespace {
 
-comm_t meet(const meeting::Invitation& invitation, const Settings& settings, const comm_config_t* config) {
+comm_t init_over_tcp(const bootstrap::LaunchInfo& launch, const Settings& settings, const comm_config_t* config) {
     const auto allgather = [&](Bytes mine, MutableBytes all, Duration /*the default, if any setting is bad*/) {
-        if (invitation.size == 1 && !invitation.venue.open) return copy_bytes(all, mine);
-        meeting::attend(invitation, mine, all, settings.timeout, Log(settings.debug, invitation.rank));
+        if (launch.size == 1 && !launch.root.started) return copy_bytes(all, mine);
+        bootstrap::allgather(launch, mine, all, settings.timeout, Log(settings.debug, launch.rank));
     };
-    return make_communicator(invitation.rank, invitation.size, allgather, config);
+    return make_communicator(launch.rank, launch.size, allgather, config);
 }
 
 }  // namespace
@@ -26,8 +26,8 @@ using namespace comm;
 comm_status_t comm_init(comm_t* comm, const comm_config_t* config) {
     return guarded([&] {
         required(comm, "comm") = nullptr;
-        const Settings settings = read_meeting_settings(config);
-        *comm = meet(meeting::read_invitation(meeting::read_ancestry(), settings), settings, config);
+        const Settings settings = read_bootstrap_settings(config);
+        *comm = init_over_tcp(bootstrap::read_launch_info(bootstrap::read_ancestry(), settings), settings, config);
     });
 }
 
@@ -36,7 +36,7 @@ comm_status_t comm_get_unique_id(comm_unique_id_t* id) { return comm_get_unique_
 comm_status_t comm_get_unique_id_with(comm_unique_id_t* id, const comm_config_t* config) {
     return guarded([&] {
         required(id, "id") = {};
-        *id = meeting::make_unique_id(read_meeting_settings(config));
+        *id = bootstrap::make_unique_id(read_bootstrap_settings(config));
     });
 }
 
@@ -44,7 +44,7 @@ comm_status_t comm_init_rank(comm_t* comm, int size, const comm_unique_id_t* id,
                              const comm_config_t* config) {
     return guarded([&] {
         required(comm, "comm") = nullptr;
-        *comm =
-            meet({rank, size, meeting::decode_unique_id(required(id, "id"))}, read_meeting_settings(config), config);
+        *comm = init_over_tcp({rank, size, bootstrap::decode_unique_id(required(id, "id"))},
+                              read_bootstrap_settings(config), config);
     });
 }

@@ -1,0 +1,149 @@
+#include "bootstrap/client.hpp"
+
+#include <thread>
+
+#include "bootstrap/root_finder.hpp"
+#include "bootstrap/server.hpp"
+#include "lib/base/system.hpp"
+#include "lib/net/socket.hpp"
+
+namespace comm::bootstrap {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The server's timeout names the missing ranks, so a client that has reached it waits a little longer than it does.
+constexpr Duration extra_wait = 3s;
+
+class BootstrapClient {
+public:
+    BootstrapClient(const LaunchInfo& launch, Bytes payload, Duration timeout, const Log& log)
+        : log_(log),
+          timeout_(timeout),
+          pause_(retry_interval(launch.size)),
+          must_serve_(launch.rank == 0 && !launch.root.started),
+          root_(launch.root),
+          hello_(encode(ClientHello{.job = root_.job,
+                                    .nonce = random_number(),
+                                    .rank = launch.rank,
+                                    .size = launch.size,
+                                    .timeout = timeout,
+                                    .process = this_process(),
+                                    .payload = {payload.begin(), payload.end()}})) {}
+
+    void run(MutableBytes all) {
+        while (!exchange(find_server(), all)) std::this_thread::sleep_for(pause_);
+    }
+
+private:
+    Dialer::Target find_server() {
+        RootFinder finder(root_);
+        for (Duration patience = 1ms;; patience = std::min(patience * 3 / 2, pause_)) {
+            if (must_serve_ && start_server()) finder = RootFinder(root_);
+            Dialer::Target* const found = finder.find(std::min(Clock::now() + patience, deadline_));
+            if (found != nullptr && Clock::now() < deadline_) return std::move(*found);
+            const std::string absence =
+                fmt::format("{} has not come, has failed, or cannot be reached ({})", root_.owner, finder.findings());
+            if (Clock::now() >= deadline_) throw timed_out(absence);
+            if (!finder.resolved() && !std::exchange(warned_of_name_, true)) {
+                log_(LogLevel::warn, "{}; init keeps trying", finder.findings());
+            }
+            warn_if_slow(absence);
+        }
+    }
+
+    // False if another process serves this job. Connecting to that one then exposes the second claim to rank 0.
+    bool start_server() {
+        for (;; std::this_thread::sleep_for(20ms)) {
+            try {
+                server_ = BootstrapServer::start(root_.ports, root_.job);
+                break;
+            } catch (const Error&) {
+                if (Clock::now() - started_ >= std::min(port_handover, timeout_ / 2)) throw;
+            }
+        }
+        if (!server_) return false;
+        must_serve_ = false;
+        log_(LogLevel::info, "the ranks meet on port {}", server_->port());
+        root_ = {root_.job, this_host(), {server_->port()}, root_.owner, true};
+        return true;
+    }
+
+    // False if this rank must dial again.
+    bool exchange(Dialer::Target server, MutableBytes all) {
+        keep_alive(server.connection.socket(), Settings{}.keep_alive);
+        server.connection.send(hello_);
+        for (bool registered = false;;) {
+            std::optional<Message> message;
+            try {
+                message = server.connection.receive(all.size() + 2 * longest_text);
+            } catch (const Error& error) {
+                if (!registered) return false;
+                throw Error(COMM_ERR_PEER_LOST, "{}, where the ranks meet, died or left during init ({})", root_.owner,
+                            error.what());
+            }
+            if (!message) {
+                await(server.connection, registered);
+                continue;
+            }
+            const Reply reply = decode_reply(*message);
+            if (reply.kind == Reply::Kind::failure) throw Error(reply.status, "{}", reply.text);
+            if (reply.kind == Reply::Kind::success) {
+                if (reply.payloads.size() != all.size())
+                    throw Error(COMM_ERR_SYSTEM, "the ranks' cards came cut short");
+                copy_bytes(all, reply.payloads);
+                return true;
+            }
+            registered = true;
+            extend_deadline();
+            warn_if_slow(reply.text);
+            if (reply.kind == Reply::Kind::retry) {
+                root_ = {root_.job, {server.address.text()}, {server.port}, root_.owner, true};
+                return false;
+            }
+        }
+    }
+
+    void await(const Connection& connection, bool registered) {
+        const Time deadline = registered ? deadline_ : deadline_ + extra_wait;
+        if (Clock::now() >= deadline) {
+            throw timed_out(fmt::format("{}, where the ranks meet, is frozen or cut off", root_.owner));
+        }
+        Poller poller;
+        poller.wake_by(deadline);
+        connection.watch(poller);
+        poller.wait();
+        if (registered && connection.ready(poller)) extend_deadline();
+    }
+
+    void extend_deadline() { deadline_ = Clock::now() + timeout_ + pause_ + extra_wait; }
+
+    void warn_if_slow(const std::string& absence) {
+        if (Clock::now() - started_ < 1min || std::exchange(warned_of_delay_, true)) return;
+        log_(LogLevel::warn, "init has waited for a minute: {}", absence);
+    }
+
+    [[nodiscard]] Error timed_out(const std::string& cause) const {
+        return {COMM_ERR_TIMEOUT, "init timed out after {:g} s: {}", to_seconds(timeout_), cause};
+    }
+
+    const Log& log_;
+    Duration timeout_;
+    Duration pause_;
+    bool must_serve_;
+    std::unique_ptr<BootstrapServer> server_;
+    RootAddress root_;  // narrowed to one port once the server is known to be there
+    Message hello_;
+    Time started_ = Clock::now();
+    Time deadline_ = started_ + timeout_;
+    bool warned_of_name_ = false;
+    bool warned_of_delay_ = false;
+};
+
+}  // namespace
+
+void allgather(const LaunchInfo& launch, Bytes mine, MutableBytes all, Duration timeout, const Log& log) {
+    BootstrapClient(launch, mine, timeout, log).run(all);
+}
+
+}  // namespace comm::bootstrap

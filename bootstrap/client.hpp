@@ -1,0 +1,21 @@
+#pragma once
+
+#include "bootstrap/root_address.hpp"
+#include "lib/base/bytes.hpp"
+#include "lib/base/clock.hpp"
+#include "lib/base/log.hpp"
+
+namespace comm::bootstrap {
+
+// What a launcher, or the caller of comm_init_rank, says of this process.
+struct LaunchInfo {
+    int rank = 0;
+    int size = 1;
+    RootAddress root = {};
+};
+
+// An allgather through the bootstrap server, which rank 0 starts unless it runs already. `timeout` counts from the
+// latest arrival. A failure that the server knows of is thrown on every rank that has come.
+void allgather(const LaunchInfo& launch, Bytes mine, MutableBytes all, Duration timeout, const Log& log);
+
+}  // namespace comm::bootstrap

@@ -1,0 +1,210 @@
+#include "bootstrap/server.hpp"
+
+#include <sys/resource.h>
+#include <sys/un.h>
+
+#include <filesystem>
+
+#include "lib/base/system.hpp"
+#include "lib/net/socket.hpp"
+
+namespace comm::bootstrap {
+namespace {
+
+using namespace std::chrono_literals;
+
+// How long a silent connection keeps its place when others need one. A rank that loses it dials again.
+constexpr Duration hello_grace = 500ms;
+constexpr Duration timer_interval = 100ms;
+
+// Half of what is free: the rest is for the process's other threads.
+size_t descriptors_to_spare() {
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    std::error_code without_proc;
+    const auto open =
+        static_cast<rlim_t>(std::distance(std::filesystem::directory_iterator("/proc/self/fd", without_proc), {}));
+    return std::max<size_t>((limit.rlim_cur - std::min(open, limit.rlim_cur)) / 2, 2);
+}
+
+// Without this, a second rank 0 would take the next port and split the ranks. An abstract socket's name is a lock
+// that has the scope of a port and dies with its process. Nothing is returned if another holds it.
+std::optional<Descriptor> lock_job(uint64_t job, uint16_t first_port) {
+    Descriptor held = Descriptor::from([] { return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0); });
+    sockaddr_un name{AF_UNIX, {}};
+    fmt::format("libcomm-meeting-{:08x}-{}", job >> 32, first_port).copy(&name.sun_path[1], sizeof name.sun_path - 1);
+    // A sandbox that forbids such sockets costs only that check.
+    if (held && bind(held.get(), reinterpret_cast<sockaddr*>(&name), sizeof name) != 0 && errno == EADDRINUSE)
+        return {};
+    return held;
+}
+
+}  // namespace
+
+std::unique_ptr<BootstrapServer> BootstrapServer::start(std::span<const uint16_t> ports, uint64_t job) {
+    std::optional<Descriptor> lock = lock_job(job, ports.front());
+    if (!lock) return nullptr;
+    for (const uint16_t port : ports) {
+        Descriptor listener = listen_on(port);
+        if (!listener) continue;
+        auto server = std::make_unique<BootstrapServer>(std::move(listener), job);
+        server->job_lock_ = std::move(*lock);
+        server->thread_ = start_thread("comm-bootstrap", [running = server.get()] { running->run(); });
+        return server;
+    }
+    throw Error(COMM_ERR_SYSTEM,
+                "rank 0 cannot listen for the other ranks: port {}{} taken (name a free one in COMM_ROOT)",
+                ports.front(), ports.size() == 1 ? " is" : " and its substitutes are");
+}
+
+void BootstrapServer::start_detached(Descriptor listener, uint64_t job) {
+    const auto server = std::make_shared<BootstrapServer>(std::move(listener), job);
+    start_thread("comm-bootstrap", [server] { server->run(); }).detach();
+}
+
+BootstrapServer::BootstrapServer(Descriptor listener, uint64_t job) : job_(job), port_(port_of(listener)) {
+    acceptor_.emplace(std::move(listener), hello_grace, Connection::share(server_hello(job)));
+}
+
+BootstrapServer::~BootstrapServer() {
+    stop_.ring();
+    if (thread_.joinable()) thread_.join();
+}
+
+void BootstrapServer::run() noexcept {
+    try {
+        try {
+            while (!finished()) step();
+        } catch (...) {
+            if (result_) throw;
+            const Error error = current_error();
+            fail({error.status(), "the process where the ranks meet ({}) failed: {}", this_process(), error.what()});
+        }
+    } catch (...) {
+        // The clients see their connections close.
+    }
+    acceptor_.reset();
+    clients_.clear();
+}
+
+void BootstrapServer::step() {
+    Poller poller;
+    if (!result_) poller.watch(stop_.descriptor(), POLLIN);
+    if (result_ || !registry_.empty()) poller.wake_by(Clock::now() + timer_interval);
+    for (const Client& client : clients_) client.connection.watch(poller);
+    acceptor_->watch(poller, capacity_ - std::min(capacity_, clients_.size()));
+    poller.wait();
+
+    // Counted late, as a unique id may be made long before it is used.
+    if (connections() == 0) capacity_ = descriptors_to_spare();
+    if (poller.ready(stop_.descriptor())) fail({COMM_ERR_PEER_LOST, "rank 0 ({}) failed in init", this_process()});
+    clients_.remove_if([&](Client& client) { return client.connection.ready(poller) && !serve(client); });
+    try {
+        acceptor_->serve(poller, [this](Connection& connection) { return identify(connection); });
+    } catch (const Error&) {
+        if (connections() <= waiting_) throw;
+        capacity_ = connections();
+    }
+    check_timers();
+    clients_.remove_if([](const Client& client) { return client.closing && client.connection.flushed(); });
+}
+
+bool BootstrapServer::identify(Connection& connection) {
+    ClientHello hello;
+    try {
+        const std::optional<Message> message = connection.receive(longest_client_hello);
+        if (!message) return false;
+        hello = decode_client_hello(*message);
+    } catch (const Error&) {
+        return true;
+    }
+    // A rank that has had the result is early for its job's next init, and dials again.
+    if (hello.job != job_ || told_.contains(hello.rank)) return true;
+    clients_.push_back({std::move(connection), std::move(hello)});
+    admit(clients_.back());
+    return true;
+}
+
+void BootstrapServer::admit(Client& client) {
+    largest_size_ = std::max(largest_size_, client.hello.size);
+    if (result_) return send_result(client);
+    try {
+        if (registry_.add(client.hello)) progress_ = Clock::now();
+    } catch (const Error& error) {
+        return fail(error);
+    }
+    if (registry_.complete()) return decide({.kind = Reply::Kind::success, .payloads = registry_.payloads()}, 10s);
+
+    // Some places stay free for the clients that retry.
+    client.closing = waiting_ >= capacity_ * 3 / 4;
+    waiting_ += client.closing ? 0 : 1;
+    client.connection.send(
+        encode(Reply{.kind = client.closing ? Reply::Kind::retry : Reply::Kind::wait, .text = registry_.absence()}));
+}
+
+// Says whether the connection is still good.
+bool BootstrapServer::serve(Client& client) {
+    if (client.closing && result_) progress_ = Clock::now();
+    try {
+        client.connection.receive(0);  // a client sends nothing after its hello
+        return true;
+    } catch (const Error& error) {
+        if (!std::exchange(client.closing, true)) {
+            told_.insert(client.hello.rank);  // so that the server does not linger for it
+            fail({COMM_ERR_PEER_LOST, "{} died or left during init ({}), while {}", name_of(client.hello), error.what(),
+                  registry_.absence()});
+        }
+        return false;
+    }
+}
+
+void BootstrapServer::check_timers() {
+    if (result_ || registry_.empty()) return;
+    const Time now = Clock::now();
+    if (now - progress_ >= registry_.timeout()) {
+        return fail({COMM_ERR_TIMEOUT, "init timed out after {:g} s: {}", to_seconds(registry_.timeout()),
+                     registry_.absence()});
+    }
+    // Shows the clients that the server is neither frozen nor cut off.
+    if (now - last_heartbeat_ < std::min<Duration>(registry_.timeout() / 2, 10s)) return;
+    last_heartbeat_ = now;
+    const Connection::Shared heartbeat = Connection::share(encode(Reply{.text = registry_.absence()}));
+    for (Client& client : clients_) {
+        if (!client.closing) client.connection.send(heartbeat);
+    }
+}
+
+// Ranks that are still starting would wait for a server that is gone, so it stays a little to tell them. A mismatch
+// shows as soon as two ranks have come, when the others are seldom far behind.
+void BootstrapServer::fail(const Error& error) {
+    const Duration linger = error.status() == COMM_ERR_MISMATCH ? 2s : 300ms;
+    decide({.kind = Reply::Kind::failure, .status = error.status(), .text = error.what()}, linger);
+}
+
+void BootstrapServer::decide(const Reply& result, Duration linger) {
+    if (result_) return;
+    result_ = Connection::share(encode(result));
+    linger_ = linger + 2 * retry_interval(largest_size_);
+    progress_ = Clock::now();
+    // Last comes a rank in this process, which may exit as soon as it hears of a failure.
+    const std::string here = this_process();
+    for (const bool local : {false, true}) {
+        for (Client& client : clients_) {
+            if (!client.closing && (client.hello.process == here) == local) send_result(client);
+        }
+    }
+}
+
+void BootstrapServer::send_result(Client& client) {
+    told_.insert(client.hello.rank);
+    client.closing = true;
+    client.connection.send(result_);
+    progress_ = Clock::now();
+}
+
+bool BootstrapServer::finished() const {
+    if (!result_) return false;
+    return (std::ssize(told_) >= largest_size_ && clients_.empty()) || Clock::now() - progress_ >= linger_;
+}
+
+}  // namespace comm::bootstrap

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <set>
+#include <thread>
+
+#include "bootstrap/registry.hpp"
+#include "lib/net/acceptor.hpp"
+
+namespace comm::bootstrap {
+
+// Serves one allgather on a thread: it takes each rank's payload, and gives every rank all of them or the same
+// failure. It keeps as many clients connected as it can spare descriptors for, and asks the rest to retry, so the
+// number of ranks is not bound by the descriptor limit.
+class BootstrapServer {
+public:
+    // On the first free port. Null if another process of this host serves this very job; throws COMM_ERR_SYSTEM if
+    // every port is taken.
+    static std::unique_ptr<BootstrapServer> start(std::span<const uint16_t> ports, uint64_t job);
+    // Nobody waits for this one. It listens until the first rank comes, however long that takes.
+    static void start_detached(Descriptor listener, uint64_t job);
+
+    BootstrapServer(Descriptor listener, uint64_t job);
+    // Fails the allgather unless its result is decided, and waits until the ranks have been told.
+    ~BootstrapServer();
+
+    [[nodiscard]] uint16_t port() const { return port_; }
+
+private:
+    struct Client {
+        Connection connection;
+        ClientHello hello;
+        bool closing = false;  // its last message is sent or queued
+    };
+
+    void run() noexcept;
+    void step();
+    bool identify(Connection& connection);
+    void admit(Client& client);
+    bool serve(Client& client);
+    void check_timers();
+    void fail(const Error& error);
+    void decide(const Reply& result, Duration linger);
+    void send_result(Client& client);
+    [[nodiscard]] size_t connections() const { return clients_.size() + acceptor_->unidentified(); }
+    [[nodiscard]] bool finished() const;
+
+    uint64_t job_;
+    uint16_t port_;
+    Descriptor job_lock_;
+    std::optional<Acceptor> acceptor_;
+    std::list<Client> clients_;
+    size_t capacity_ = 1;  // in connections
+    size_t waiting_ = 0;   // clients that stay connected until the result
+    Registry registry_;
+    int largest_size_ = 0;
+    Time progress_;  // when the last new rank came, or after the result when the last took some of it
+    Time last_heartbeat_;
+    Connection::Shared result_;
+    Duration linger_{};
+    std::set<int> told_;  // the ranks that were sent the result
+    Doorbell stop_;
+    std::thread thread_;
+};
+
+}  // namespace comm::bootstrap

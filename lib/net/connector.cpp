@@ -1,0 +1,151 @@
+#include "lib/net/connector.hpp"
+
+#include <system_error>
+
+#include "lib/base/hash.hpp"
+#include "lib/net/interfaces.hpp"
+#include "lib/net/socket.hpp"
+
+namespace comm {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t most_unidentified = 256;
+constexpr Duration time_to_identify = 100ms;  // while that many wait
+constexpr Duration address_head_start = 100ms;
+
+Connector::Result failure_of(int peer, const Dialer& dialer) {
+    std::string text;
+    bool refused = false;
+    bool unreachable = false;
+    for (const Dialer::Target& target : dialer.targets()) {
+        if (target.error == 0) continue;  // this process had no socket for it
+        // A reset proves no exit, since a peer that is short of descriptors closes connections too.
+        // An address with no route from here says nothing about the peer either way.
+        refused |= target.error == ECONNREFUSED;
+        unreachable |= target.error == ETIMEDOUT || target.error == EHOSTUNREACH;
+        text += fmt::format("{}port {} at {}: {}", text.empty() ? "cannot connect to " : "; ", target.port,
+                            target.address.text(), std::generic_category().message(target.error));
+    }
+    if (text.empty()) text = "it has no address that another host can use (see COMM_SOCKET_IFNAME)";
+    return {peer, {}, text, refused && !unreachable};
+}
+
+}  // namespace
+
+PeerHello PeerHello::answer() const { return {.token = mix(token, version), .key = key, .from = to, .to = from}; }
+
+const char* PeerHello::fault(uint64_t job_token, int self, size_t size) const {
+    if (version != wire_version) return "it speaks another wire version";
+    if (token != job_token) return "it belongs to another job";
+    if (to != static_cast<uint32_t>(self) || from >= size || from == to) return "it meant another rank";
+    return nullptr;
+}
+
+Connector::Connector(const Settings& settings, const Log& log)
+    : log_(log), keep_alive_(settings.keep_alive), acceptor_(listen_in(settings.port_range), time_to_identify) {
+    for (const InterfaceAddress& own : local_addresses(settings.socket_ifname)) own_addresses_.push_back(own.address);
+}
+
+uint16_t Connector::port() const { return port_of(acceptor_.listener()); }
+
+void Connector::identify_as(int self, uint64_t token) {
+    self_ = self;
+    token_ = token;
+}
+
+void Connector::add_peer(std::span<const Address> addresses, uint16_t port, bool local) {
+    const auto loopback = std::ranges::find_if(own_addresses_, &Address::is_loopback);
+    const bool by_loopback = local && loopback != own_addresses_.end();
+    std::vector<Address> candidates;
+    if (by_loopback) candidates.push_back(*loopback);
+    for (const Address& address : addresses) {
+        // An address that this host has too, as every host has Docker's bridge, leads only back here.
+        const bool own = std::ranges::find(own_addresses_, address) != own_addresses_.end();
+        if (!address.empty() && (!own || (local && !by_loopback))) candidates.push_back(address);
+    }
+    peers_.push_back({std::move(candidates), port});
+}
+
+void Connector::dial(int peer, uint64_t key) {
+    const PeerHello hello{wire_version, token_, key, static_cast<uint32_t>(self_), static_cast<uint32_t>(peer)};
+    Dialer dialer({.hello = hello.encode(),
+                   .answer = hello.answer().encode(),
+                   .head_start = address_head_start,
+                   .keep_alive = key == control_key ? std::optional(keep_alive_) : std::nullopt});
+    for (const Address& address : peers_[hello.to].candidates) dialer.add(address, peers_[hello.to].port);
+    outgoing_.push_back({peer, key, std::move(dialer)});
+}
+
+std::optional<Connector::Result> Connector::take(uint64_t key) {
+    auto result = results_.extract(key);
+    return result ? std::optional(std::move(result.mapped())) : std::nullopt;
+}
+
+bool Connector::connecting(int peer, uint64_t key) const {
+    const auto matches = [&](const auto& one) { return one.peer == peer && one.key == key; };
+    return std::ranges::any_of(outgoing_, matches) || std::ranges::any_of(incoming_, matches);
+}
+
+void Connector::watch(Poller& poller) {
+    acceptor_.watch(poller, most_unidentified);
+    for (const Incoming& one : incoming_) one.connection.watch(poller);
+    for (const Outgoing& dial : outgoing_) {
+        dial.dialer.watch(poller);
+        if (dial.dialer.failed()) poller.wake_by(Clock::now());
+    }
+}
+
+void Connector::serve(const Poller& poller) {
+    std::erase_if(incoming_, [&](Incoming& one) { return one.connection.ready(poller) && read_confirmation(one); });
+    for (auto dial = outgoing_.begin(); dial != outgoing_.end();) {
+        dial = advance(*dial, poller) ? outgoing_.erase(dial) : std::next(dial);
+    }
+    try {
+        acceptor_.serve(poller, [this](Connection& connection) { return read_hello(connection); });
+    } catch (const Error&) {
+        if (acceptor_.unidentified() == 0) throw;  // otherwise closing those may yet free a descriptor
+    }
+}
+
+bool Connector::advance(Outgoing& dial, const Poller& poller) {
+    if (Dialer::Target* const target = dial.dialer.serve(poller)) {
+        target->connection.send(Message(1));  // the confirmation
+        peers_[static_cast<size_t>(dial.peer)].candidates = {target->address};
+        results_.emplace(dial.key, Result{dial.peer, std::move(target->connection)});
+        return true;
+    }
+    if (dial.dialer.failed()) results_.emplace(dial.key, failure_of(dial.peer, dial.dialer));
+    return dial.dialer.failed();
+}
+
+bool Connector::read_hello(Connection& connection) {
+    const char* fault = nullptr;
+    try {
+        const std::optional<Message> message = connection.receive(kib);
+        if (!message) return false;
+        const auto hello = open_hello(*message).get<PeerHello>();
+        fault = hello.fault(token_, self_, peers_.size());
+        if (fault == nullptr) {
+            if (hello.key == control_key) keep_alive(connection.socket(), keep_alive_);
+            connection.send(hello.answer().encode());
+            incoming_.push_back({static_cast<int>(hello.from), hello.key, std::move(connection)});
+        }
+    } catch (const Error& error) {
+        if (error.status() != COMM_ERR_PEER_LOST) fault = "it does not speak libcomm's protocol";
+    }
+    if (fault != nullptr) log_(LogLevel::info, "refused a connection: {}", fault);
+    return true;
+}
+
+bool Connector::read_confirmation(Incoming& incoming) {
+    try {
+        if (!incoming.connection.receive(1)) return false;
+        results_.emplace(incoming.key, Result{incoming.peer, std::move(incoming.connection)});
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the peer got through on another address
+    }
+    return true;
+}
+
+}  // namespace comm

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <map>
+
+#include "lib/base/log.hpp"
+#include "lib/base/settings.hpp"
+#include "lib/net/acceptor.hpp"
+#include "lib/net/dialer.hpp"
+
+namespace comm {
+
+// The first message each way on every connection between two processes of a job.
+struct PeerHello {
+    uint64_t version = wire_version;
+    uint64_t token = 0;
+    uint64_t key = 0;
+    uint32_t from = 0;
+    uint32_t to = 0;
+
+    [[nodiscard]] Message encode() const { return begin_hello().put(*this).message(); }
+    // What the other end answers: not an echo, so that only a process of the job can give it.
+    [[nodiscard]] PeerHello answer() const;
+    // Why process `self` of a job of `size` must refuse this hello, or null if it need not.
+    [[nodiscard]] const char* fault(uint64_t job_token, int self, size_t size) const;
+};
+
+// Makes TCP connections between a job's processes, through one port each. The dialling end sends a hello to each of
+// the peer's addresses, and confirms the first connection that brings the right answer. Both ends then take that
+// connection by a key that they have agreed on. One thread at a time uses it.
+class Connector {
+public:
+    // The key of every control connection. These also notice a peer's host that has vanished.
+    static constexpr uint64_t control_key = 0;
+
+    struct Result {
+        int peer;
+        Connection connection;  // empty if this end's dial failed
+        std::string failure = {};
+        bool refused = false;  // nothing listens at the peer's port any more, so it has exited
+    };
+
+    Connector(const Settings& settings, const Log& log);
+
+    [[nodiscard]] uint16_t port() const;
+    void identify_as(int self, uint64_t token);
+    // Peers are numbered in the order of these calls. `local` ones share this process's loopback interface.
+    void add_peer(std::span<const Address> addresses, uint16_t port, bool local);
+
+    void dial(int peer, uint64_t key);
+    // The oldest result of a dial with that key, by either end.
+    std::optional<Result> take(uint64_t key);
+    // Whether a result with that peer and key may be on its way.
+    [[nodiscard]] bool connecting(int peer, uint64_t key) const;
+
+    void watch(Poller& poller);
+    // Throws if this process is out of descriptors.
+    void serve(const Poller& poller);
+
+private:
+    struct PeerAddress {
+        std::vector<Address> candidates;  // after a success, only the one that led there
+        uint16_t port;
+    };
+    struct Outgoing {
+        int peer;
+        uint64_t key;
+        Dialer dialer;
+    };
+    // Answered, and not yet confirmed.
+    struct Incoming {
+        int peer;
+        uint64_t key;
+        Connection connection;
+    };
+
+    // Each says whether it is done with its argument.
+    bool advance(Outgoing& dial, const Poller& poller);
+    bool read_hello(Connection& connection);
+    bool read_confirmation(Incoming& incoming);
+
+    const Log& log_;
+    Duration keep_alive_;
+    Acceptor acceptor_;
+    std::vector<Address> own_addresses_;
+    int self_ = 0;
+    uint64_t token_ = 0;
+    std::vector<PeerAddress> peers_;
+    std::list<Outgoing> outgoing_;
+    std::list<Incoming> incoming_;
+    std::multimap<uint64_t, Result> results_;
+};
+
+}  // namespace comm
