@@ -18,7 +18,7 @@ Control::Control(CommInfo info, const FlightRecorder& recorder)
       recorder_(recorder),
       connections_(info_, doorbell_),
       hang_detector_(info_, recorder),
-      agreement_(info_) {
+      agreement_(info_.rank, info_.size(), [this](int peer, const Vote& vote) { info_.send(peer, vote); }) {
     const Job::Lock lock = info_.job->lock();
     for (int distance = 1; distance < info_.size(); distance *= 2) {
         watched_.insert((info_.rank + distance) % info_.size());
@@ -36,7 +36,7 @@ void Control::leave(Duration timeout) {
     StatusReport farewell = hang_detector_.report(recorder_.entered());
     farewell.leaving = true;
     std::vector<ControlMessage> last_words{info_.letter(broken() ? Content(cause_) : Content(farewell)),
-                                           info_.letter(agreement_.last_vote())};
+                                           info_.letter(agreement_.tombstone())};
     std::erase_if(watched_, [&](int peer) { return departed_.contains(peer) || unreachable_.contains(peer); });
     for (const int peer : watched_) {
         for (const ControlMessage& letter : last_words) info_.job->send(info_.member_of(peer), letter);
@@ -90,6 +90,7 @@ void Control::abort_shrink() {
         control->break_for_abort();
         control->agreement_.abort();
     }
+    info_.job->wake();
 }
 
 void Control::fail_unless_explained(int peer, const Error& error) {
@@ -194,10 +195,11 @@ std::vector<int> Control::undelivered() {
 Survivors Control::elect_survivors(Duration timeout) {
     Job::Lock lock = info_.job->lock();
     shrinking_ = true;
-    agreement_.join(recorder_.completed(), timeout);
+    agreement_.join(recorder_.completed(), timeout, Clock::now());
     if (shrink_aborted_) agreement_.abort();
+    info_.job->wake();
     info_.job->wait(lock, Clock::now() + forever, [&] { return !agreement_.running(); });  // it has its own deadline
-    return agreement_.outcome();
+    return agreement_.outcome(info_.describe(info_.rank));
 }
 
 Control::Succession::Succession(Control& old, Control& successor) : old_(old) {
@@ -244,12 +246,12 @@ void Control::hear(int peer, const StatusReport& report) {
     break_for_absence();
 }
 
-void Control::hear(int peer, const Vote& vote) { agreement_.hear(peer, vote); }
+void Control::hear(int peer, const Vote& vote) { agreement_.on_vote(peer, vote, Clock::now()); }
 
 void Control::on_loss(int member, const Loss& loss) {
     const auto peer = static_cast<int>(std::ranges::find(info_.members, member) - info_.members.begin());
     if (peer == info_.size()) return;
-    agreement_.on_loss(peer, loss);
+    agreement_.on_disconnect(peer, loss.exited);
     unreachable_.insert(peer);
     if (!watched_.contains(peer) || departed_.contains(peer)) return;
     break_with(Error(COMM_ERR_PEER_LOST,
@@ -267,7 +269,7 @@ void Control::tick(Poller& poller) {
     } catch (const Error& error) {
         on_trouble(error);
     }
-    agreement_.tick(poller);
+    poller.wake_by(agreement_.tick(Clock::now()));
 }
 
 }  // namespace comm

@@ -8,54 +8,51 @@ namespace {
 using namespace std::chrono_literals;
 using State = Vote::State;
 
-constexpr Duration question_period = 50ms;
-constexpr int successors_watched = 32;
+constexpr Duration poll_period = 50ms;
+constexpr int leaders_polled_ahead = 32;
 
 bool has_proposal(const Vote& vote) { return !vote.proposal.ranks.empty(); }
 bool accepted_own_ballot(const Vote& vote) { return has_proposal(vote) && vote.accepted_in == vote.ballot; }
+bool accepted_later(const Vote& vote, const Vote& other) {
+    return has_proposal(vote) && (!has_proposal(other) || vote.accepted_in > other.accepted_in);
+}
 
 }  // namespace
 
-void ShrinkAgreement::join(uint64_t completed, Duration timeout) {
+void ShrinkAgreement::join(uint64_t completed, Duration timeout, Time now) {
     if (vote_.state != State::absent) return;
     vote_.state = State::joined;
     vote_.completed = completed;
-    patience_ = std::clamp<Duration>(timeout, 1s, 10s);
-    deadline_ = Clock::now() + timeout;
-    last_chance_ = deadline_ + timeout + 4 * patience_;
-    info_.job->wake();
+    reply_timeout_ = std::clamp<Duration>(timeout, 1s, 10s);
+    join_deadline_ = now + timeout;
+    final_deadline_ = join_deadline_ + timeout + 4 * reply_timeout_;
 }
 
 void ShrinkAgreement::abort() {
-    if (!running()) return;
-    give_up({COMM_ERR_ABORTED, "another thread called comm_abort"});
-    info_.job->wake();
+    if (running()) give_up({COMM_ERR_ABORTED, "another thread called comm_abort"});
 }
 
-const Survivors& ShrinkAgreement::outcome() const {
-    if (vote_.state != State::decided) {
-        throw Error(failure_.status, "{} cannot shrink: {}", info_.describe(info_.rank), failure_.text);
-    }
-    if (!std::ranges::binary_search(vote_.proposal.ranks, static_cast<uint32_t>(info_.rank))) {
+const Survivors& ShrinkAgreement::outcome(std::string_view name) const {
+    if (vote_.state != State::decided) throw Error(failure_.status, "{} cannot shrink: {}", name, failure_.text);
+    if (!std::ranges::binary_search(vote_.proposal.ranks, static_cast<uint32_t>(rank_))) {
         throw Error(COMM_ERR_PEER_LOST, "{} cannot shrink: it came too late, and {} ranks have gone on without it",
-                    info_.describe(info_.rank), vote_.proposal.ranks.size());
+                    name, vote_.proposal.ranks.size());
     }
     return vote_.proposal;
 }
 
-Vote ShrinkAgreement::last_vote() const {
+Vote ShrinkAgreement::tombstone() const {
     Vote vote = vote_;
     if (vote.state == State::absent) vote.state = State::left;
     return vote;
 }
 
-void ShrinkAgreement::hear(int peer, const Vote& vote) {
-    if (has_proposal(vote) && vote.proposal.ranks.back() >= info_.members.size()) return;
+void ShrinkAgreement::on_vote(int peer, const Vote& vote, Time /*now*/) {
+    if (has_proposal(vote) && vote.proposal.ranks.back() >= static_cast<uint32_t>(size_)) return;
     Voter& voter = voters_[peer];
-    voter = {vote.state, vote.completed, vote.ballot,        accepted_own_ballot(vote), vote.state == State::left,
-             {},         true,           voter.next_question};
-    if (has_proposal(vote) && (!has_proposal(best_known_) || vote.accepted_in > best_known_.accepted_in))
-        best_known_ = vote;
+    voter = {vote.state, vote.completed, vote.ballot,    accepted_own_ballot(vote), vote.state == State::left,
+             {},         true,           voter.next_poll};
+    if (accepted_later(vote, highest_accepted_)) highest_accepted_ = vote;
 
     bool changed = false;
     if (vote.state == State::decided && vote_.state != State::given_up) {
@@ -69,27 +66,24 @@ void ShrinkAgreement::hear(int peer, const Vote& vote) {
             vote_.proposal = vote.proposal;
         }
     }
-    if (vote.wants_reply || changed) info_.send(peer, vote_);
+    if (vote.wants_reply || changed) send_(peer, vote_);
 }
 
-void ShrinkAgreement::on_loss(int peer, const Loss& loss) {
-    // A connection also closes when a partition outlasts it, so only a refused dial proves an exit.
-    Voter& voter = voters_[peer];
-    voter.exited |= loss.exited;
-    voter.reachable = false;
+void ShrinkAgreement::on_disconnect(int peer, bool exited) {
+    voters_[peer].exited |= exited;
+    voters_[peer].connected = false;
 }
 
-void ShrinkAgreement::tick(Poller& poller) {
-    if (running()) follow();
-    if (running() && leader() == info_.rank) lead();
-    if (running() && Clock::now() > last_chance_) give_up({COMM_ERR_TIMEOUT, "the survivors did not agree in time"});
-    if (running()) poller.wake_by(Clock::now() + question_period);
+Time ShrinkAgreement::tick(Time now) {
+    if (running()) follow(now);
+    if (running() && leader() == rank_) lead(now);
+    if (running() && now > final_deadline_) give_up({COMM_ERR_TIMEOUT, "the survivors did not agree in time"});
+    return running() ? now + poll_period : Time::max();
 }
 
-bool ShrinkAgreement::is_out(const Voter& voter) const {
-    const Time now = Clock::now();
-    return voter.exited || voter.state == State::given_up || (voter.asked && now - *voter.asked > patience_) ||
-           (voter.state == State::absent && now > deadline_ && !voter.asked && voter.next_question != Time{});
+bool ShrinkAgreement::is_excluded(const Voter& voter, Time now) const {
+    return voter.exited || voter.state == State::given_up || (voter.asked && now - *voter.asked > reply_timeout_) ||
+           (voter.state == State::absent && now > join_deadline_ && !voter.asked && voter.next_poll != Time{});
 }
 
 // Leaving aside ranks known to have exited: a majority, or exactly half with the lowest rank.
@@ -97,7 +91,7 @@ bool ShrinkAgreement::is_quorum(const std::vector<uint32_t>& ranks) const {
     size_t inside = 0;
     size_t outside = 0;
     bool has_lowest = false;
-    for (int rank = 0; rank < info_.size(); ++rank) {
+    for (int rank = 0; rank < size_; ++rank) {
         const auto voter = voters_.find(rank);
         if (voter != voters_.end() && voter->second.exited) continue;
         const bool counted = std::ranges::binary_search(ranks, static_cast<uint32_t>(rank));
@@ -107,78 +101,78 @@ bool ShrinkAgreement::is_quorum(const std::vector<uint32_t>& ranks) const {
     return inside > outside || (inside == outside && has_lowest);
 }
 
-void ShrinkAgreement::watch(int peer) {
+void ShrinkAgreement::poll(int peer, Time now) {
     Voter& voter = voters_[peer];
-    const Time now = Clock::now();
-    if (peer == info_.rank || voter.exited || now < voter.next_question || (voter.asked && voter.reachable)) return;
+    if (peer == rank_ || voter.exited || now < voter.next_poll || (voter.asked && voter.connected)) return;
     voter.asked = voter.asked.value_or(now);
-    voter.reachable = true;
-    voter.next_question = now + question_period;
-    Vote question = vote_;
-    question.wants_reply = true;
-    info_.send(peer, std::move(question));
+    voter.connected = true;
+    voter.next_poll = now + poll_period;
+    Vote request = vote_;
+    request.wants_reply = true;
+    send_(peer, request);
 }
 
-void ShrinkAgreement::follow() {
-    while (leader() != info_.rank && is_out(voters_[leader()])) {
+void ShrinkAgreement::follow(Time now) {
+    while (leader() != rank_ && is_excluded(voters_[leader()], now)) {
         ++vote_.ballot;
-        voters_[leader()].next_question = {};
+        voters_[leader()].next_poll = {};
     }
-    watch(leader());
-    // A lost host takes many leaders with it, whose silences should run side by side.
+    poll(leader(), now);
+    // A lost host takes many would-be leaders with it. Polling them now lets their timeouts run side by side.
     const std::optional<Time> asked = voters_[leader()].asked;
-    if (!asked || Clock::now() - *asked < 4 * question_period) return;
-    for (int i = 1; i < std::min(successors_watched, info_.size()); ++i) watch((leader() + i) % info_.size());
+    if (!asked || now - *asked < 4 * poll_period) return;
+    for (int i = 1; i < std::min(leaders_polled_ahead, size_); ++i) poll((leader() + i) % size_, now);
 }
 
-void ShrinkAgreement::lead() {
+void ShrinkAgreement::lead(Time now) {
+    if (!accepted_own_ballot(vote_)) {
+        const std::optional<Survivors> joined = collect_quorum(now);
+        if (!joined) return;
+        if (accepted_later(highest_accepted_, vote_)) vote_.proposal = highest_accepted_.proposal;
+        if (!has_proposal(vote_)) vote_.proposal = *joined;
+        vote_.accepted_in = vote_.ballot;
+        broadcast();
+    }
+    if (!collect_quorum(now)) return;
+    vote_.state = State::decided;
+    broadcast();
+}
+
+// The ranks that are in this ballot and have accepted its proposal, if it has one yet. Returns nothing while it waits
+// for more, and gives up if those that remain are no quorum.
+std::optional<Survivors> ShrinkAgreement::collect_quorum(Time now) {
     const bool proposed = accepted_own_ballot(vote_);
-    Survivors willing{{}, vote_.completed};
-    bool awaited = false;
-    for (int rank = 0; rank < info_.size(); ++rank) {
+    Survivors quorum{{}, vote_.completed};
+    bool waiting = false;
+    for (int rank = 0; rank < size_; ++rank) {
         const Voter& voter = voters_[rank];
-        const bool joined = voter.state == State::joined && voter.ballot == vote_.ballot && !is_out(voter);
-        if (rank == info_.rank || (joined && (!proposed || voter.accepted))) {
-            willing.ranks.push_back(static_cast<uint32_t>(rank));
-            if (rank != info_.rank) willing.completed = std::min(willing.completed, voter.completed);
-        } else if (!is_out(voter)) {
-            awaited = true;
+        const bool joined = voter.state == State::joined && voter.ballot == vote_.ballot && !is_excluded(voter, now);
+        if (rank == rank_ || (joined && (!proposed || voter.accepted))) {
+            quorum.ranks.push_back(static_cast<uint32_t>(rank));
+            if (rank != rank_) quorum.completed = std::min(quorum.completed, voter.completed);
+        } else if (!is_excluded(voter, now)) {
+            waiting = true;
         }
-        if (!joined || proposed) watch(rank);
+        if (!joined || proposed) poll(rank, now);
     }
-
-    const bool quorum = is_quorum(willing.ranks);
-    if (proposed && quorum) {
-        vote_.state = State::decided;
-        return announce();
-    }
-    if (awaited) return;
-    if (!quorum) {
-        return give_up(
-            {COMM_ERR_PEER_LOST,
+    if (waiting && !(proposed && is_quorum(quorum.ranks))) return {};
+    if (is_quorum(quorum.ranks)) return quorum;
+    give_up({COMM_ERR_PEER_LOST,
              fmt::format("it reaches only {} of the {} ranks, which is no majority of those that may still run",
-                         willing.ranks.size(), info_.size())});
-    }
-    if (has_proposal(best_known_) && (!has_proposal(vote_) || best_known_.accepted_in > vote_.accepted_in)) {
-        vote_.proposal = best_known_.proposal;
-    } else if (!has_proposal(vote_)) {
-        vote_.proposal = std::move(willing);
-    }
-    vote_.accepted_in = vote_.ballot;
-    announce();
-    info_.job->wake();  // this rank alone may be a quorum
+                         quorum.ranks.size(), size_)});
+    return {};
 }
 
-void ShrinkAgreement::announce() {
+void ShrinkAgreement::broadcast() {
     for (const auto& [peer, voter] : voters_) {
-        if (peer != info_.rank && !voter.exited) info_.send(peer, vote_);
+        if (peer != rank_ && !voter.exited) send_(peer, vote_);
     }
 }
 
 void ShrinkAgreement::give_up(Failure failure) {
     vote_.state = State::given_up;
     failure_ = std::move(failure);
-    announce();
+    broadcast();
 }
 
 }  // namespace comm

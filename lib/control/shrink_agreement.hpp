@@ -1,31 +1,37 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
-#include "lib/job/comm_info.hpp"
+#include "lib/base/clock.hpp"
+#include "lib/job/control_message.hpp"
 
 namespace comm {
 
-// Agrees on who survives a broken communicator. It is single-decree Paxos in which ballot b belongs to rank b modulo
-// the size: that rank waits until each other has joined or is out, proposes those that joined (or what an earlier
-// ballot may have decided), and decides once a quorum has accepted. The rest watch it and take the next ballot if it
-// is out. Every vote carries its sender's whole state. Everything here needs the job's lock.
+// Agrees on who survives a broken communicator, by single-decree Paxos. Ballot b is led by rank b modulo the size. The
+// leader waits until every rank has joined or is excluded, proposes those that joined (or what an earlier ballot may
+// have decided), and decides once a quorum has accepted. The rest poll it, and go to the next ballot if it is excluded.
+// Every vote carries its sender's whole state. This is a state machine, with no thread, socket or clock of its own.
 class ShrinkAgreement {
 public:
-    explicit ShrinkAgreement(const CommInfo& info) : info_(info) {}
+    using Send = std::function<void(int peer, const Vote& vote)>;
 
-    // A rank that answers but has not joined is waited for until `timeout`; a silent one for less.
-    void join(uint64_t completed, Duration timeout);
+    ShrinkAgreement(int rank, int size, Send send) : rank_(rank), size_(size), send_(std::move(send)) {}
+
+    // A rank that answers but has not joined is waited for until `timeout`; a silent one for 1 to 10 s.
+    void join(uint64_t completed, Duration timeout, Time now);
     void abort();
     [[nodiscard]] bool running() const { return vote_.state == Vote::State::joined; }
-    // Once it has stopped running. Throws if this rank may not go on.
-    [[nodiscard]] const Survivors& outcome() const;
-    // What to tell those who ask after the communicator is destroyed.
-    [[nodiscard]] Vote last_vote() const;
+    // Once it has stopped running. If this rank may not go on, throws an error that calls it `name`.
+    [[nodiscard]] const Survivors& outcome(std::string_view name) const;
+    // The answer to peers that ask after the communicator is destroyed.
+    [[nodiscard]] Vote tombstone() const;
 
-    void hear(int peer, const Vote& vote);
-    void on_loss(int peer, const Loss& loss);
-    void tick(Poller& poller);
+    void on_vote(int peer, const Vote& vote, Time now);
+    // `exited` needs proof, such as a refused connection: a connection also closes when a partition outlasts it.
+    void on_disconnect(int peer, bool exited);
+    // To be called after each of the events above, and again by the time that it returns.
+    [[nodiscard]] Time tick(Time now);
 
 private:
     struct Voter {
@@ -35,26 +41,29 @@ private:
         bool accepted = false;  // the proposal of that ballot
         bool exited = false;
         std::optional<Time> asked;  // since when it owes a reply
-        bool reachable = true;      // false while a question may have been lost with its connection
-        Time next_question;
+        bool connected = true;      // false while a request may have been lost with its connection
+        Time next_poll;
     };
 
-    [[nodiscard]] int leader() const { return static_cast<int>(vote_.ballot % info_.members.size()); }
-    [[nodiscard]] bool is_out(const Voter& voter) const;
+    [[nodiscard]] int leader() const { return static_cast<int>(vote_.ballot % static_cast<uint32_t>(size_)); }
+    [[nodiscard]] bool is_excluded(const Voter& voter, Time now) const;
     [[nodiscard]] bool is_quorum(const std::vector<uint32_t>& ranks) const;
-    void watch(int peer);
-    void follow();
-    void lead();
-    void announce();
+    void poll(int peer, Time now);
+    void follow(Time now);
+    void lead(Time now);
+    std::optional<Survivors> collect_quorum(Time now);
+    void broadcast();
     void give_up(Failure failure);
 
-    const CommInfo& info_;
+    int rank_;
+    int size_;
+    Send send_;
     Vote vote_;
     std::map<int, Voter> voters_;
-    Vote best_known_;  // the one with the proposal accepted in the highest ballot
-    Time deadline_;
-    Time last_chance_;
-    Duration patience_{};
+    Vote highest_accepted_;  // the peers' vote whose proposal was accepted in the highest ballot
+    Time join_deadline_;
+    Time final_deadline_;
+    Duration reply_timeout_{};
     Failure failure_{COMM_ERR_PEER_LOST, {}};
 };
 

@@ -40,21 +40,22 @@ public:
         case 0: hang_detector_.stall({peer}, "a call", Duration::zero()); break;
         case 1: hang_detector_.resume(); break;
         case 2: recorder_.complete(); break;
-        case 3: agreement_.join(1, forever); break;
-        case 4: agreement_.on_loss(peer, {"", true}); break;
-        case 5: agreement_.on_loss(peer, {"", false}); break;
+        case 3: agreement_.join(1, forever, now_); break;
+        case 4: agreement_.on_disconnect(peer, true); break;
+        case 5: agreement_.on_disconnect(peer, false); break;
+        case 6: now_ += std::chrono::seconds(4); break;
         default: receive(peer, input);
         }
         Poller poller;
         connections_.tick(poller);
-        agreement_.tick(poller);
+        poller.wake_by(agreement_.tick(now_));
     }
 
     void check() const {
         for (int peer = 0; peer < size; ++peer) {
             expect(!hang_detector_.blame({peer}, true).empty() && !hang_detector_.blame({peer}, false).empty());
         }
-        const Survivors& survivors = agreement_.outcome();
+        const Survivors& survivors = agreement_.outcome("this rank");
         expect(std::ranges::is_sorted(survivors.ranks) && survivors.ranks.back() < size);
         expect(std::ranges::count(survivors.ranks, uint32_t{self}) == 1);
     }
@@ -70,7 +71,7 @@ private:
         if (const auto* const question = std::get_if<StatusQuery>(&letter.content))
             hang_detector_.answer(peer, *question);
         if (const auto* const report = std::get_if<StatusReport>(&letter.content)) hang_detector_.hear(peer, *report);
-        if (const auto* const vote = std::get_if<Vote>(&letter.content)) agreement_.hear(peer, *vote);
+        if (const auto* const vote = std::get_if<Vote>(&letter.content)) agreement_.on_vote(peer, *vote, now_);
     }
 
     const CommInfo& info_;
@@ -78,7 +79,8 @@ private:
     Doorbell doorbell_;
     ConnectionManager connections_{info_, doorbell_};
     HangDetector hang_detector_{info_, recorder_};
-    ShrinkAgreement agreement_{info_};
+    ShrinkAgreement agreement_{self, size, [](int peer, const Vote& /*vote*/) { expect(peer != self && peer < size); }};
+    Time now_;
 };
 
 // Wherever the network cuts a connection's bytes, they give the same messages, and none is lost or made up.
