@@ -47,15 +47,20 @@ Vote ShrinkAgreement::tombstone() const {
     return vote;
 }
 
-void ShrinkAgreement::on_vote(int peer, const Vote& vote, Time /*now*/) {
+void ShrinkAgreement::on_vote(int peer, const Vote& vote, Time now) {
     if (has_proposal(vote) && vote.proposal.ranks.back() >= static_cast<uint32_t>(size_)) return;
     Voter& voter = voters_[peer];
-    voter = {vote.state, vote.completed, vote.ballot,    accepted_own_ballot(vote), vote.state == State::left,
-             {},         true,           voter.next_poll};
+    voter = {.state = vote.state,
+             .completed = vote.completed,
+             .ballot = vote.ballot,
+             .accepted = accepted_own_ballot(vote),
+             .late = vote.state == State::absent && now > join_deadline_,
+             .exited = vote.state == State::left,
+             .next_poll = voter.next_poll};
     if (accepted_later(vote, highest_accepted_)) highest_accepted_ = vote;
 
     bool changed = false;
-    if (vote.state == State::decided && vote_.state != State::given_up) {
+    if (vote.state == State::decided && (running() || vote_.state == State::absent)) {
         vote_.state = State::decided;
         vote_.proposal = vote.proposal;
     } else if (running() && vote.state == State::joined && vote.ballot >= vote_.ballot) {
@@ -82,8 +87,8 @@ Time ShrinkAgreement::tick(Time now) {
 }
 
 bool ShrinkAgreement::is_excluded(const Voter& voter, Time now) const {
-    return voter.exited || voter.state == State::given_up || (voter.asked && now - *voter.asked > reply_timeout_) ||
-           (voter.state == State::absent && now > join_deadline_ && !voter.asked && voter.next_poll != Time{});
+    return voter.exited || voter.late || voter.state == State::given_up ||
+           (voter.asked && now - *voter.asked > reply_timeout_);
 }
 
 // Leaving aside ranks known to have exited: a majority, or exactly half with the lowest rank.
@@ -113,10 +118,7 @@ void ShrinkAgreement::poll(int peer, Time now) {
 }
 
 void ShrinkAgreement::follow(Time now) {
-    while (leader() != rank_ && is_excluded(voters_[leader()], now)) {
-        ++vote_.ballot;
-        voters_[leader()].next_poll = {};
-    }
+    while (leader() != rank_ && is_excluded(voters_[leader()], now)) ++vote_.ballot;
     poll(leader(), now);
     // A lost host takes many would-be leaders with it. Polling them now lets their timeouts run side by side.
     const std::optional<Time> asked = voters_[leader()].asked;
@@ -155,7 +157,8 @@ std::optional<Survivors> ShrinkAgreement::collect_quorum(Time now) {
         }
         if (!joined || proposed) poll(rank, now);
     }
-    if (waiting && !(proposed && is_quorum(quorum.ranks))) return {};
+    // A quorum alone is not enough to decide: if all of it exited, the rest would be a quorum that knew no proposal.
+    if (waiting) return {};
     if (is_quorum(quorum.ranks)) return quorum;
     give_up({COMM_ERR_PEER_LOST,
              fmt::format("it reaches only {} of the {} ranks, which is no majority of those that may still run",

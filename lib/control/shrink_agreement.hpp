@@ -9,9 +9,10 @@
 namespace comm {
 
 // Agrees on who survives a broken communicator, by single-decree Paxos. Ballot b is led by rank b modulo the size. The
-// leader waits until every rank has joined or is excluded, proposes those that joined (or what an earlier ballot may
-// have decided), and decides once a quorum has accepted. The rest poll it, and go to the next ballot if it is excluded.
-// Every vote carries its sender's whole state. This is a state machine, with no thread, socket or clock of its own.
+// leader waits for every rank to join, proposes those that did (or what an earlier ballot may have decided), waits for
+// them to accept, and decides. Both waits skip excluded ranks (exited, late, silent or given up), and the others must
+// be a quorum. Followers poll the leader, and go to the next ballot if it is excluded. Every vote carries its sender's
+// whole state. This is a state machine, with no thread, socket or clock of its own.
 class ShrinkAgreement {
 public:
     using Send = std::function<void(int peer, const Vote& vote)>;
@@ -39,9 +40,10 @@ private:
         uint64_t completed = 0;
         uint32_t ballot = 0;
         bool accepted = false;  // the proposal of that ballot
+        bool late = false;      // its last reply came after the deadline, and it had still not joined
         bool exited = false;
-        std::optional<Time> asked;  // since when it owes a reply
-        bool connected = true;      // false while a request may have been lost with its connection
+        std::optional<Time> asked{};  // since when it owes a reply
+        bool connected = true;        // false while a request may have been lost with its connection
         Time next_poll;
     };
 
@@ -61,7 +63,7 @@ private:
     Vote vote_;
     std::map<int, Voter> voters_;
     Vote highest_accepted_;  // the peers' vote whose proposal was accepted in the highest ballot
-    Time join_deadline_;
+    Time join_deadline_ = Time::max();
     Time final_deadline_;
     Duration reply_timeout_{};
     Failure failure_{COMM_ERR_PEER_LOST, {}};
