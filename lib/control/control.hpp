@@ -8,9 +8,9 @@
 
 namespace comm {
 
-// A communicator's dealings with the other ranks outside its links: it makes links, learns of and floods failures,
-// explains stalls, and says farewell. It stays connected to the ranks at distances of ±2^k, so that every death is
-// seen and every flood gets through. Any thread may call it.
+// A communicator's control plane: it makes links, detects failures (failure_checks.cpp), explains stalls, and tells its
+// peers when it is destroyed. It stays connected to the ranks at distances of ±2^k, so that every death is seen, and a
+// failure that each rank forwards to those neighbours reaches all. Any thread may call it.
 class Control final : Job::Subscriber {
 public:
     Control(CommInfo info, const FlightRecorder& recorder);
@@ -38,7 +38,7 @@ public:
     [[nodiscard]] Error cause() const { return {cause_.status, "{}", cause_.text}; }  // once broken
     // Breaks the communicator on every rank, unless it is broken already.
     void fail(const Error& error);
-    // The same for what may be only the echo of a failure at `peer`, which is asked first.
+    // The same for an error that may only follow from a failure at `peer`, which is first asked for its own cause.
     void fail_unless_explained(int peer, const Error& error);
     // Fails the communicator, and ends a shrink of it that has reached `elect_survivors`.
     void abort();
@@ -46,13 +46,13 @@ public:
     void await_failure(Duration wait);
     // Fails if a rank has left before making call `number`.
     void check_attendance(uint64_t number) {
-        if (number > last_attended_.load()) fail_for_absence();
+        if (number > last_common_call_.load()) fail_if_peer_left_early();
     }
 
     // Asks the peers of a wait which call they are in, and fails the communicator if one has left.
-    void question(std::span<const int> peers, const std::string& activity, Time polled, Duration patience);
+    void question(std::span<const int> peers, const std::string& activity, Time polled, Duration reply_timeout);
     // See HangDetector.
-    void stall(std::vector<int> peers, std::string activity, Duration patience);
+    void stall(std::vector<int> peers, std::string activity, Duration reply_timeout);
     void resume();
     [[nodiscard]] std::string blame(std::vector<int> peers, bool in_collective);
 
@@ -69,39 +69,42 @@ public:
     // While the survivors' communicator is being set up, an abort of the old one is meant for it too.
     class Succession {
     public:
-        Succession(Control& old, Control& successor);
+        Succession(Control& parent, Control& child);
         Succession(const Succession&) = delete;
         Succession& operator=(const Succession&) = delete;
         ~Succession();
 
     private:
-        Control& old_;
+        Control& parent_;
     };
 
 private:
+    // How far a link and the control connection may lag behind each other: a peer's failure can show on the link before
+    // its cause arrives, and its last data can arrive after the notice that it has left.
+    static constexpr Duration longest_delay = std::chrono::milliseconds(500);
+
     struct Departure {
         Record last;
-        Time heard;
+        Time since;
     };
 
-    void on_letter(int member, const ControlMessage& letter) override;
+    void on_letter(int member, const ControlMessage& message) override;
     void on_loss(int member, const Loss& loss) override;
     void on_trouble(const Error& error) override;
     void tick(Poller& poller) override;
 
-    void hear(int peer, const Failure& failure);
-    void hear(int peer, const LinkSetup& news);
-    void hear(int peer, const StatusQuery& question);
-    void hear(int peer, const StatusReport& report);
-    void hear(int peer, const Vote& vote);
+    void handle(int peer, const Failure& failure);
+    void handle(int peer, const LinkSetup& setup);
+    void handle(int peer, const StatusQuery& query);
+    void handle(int peer, const StatusReport& report);
+    void handle(int peer, const Vote& vote);
 
     void want_link(Lane lane, int peer);
     void break_with(const Error& error);
-    void break_for_abort();
-    void abort_shrink();
+    void abort_with_children(bool ends_shrink);
     void break_for_departure(int peer, std::string_view call);
-    void fail_for_absence();
-    void break_for_absence();
+    void fail_if_peer_left_early();
+    void break_if_peer_left_early();
 
     CommInfo info_;
     const FlightRecorder& recorder_;
@@ -112,14 +115,14 @@ private:
 
     std::atomic<bool> broken_{false};
     Failure cause_{COMM_OK, {}};
-    std::set<int> watched_;  // neighbours and linked peers, which watch this rank too and will say farewell to it
+    std::set<int> watched_;  // neighbours and linked peers, which watch this rank too and will tell it when they leave
     std::map<int, Departure> departed_;
     std::set<int> unreachable_;
-    std::atomic<uint64_t> last_attended_{UINT64_MAX};  // the last call that every departed rank made
+    std::atomic<uint64_t> last_common_call_{UINT64_MAX};  // the last call that every departed rank made
     bool left_ = false;
     bool shrinking_ = false;
     bool shrink_aborted_ = false;
-    Control* successor_ = nullptr;  // of the same job, and so under the same lock
+    Control* child_ = nullptr;  // of the same job, and so under the same lock
 };
 
 }  // namespace comm

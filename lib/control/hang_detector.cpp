@@ -9,34 +9,34 @@ constexpr size_t reported_calls = 64;
 
 }  // namespace
 
-void HangDetector::stall(std::vector<int> peers, std::string activity, Duration patience) {
+void HangDetector::begin_stall(std::vector<int> peers, std::string activity, Duration reply_timeout) {
     awaited_ = std::move(peers);
     activity_ = std::move(activity);
-    patience_ = patience;
+    reply_timeout_ = reply_timeout;
     std::erase(awaited_, info_.rank);
-    reconsider();
-    for (const int peer : awaited_) ask(peer);
+    update_suspect();
+    for (const int peer : awaited_) query(peer);
 }
 
-void HangDetector::resume() {
-    for (auto& [peer, witness] : witnesses_) witness.report.reset();
+void HangDetector::end_stall() {
+    for (auto& [peer, status] : peers_) status.report.reset();
     awaited_.clear();
     activity_.clear();
-    reconsider();
-    askers_.clear();
+    update_suspect();
+    queried_by_.clear();
 }
 
-// One question at a time, so that those to a frozen peer do not pile up.
-void HangDetector::ask(int peer) {
-    Witness& witness = witnesses_[peer];
-    if (witness.asked) return;
-    witness.asked = Clock::now();
+// One query at a time, so that those to a frozen peer do not pile up.
+void HangDetector::query(int peer) {
+    PeerStatus& status = peers_[peer];
+    if (status.asked) return;
+    status.asked = Clock::now();
     info_.send(peer, StatusQuery{recorder_.entered()});
 }
 
-void HangDetector::answer(int peer, const StatusQuery& question) {
-    askers_[peer] = question.number;
-    info_.send(peer, report(question.number));
+void HangDetector::on_query(int peer, const StatusQuery& query) {
+    queried_by_[peer] = query.number;
+    info_.send(peer, report(query.number));
 }
 
 StatusReport HangDetector::report(uint64_t around) const {
@@ -49,22 +49,22 @@ StatusReport HangDetector::report(uint64_t around) const {
             .history = recorder_.history(around, reported_calls)};
 }
 
-std::optional<Error> HangDetector::hear(int peer, const StatusReport& report) {
-    witnesses_[peer] = {
-        {}, StatusReport{report.latest, report.finished, report.leaving, report.activity, report.suspect, {}}};
-    reconsider();
-    return compare(peer, report);
+std::optional<Error> HangDetector::on_report(int peer, const StatusReport& report) {
+    const StatusReport summary{report.latest, report.finished, report.leaving, report.activity, report.suspect, {}};
+    peers_[peer] = {{}, summary};
+    update_suspect();
+    return find_mismatch(peer, report);
 }
 
 bool HangDetector::has_confirmed(int peer, uint64_t number) const {
-    const auto found = witnesses_.find(peer);
-    if (found == witnesses_.end()) return false;
+    const auto found = peers_.find(peer);
+    if (found == peers_.end()) return false;
     const std::optional<StatusReport>& report = found->second.report;
     if (!report || report->latest.number < number) return false;
     return report->latest.number > number || report->finished || !has_private_counts(report->latest.signature.verb);
 }
 
-std::optional<Error> HangDetector::compare(int peer, const StatusReport& report) const {
+std::optional<Error> HangDetector::find_mismatch(int peer, const StatusReport& report) const {
     bool agreed_before = false;
     for (const Record& theirs : report.history) {
         const std::vector<Record> found = recorder_.history(theirs.number, 1);
@@ -90,8 +90,8 @@ std::optional<Error> HangDetector::compare(int peer, const StatusReport& report)
 }
 
 // A call without a root completes only after every rank has entered it.
-Record HangDetector::last_known_call(const Witness& witness) const {
-    Record last = witness.report ? witness.report->latest : Record{.signature = {.verb = Verb::init}};
+Record HangDetector::last_known_call(const PeerStatus& status) const {
+    Record last = status.report ? status.report->latest : Record{.signature = {.verb = Verb::init}};
     for (const Record& record : recorder_.history(recorder_.completed(), FlightRecorder::depth)) {
         const Verb verb = record.signature.verb;
         if (record.number > last.number && !has_root(verb) && verb != Verb::refused) last = record;
@@ -100,18 +100,18 @@ Record HangDetector::last_known_call(const Witness& witness) const {
 }
 
 std::optional<Suspect> HangDetector::suspect_behind(int peer) const {
-    const auto found = witnesses_.find(peer);
-    if (found == witnesses_.end()) return {};
-    const Witness& witness = found->second;
+    const auto found = peers_.find(peer);
+    if (found == peers_.end()) return {};
+    const PeerStatus& status = found->second;
     const auto self = static_cast<uint32_t>(info_.rank);
-    if (witness.asked && Clock::now() - *witness.asked >= patience_) {
-        return Suspect{static_cast<uint32_t>(peer), self, true, last_known_call(witness)};
+    if (status.asked && Clock::now() - *status.asked >= reply_timeout_) {
+        return Suspect{static_cast<uint32_t>(peer), self, true, last_known_call(status)};
     }
-    if (!witness.report) return {};
-    const Suspect itself{static_cast<uint32_t>(peer), self, false, witness.report->latest};
-    if (witness.report->activity.empty()) return itself;
-    // A suspicion that comes back to its origin, or names this rank, is out of date.
-    const std::optional<Suspect>& theirs = witness.report->suspect;
+    if (!status.report) return {};
+    const Suspect itself{static_cast<uint32_t>(peer), self, false, status.report->latest};
+    if (status.report->activity.empty()) return itself;
+    // A suspect that this rank itself first reported, or that is this rank, is out of date.
+    const std::optional<Suspect>& theirs = status.report->suspect;
     if (theirs && theirs->witness != self && theirs->rank != self && theirs->rank < info_.members.size()) return theirs;
     // A peer that waits for nobody late, yet stays out of this rank's collective, is deadlocked with it.
     const bool stays_out = recorder_.completed() < recorder_.entered() && itself.last.number < recorder_.entered();
@@ -127,18 +127,16 @@ std::optional<Suspect> HangDetector::suspect_among(std::span<const int> peers) c
     return suspect;
 }
 
-void HangDetector::reconsider() {
+void HangDetector::update_suspect() {
     const std::optional<Suspect> suspect = suspect_among(awaited_);
-    const auto gist = [](const std::optional<Suspect>& one) {
+    const auto identity = [](const std::optional<Suspect>& one) {
         return one ? std::pair(one->rank, one->silent) : std::pair(UINT32_MAX, false);
     };
-    const bool changed = gist(suspect) != gist(suspect_);
-    suspect_ = suspect;
-    if (!changed) return;
-    for (const auto& [asker, number] : askers_) info_.send(asker, report(number));
+    if (identity(std::exchange(suspect_, suspect)) == identity(suspect)) return;
+    for (const auto& [peer, number] : queried_by_) info_.send(peer, report(number));
 }
 
-std::string HangDetector::blame(std::vector<int> peers, bool in_collective) const {
+std::string HangDetector::explain_stall(std::vector<int> peers, bool in_collective) const {
     std::erase(peers, info_.rank);
     // Peers that lead only back here are held up by another of this rank's waits.
     std::optional<Suspect> suspect = suspect_among(peers);
@@ -160,8 +158,8 @@ std::string HangDetector::blame(std::vector<int> peers, bool in_collective) cons
                            last, suspect->witness);
     }
     if (peers.empty()) return fmt::format("{} has not made the matching call itself", info_.describe(info_.rank));
-    const auto found = witnesses_.find(peers.front());
-    const std::optional<StatusReport> report = found == witnesses_.end() ? std::nullopt : found->second.report;
+    const auto found = peers_.find(peers.front());
+    const std::optional<StatusReport> report = found == peers_.end() ? std::nullopt : found->second.report;
     return fmt::format("it waits for {}{}", info_.describe(peers.front()),
                        report ? ", which waits in " + report->activity : "");
 }

@@ -1,1 +1,1 @@
-library_sources += files('control.cpp', 'hang_detector.cpp', 'shrink_agreement.cpp')
+library_sources += files('control.cpp', 'failure_checks.cpp', 'hang_detector.cpp', 'shrink_agreement.cpp')

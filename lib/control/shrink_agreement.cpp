@@ -91,21 +91,6 @@ bool ShrinkAgreement::is_excluded(const Voter& voter, Time now) const {
            (voter.asked && now - *voter.asked > reply_timeout_);
 }
 
-// Leaving aside ranks known to have exited: a majority, or exactly half with the lowest rank.
-bool ShrinkAgreement::is_quorum(const std::vector<uint32_t>& ranks) const {
-    size_t inside = 0;
-    size_t outside = 0;
-    bool has_lowest = false;
-    for (int rank = 0; rank < size_; ++rank) {
-        const auto voter = voters_.find(rank);
-        if (voter != voters_.end() && voter->second.exited) continue;
-        const bool counted = std::ranges::binary_search(ranks, static_cast<uint32_t>(rank));
-        if (inside + outside == 0) has_lowest = counted;
-        ++(counted ? inside : outside);
-    }
-    return inside > outside || (inside == outside && has_lowest);
-}
-
 void ShrinkAgreement::poll(int peer, Time now) {
     Voter& voter = voters_[peer];
     if (peer == rank_ || voter.exited || now < voter.next_poll || (voter.asked && voter.connected)) return;
@@ -145,9 +130,11 @@ void ShrinkAgreement::lead(Time now) {
 std::optional<Survivors> ShrinkAgreement::collect_quorum(Time now) {
     const bool proposed = accepted_own_ballot(vote_);
     Survivors quorum{{}, vote_.completed};
+    std::vector<uint32_t> not_exited;
     bool waiting = false;
     for (int rank = 0; rank < size_; ++rank) {
         const Voter& voter = voters_[rank];
+        if (rank == rank_ || !voter.exited) not_exited.push_back(static_cast<uint32_t>(rank));
         const bool joined = voter.state == State::joined && voter.ballot == vote_.ballot && !is_excluded(voter, now);
         if (rank == rank_ || (joined && (!proposed || voter.accepted))) {
             quorum.ranks.push_back(static_cast<uint32_t>(rank));
@@ -157,9 +144,11 @@ std::optional<Survivors> ShrinkAgreement::collect_quorum(Time now) {
         }
         if (!joined || proposed) poll(rank, now);
     }
-    // A quorum alone is not enough to decide: if all of it exited, the rest would be a quorum that knew no proposal.
+    // Even if these are a quorum already: should they all exit, the rest would be a quorum that knew no proposal.
     if (waiting) return {};
-    if (is_quorum(quorum.ranks)) return quorum;
+    // A quorum is a majority of the ranks not known to have exited, or exactly half with the lowest of them.
+    const size_t tie_breaker = quorum.ranks.front() == not_exited.front() ? 1 : 0;
+    if (2 * quorum.ranks.size() + tie_breaker > not_exited.size()) return quorum;
     give_up({COMM_ERR_PEER_LOST,
              fmt::format("it reaches only {} of the {} ranks, which is no majority of those that may still run",
                          quorum.ranks.size(), size_)});

@@ -49,7 +49,6 @@ private:
 
     [[nodiscard]] int leader() const { return static_cast<int>(vote_.ballot % static_cast<uint32_t>(size_)); }
     [[nodiscard]] bool is_excluded(const Voter& voter, Time now) const;
-    [[nodiscard]] bool is_quorum(const std::vector<uint32_t>& ranks) const;
     void poll(int peer, Time now);
     void follow(Time now);
     void lead(Time now);

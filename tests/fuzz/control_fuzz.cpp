@@ -32,13 +32,13 @@ class Rank {
 public:
     explicit Rank(const CommInfo& info) : info_(info) { recorder_.enter({.count = 1, .verb = Verb::allreduce}, 0); }
 
-    // Something happens to this rank, or it gets a letter.
+    // Something happens to this rank, or it gets a message.
     void step(Reader& input) {
         const auto choice = input.get<uint8_t>();
         const int peer = (self + 1 + choice % (size - 1)) % size;
         switch (choice / (size - 1)) {
-        case 0: hang_detector_.stall({peer}, "a call", Duration::zero()); break;
-        case 1: hang_detector_.resume(); break;
+        case 0: hang_detector_.begin_stall({peer}, "a call", Duration::zero()); break;
+        case 1: hang_detector_.end_stall(); break;
         case 2: recorder_.complete(); break;
         case 3: agreement_.join(1, forever, now_); break;
         case 4: agreement_.on_disconnect(peer, true); break;
@@ -53,7 +53,8 @@ public:
 
     void check() const {
         for (int peer = 0; peer < size; ++peer) {
-            expect(!hang_detector_.blame({peer}, true).empty() && !hang_detector_.blame({peer}, false).empty());
+            expect(!hang_detector_.explain_stall({peer}, true).empty() &&
+                   !hang_detector_.explain_stall({peer}, false).empty());
         }
         const Survivors& survivors = agreement_.outcome("this rank");
         expect(std::ranges::is_sorted(survivors.ranks) && survivors.ranks.back() < size);
@@ -65,13 +66,13 @@ private:
         const size_t length = input.get<uint8_t>();
         const Bytes bytes = input.rest().first(std::min(length, input.rest().size()));
         input = Reader(input.rest().subspan(bytes.size()));
-        const ControlMessage letter = decode(bytes);
-        expect(std::ranges::equal(encode(letter), bytes));
-        if (const auto* const news = std::get_if<LinkSetup>(&letter.content)) connections_.hear(peer, *news);
-        if (const auto* const question = std::get_if<StatusQuery>(&letter.content))
-            hang_detector_.answer(peer, *question);
-        if (const auto* const report = std::get_if<StatusReport>(&letter.content)) hang_detector_.hear(peer, *report);
-        if (const auto* const vote = std::get_if<Vote>(&letter.content)) agreement_.on_vote(peer, *vote, now_);
+        const ControlMessage message = decode(bytes);
+        expect(std::ranges::equal(encode(message), bytes));
+        if (const auto* const setup = std::get_if<LinkSetup>(&message.content)) connections_.hear(peer, *setup);
+        if (const auto* const query = std::get_if<StatusQuery>(&message.content)) hang_detector_.on_query(peer, *query);
+        if (const auto* const report = std::get_if<StatusReport>(&message.content))
+            hang_detector_.on_report(peer, *report);
+        if (const auto* const vote = std::get_if<Vote>(&message.content)) agreement_.on_vote(peer, *vote, now_);
     }
 
     const CommInfo& info_;

@@ -1,0 +1,69 @@
+// The checks that turn what the control plane sees into a failure. Each ends in `break_with`, which tells every rank.
+#include <algorithm>
+
+#include "lib/control/control.hpp"
+
+namespace comm {
+
+void Control::on_loss(int member, const Loss& loss) {
+    const auto peer = static_cast<int>(std::ranges::find(info_.members, member) - info_.members.begin());
+    if (peer == info_.size()) return;
+    agreement_.on_disconnect(peer, loss.exited);
+    unreachable_.insert(peer);
+    if (!watched_.contains(peer) || departed_.contains(peer)) return;
+    break_with(Error(COMM_ERR_PEER_LOST,
+                     "{} is lost: it died, exited without comm_destroy or is cut off from rank {} ({})",
+                     info_.describe(peer), info_.rank, loss.reason));
+}
+
+void Control::on_trouble(const Error& error) {
+    break_with(Error(error.status(), "{} failed: {}", info_.describe(info_.rank), error.what()));
+}
+
+void Control::handle(int peer, const StatusReport& report) {
+    if (const std::optional<Error> mismatch = hang_detector_.on_report(peer, report)) break_with(*mismatch);
+    if (!report.leaving) return;
+    departed_.try_emplace(peer, Departure{report.latest, Clock::now()});
+    last_common_call_ = std::min(last_common_call_.load(), report.latest.number);
+    break_if_peer_left_early();
+}
+
+void Control::fail_unless_explained(int peer, const Error& error) {
+    Job::Lock lock = info_.job->lock();
+    if (broken()) return;
+    hang_detector_.query(peer);
+    info_.job->wait(lock, Clock::now() + longest_delay, [&] { return broken() || departed_.contains(peer); });
+    if (departed_.contains(peer) && error.status() == COMM_ERR_PEER_LOST) break_for_departure(peer, "a call");
+    break_with(error);
+}
+
+void Control::question(std::span<const int> peers, const std::string& activity, Time polled, Duration reply_timeout) {
+    const Job::Lock lock = info_.job->lock();
+    for (const int peer : peers) {
+        const auto departed = departed_.find(peer);
+        if (departed != departed_.end() && polled - departed->second.since > std::min(reply_timeout, longest_delay)) {
+            return break_for_departure(peer, activity);
+        }
+        if (peer != info_.rank) hang_detector_.query(peer);
+    }
+}
+
+void Control::fail_if_peer_left_early() {
+    const Job::Lock lock = info_.job->lock();
+    break_if_peer_left_early();
+}
+
+void Control::break_if_peer_left_early() {
+    const Record latest = recorder_.latest();
+    if (latest.signature.verb == Verb::refused) return;
+    for (const auto& [peer, departure] : departed_) {
+        if (departure.last.number < latest.number) return break_for_departure(peer, describe(latest));
+    }
+}
+
+void Control::break_for_departure(int peer, std::string_view call) {
+    break_with(Error(COMM_ERR_PEER_LOST, "{} destroyed the communicator after {}, but {} still needs it for {}",
+                     info_.describe(peer), describe(departed_.at(peer).last), info_.describe(info_.rank), call));
+}
+
+}  // namespace comm
