@@ -42,11 +42,10 @@ void check_paired(size_t outputs, size_t inputs) {
 
 }  // namespace
 
-Backend::Backend(const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout,
-                 std::shared_ptr<Callbacks> callbacks)
+Backend::Backend(const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout)
     : c10d::Backend(bootstrap.rank, bootstrap.size),
       options_(c10::make_intrusive<Options>("libcomm", timeout.count() < 0 ? kBackendDefaultTimeout : timeout)),
-      group_(bootstrap, timeout, std::move(callbacks)) {
+      group_(bootstrap, timeout) {
     init();
 }
 

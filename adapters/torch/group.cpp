@@ -15,23 +15,35 @@ constexpr double caller_patience = 2e-3;
 constexpr size_t small_operation = 64 << 10;
 constexpr std::chrono::milliseconds closing_grace(2000);
 
-std::shared_ptr<comm_communicator> own(comm_t comm) {
-    // Raising would leave destroy_process_group half done.
-    return {comm, [](comm_t ended) {
-                if (comm_destroy(ended) == COMM_OK) return;
-                TORCH_WARN("libcomm, ending a group: ", comm_last_error());
-            }};
+// comm_destroy waits for the callbacks, which may need the GIL or never return. So they get a moment, after which the
+// waiting is left to another thread. It only warns: raising would leave destroy_process_group half done.
+void destroy(comm_t comm, const std::shared_ptr<Lifetime>& lifetime) {
+    const auto destroy_here = [comm, lifetime] {
+        if (comm_destroy(comm) != COMM_OK) TORCH_WARN("libcomm, ending a group: ", comm_last_error());
+        lifetime->destroyed = true;
+    };
+    const WithoutGil others_run;
+    if (poll_for(closing_grace, [&] { return lifetime->callbacks == 0; })) return destroy_here();
+    try {
+        std::thread(destroy_here).detach();
+    } catch (const std::system_error& failure) {
+        comm_abort(comm);
+        TORCH_WARN("libcomm aborted a group whose callback still runs, since no thread can wait for it: ",
+                   failure.what());
+    }
 }
 
 std::shared_ptr<comm_communicator> init(const comm_bootstrap_t& bootstrap, int device,
-                                        std::chrono::milliseconds timeout) {
+                                        std::chrono::milliseconds timeout, std::shared_ptr<Lifetime> lifetime) {
     const std::string timeout_text = c10::str(timeout.count(), "ms");
     comm_config_t config = COMM_CONFIG_INIT;
     config.device = device;
     if (timeout.count() >= 0) config.timeout = timeout_text.c_str();
     comm_t comm = nullptr;
     check(comm_init_custom(&comm, &bootstrap, &config));
-    return own(comm);
+    return {comm, [lifetime = std::move(lifetime), owner = getpid()](comm_t ended) {
+                if (getpid() == owner) destroy(ended, lifetime);
+            }};
 }
 
 comm_bootstrap_t bootstrap_over(comm_t comm) {
@@ -48,11 +60,8 @@ double seconds_of(std::chrono::milliseconds timeout) {
 
 }  // namespace
 
-Group::Group(const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout, std::shared_ptr<Callbacks> callbacks)
-    : rank_(bootstrap.rank),
-      timeout_(timeout),
-      callbacks_(std::move(callbacks)),
-      host_(init(bootstrap, COMM_HOST, timeout)) {}
+Group::Group(const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout)
+    : rank_(bootstrap.rank), timeout_(timeout), host_(init(bootstrap, COMM_HOST, timeout, lifetime_)) {}
 
 Group::~Group() {
     const WithoutGil others_run;
@@ -90,7 +99,8 @@ void Group::connect(at::Device device) {
     Device made{nullptr, runtime.getStreamFromGlobalPool(device, /*isHighPriority=*/true)};
     // Not a split, which would inherit algorithms and slices that were chosen for host memory.
     try {
-        made.comm = init(bootstrap_over(parent.get()), static_cast<unsigned char>(device.index()), timeout_);
+        made.comm = init(bootstrap_over(parent.get()), static_cast<unsigned char>(device.index()), timeout_,
+                         std::make_shared<Lifetime>());
     } catch (const c10::Error&) {
         check(comm_async_error(parent.get()));  // which says more, if the ranks could not meet
         throw;
@@ -161,7 +171,7 @@ c10::intrusive_ptr<c10d::Work> Group::launch_on_host(const Label& label, Operati
     }
     // The calls before a refused one are under way, and need their buffers. Nothing is copied out of those.
     if (refused) operation.cancel();
-    auto work = HostWork::follow(rank_, label, std::move(operation), std::move(flight), callbacks_);
+    auto work = HostWork::follow(rank_, label, std::move(operation), std::move(flight), lifetime_);
     require(!refused, refusal);
     return work;
 }

@@ -17,7 +17,7 @@ public:
     };
 
     // A negative timeout leaves it to COMM_TIMEOUT.
-    Group(const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout, std::shared_ptr<Callbacks> callbacks);
+    Group(const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout);
     Group(const Group&) = delete;
     Group& operator=(const Group&) = delete;
     ~Group();
@@ -38,7 +38,8 @@ public:
     // Destroys the communicators. What is awaited gets `patience` to finish, or all that it needs, and then everything
     // in flight gets a moment. Anything left aborts them.
     void close(std::optional<std::chrono::milliseconds> patience = std::nullopt);
-    [[nodiscard]] bool closed();
+    // Later than `close`, if that left a callback running.
+    [[nodiscard]] bool destroyed() const { return lifetime_->destroyed; }
 
 private:
     using Handle = std::shared_ptr<comm_communicator>;
@@ -47,6 +48,7 @@ private:
         c10::Stream stream;  // one is enough, since a communicator runs one group on streams at a time
     };
 
+    bool closed();
     Handle host();
     std::optional<Device> device();
     c10::intrusive_ptr<c10d::Work> launch_on_host(const Label& label, Operation operation, Manner manner);
@@ -59,7 +61,7 @@ private:
     pid_t owner_ = getpid();
     std::atomic<std::chrono::milliseconds> timeout_;
     std::shared_ptr<std::atomic<uint64_t>> host_launches_ = std::make_shared<std::atomic<uint64_t>>(0);
-    std::shared_ptr<Callbacks> callbacks_;
+    std::shared_ptr<Lifetime> lifetime_ = std::make_shared<Lifetime>();  // of `host_`
     std::mutex queueing_;  // one thread at a time orders work on the device's streams
 
     // Never held for long, nor while Python may run. A call copies the handle that it uses, so closing cannot free it.

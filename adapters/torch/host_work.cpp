@@ -11,29 +11,31 @@ bool Flight::wait_for(std::chrono::duration<double> longest) const {
 }
 
 HostWork::HostWork(int rank, const Label& label, Operation operation, std::shared_ptr<Flight> flight,
-                   std::shared_ptr<Callbacks> callbacks)
+                   std::shared_ptr<Lifetime> lifetime)
     : Work(rank, label.type, label.title, label.inputs),
       title_(label.title),
       source_(label.source),
       operation_(std::move(operation)),
       flight_(std::move(flight)),
-      callbacks_(std::move(callbacks)) {}
+      lifetime_(std::move(lifetime)) {}
 
 c10::intrusive_ptr<HostWork> HostWork::follow(int rank, const Label& label, Operation operation,
-                                              std::shared_ptr<Flight> flight, std::shared_ptr<Callbacks> callbacks) {
+                                              std::shared_ptr<Flight> flight, std::shared_ptr<Lifetime> lifetime) {
     auto work =
-        c10::make_intrusive<HostWork>(rank, label, std::move(operation), std::move(flight), std::move(callbacks));
+        c10::make_intrusive<HostWork>(rank, label, std::move(operation), std::move(flight), std::move(lifetime));
     if (work->isCompleted()) {
         work->deliver();
         return work;
     }
-    // Dropping a tensor may need the GIL, so libcomm's thread only passes the reference on.
-    const comm_callback_t pass_on = [](void* context, comm_status_t) {
-        auto* const done = static_cast<HostWork*>(context);
-        done->callbacks_->post([done] { c10::intrusive_ptr<HostWork>::reclaim(done)->deliver(); });
+    const comm_callback_t on_done = [](void* context, comm_status_t) {
+        auto done = c10::intrusive_ptr<HostWork>::reclaim(static_cast<HostWork*>(context));
+        const std::shared_ptr<Lifetime> shared = done->lifetime_;
+        done->deliver();
+        done.reset();  // while it is still counted, since dropping a tensor may need the GIL
+        --shared->callbacks;
     };
-    work->callbacks_->expect();
-    check(comm_request_on_done(work->flight_->request(), pass_on, c10::intrusive_ptr(work).release()));
+    ++work->lifetime_->callbacks;
+    check(comm_request_on_done(work->flight_->request(), on_done, c10::intrusive_ptr(work).release()));
     return work;
 }
 
@@ -52,8 +54,9 @@ void HostWork::settle() {
 // The request is done. Runs the future's callbacks.
 void HostWork::deliver() {
     settle();
+    // Another thread may still be settling it. A wait on `cv_` would let the next callback overtake this one.
+    poll_interruptibly(kNoTimeout, [this] { return Work::isCompleted(); });
     std::unique_lock lock(mutex_);
-    cv_.wait(lock, [this] { return completed_; });
     const auto future = future_;
     lock.unlock();
     operation_.release();
@@ -73,34 +76,43 @@ c10::intrusive_ptr<c10::ivalue::Future> HostWork::getFuture() {
     const std::scoped_lock lock(mutex_);
     if (future_) return future_;
     future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
-    if (completed_) complete(*future_);  // which has no callback yet
+    if (completed_) {
+        complete(*future_);  // which has no callback yet
+    } else {
+        // As the first callback, it ends `wait` before the caller's own run. Only `deliver` can set it off.
+        future_->addCallback([this](c10::ivalue::Future&) {
+            const std::scoped_lock waking(mutex_);
+            cv_.notify_all();
+        });
+    }
     return future_;
 }
 
-c10::intrusive_ptr<c10::ivalue::Future> HostWork::future_if_any() {
-    const std::scoped_lock lock(mutex_);
-    return future_;
+// Says whether the future is complete, or there is none.
+bool HostWork::wait_for_future(std::chrono::milliseconds longest) {
+    std::unique_lock lock(mutex_);
+    const auto done = [this] { return !future_ || future_->completed(); };
+    return done() || (longest.count() > 0 && cv_.wait_for(lock, longest, done));
 }
 
 bool HostWork::isCompleted() {
     if (flight_->wait_for({})) settle();
-    if (!Work::isCompleted()) return false;
-    const auto future = future_if_any();
-    return !future || future->completed();
+    return Work::isCompleted() && wait_for_future({});
 }
 
 bool HostWork::wait(std::chrono::milliseconds timeout) {
     const WithoutGil others_run;
     try {
-        const bool done = wait_interruptibly(timeout, [this](auto slice) { return flight_->wait_for(slice); });
+        const bool done = wait_interruptibly(timeout, [this](auto slice) {
+            if (!flight_->wait_for(slice)) return false;
+            settle();
+            return wait_for_future(slice);  // which takes its turn behind the callbacks of earlier works
+        });
         require(done, title_, " is still in flight, and the timeout of wait, ", timeout.count(), " ms, has passed");
     } catch (...) {
         flight_->give_up();
         throw;
     }
-    settle();
-    // A future is complete before its own callbacks run, and overtakes the slow ones of others.
-    if (const auto future = future_if_any()) future->wait();
     return Work::wait();
 }
 

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
-#include "adapters/torch/callbacks.hpp"
 #include "adapters/torch/operation.hpp"
 
 namespace comm_torch {
@@ -37,15 +36,22 @@ private:
     std::atomic<bool> awaited_;
 };
 
+// What a group shares with its works and its communicator, either of which may outlive it.
+struct Lifetime {
+    std::atomic<size_t> callbacks = 0;  // given to libcomm, and not yet returned
+    std::atomic<bool> destroyed = false;
+};
+
 // An operation on CPU tensors. Whichever thread first sees its request done settles it, so that a waiter depends on no
-// callback. Only a future that was asked for by then is left to `Callbacks`. No work is done before its future is.
+// callback. Only a future that was asked for by then is left to libcomm's callback, which runs the future's.
+// No work is done before its future is.
 class HostWork final : public c10d::Work {
 public:
     // The work keeps itself, and so its tensors, until the request is done.
     static c10::intrusive_ptr<HostWork> follow(int rank, const Label& label, Operation operation,
-                                               std::shared_ptr<Flight> flight, std::shared_ptr<Callbacks> callbacks);
+                                               std::shared_ptr<Flight> flight, std::shared_ptr<Lifetime> lifetime);
     HostWork(int rank, const Label& label, Operation operation, std::shared_ptr<Flight> flight,
-             std::shared_ptr<Callbacks> callbacks);
+             std::shared_ptr<Lifetime> lifetime);
 
     bool isCompleted() override;
     bool wait(std::chrono::milliseconds timeout) override;
@@ -57,13 +63,13 @@ private:
     void settle();
     void deliver();
     void complete(c10::ivalue::Future& future);
-    c10::intrusive_ptr<c10::ivalue::Future> future_if_any();
+    bool wait_for_future(std::chrono::milliseconds longest);
 
     const char* title_;
     int source_;
     Operation operation_;
     std::shared_ptr<Flight> flight_;
-    std::shared_ptr<Callbacks> callbacks_;
+    std::shared_ptr<Lifetime> lifetime_;
     std::atomic<bool> claimed_ = false;
     c10::intrusive_ptr<c10::ivalue::Future> future_;  // guarded by the base's mutex
 };

@@ -31,16 +31,19 @@ bool wait_interruptibly(std::chrono::milliseconds timeout, Wait wait_for) {
     return false;
 }
 
-// The same, for a condition that wakes nobody.
+// Waits for a condition that wakes nobody, and says whether it came to hold.
+template <class Condition>
+bool poll_for(std::chrono::milliseconds longest, Condition holds) {
+    for (const auto end = std::chrono::steady_clock::now() + longest; !holds();) {
+        if (std::chrono::steady_clock::now() >= end) return false;
+        std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+    return true;
+}
+
 template <class Condition>
 bool poll_interruptibly(std::chrono::milliseconds timeout, Condition holds) {
-    return wait_interruptibly(timeout, [&](std::chrono::milliseconds slice) {
-        for (const auto end = std::chrono::steady_clock::now() + slice; !holds();) {
-            if (std::chrono::steady_clock::now() >= end) return false;
-            std::this_thread::sleep_for(std::chrono::microseconds(50));
-        }
-        return true;
-    });
+    return wait_interruptibly(timeout, [&](std::chrono::milliseconds slice) { return poll_for(slice, holds); });
 }
 
 // Lets other Python threads run, whether or not PyTorch's binding of the current call already does.

@@ -1,7 +1,6 @@
 torch_python.extension_module(
   '_C',
   'backend.cpp',
-  'callbacks.cpp',
   'collectives.cpp',
   'device_work.cpp',
   'group.cpp',

@@ -35,13 +35,12 @@ struct PythonAllgather {
 };
 
 c10::intrusive_ptr<Backend> meet(int rank, int size, const py::function& allgather,
-                                 std::optional<std::chrono::milliseconds> timeout,
-                                 std::shared_ptr<Callbacks> callbacks) {
+                                 std::optional<std::chrono::milliseconds> timeout) {
     PythonAllgather context{allgather, static_cast<size_t>(size)};
     try {
         const WithoutGil others_run;
         return c10::make_intrusive<Backend>(comm_bootstrap_t{rank, size, PythonAllgather::call, &context},
-                                            timeout.value_or(c10d::kUnsetTimeout), std::move(callbacks));
+                                            timeout.value_or(c10d::kUnsetTimeout));
     } catch (const c10::Error&) {
         if (context.raised) std::rethrow_exception(context.raised);
         throw;
@@ -55,23 +54,17 @@ at::Tensor pool_bytes(size_t bytes, at::Device device) {
     return at::from_blob(memory, {static_cast<int64_t>(bytes)}, free, at::device(device).dtype(at::kByte), device);
 }
 
-void finish(Callbacks& callbacks, std::chrono::milliseconds timeout) {
-    const WithoutGil others_run;
-    wait_interruptibly(timeout, [&](auto slice) { return callbacks.wait_for(slice); });
-}
-
 }  // namespace
 }  // namespace comm_torch
 
 PYBIND11_MODULE(_C, module) {
     using namespace comm_torch;  // NOLINT(google-build-using-namespace)
-    py::class_<Callbacks, std::shared_ptr<Callbacks>>(module, "Callbacks").def(py::init()).def("finish", finish);
     py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
         // PyTorch calls this on the ranks that a new group leaves out, which libcomm does not need.
         .def("perform_nocolor_split", [](Backend&, at::Device) {})
         .def("close", [](Backend& self, std::chrono::milliseconds patience) { self.group().close(patience); })
         .def("transport", [](Backend& self, int peer) { return self.group().transport(peer); })
-        .def_property_readonly("closed", [](Backend& self) { return self.group().closed(); });
+        .def_property_readonly("destroyed", [](Backend& self) { return self.group().destroyed(); });
     module.def("meet", meet);
     module.def("pool_bytes", pool_bytes);
 }

@@ -27,20 +27,22 @@ def failing() -> bool:
 
 class Process:
     def __init__(self) -> None:
-        self.callbacks = _C.Callbacks()
         self.backends: list[Any] = []
         # Unlike atexit, this also runs in multiprocessing's workers, and never in a child that was forked later.
         multiprocessing.util.Finalize(None, self.end, exitpriority=0)
 
     def add(self, backend: Any) -> None:
-        self.backends = [known for known in self.backends if not known.closed] + [backend]
+        self.backends = [known for known in self.backends if not known.destroyed] + [backend]
 
     def end(self) -> None:
         """Says goodbye to the peers, and leaves no thread that could call into an interpreter that is gone."""
         deadline = time.monotonic() + (0 if failing() else LONGEST_COLLECTIVES_AT_EXIT.total_seconds())
         for backend in reversed(self.backends):
             backend.close(timedelta(seconds=max(deadline - time.monotonic(), 0)))
-        self.callbacks.finish(LONGEST_CALLBACK_AT_EXIT)
+        # A group is not destroyed until its callbacks have returned.
+        deadline = time.monotonic() + LONGEST_CALLBACK_AT_EXIT.total_seconds()
+        while not all(backend.destroyed for backend in self.backends) and time.monotonic() < deadline:
+            time.sleep(0.005)
 
 
 @functools.cache
@@ -61,6 +63,6 @@ def meet(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
     left_to_variable = timeout == dist.default_pg_timeout and os.environ.get("COMM_TIMEOUT", "").strip()
     allgather = functools.partial(_meeting.allgather, store, rank, size)
     own = process(os.getpid())
-    backend = _C.meet(rank, size, allgather, None if left_to_variable else timeout, own.callbacks)
+    backend = _C.meet(rank, size, allgather, None if left_to_variable else timeout)
     own.add(backend)
     return backend
