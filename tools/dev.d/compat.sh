@@ -1,0 +1,7 @@
+# shellcheck shell=bash disable=SC2154  # tools/dev sets the variables
+# What was built against a release still works on today's library. tests/compat/releases.txt lists the releases.
+
+stage_compat() {
+    release_build
+    python3 -B tests/compat/run.py build-dev/release >>"$results"
+}
