@@ -20,10 +20,4 @@ constexpr Duration from_seconds(double seconds) {
     return std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds));
 }
 
-// The timeout for poll and epoll_wait that ends no earlier than `deadline`, or after an hour.
-inline int milliseconds_until(Time deadline) {
-    const Duration left = std::clamp<Duration>(deadline - Clock::now(), Duration::zero(), std::chrono::hours(1));
-    return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(left).count());
-}
-
 }  // namespace comm

@@ -19,7 +19,7 @@ Control::Control(CommInfo info, const FlightRecorder& recorder)
     try {
         info_.job->subscribe(info_.id, *this);  // also delivers the messages that came early, which may throw
     } catch (...) {
-        info_.job->unsubscribe(info_.id, {info_.letter(agreement_.tombstone())});
+        info_.job->unsubscribe(info_.id, {info_.message(agreement_.tombstone())});
         throw;
     }
 }
@@ -31,8 +31,8 @@ void Control::leave(Duration timeout) {
     if (std::exchange(left_, true)) return;
     StatusReport last_report = hang_detector_.report(recorder_.entered());
     last_report.leaving = true;
-    std::vector<ControlMessage> tombstone{info_.letter(broken() ? Content(cause_) : Content(last_report)),
-                                          info_.letter(agreement_.tombstone())};
+    std::vector<ControlMessage> tombstone{info_.message(broken() ? Content(cause_) : Content(last_report)),
+                                          info_.message(agreement_.tombstone())};
     std::erase_if(watched_, [&](int peer) { return departed_.contains(peer) || unreachable_.contains(peer); });
     for (const int peer : watched_) {
         for (const ControlMessage& message : tombstone) info_.job->send(info_.member_of(peer), message);
@@ -170,13 +170,13 @@ Control::Succession::~Succession() {
 
 // The control thread
 
-void Control::on_letter(int member, const ControlMessage& message) {
+void Control::on_message(int member, const ControlMessage& message) {
     const auto peer = static_cast<int>(message.sender);
     if (message.sender >= info_.members.size() || info_.member_of(peer) != member) return;
     try {
         std::visit([&](const auto& content) { handle(peer, content); }, message.content);
     } catch (const Error& error) {
-        on_trouble(error);
+        on_local_error(error);
     }
 }
 
@@ -185,7 +185,7 @@ void Control::handle(int /*peer*/, const Failure& failure) { break_with(Error(fa
 void Control::handle(int peer, const LinkSetup& setup) {
     if (broken()) return info_.send(peer, cause_);
     watched_.insert(peer);
-    connections_.hear(peer, setup);
+    connections_.on_setup(peer, setup);
 }
 
 void Control::handle(int peer, const StatusQuery& query) {
@@ -199,7 +199,7 @@ void Control::tick(Poller& poller) {
     try {
         if (!broken()) connections_.tick(poller);
     } catch (const Error& error) {
-        on_trouble(error);
+        on_local_error(error);
     }
     poller.wake_by(agreement_.tick(Clock::now()));
 }

@@ -88,9 +88,9 @@ private:
         Time since;
     };
 
-    void on_letter(int member, const ControlMessage& message) override;
+    void on_message(int member, const ControlMessage& message) override;
     void on_loss(int member, const Loss& loss) override;
-    void on_trouble(const Error& error) override;
+    void on_local_error(const Error& error) override;
     void tick(Poller& poller) override;
 
     void handle(int peer, const Failure& failure);

@@ -16,7 +16,7 @@ void Control::on_loss(int member, const Loss& loss) {
                      info_.describe(peer), info_.rank, loss.reason));
 }
 
-void Control::on_trouble(const Error& error) {
+void Control::on_local_error(const Error& error) {
     break_with(Error(error.status(), "{} failed: {}", info_.describe(info_.rank), error.what()));
 }
 

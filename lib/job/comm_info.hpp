@@ -4,7 +4,7 @@
 
 namespace comm {
 
-// Who a communicator's ranks are, and how to write to them.
+// Who a communicator's ranks are, and how to send them control messages.
 struct CommInfo {
     std::shared_ptr<Job> job;
     uint64_t id;
@@ -16,12 +16,12 @@ struct CommInfo {
     [[nodiscard]] int member_of(int peer) const { return members[static_cast<size_t>(peer)]; }
     [[nodiscard]] const ProcessInfo& process_of(int peer) const { return job->peer_table()[member_of(peer)]; }
     [[nodiscard]] std::string describe(int peer) const { return describe_rank(peer, process_of(peer)); }
-    [[nodiscard]] ControlMessage letter(Content content) const {
+    [[nodiscard]] ControlMessage message(Content content) const {
         return {id, static_cast<uint32_t>(rank), std::move(content)};
     }
 
     // Needs the job's lock.
-    void send(int peer, Content content) const { job->send(member_of(peer), letter(std::move(content))); }
+    void send(int peer, Content content) const { job->send(member_of(peer), message(std::move(content))); }
 };
 
 }  // namespace comm

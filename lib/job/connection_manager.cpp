@@ -63,7 +63,7 @@ void ConnectionManager::want(Lane lane, int peer) {
     if (!made_.contains({peer, lane}) && attempts_.try_emplace({peer, lane}).second) info_.job->wake();
 }
 
-void ConnectionManager::hear(int peer, const LinkSetup& setup) {
+void ConnectionManager::on_setup(int peer, const LinkSetup& setup) {
     const Key key{peer, setup.lane};
     if (made_.contains(key)) return;
     Attempt& attempt = attempts_[key];

@@ -23,8 +23,8 @@ public:
     }
 
     void want(Lane lane, int peer);
-    // These two throw if a pair has no transport in common, and `hear` if the peer says that the last has failed.
-    void hear(int peer, const LinkSetup& setup);
+    // These two throw if a pair has no transport in common, and `on_setup` if the peer says that the last has failed.
+    void on_setup(int peer, const LinkSetup& setup);
     void tick(Poller& poller);
 
     void halt() noexcept;

@@ -1,10 +1,24 @@
 #include "lib/job/control_mesh.hpp"
 
-#include "lib/net/socket.hpp"
-
 namespace comm {
 
 constexpr size_t longest_control_message = 1 * mib;
+
+// Reads the connections that are ready, and drops those that have ended.
+std::vector<ControlMessage> ControlMesh::Peer::receive(const Poller& poller) {
+    std::vector<ControlMessage> messages;
+    std::erase_if(connections, [&](Connection& connection) {
+        if (!connection.ready(poller)) return false;
+        try {
+            while (const auto bytes = connection.receive(longest_control_message)) messages.push_back(decode(*bytes));
+            return false;
+        } catch (const Error& error) {
+            loss = {error.what(), false};
+            return true;
+        }
+    });
+    return messages;
+}
 
 void ControlMesh::connect(int member) {
     if (peers_.try_emplace(member).second) connector_.dial(member, Connector::control_key);
@@ -42,19 +56,7 @@ void ControlMesh::serve(const Poller& poller, Handler& handler) {
     for (auto next = peers_.begin(); next != peers_.end();) {
         const int member = next->first;
         Peer& peer = next++->second;
-        std::vector<ControlMessage> messages;
-        std::erase_if(peer.connections, [&](Connection& connection) {
-            if (!connection.ready(poller)) return false;
-            try {
-                while (const auto bytes = connection.receive(longest_control_message))
-                    messages.push_back(decode(*bytes));
-                return false;
-            } catch (const Error& error) {
-                peer.loss = {error.what(), false};
-                return true;
-            }
-        });
-        for (ControlMessage& message : messages) handler.on_message(member, std::move(message));
+        for (ControlMessage& message : peer.receive(poller)) handler.on_message(member, std::move(message));
         if (peer.connections.empty() && !connector_.connecting(member, Connector::control_key)) {
             handler.on_loss(member, peers_.extract(member).mapped().loss);
         }
@@ -62,15 +64,15 @@ void ControlMesh::serve(const Poller& poller, Handler& handler) {
 }
 
 void ControlMesh::close(Time deadline) noexcept {
-    std::list<Connection> open;
-    for (auto& [member, peer] : peers_) open.splice(open.end(), peer.connections);
-    for (const Connection& connection : open) shutdown(connection.socket().get(), SHUT_WR);
     try {
-        for (Poller poller; !open.empty() && Clock::now() < deadline; poller.reset()) {
+        Peer all;
+        for (auto& [member, peer] : peers_) all.connections.splice(all.connections.end(), peer.connections);
+        for (const Connection& connection : all.connections) shutdown(connection.socket().get(), SHUT_WR);
+        for (Poller poller; !all.connections.empty() && Clock::now() < deadline; poller.reset()) {
             poller.wake_by(deadline);
-            for (const Connection& connection : open) poller.watch(connection.socket().get(), POLLIN);
+            for (const Connection& connection : all.connections) connection.watch(poller);
             poller.wait();
-            std::erase_if(open, [&](const Connection& one) { return one.ready(poller) && drain(one.socket()); });
+            all.receive(poller);
         }
     } catch (...) {  // NOLINT(bugprone-empty-catch): a process that cannot wait closes at once
     }

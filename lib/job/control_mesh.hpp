@@ -45,6 +45,8 @@ private:
         std::list<Connection> connections;
         std::vector<Message> unsent;  // while there is no connection
         Loss loss{"the connection closed", false};
+
+        std::vector<ControlMessage> receive(const Poller& poller);
     };
 
     Connector& connector_;

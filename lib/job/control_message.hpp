@@ -37,11 +37,11 @@ struct StatusQuery {
 struct Suspect {
     uint32_t rank;
     uint32_t witness;  // who waits for it directly
-    bool silent;       // it answers no question; otherwise it is in no call
+    bool silent;       // it answers no query; otherwise it is in no call
     Record last;       // the last call that it is known to have entered
 };
 
-// The answer to a question, and a rank's farewell.
+// The answer to a StatusQuery. A rank also sends one unasked when it leaves.
 struct StatusReport {
     Record latest;
     bool finished = false;  // with that call

@@ -92,7 +92,7 @@ void Job::run() {
             action();
         } catch (...) {
             if (!held) held.lock();
-            for (const auto& [id, subscriber] : subscribers_) subscriber->on_trouble(current_error());
+            for (const auto& [id, subscriber] : subscribers_) subscriber->on_local_error(current_error());
         }
     };
     for (Poller poller; !stopping_; poller.reset()) {
@@ -137,7 +137,7 @@ void Job::send(int member, const ControlMessage& message) {
 
 void Job::on_message(int member, ControlMessage message) {
     if (const auto found = subscribers_.find(message.communicator); found != subscribers_.end()) {
-        return found->second->on_letter(member, message);
+        return found->second->on_message(member, message);
     }
     for (const std::vector<ControlMessage>& tombstone : tombstones_) {
         if (tombstone.front().communicator != message.communicator) continue;

@@ -21,10 +21,10 @@ public:
     // A communicator's end of the control connections. Called on the control thread, with the lock.
     class Subscriber {
     public:
-        virtual void on_letter(int member, const ControlMessage& message) = 0;
+        virtual void on_message(int member, const ControlMessage& message) = 0;
         virtual void on_loss(int member, const Loss& loss) = 0;
         // This process itself can no longer serve its peers.
-        virtual void on_trouble(const Error& error) = 0;
+        virtual void on_local_error(const Error& error) = 0;
         // Called before every sleep.
         virtual void tick(Poller& poller) = 0;
 

@@ -9,6 +9,7 @@ namespace comm {
 namespace {
 
 constexpr std::array<uint8_t, 12> v4_prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+constexpr Address v6_loopback{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
 
 Address mapped(in_addr v4) {
     Address address;
@@ -29,15 +30,9 @@ std::optional<Address> Address::from(const sockaddr& from) {
 
 Address Address::loopback_v4() { return mapped({htonl(INADDR_LOOPBACK)}); }
 
-Address Address::loopback_v6() {
-    Address address;
-    address.octets.back() = 1;
-    return address;
-}
-
 bool Address::is_v4() const { return std::equal(v4_prefix.begin(), v4_prefix.end(), octets.begin()); }
 
-bool Address::is_loopback() const { return is_v4() ? octets[v4_prefix.size()] == 127 : *this == loopback_v6(); }
+bool Address::is_loopback() const { return is_v4() ? octets[v4_prefix.size()] == 127 : *this == v6_loopback; }
 
 std::string Address::text() const {
     std::array<char, INET6_ADDRSTRLEN> text{};

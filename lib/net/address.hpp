@@ -17,7 +17,6 @@ struct Address {
     // Nothing if `from` is neither IPv4 nor IPv6.
     static std::optional<Address> from(const sockaddr& from);
     static Address loopback_v4();
-    static Address loopback_v6();
 
     [[nodiscard]] bool empty() const { return *this == Address{}; }
     [[nodiscard]] bool is_v4() const;

@@ -164,11 +164,6 @@ size_t read_some(const Descriptor& socket, MutableBytes into) {
     return moved(result);
 }
 
-bool drain(const Descriptor& socket) {
-    const ssize_t result = recv(socket.get(), nullptr, mib, MSG_TRUNC);
-    return result == 0 || (result < 0 && errno != EAGAIN && errno != EINTR);
-}
-
 void unpace_if_local(const Descriptor& socket) {
     sockaddr_storage where{};
     socklen_t length = sizeof where;

@@ -32,8 +32,6 @@ void keep_alive(const Descriptor& socket, Duration limit);
 // COMM_ERR_PEER_LOST. `into` must not be empty.
 size_t write_some(const Descriptor& socket, Bytes first, Bytes second = {});
 size_t read_some(const Descriptor& socket, MutableBytes into);
-// Discards some of what has arrived, and says whether the connection has ended.
-bool drain(const Descriptor& socket);
 
 // On loopback there is no path to share, yet a congestion control such as BBR would pace the connection by timers.
 void unpace_if_local(const Descriptor& socket);

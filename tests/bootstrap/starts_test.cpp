@@ -63,7 +63,7 @@ TEST_CASE("a store on MASTER_PORT is sent nothing, and under torchrun is not eve
     }
 }
 
-TEST_CASE("the steps of a Slurm job meet apart") {
+TEST_CASE("the steps of a Slurm job do not mix") {
     const auto environment_of = [](int process) -> harness::Environment {
         return {{"SLURM_PROCID", std::to_string(process % 3)}, {"SLURM_STEP_ID", std::to_string(process / 3)}};
     };

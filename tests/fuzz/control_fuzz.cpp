@@ -68,7 +68,7 @@ private:
         input = Reader(input.rest().subspan(bytes.size()));
         const ControlMessage message = decode(bytes);
         expect(std::ranges::equal(encode(message), bytes));
-        if (const auto* const setup = std::get_if<LinkSetup>(&message.content)) connections_.hear(peer, *setup);
+        if (const auto* const setup = std::get_if<LinkSetup>(&message.content)) connections_.on_setup(peer, *setup);
         if (const auto* const query = std::get_if<StatusQuery>(&message.content)) hang_detector_.on_query(peer, *query);
         if (const auto* const report = std::get_if<StatusReport>(&message.content))
             hang_detector_.on_report(peer, *report);
