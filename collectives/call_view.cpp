@@ -5,19 +5,19 @@
 namespace comm::algorithms {
 namespace {
 
-Collective even_kin(Collective collective) {
+CallKind even_kin(CallKind collective) {
     switch (collective) {
-    case Collective::allgatherv: return Collective::allgather;
-    case Collective::reduce_scatterv: return Collective::reduce_scatter;
-    case Collective::alltoallv: return Collective::alltoall;
+    case CallKind::allgatherv: return CallKind::allgather;
+    case CallKind::reduce_scatterv: return CallKind::reduce_scatter;
+    case CallKind::alltoallv: return CallKind::alltoall;
     default: return collective;
     }
 }
 
 size_t longest_block(const Shape& shape) {
     switch (shape.collective) {
-    case Collective::allgatherv: return std::ranges::max(shape.outputs, {}, &Extent::bytes).bytes;
-    case Collective::reduce_scatterv: return std::ranges::max(shape.inputs, {}, &Extent::bytes).bytes;
+    case CallKind::allgatherv: return std::ranges::max(shape.outputs, {}, &Extent::bytes).bytes;
+    case CallKind::reduce_scatterv: return std::ranges::max(shape.inputs, {}, &Extent::bytes).bytes;
     default: return shape.bytes;
     }
 }

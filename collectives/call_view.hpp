@@ -27,7 +27,7 @@ struct CallView {
     [[nodiscard]] Block result(int rank) const { return {Buffer::output, 0, inputs()[rank].bytes}; }
     // Where a rank of a rooted reduction keeps its partial result.
     [[nodiscard]] Block accumulator(int rank) const {
-        return {rank == shape.root || collective == Collective::allreduce ? Buffer::output : Buffer::scratch, 0, bytes};
+        return {rank == shape.root || collective == CallKind::allreduce ? Buffer::output : Buffer::scratch, 0, bytes};
     }
 
     // The length of a piece, when the count is cut into so many.
@@ -37,7 +37,7 @@ struct CallView {
 
     const Shape& shape;
     const Topology& topology;
-    Collective collective;  // an uneven one counts as its even kin
+    CallKind collective;  // an uneven one counts as its even kin
     int size;
     size_t bytes;  // if uneven, of the longest block that all ranks know of
     Level near;    // the ranks of the largest host

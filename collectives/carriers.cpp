@@ -74,13 +74,13 @@ Cost cost(const CallView& call, Radix /*radix*/) {
     const Traffic between{.rounds = 1,
                           .messages = 2 * (carried - 1),
                           .blocks = carried - 1,
-                          .scratch = call.collective == Collective::reduce_scatter ? 2 * carried : 0};
+                          .scratch = call.collective == CallKind::reduce_scatter ? 2 * carried : 0};
     return overlap(call.bytes, call.near.price(within, call.bytes),
                    call.far.shared_by(fewest).price(between, call.bytes));
 }
 
 void write(Schedule& s, const CallView& call, Radix /*radix*/) {
-    if (call.collective == Collective::allgather) {
+    if (call.collective == CallKind::allgather) {
         return allgather(s, call.topology, call.contribution(s.rank()), call.outputs());
     }
     reduce_scatter(s, call.topology, call.inputs(), call.result(s.rank()), call.divisor());

@@ -67,21 +67,21 @@ Traffic traffic(int size, int radix) {
 
 Cost cost(const CallView& call, Radix radix) {
     Traffic half = traffic(call.size, radix.near);
-    if (call.collective == Collective::allreduce) return call.flat.price(half + half, call.piece(call.size));
+    if (call.collective == CallKind::allreduce) return call.flat.price(half + half, call.piece(call.size));
     if (call.uneven()) half.messages = half.rows;
-    if (call.collective == Collective::allgather) return call.flat.price(half, call.bytes);
+    if (call.collective == CallKind::allgather) return call.flat.price(half, call.bytes);
     half.scratch = divide_up(call.size, radix.near) * (half.rounds + 1);
-    if (call.collective == Collective::reduce_scatter) return call.flat.price(half, call.bytes);
+    if (call.collective == CallKind::reduce_scatter) return call.flat.price(half, call.bytes);
     return call.flat.price(half + direct::rooted_traffic(call.size), call.piece(call.size));
 }
 
 void write(Schedule& s, const CallView& call, Radix radix) {
     const Team team = Team::everyone(s);
     const int me = s.rank();
-    if (call.collective == Collective::allgather) {
+    if (call.collective == CallKind::allgather) {
         return allgather(s, team, radix.near, call.contribution(me), call.outputs());
     }
-    if (call.collective == Collective::reduce_scatter) {
+    if (call.collective == CallKind::reduce_scatter) {
         return reduce_scatter(s, team, radix.near, call.inputs(), Buffer::scratch, call.result(me), call.divisor());
     }
     // An allreduce or a reduce: each rank reduces one piece, and the pieces are collected.
@@ -90,7 +90,7 @@ void write(Schedule& s, const CallView& call, Radix radix) {
     const Buffer work = call.accumulator(me).buffer;
     const Block mine = partial(s, work, in[me], 0);
     reduce_scatter(s, team, radix.near, in, work, mine, call.divisor());
-    if (call.collective == Collective::reduce) return direct::gather(s, call.shape.root, mine, out);
+    if (call.collective == CallKind::reduce) return direct::gather(s, call.shape.root, mine, out);
     allgather(s, team, radix.near, mine, out);
 }
 

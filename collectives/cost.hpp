@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "collectives/topology.hpp"
+#include "lib/topology/topology.hpp"
 
 namespace comm::algorithms {
 

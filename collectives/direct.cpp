@@ -86,13 +86,12 @@ Traffic rooted_traffic(int size) {
 Cost cost(const CallView& call, Radix /*radix*/) {
     const Traffic pairs = all_pairs(call.size);
     switch (call.collective) {
-    case Collective::alltoall: return call.flat.price(pairs, call.bytes);
-    case Collective::gather:
-    case Collective::scatter: return call.flat.price(rooted_traffic(call.size), call.bytes);
-    case Collective::reduce:
-    case Collective::broadcast:
-        return avoiding_many_links(call, call.flat.price(rooted_traffic(call.size), call.bytes));
-    case Collective::allreduce: return avoiding_many_links(call, call.flat.price(pairs + pairs, call.piece(call.size)));
+    case CallKind::alltoall: return call.flat.price(pairs, call.bytes);
+    case CallKind::gather:
+    case CallKind::scatter: return call.flat.price(rooted_traffic(call.size), call.bytes);
+    case CallKind::reduce:
+    case CallKind::broadcast: return avoiding_many_links(call, call.flat.price(rooted_traffic(call.size), call.bytes));
+    case CallKind::allreduce: return avoiding_many_links(call, call.flat.price(pairs + pairs, call.piece(call.size)));
     default: return avoiding_many_links(call, call.flat.price(pairs, call.bytes));
     }
 }
@@ -100,16 +99,16 @@ Cost cost(const CallView& call, Radix /*radix*/) {
 void write(Schedule& s, const CallView& call, Radix /*radix*/) {
     const int root = call.shape.root;
     switch (call.collective) {
-    case Collective::allreduce: {
+    case CallKind::allreduce: {
         const size_t piece = call.piece(call.size);
         return allreduce(s, {call.input(), call.size, piece}, {call.output(), call.size, piece});
     }
-    case Collective::reduce: return reduce(s, root, call.input(), call.output());
-    case Collective::reduce_scatter: return reduce_scatter(s, call.inputs(), call.result(s.rank()));
-    case Collective::broadcast: return broadcast(s, root, call.input(), call.output());
-    case Collective::gather: return gather(s, root, call.input(), call.outputs());
-    case Collective::scatter: return scatter(s, root, call.inputs(), call.output());
-    case Collective::allgather: return allgather(s, call.contribution(s.rank()), call.outputs());
+    case CallKind::reduce: return reduce(s, root, call.input(), call.output());
+    case CallKind::reduce_scatter: return reduce_scatter(s, call.inputs(), call.result(s.rank()));
+    case CallKind::broadcast: return broadcast(s, root, call.input(), call.output());
+    case CallKind::gather: return gather(s, root, call.input(), call.outputs());
+    case CallKind::scatter: return scatter(s, root, call.inputs(), call.output());
+    case CallKind::allgather: return allgather(s, call.contribution(s.rank()), call.outputs());
     default: return alltoall(s, call.inputs(), call.outputs());
     }
 }

@@ -119,9 +119,9 @@ Traffic traffic(int size, int radix) {
 
 Cost cost(const CallView& call, Radix radix) {
     Traffic pass = traffic(call.size, radix.near);
-    if (call.collective == Collective::allreduce) return call.flat.price(pass + pass, call.bytes);
-    if (call.collective == Collective::reduce) pass.scratch = pass.rounds;
-    if (call.collective == Collective::gather || call.collective == Collective::scatter) {
+    if (call.collective == CallKind::allreduce) return call.flat.price(pass + pass, call.bytes);
+    if (call.collective == CallKind::reduce) pass.scratch = pass.rounds;
+    if (call.collective == CallKind::gather || call.collective == CallKind::scatter) {
         const int subtree = top_weight(call.size, radix.near);
         pass.rows = pass.blocks = call.size - 1;
         pass.mean *= pass.rounds;
@@ -135,10 +135,10 @@ void write(Schedule& s, const CallView& call, Radix radix) {
     const Team team = Team::everyone(s);
     const int root = call.shape.root;
     switch (call.collective) {
-    case Collective::gather: return gather(s, team, radix.near, root, call.input(), call.outputs());
-    case Collective::scatter: return scatter(s, team, radix.near, root, call.inputs(), call.output());
-    case Collective::broadcast: return broadcast(s, team, radix.near, root, call.input(), call.output());
-    case Collective::reduce:
+    case CallKind::gather: return gather(s, team, radix.near, root, call.input(), call.outputs());
+    case CallKind::scatter: return scatter(s, team, radix.near, root, call.inputs(), call.output());
+    case CallKind::broadcast: return broadcast(s, team, radix.near, root, call.input(), call.output());
+    case CallKind::reduce:
         return reduce(s, team, radix.near, root, call.input(), call.accumulator(s.rank()), call.divisor());
     default:
         reduce(s, team, radix.near, 0, call.input(), call.output(), call.divisor());

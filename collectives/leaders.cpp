@@ -74,7 +74,7 @@ void barrier(Schedule& s, const CallView& call, Radix radix) {
 }
 
 Cost price(const CallView& call, const Traffic& within, Traffic between) {
-    if (call.collective == Collective::reduce) between.scratch = within.rounds + between.rounds;
+    if (call.collective == CallKind::reduce) between.scratch = within.rounds + between.rounds;
     return overlap(call.bytes, call.near.price(within, call.bytes), call.far.price(between, call.bytes));
 }
 
@@ -82,7 +82,7 @@ Cost price(const CallView& call, const Traffic& within, Traffic between) {
 
 Cost knomial_cost(const CallView& call, Radix radix) {
     const Traffic within = knomial::traffic(call.near.size, radix.near);
-    if (call.collective == Collective::barrier || call.collective == Collective::allreduce) {
+    if (call.collective == CallKind::barrier || call.collective == CallKind::allreduce) {
         return price(call, within + within, exchange::traffic(call.far.size, radix.far));
     }
     return price(call, within, knomial::traffic(call.far.size, radix.far));
@@ -90,9 +90,9 @@ Cost knomial_cost(const CallView& call, Radix radix) {
 
 void write_knomial(Schedule& s, const CallView& call, Radix radix) {
     switch (call.collective) {
-    case Collective::barrier: return barrier(s, call, radix);
-    case Collective::allreduce: return allreduce(s, call, radix);
-    case Collective::reduce: return reduce(s, call, radix, knomial_tree);
+    case CallKind::barrier: return barrier(s, call, radix);
+    case CallKind::allreduce: return allreduce(s, call, radix);
+    case CallKind::reduce: return reduce(s, call, radix, knomial_tree);
     default: return broadcast(s, call, radix, knomial_tree);
     }
 }
@@ -102,7 +102,7 @@ Cost tree_cost(const CallView& call, Radix radix) {
 }
 
 void write_tree(Schedule& s, const CallView& call, Radix radix) {
-    if (call.collective == Collective::reduce) return reduce(s, call, radix, pipelined_tree);
+    if (call.collective == CallKind::reduce) return reduce(s, call, radix, pipelined_tree);
     broadcast(s, call, radix, pipelined_tree);
 }
 

@@ -11,7 +11,6 @@ library_sources += files(
   'leaders.cpp',
   'planner.cpp',
   'ring.cpp',
-  'topology.cpp',
   'tree.cpp',
   'two_level.cpp',
 )

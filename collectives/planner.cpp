@@ -9,14 +9,13 @@ namespace comm {
 namespace algorithms {
 namespace {
 
-using enum Collective;
+using enum CallKind;
 
 template <class... Members>
 constexpr unsigned set_of(Members... members) {
     return ((1U << static_cast<unsigned>(members)) | ...);
 }
 
-constexpr unsigned reductions = set_of(allreduce, reduce, reduce_scatter, reduce_scatterv);
 constexpr unsigned halves = set_of(reduce_scatter, reduce_scatterv, allgather, allgatherv);  // of an allreduce
 constexpr unsigned rooted = set_of(broadcast, reduce);
 
@@ -41,7 +40,7 @@ struct Algorithm {
     Cost (*cost)(const CallView&, Radix);
     void (*write)(Schedule&, const CallView&, Radix);
 
-    [[nodiscard]] bool runs(Collective collective) const { return (collectives & set_of(collective)) != 0; }
+    [[nodiscard]] bool runs(CallKind collective) const { return (collectives & set_of(collective)) != 0; }
 };
 
 // A collective's first algorithm can run any call, a lone rank's too. Of two that cost the same, the earlier wins.
@@ -83,7 +82,7 @@ constexpr std::array<Algorithm, 15> table{{
 bool is_allowed(const Algorithm& algorithm, const CallView& call, const Policy& policy) {
     if (!algorithm.runs(call.shape.collective)) return false;
     if ((algorithm.traits & needs_hosts) != 0 && (call.far.size == 1 || call.near.size == 1)) return false;
-    if ((reductions & set_of(call.collective)) == 0) return true;
+    if (!reduces(call.collective)) return true;
     if (policy.reproducible) return algorithm.order == Order::canonical;
     return !call.shape.narrow || algorithm.order != Order::by_hop;
 }
@@ -156,7 +155,7 @@ Plan plan(const Shape& shape, const Topology& topology, const Policy& policy, Sc
     return {choice.algorithm->name, choice.slice};
 }
 
-std::vector<std::string_view> algorithm_names(Collective collective) {
+std::vector<std::string_view> algorithm_names(CallKind collective) {
     std::vector<std::string_view> names;
     for (const auto& algorithm : algorithms::table) {
         if (algorithm.runs(collective)) names.emplace_back(algorithm.name);

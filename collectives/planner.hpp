@@ -7,25 +7,11 @@
 #include <string_view>
 #include <vector>
 
+#include "collectives/call_kind.hpp"
 #include "collectives/schedule.hpp"
-#include "collectives/topology.hpp"
+#include "lib/topology/topology.hpp"
 
 namespace comm {
-
-enum class Collective : uint8_t {
-    barrier,
-    allreduce,
-    reduce,
-    reduce_scatter,
-    broadcast,
-    gather,
-    scatter,
-    allgather,
-    alltoall,
-    allgatherv,
-    reduce_scatterv,
-    alltoallv,
-};
 
 // One rank's block in the buffer of an uneven collective, in bytes.
 struct Extent {
@@ -35,7 +21,7 @@ struct Extent {
 
 // As much of a call as an algorithm needs. The input is never written, unless the call is in place as NCCL means it.
 struct Shape {
-    Collective collective = Collective::barrier;
+    CallKind collective = CallKind::barrier;
     size_t bytes = 0;    // the call's count, in bytes; 0 if uneven
     size_t element = 1;  // blocks are cut only between elements
     int root = 0;
@@ -59,6 +45,6 @@ struct Plan {
 Plan plan(const Shape& shape, const Topology& topology, const Policy& policy, Schedule& schedule);
 
 // The names that COMM_ALGORITHM may take for a collective.
-std::vector<std::string_view> algorithm_names(Collective collective);
+std::vector<std::string_view> algorithm_names(CallKind collective);
 
 }  // namespace comm

@@ -34,16 +34,16 @@ Cost cost(const CallView& call, Radix /*radix*/) {
     const Level tier = call.far.size > 1 ? call.flat.shared_by(1) : call.flat;
     const int hops = call.size - 1;
     Traffic lap{.rounds = hops, .messages = 2.0 * hops, .blocks = 1.0 * hops};
-    if (call.collective == Collective::allreduce) return tier.price(lap + lap, call.piece(call.size));
-    if (call.collective == Collective::reduce_scatter) lap.scratch = 2 * hops;
+    if (call.collective == CallKind::allreduce) return tier.price(lap + lap, call.piece(call.size));
+    if (call.collective == CallKind::reduce_scatter) lap.scratch = 2 * hops;
     return tier.price(lap, call.bytes);
 }
 
 void write(Schedule& s, const CallView& call, Radix /*radix*/) {
     const int me = s.rank();
     const Team ring = Team::by_host(call.topology, me);
-    if (call.collective == Collective::allgather) return allgather(s, ring, call.contribution(me), call.outputs());
-    if (call.collective == Collective::reduce_scatter) {
+    if (call.collective == CallKind::allgather) return allgather(s, ring, call.contribution(me), call.outputs());
+    if (call.collective == CallKind::reduce_scatter) {
         return reduce_scatter(s, ring, call.inputs(), Buffer::scratch, call.result(me));
     }
     const Blocks out(call.output(), call.size, s.row());

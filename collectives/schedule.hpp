@@ -45,6 +45,8 @@ struct Step {
     uint32_t operand_count = 0;
     double divisor = 1;  // of a reduce, when the operation is the average
     Block block{};       // what a send reads, and what the others write
+
+    [[nodiscard]] bool outbound() const { return kind == Kind::send || kind == Kind::signal; }
 };
 
 class Schedule {
@@ -93,6 +95,14 @@ public:
     [[nodiscard]] std::span<const Step> steps() const { return steps_; }
     [[nodiscard]] std::span<const Operand> operands(const Step& step) const {
         return std::span(operands_).subspan(step.first_operand, step.operand_count);
+    }
+    // Calls `visit(block, round)` for all that the steps read or write, in their order.
+    template <class Visit>
+    void for_each_block(Visit visit) const {
+        for (const Step& step : steps_) {
+            visit(step.block, step.round);
+            for (const Operand& operand : operands(step)) visit(operand.block, step.round);
+        }
     }
 
 private:

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "collectives/schedule.hpp"
-#include "collectives/topology.hpp"
+#include "lib/topology/topology.hpp"
 
 namespace comm::algorithms {
 

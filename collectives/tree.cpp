@@ -80,16 +80,16 @@ Traffic traffic(int size, int radix) {
 
 Cost cost(const CallView& call, Radix radix) {
     Traffic pass = traffic(call.size, radix.near);
-    if (call.collective == Collective::reduce) pass.scratch = 2;
-    return call.flat.price(call.collective == Collective::allreduce ? pass + pass : pass, call.bytes);
+    if (call.collective == CallKind::reduce) pass.scratch = 2;
+    return call.flat.price(call.collective == CallKind::allreduce ? pass + pass : pass, call.bytes);
 }
 
 void write(Schedule& s, const CallView& call, Radix radix) {
     const Team team = Team::everyone(s);
     const int root = call.shape.root;
     switch (call.collective) {
-    case Collective::broadcast: return broadcast(s, team, radix.near, root, call.input(), call.output());
-    case Collective::reduce:
+    case CallKind::broadcast: return broadcast(s, team, radix.near, root, call.input(), call.output());
+    case CallKind::reduce:
         return reduce(s, team, radix.near, root, call.input(), call.accumulator(s.rank()), call.divisor());
     default:
         reduce(s, team, radix.near, 0, call.input(), call.output(), call.divisor());

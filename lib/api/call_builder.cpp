@@ -84,20 +84,20 @@ void CallBuilder::output(void* buffer, size_t bytes, const char* name) {
     call_.output_hold = Pool::of_process().hold(call_.output);
 }
 
-void CallBuilder::set_aside() {
-    if (!call_.input.empty()) call_.staging = std::make_unique<Staging>();
+void CallBuilder::copy_input() {
+    if (!call_.input.empty()) call_.input_copy = std::make_unique<InputCopySpec>();
 }
 
 void CallBuilder::weigh(const void* weight) {
     const std::byte& first = required(static_cast<const std::byte*>(weight), "weight");
-    set_aside();
-    if (!call_.staging) return;
-    call_.staging->weighted = true;
-    const StreamQueue* const rides = communicator_.rides();
-    if (rides != nullptr && rides->workspace().residence(weight, "weight") != gpu::Residence::pageable) {
-        call_.staging->weight_at = &first;
+    copy_input();
+    if (!call_.input_copy) return;
+    call_.input_copy->weighted = true;
+    const gpu::StreamQueue* const queue = communicator_.stream_queue();
+    if (queue != nullptr && queue->workspace().residence(weight, "weight") != gpu::Residence::pageable) {
+        call_.input_copy->weight_at = &first;
     } else {
-        copy_bytes(mutable_bytes_of(call_.staging->weight), {&first, element_});
+        copy_bytes(mutable_bytes_of(call_.input_copy->weight), {&first, element_});
     }
 }
 

@@ -24,7 +24,7 @@ public:
     void output(void* buffer, size_t bytes, const char* name = "recv");
 
     // After the buffers: the call runs on a copy of its input, as it is or multiplied by the weight.
-    void set_aside();
+    void copy_input();
     void weigh(const void* weight);
 
     // After the type. These take the place of `input` and `output`, and return this rank's block.

@@ -1,28 +1,22 @@
 // The collectives, send and receive.
 #include "lib/api/call_builder.hpp"
 #include "lib/api/group.hpp"
-#include "lib/api/streams.hpp"
 
 using namespace comm;
 
 namespace {
 
 template <class Build>
-comm_status_t submit(Verb verb, comm_t comm, void* stream, Build build) noexcept {
+comm_status_t submit(CallKind kind, comm_t comm, void* stream, Build build) noexcept {
     return guarded([&] {
         Communicator& target = communicator(comm);
-        Call call(verb, stream);
+        Call call(kind, target.engine().host(), stream);
         try {
             build(CallBuilder(target, call));
-            if (target.rides() != nullptr) {
-                place_call(target, call);
-            } else {
-                refuse_gpu_memory(call.input_hold);
-                refuse_gpu_memory(call.output_hold);
-            }
+            target.place(call);
         } catch (const Error& error) {
-            if (!is_message(verb)) dispatch_refusal(target);
-            throw Error(error.status(), "{} on rank {}: {}", name_of(verb), target.rank(), error.what());
+            if (!is_message(kind)) dispatch_refusal(target);
+            throw Error(error.status(), "{} on rank {}: {}", name_of(kind), target.rank(), error.what());
         }
         dispatch(target, call);
     });
@@ -57,30 +51,30 @@ void build_reduce_scatter(CallBuilder& call, const void* send, void* recv, size_
 }  // namespace
 
 comm_status_t comm_barrier(comm_t comm) {
-    return submit(Verb::barrier, comm, nullptr, [](CallBuilder) {});
+    return submit(CallKind::barrier, comm, nullptr, [](CallBuilder) {});
 }
 
 comm_status_t comm_allreduce(const void* send, void* recv, size_t count, comm_dtype_t dtype, comm_op_t op, comm_t comm,
                              void* stream) {
-    return submit(Verb::allreduce, comm, stream,
+    return submit(CallKind::allreduce, comm, stream,
                   [&](CallBuilder call) { build_allreduce(call, send, recv, count, dtype, op); });
 }
 
 comm_status_t comm_reduce(const void* send, void* recv, size_t count, comm_dtype_t dtype, comm_op_t op, int root,
                           comm_t comm, void* stream) {
-    return submit(Verb::reduce, comm, stream,
+    return submit(CallKind::reduce, comm, stream,
                   [&](CallBuilder call) { build_reduce(call, send, recv, count, dtype, op, root); });
 }
 
 comm_status_t comm_reduce_scatter(const void* send, void* recv, size_t recvcount, comm_dtype_t dtype, comm_op_t op,
                                   comm_t comm, void* stream) {
-    return submit(Verb::reduce_scatter, comm, stream,
+    return submit(CallKind::reduce_scatter, comm, stream,
                   [&](CallBuilder call) { build_reduce_scatter(call, send, recv, recvcount, dtype, op); });
 }
 
 comm_status_t comm_allreduce_weighted(const void* send, void* recv, size_t count, comm_dtype_t dtype,
                                       const void* weight, comm_t comm, void* stream) {
-    return submit(Verb::allreduce, comm, stream, [&](CallBuilder call) {
+    return submit(CallKind::allreduce, comm, stream, [&](CallBuilder call) {
         build_allreduce(call, send, recv, count, dtype, COMM_SUM);
         call.weigh(weight);
     });
@@ -88,7 +82,7 @@ comm_status_t comm_allreduce_weighted(const void* send, void* recv, size_t count
 
 comm_status_t comm_reduce_weighted(const void* send, void* recv, size_t count, comm_dtype_t dtype, const void* weight,
                                    int root, comm_t comm, void* stream) {
-    return submit(Verb::reduce, comm, stream, [&](CallBuilder call) {
+    return submit(CallKind::reduce, comm, stream, [&](CallBuilder call) {
         build_reduce(call, send, recv, count, dtype, COMM_SUM, root);
         call.weigh(weight);
     });
@@ -96,7 +90,7 @@ comm_status_t comm_reduce_weighted(const void* send, void* recv, size_t count, c
 
 comm_status_t comm_reduce_scatter_weighted(const void* send, void* recv, size_t recvcount, comm_dtype_t dtype,
                                            const void* weight, comm_t comm, void* stream) {
-    return submit(Verb::reduce_scatter, comm, stream, [&](CallBuilder call) {
+    return submit(CallKind::reduce_scatter, comm, stream, [&](CallBuilder call) {
         build_reduce_scatter(call, send, recv, recvcount, dtype, COMM_SUM);
         call.weigh(weight);
     });
@@ -104,7 +98,7 @@ comm_status_t comm_reduce_scatter_weighted(const void* send, void* recv, size_t 
 
 comm_status_t comm_broadcast(const void* send, void* recv, size_t count, comm_dtype_t dtype, int root, comm_t comm,
                              void* stream) {
-    return submit(Verb::broadcast, comm, stream, [&](CallBuilder call) {
+    return submit(CallKind::broadcast, comm, stream, [&](CallBuilder call) {
         call.type(dtype);
         const size_t bytes = call.count(count, "count");
         if (call.root(root)) call.input(send, bytes);
@@ -115,7 +109,7 @@ comm_status_t comm_broadcast(const void* send, void* recv, size_t count, comm_dt
 
 comm_status_t comm_gather(const void* send, void* recv, size_t sendcount, comm_dtype_t dtype, int root, comm_t comm,
                           void* stream) {
-    return submit(Verb::gather, comm, stream, [&](CallBuilder call) {
+    return submit(CallKind::gather, comm, stream, [&](CallBuilder call) {
         call.type(dtype);
         const size_t block = call.count(sendcount, "sendcount", call.size());
         call.input(send, block);
@@ -126,7 +120,7 @@ comm_status_t comm_gather(const void* send, void* recv, size_t sendcount, comm_d
 
 comm_status_t comm_scatter(const void* send, void* recv, size_t recvcount, comm_dtype_t dtype, int root, comm_t comm,
                            void* stream) {
-    return submit(Verb::scatter, comm, stream, [&](CallBuilder call) {
+    return submit(CallKind::scatter, comm, stream, [&](CallBuilder call) {
         call.type(dtype);
         const size_t block = call.count(recvcount, "recvcount", call.size());
         if (call.root(root)) call.input(send, block * call.size());
@@ -137,7 +131,7 @@ comm_status_t comm_scatter(const void* send, void* recv, size_t recvcount, comm_
 
 comm_status_t comm_allgather(const void* send, void* recv, size_t sendcount, comm_dtype_t dtype, comm_t comm,
                              void* stream) {
-    return submit(Verb::allgather, comm, stream, [&](CallBuilder call) {
+    return submit(CallKind::allgather, comm, stream, [&](CallBuilder call) {
         call.type(dtype);
         const size_t block = call.count(sendcount, "sendcount", call.size());
         call.input(send, block);
@@ -148,7 +142,7 @@ comm_status_t comm_allgather(const void* send, void* recv, size_t sendcount, com
 
 comm_status_t comm_alltoall(const void* send, void* recv, size_t per_peer, comm_dtype_t dtype, comm_t comm,
                             void* stream) {
-    return submit(Verb::alltoall, comm, stream, [&](CallBuilder call) {
+    return submit(CallKind::alltoall, comm, stream, [&](CallBuilder call) {
         call.type(dtype);
         const size_t block = call.count(per_peer, "per_peer", call.size());
         call.input(send, block * call.size());
@@ -158,18 +152,18 @@ comm_status_t comm_alltoall(const void* send, void* recv, size_t per_peer, comm_
 }
 
 comm_status_t comm_alltoall_in_place(void* buffer, size_t per_peer, comm_dtype_t dtype, comm_t comm, void* stream) {
-    return submit(Verb::alltoall, comm, stream, [&](CallBuilder call) {
+    return submit(CallKind::alltoall, comm, stream, [&](CallBuilder call) {
         call.type(dtype);
         const size_t block = call.count(per_peer, "per_peer", call.size());
         call.input(buffer, block * call.size(), "buffer");
         call.output(buffer, block * call.size(), "buffer");
-        call.set_aside();
+        call.copy_input();
     });
 }
 
 comm_status_t comm_allgatherv(const void* send, void* recv, const size_t* recvcounts, const size_t* recvoffsets,
                               comm_dtype_t dtype, comm_t comm, void* stream) {
-    return submit(Verb::allgatherv, comm, stream, [&](CallBuilder call) {
+    return submit(CallKind::allgatherv, comm, stream, [&](CallBuilder call) {
         call.type(dtype);
         const Extent own = call.uneven_output(recv, recvcounts, recvoffsets);
         call.input(send, own.bytes);
@@ -180,7 +174,7 @@ comm_status_t comm_allgatherv(const void* send, void* recv, const size_t* recvco
 
 comm_status_t comm_reduce_scatterv(const void* send, const size_t* sendcounts, const size_t* sendoffsets, void* recv,
                                    comm_dtype_t dtype, comm_op_t op, comm_t comm, void* stream) {
-    return submit(Verb::reduce_scatterv, comm, stream, [&](CallBuilder call) {
+    return submit(CallKind::reduce_scatterv, comm, stream, [&](CallBuilder call) {
         call.reduction(dtype, op);
         const Extent own = call.uneven_input(send, sendcounts, sendoffsets);
         call.output(recv, own.bytes);
@@ -192,7 +186,7 @@ comm_status_t comm_reduce_scatterv(const void* send, const size_t* sendcounts, c
 comm_status_t comm_alltoallv(const void* send, const size_t* sendcounts, const size_t* sendoffsets, void* recv,
                              const size_t* recvcounts, const size_t* recvoffsets, comm_dtype_t dtype, comm_t comm,
                              void* stream) {
-    return submit(Verb::alltoallv, comm, stream, [&](CallBuilder call) {
+    return submit(CallKind::alltoallv, comm, stream, [&](CallBuilder call) {
         call.type(dtype);
         const Extent from = call.uneven_input(send, sendcounts, sendoffsets);
         const Extent to = call.uneven_output(recv, recvcounts, recvoffsets);
@@ -204,7 +198,7 @@ comm_status_t comm_alltoallv(const void* send, const size_t* sendcounts, const s
 
 comm_status_t comm_send(const void* buffer, size_t count, comm_dtype_t dtype, int peer, int tag, comm_t comm,
                         void* stream) {
-    return submit(Verb::send, comm, stream, [&](CallBuilder call) {
+    return submit(CallKind::send, comm, stream, [&](CallBuilder call) {
         call.type(dtype);
         call.root(peer, "peer");
         call.tag(tag);
@@ -213,7 +207,7 @@ comm_status_t comm_send(const void* buffer, size_t count, comm_dtype_t dtype, in
 }
 
 comm_status_t comm_recv(void* buffer, size_t count, comm_dtype_t dtype, int peer, int tag, comm_t comm, void* stream) {
-    return submit(Verb::recv, comm, stream, [&](CallBuilder call) {
+    return submit(CallKind::recv, comm, stream, [&](CallBuilder call) {
         call.type(dtype);
         call.root(peer, "peer");
         call.tag(tag);

@@ -6,11 +6,11 @@ using namespace comm;
 
 namespace {
 
-Tiers::Tier tier_of(comm_t comm, int peer) {
+gpu::Tiers::Tier tier_of(comm_t comm, int peer) {
     const Communicator& asked = communicator(comm);
     checked_rank(asked, peer, "peer");
-    if (asked.rides() == nullptr) return {"none", "the communicator has no device"};
-    return asked.rides()->tiers().to(peer);
+    if (asked.stream_queue() == nullptr) return {"none", "the communicator has no device"};
+    return asked.stream_queue()->tiers().to(peer);
 }
 
 void prove_gpudirect(const gpu::Workspace& workspace, const Settings& settings) {
@@ -59,9 +59,9 @@ comm_status_t comm_probe_device_tier(int device, const char* tier, const comm_co
             (name == "gpudirect" && !settings.device_tiers.gpudirect)) {
             throw Error(COMM_ERR_UNSUPPORTED, "COMM_DEVICE_TIERS leaves {} out", name);
         }
-        gpu::Pipeline pipeline(device, 1);
-        pipeline.read_mark(pipeline.workspace().gpu_frames(), settings.timeout, [] {});
-        if (name == "ipc") static_cast<void>(pipeline.workspace().share_frames());
-        if (name == "gpudirect") prove_gpudirect(pipeline.workspace(), settings);
+        gpu::Proxy proxy(device, 1);
+        proxy.read_mark(proxy.workspace().gpu_frames(), settings.timeout, [] {});
+        if (name == "ipc") static_cast<void>(proxy.workspace().share_frames());
+        if (name == "gpudirect") prove_gpudirect(proxy.workspace(), settings);
     });
 }

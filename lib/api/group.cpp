@@ -1,76 +1,12 @@
 #include "lib/api/group.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 #include "lib/api/handles.hpp"
-#include "lib/api/streams.hpp"
+#include "lib/communicator/batch.hpp"
 
 namespace comm {
 namespace {
-
-bool has_ordered(const Share& share) { return std::ranges::any_of(share.calls, &Call::ordered); }
-
-// Beside calls on streams, one that moves no bytes is no reason to block, unless waiting is its whole purpose.
-bool needs_host(const Call& call) {
-    return !call.ordered && (call.signature.verb == Verb::barrier || !call.input.empty() || !call.output.empty());
-}
-
-void wait_for(Request& request) {
-    request.wait_until(Clock::now() + forever);  // the threads that drive its calls keep their deadlines
-    request.check();
-}
-
-// Calls that will begin together.
-class Batch {
-public:
-    void add(Communicator& communicator, Call call) {
-        auto share = std::ranges::find(shares_, &communicator, &Share::communicator);
-        if (share == shares_.end()) share = shares_.insert(share, {&communicator, {}});
-        share->calls.reserve(std::bit_ceil(share->calls.size() + 1));  // so that the request never has a stray call
-        any_ordered_ |= call.ordered;
-        needs_host_ |= needs_host(call);
-        share->calls.push_back(&request_->add(std::move(call)));
-    }
-
-    [[nodiscard]] const std::shared_ptr<Request>& request() const { return request_; }
-    [[nodiscard]] bool uses(const Communicator& communicator) const {
-        return std::ranges::find(shares_, &communicator, &Share::communicator) != shares_.end();
-    }
-
-    // With `patience`, this thread drives the last communicator, and progress threads any others.
-    std::shared_ptr<Request> begin(std::optional<Duration> patience) && {
-        request_->arm();
-        if (any_ordered_) begin_on_streams();
-        for (const Share& share : shares_)
-            share.communicator->engine().submit(share.calls, &share == &shares_.back() ? patience : std::nullopt);
-        return std::move(request_);
-    }
-
-    // Begins the calls, and returns when those on streams are queued and the others are done.
-    void run() && {
-        const std::shared_ptr<Request> begun = std::move(*this).begin(forever);
-        if (!any_ordered_ || needs_host_) return wait_for(*begun);
-        if (failure_) throw Error(*failure_);
-    }
-
-private:
-    // Leaves no share behind. Those without streams go first, since queueing a kernel may block.
-    void begin_on_streams() {
-        std::erase_if(shares_, [](const Share& share) {
-            if (has_ordered(share)) return false;
-            share.communicator->engine().submit(share.calls, std::nullopt);
-            return true;
-        });
-        failure_ = submit_on_streams(std::exchange(shares_, {}));
-    }
-
-    std::shared_ptr<Request> request_ = std::make_shared<Request>();
-    std::vector<Share> shares_;
-    bool any_ordered_ = false;
-    bool needs_host_ = false;
-    std::optional<Error> failure_;
-};
 
 // Apart from the batch, so that a call outside any group reads only a plain integer.
 // NOLINTBEGIN(*-non-const-global-variables): the API defines groups per thread
@@ -117,12 +53,12 @@ void end_group(comm_request_t* request, std::optional<Duration> patience) {
 }  // namespace
 
 void dispatch(Communicator& communicator, Call& call) {
-    if (group_depth == 0 && !call.ordered) return communicator.engine().run(call);
+    if (group_depth == 0 && !call.on_stream) return communicator.engine().run(call);
     add_or_queue(communicator, call);
 }
 
 void dispatch_refusal(Communicator& communicator) {
-    Call refusal(Verb::refused);
+    Call refusal(CallKind::refused, communicator.engine().host());
     if (group_depth > 0) return open_batch->add(communicator, std::move(refusal));
     if (communicator.engine().idle()) return communicator.engine().run(refusal);
     Batch alone;
@@ -165,7 +101,7 @@ comm_status_t comm_wait(comm_request_t request) {
         if (group_depth > 0 && open_batch->request().get() == &request_of(request)) {
             throw Error(COMM_ERR_ARGUMENT, "request belongs to a group that this thread has not ended");
         }
-        wait_for(request_of(request));
+        request_of(request).wait();
     });
 }
 

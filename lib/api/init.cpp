@@ -13,8 +13,8 @@ namespace {
 Settings checked(Settings settings) {
     if (!settings.trace.empty()) TraceFile::check(settings.trace);
     std::set<std::string_view> names;
-    for (int collective = 0; collective <= static_cast<int>(Collective::alltoallv); ++collective) {
-        for (const std::string_view name : algorithm_names(static_cast<Collective>(collective))) names.insert(name);
+    for (int collective = 0; collective <= static_cast<int>(CallKind::alltoallv); ++collective) {
+        for (const std::string_view name : algorithm_names(static_cast<CallKind>(collective))) names.insert(name);
     }
     if (settings.algorithm == "auto") settings.algorithm.clear();
     if (settings.algorithm.empty() || names.contains(settings.algorithm)) return settings;
@@ -44,6 +44,7 @@ void check_place(int rank, int size) {
 
 comm_t make_communicator(int rank, int size, const Allgather& allgather, const comm_config_t* config) {
     check_place(rank, size);
+    const CallbackQueue::Waiting waiting;
     Settings settings;
     try {
         settings = read_settings(config);

@@ -8,5 +8,4 @@ library_sources += files(
   'init.cpp',
   'memory.cpp',
   'queries.cpp',
-  'streams.cpp',
 )

@@ -71,5 +71,6 @@ const char* comm_get_transport(comm_t comm, int peer) {
 }
 
 const char* comm_get_algorithm(comm_t comm) {
-    return guarded_answer<const char*>(nullptr, [&] { return any_communicator(comm).engine().algorithm(); });
+    return guarded_answer<const char*>(nullptr,
+                                       [&] { return any_communicator(comm).engine().collectives().algorithm(); });
 }

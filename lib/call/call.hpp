@@ -3,31 +3,35 @@
 #include <memory>
 #include <vector>
 
+#include "collectives/planner.hpp"
+#include "lib/call/processor.hpp"
 #include "lib/call/signature.hpp"
-#include "lib/memory/region.hpp"
-#include "lib/reduce/reduce.hpp"
+#include "lib/reduce/types.hpp"
 
 namespace comm {
 
-class Request;
-class StreamQueue;
-
 // For a collective that runs on a copy of its input, which may be multiplied by a weight on the way.
-struct Staging {
+struct InputCopySpec {
     bool weighted = false;
     uint64_t weight = 0;                   // in its first bytes
     const std::byte* weight_at = nullptr;  // if it is to be read only when the call begins
-    std::byte* gpu_room = nullptr;
+    std::byte* room = nullptr;             // for the copy; null for the library's host memory
 };
 
-// A call whose arguments have been checked, from its submission until it is done.
+// What a caller asked for, with its arguments checked. Running it changes nothing here.
 struct Call {
-    explicit Call(Verb verb, void* on_stream = nullptr) : signature{.verb = verb}, stream(on_stream) {}
+    Call(CallKind kind, Processor& host, void* cuda_stream = nullptr)
+        : signature{.kind = kind}, processor(&host), stream(cuda_stream) {}
+
+    [[nodiscard]] comm_dtype_t dtype() const { return static_cast<comm_dtype_t>(signature.dtype); }
+    [[nodiscard]] size_t element() const { return size_of(dtype()); }
 
     Signature signature;
+    Processor* processor;
     void* stream;
-    int tag = 0;          // of a message
-    uint64_t detail = 0;  // a digest of the counts of an uneven collective, where all ranks know them
+    bool on_stream = false;  // whether it is ordered on `stream`
+    int tag = 0;             // of a message
+    uint64_t detail = 0;     // a digest of the counts of an uneven collective, where all ranks know them
     Kernel kernel = nullptr;
 
     // Empty on a rank where the call does not use the buffer.
@@ -37,14 +41,20 @@ struct Call {
     std::vector<Extent> outputs;
     Hold input_hold;
     Hold output_hold;
-    std::unique_ptr<Staging> staging;  // null for most
+    std::unique_ptr<InputCopySpec> input_copy;  // null for most
+    std::byte* scratch = nullptr;               // null for the library's host memory
+};
 
-    StreamQueue* gpu = nullptr;    // its communicator's, if a buffer is on the GPU
-    std::byte* scratch = nullptr;  // on the GPU, for such a collective
-    uint64_t ride = 0;             // once a call that is `ordered` has been submitted
+class Request;
 
-    std::shared_ptr<Request> request;  // which owns the call; null if a blocked caller does
-    bool ordered = false;              // on its stream
+// One run of a call, from its submission until it is done.
+struct Task {
+    explicit Task(const Call& of) : call(of) {}
+
+    const Call& call;                   // valid until the task is done
+    std::unique_ptr<const Call> owned;  // the same, unless a blocked caller keeps it
+    std::shared_ptr<Request> request;   // which owns the task, unless a blocked caller does
+    uint64_t launch = 0;                // the kernel launch that holds its stream, if it is ordered on one
     bool done = false;
     bool failed = false;
 };

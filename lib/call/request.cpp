@@ -2,21 +2,28 @@
 
 namespace comm {
 
+Task& Request::add(Call call) {
+    auto owned = std::make_unique<const Call>(std::move(call));
+    Task& task = tasks_.emplace_back(*owned);
+    task.owned = std::move(owned);
+    return task;
+}
+
 void Request::arm() {
-    for (Call& call : calls_) call.request = shared_from_this();
+    for (Task& task : tasks_) task.request = shared_from_this();
     std::unique_lock lock(mutex_);
-    remaining_ = calls_.size();
-    if (!calls_.empty()) return;
+    remaining_ = tasks_.size();
+    if (!tasks_.empty()) return;
     for (const std::function<void()>& callback : announce(lock)) callback();
 }
 
-void Request::finish_one(const Error* error, CallbackQueue& courier) {
+void Request::finish_one(const Error* error, CallbackQueue& callback_queue) {
     std::unique_lock lock(mutex_);
     if (error != nullptr && !error_) error_ = *error;
     if (--remaining_ > 0) return;
     for (const std::function<void()>& callback : announce(lock)) {
         try {
-            courier.post(callback);
+            callback_queue.post(callback);
         } catch (const std::exception&) {
             callback();  // better on this thread than never
         }
@@ -33,6 +40,7 @@ std::vector<std::function<void()>> Request::announce(std::unique_lock<std::mutex
 
 bool Request::wait_until(Time deadline) {
     if (done()) return true;
+    const CallbackQueue::Waiting waiting;
     std::unique_lock lock(mutex_);
     return finished_.wait_until(lock, deadline, [this] { return done(); });
 }

@@ -16,15 +16,20 @@ namespace comm {
 // The calls of one group, over any communicators. It is done when all are, and fails with the first that fails.
 class Request : public std::enable_shared_from_this<Request> {
 public:
-    // Only before any call is submitted. The call keeps the request alive from `arm` until it finishes.
-    Call& add(Call call) { return calls_.emplace_back(std::move(call)); }
+    // Only before any task is submitted. The task keeps the request alive from `arm` until it finishes.
+    Task& add(Call call);
     void arm();
 
     // For the engine that ran a call.
-    void finish_one(const Error* error, CallbackQueue& courier);
+    void finish_one(const Error* error, CallbackQueue& callback_queue);
 
     [[nodiscard]] bool done() const { return remaining_.load(std::memory_order_acquire) == 0; }
     bool wait_until(Time deadline);
+    // Throws its failure, if any. It has no deadline of its own, since the threads that drive its tasks keep theirs.
+    void wait() {
+        wait_until(Clock::now() + forever);
+        check();
+    }
     // Once done: throws its failure, if any.
     void check() const;
     // Runs `callback` here if the request is done already.
@@ -33,7 +38,7 @@ public:
 private:
     std::vector<std::function<void()>> announce(std::unique_lock<std::mutex>& lock);
 
-    std::list<Call> calls_;
+    std::list<Task> tasks_;
     std::atomic<size_t> remaining_{1};  // never done before it is armed
     std::mutex mutex_;
     std::condition_variable finished_;

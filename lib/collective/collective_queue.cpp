@@ -1,82 +1,46 @@
 #include "lib/collective/collective_queue.hpp"
 
 #include "lib/collective/short_path.hpp"
-#include "lib/gpu/stream_queue.hpp"
-#include "lib/reduce/types.hpp"
 
 namespace comm {
-namespace {
 
-constexpr unsigned short_path_spins = 256;
-
-Topology topology_of(const CommInfo& info) {
-    std::map<uint64_t, int> numbers;
-    std::vector<int> hosts;
-    hosts.reserve(info.members.size());
-    for (int rank = 0; rank < info.size(); ++rank) {
-        hosts.push_back(
-            numbers.try_emplace(info.process_of(rank).host, static_cast<int>(numbers.size())).first->second);
-    }
-    const PeerTable& peer_table = info.job->peer_table();
-    return {std::move(hosts), peer_table.near, peer_table.far, peer_table.crowding};
-}
-
-Shape shape_of(const Call& call) {
-    const Signature& signature = call.signature;
-    const auto dtype = static_cast<comm_dtype_t>(signature.dtype);
-    return {.collective = collective_of(signature.verb),
-            .bytes = call.inputs.empty() && call.outputs.empty() ? signature.count * size_of(dtype) : 0,
-            .element = size_of(dtype),
-            .root = signature.root,
-            .narrow = reduces(signature.verb) && is_narrow(dtype),
-            .inputs = call.inputs,
-            .outputs = call.outputs};
-}
-
-OnGpu on_gpu(const Call& call) {
-    return {&call.gpu->mover(), call.scratch, static_cast<comm_dtype_t>(call.signature.dtype),
-            static_cast<comm_op_t>(call.signature.op)};
-}
-
-}  // namespace
-
-CollectiveQueue::CollectiveQueue(Control& control, FlightRecorder& recorder, const Settings& settings)
+CollectiveQueue::CollectiveQueue(Control& control, FlightRecorder& recorder, const Settings& settings,
+                                 const Processor& host, Timeline* timeline)
     : control_(control),
       recorder_(recorder),
-      topology_(topology_of(control.info())),
-      policy_{settings.reproducible, settings.algorithm},
+      host_(host),
+      timeline_(timeline),
+      traced_(timeline != nullptr || control.info().log.shows(LogLevel::trace)),
       spins_(control.info().job->peer_table().crowded_here ? 0 : short_path_spins),
-      traced_(!settings.trace.empty()) {}
+      plans_(control.info(), settings) {}
 
 Link* CollectiveQueue::link(int peer) {
     Link* const link = control_.link(Lane::collectives, peer);
-    return running_->gpu == nullptr || link == nullptr ? link : &running_->gpu->over(*link, Lane::collectives, peer);
+    return link == nullptr ? nullptr : &running_->call.processor->adapt(*link, Lane::collectives, peer);
 }
 
-// Says whether the call is complete already.
-bool CollectiveQueue::begin(Call& call) {
-    running_ = &call;
+// Says whether the task is complete already.
+bool CollectiveQueue::begin(Task& task) {
+    running_ = &task;
     if (control_.broken()) throw control_.cause();
-    const Verb verb = call.signature.verb;
-    const uint64_t number = is_numbered(verb) ? recorder_.enter(call.signature, call.detail) : recorder_.entered();
-    if (verb != Verb::refused) {
+    const Call& call = task.call;
+    const CallKind kind = call.signature.kind;
+    const uint64_t number = is_numbered(kind) ? recorder_.enter(call.signature, call.detail) : recorder_.entered();
+    if (kind == CallKind::refused) {
+        trace(call, number, "none");
+    } else {
+        ExecutionPlan& plan = plans_.plan_for(call);
+        algorithm_.store(plan.algorithm(), std::memory_order_relaxed);
+        if (traced_) [[unlikely]]
+            trace(call, number, plan.algorithm());
         control_.check_attendance(number);
-        const Planned& planned = plan_for(call);
-        algorithm_.store(planned.plan.algorithm, std::memory_order_relaxed);
-        if (const Log& log = control_.info().log; log.shows(LogLevel::trace)) [[unlikely]] {
-            log(LogLevel::trace, "call #{} is {}, by {}", number, describe(call.signature), planned.plan.algorithm);
-        }
 
-        const Binding binding{call.input.data(),     call.output.data(),
-                              call.input_hold.get(), call.output_hold.get(),
-                              call.kernel,           size_of(static_cast<comm_dtype_t>(call.signature.dtype)),
-                              recorder_.digest()};
         const auto find_link = [this](int peer) { return control_.existing_link(Lane::collectives, peer); };
-        const Progress progress = planned.is_short && call.gpu == nullptr && !call.staging
-                                      ? ShortPath(planned.schedule, binding, find_link, spins_).run()
+        const Progress progress = plan.is_short() && call.processor == &host_ && !call.input_copy
+                                      ? ShortPath(plan.schedule, call, recorder_.digest(), find_link, spins_).run()
                                       : Progress{};
-        if (progress.steps < planned.schedule.steps().size()) {
-            execute(planned, binding, progress);
+        if (progress.steps < plan.schedule.steps().size()) {
+            execute(call, plan, progress);
             return false;
         }
     }
@@ -84,77 +48,65 @@ bool CollectiveQueue::begin(Call& call) {
     return true;
 }
 
-void CollectiveQueue::execute(const Planned& planned, Binding binding, Progress progress) {
-    if (running_->gpu != nullptr) {
-        on_gpu_ = on_gpu(*running_);
-        binding.gpu = &on_gpu_;
+void CollectiveQueue::trace(const Call& call, uint64_t number, const char* algorithm) {
+    if (const Log& log = control_.info().log; log.shows(LogLevel::trace) && call.signature.kind != CallKind::refused) {
+        log(LogLevel::trace, "call #{} is {}, by {}", number, describe(call.signature), algorithm);
     }
-    if (running_->staging) {
-        binding.input = input_copy_.stage(*running_);
-        binding.input_region = nullptr;
+    if (timeline_ != nullptr && call.signature.kind != CallKind::probe) {
+        timeline_->begin_collective(number, call.signature, algorithm);
     }
-    executor_.start(planned.schedule, planned.plan.slice, binding, progress);
+}
+
+void CollectiveQueue::execute(const Call& call, ExecutionPlan& plan, Progress progress) {
+    const Binding binding{
+        .processor = call.processor,
+        .input = call.input_copy ? input_copy_.make(call) : call.input.data(),
+        .output = call.output.data(),
+        .scratch = call.scratch,
+        .input_region = call.input_copy ? nullptr : call.input_hold.get(),
+        .output_region = call.output_hold.get(),
+        .reduction = {call.kernel, call.element(), call.dtype(), static_cast<comm_op_t>(call.signature.op)},
+        .digest = recorder_.digest()};
+    executor_.start(plan, binding, progress);
 }
 
 void CollectiveQueue::complete() {
-    const Signature& signature = std::exchange(running_, nullptr)->signature;
-    if (has_root(signature.verb)) {
-        unheard_ = std::max(unheard_, signature.root == control_.info().rank ? Unheard::all : Unheard::linked);
-    } else if (signature.verb != Verb::refused) {
-        unheard_ = has_private_counts(signature.verb) ? Unheard::all : Unheard::none;
+    const Signature& signature = std::exchange(running_, nullptr)->call.signature;
+    if (has_root(signature.kind)) {
+        const bool root = signature.root == control_.info().rank;
+        unconfirmed_ = std::max(unconfirmed_, root ? Unconfirmed::all : Unconfirmed::linked);
+    } else if (signature.kind != CallKind::refused) {
+        unconfirmed_ = has_private_counts(signature.kind) ? Unconfirmed::all : Unconfirmed::none;
     }
     recorder_.complete();
+    if (timeline_ != nullptr) [[unlikely]]
+        timeline_->end_collective();
 }
 
-const CollectiveQueue::Planned& CollectiveQueue::plan_for(const Call& call) {
-    for (const Planned& planned : planned_) {
-        if (planned.signature == call.signature) return planned;
-    }
-    return plan_anew(call);
-}
-
-const CollectiveQueue::Planned& CollectiveQueue::plan_anew(const Call& call) {
-    Planned& planned = planned_[plans_made_++ % planned_.size()];
-    planned.signature.reset();
-    planned.schedule.reset(control_.info().rank, control_.info().size());
-    planned.plan = plan(shape_of(call), topology_, policy_, planned.schedule);
-    const bool sliced = planned.plan.slice != 0 && planned.plan.slice < planned.schedule.row();
-    planned.is_short = !sliced && !traced_ && is_short(planned.schedule);
-    if (call.inputs.empty() && call.outputs.empty()) planned.signature = call.signature;
-    return planned;
-}
-
-size_t CollectiveQueue::scratch_for(const Call& call) const {
-    Schedule schedule;
-    schedule.reset(control_.info().rank, control_.info().size());
-    const size_t slice = plan(shape_of(call), topology_, policy_, schedule).slice;
-    return Slicing().measure(schedule, slice);
-}
-
-bool CollectiveQueue::advance(std::vector<Call*>& completed) {
+bool CollectiveQueue::advance(std::vector<Task*>& completed) {
     const bool moved = executor_.advance();
     if (!executor_.done()) return moved;
     completed.push_back(running_);
     complete();
     while (running_ == nullptr && !waiting_.empty()) {
-        Call* const next = waiting_.front();
+        Task* const next = waiting_.front();
         waiting_.pop_front();
         if (begin(*next)) completed.push_back(next);
     }
     return true;
 }
 
-void CollectiveQueue::abandon(std::vector<Call*>& calls) {
-    if (running_ != nullptr) calls.push_back(std::exchange(running_, nullptr));
-    calls.insert(calls.end(), waiting_.begin(), waiting_.end());
+void CollectiveQueue::abandon(std::vector<Task*>& tasks) {
+    if (running_ != nullptr) tasks.push_back(std::exchange(running_, nullptr));
+    tasks.insert(tasks.end(), waiting_.begin(), waiting_.end());
     waiting_.clear();
 }
 
-std::vector<int> CollectiveQueue::unheard() const {
+std::vector<int> CollectiveQueue::unconfirmed() const {
     std::vector<int> ranks;
-    for (int rank = 0; unheard_ != Unheard::none && rank < control_.info().size(); ++rank) {
+    for (int rank = 0; unconfirmed_ != Unconfirmed::none && rank < control_.info().size(); ++rank) {
         const bool linked = control_.existing_link(Lane::collectives, rank) != nullptr;
-        if (rank != control_.info().rank && (linked || unheard_ == Unheard::all)) ranks.push_back(rank);
+        if (rank != control_.info().rank && (linked || unconfirmed_ == Unconfirmed::all)) ranks.push_back(rank);
     }
     return ranks;
 }

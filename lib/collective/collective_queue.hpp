@@ -1,73 +1,64 @@
 #pragma once
 
-#include <array>
 #include <deque>
 
-#include "lib/call/call.hpp"
 #include "lib/collective/executor.hpp"
 #include "lib/collective/input_copy.hpp"
+#include "lib/collective/plan_cache.hpp"
 #include "lib/control/control.hpp"
+#include "lib/trace/timeline.hpp"
 
 namespace comm {
 
 // Runs a rank's collectives one after another, in the order of submission: records, plans and executes each.
 class CollectiveQueue final : LinkSource {
 public:
-    CollectiveQueue(Control& control, FlightRecorder& recorder, const Settings& settings);
+    // `timeline` may be null.
+    CollectiveQueue(Control& control, FlightRecorder& recorder, const Settings& settings, const Processor& host,
+                    Timeline* timeline);
 
-    // Says whether the call is complete already, as a short one may be. It is then not reported again.
-    bool post(Call& call) {
-        if (running_ == nullptr) return begin(call);
-        waiting_.push_back(&call);
+    // Says whether the task is complete already, as a short one may be. It is then not reported again.
+    bool post(Task& task) {
+        if (running_ == nullptr) return begin(task);
+        waiting_.push_back(&task);
         return false;
     }
-    // Appends the calls that it completes, and says whether anything moved.
-    bool advance(std::vector<Call*>& completed);
-    // Appends every unfinished call, and forgets it.
-    void abandon(std::vector<Call*>& calls);
+    // Appends the tasks that it completes, and says whether anything moved.
+    bool advance(std::vector<Task*>& completed);
+    // Appends every unfinished task, and forgets it.
+    void abandon(std::vector<Task*>& tasks);
 
     [[nodiscard]] bool busy() const { return running_ != nullptr; }
     void blockers(std::vector<Blocker>& blockers) const { executor_.blockers(blockers); }
 
     // From any thread.
     [[nodiscard]] const char* algorithm() const { return algorithm_.load(std::memory_order_relaxed); }
-    // The bytes of scratch memory that the call will need.
-    [[nodiscard]] size_t scratch_for(const Call& call) const;
+    [[nodiscard]] const PlanCache& plans() const { return plans_; }
     // The ranks that may yet disagree with a call that this rank has finished.
-    [[nodiscard]] std::vector<int> unheard() const;
+    [[nodiscard]] std::vector<int> unconfirmed() const;
 
 private:
-    // Training repeats a few calls, whose schedules are kept.
-    struct Planned {
-        std::optional<Signature> signature;
-        Schedule schedule;
-        Plan plan{};
-        bool is_short = false;
-    };
-    enum class Unheard : uint8_t { none, linked, all };
+    enum class Unconfirmed : uint8_t { none, linked, all };
 
     Link* link(int peer) override;
-    bool begin(Call& call);
-    void execute(const Planned& planned, Binding binding, Progress progress);
+    bool begin(Task& task);
+    void trace(const Call& call, uint64_t number, const char* algorithm);
+    void execute(const Call& call, ExecutionPlan& plan, Progress progress);
     void complete();
-    const Planned& plan_for(const Call& call);
-    const Planned& plan_anew(const Call& call);
 
     Control& control_;
     FlightRecorder& recorder_;
-    Topology topology_;
-    Policy policy_;
+    const Processor& host_;
+    Timeline* timeline_;
+    bool traced_;  // by the timeline or the log
     unsigned spins_;
-    bool traced_;  // the timeline sees only the waits of the executor
+    PlanCache plans_;
     Executor executor_{*this};
     InputCopy input_copy_;
-    std::array<Planned, 8> planned_;
-    size_t plans_made_ = 0;
 
-    Call* running_ = nullptr;
-    OnGpu on_gpu_;  // of that call
-    std::deque<Call*> waiting_;
-    Unheard unheard_ = Unheard::none;
+    Task* running_ = nullptr;
+    std::deque<Task*> waiting_;
+    Unconfirmed unconfirmed_ = Unconfirmed::none;
     std::atomic<const char*> algorithm_{"none"};
 };
 

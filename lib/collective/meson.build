@@ -1,1 +1,8 @@
-library_sources += files('collective_queue.cpp', 'executor.cpp', 'input_copy.cpp', 'short_path.cpp', 'slicing.cpp')
+library_sources += files(
+  'collective_queue.cpp',
+  'execution_plan.cpp',
+  'executor.cpp',
+  'input_copy.cpp',
+  'plan_cache.cpp',
+  'slicing.cpp',
+)

@@ -2,12 +2,12 @@
 // that needs no more than a brief spin; the executor takes over at the first step that needs more.
 #pragma once
 
+#include "lib/call/call.hpp"
 #include "lib/collective/executor.hpp"
 
 namespace comm {
 
-// Whether the schedule has only short blocks, none in scratch, and sends first in every round.
-bool is_short(const Schedule& schedule);
+constexpr unsigned short_path_spins = 256;
 
 // `find_link(peer)` gives a link, or null if it is not made yet.
 template <class FindLink>
@@ -15,8 +15,8 @@ class ShortPath {
 public:
     static constexpr size_t most_operands = 32;
 
-    ShortPath(const Schedule& schedule, const Binding& binding, FindLink find_link, unsigned spins)
-        : schedule_(schedule), binding_(binding), find_link_(find_link), spins_(spins) {}
+    ShortPath(const Schedule& schedule, const Call& call, uint64_t digest, FindLink find_link, unsigned spins)
+        : schedule_(schedule), call_(call), digest_(digest), find_link_(find_link), spins_(spins) {}
 
     Progress run() {
         try {
@@ -32,50 +32,50 @@ public:
 
 private:
     bool run(const Step& step) {
-        const StepHeader stamp{binding_.digest, step.block.bytes};
+        const StepHeader header{digest_, step.block.bytes};
         switch (step.kind) {
-        case Step::Kind::send: return send(step, stamp);
-        case Step::Kind::receive: return receive(step, stamp);
-        case Step::Kind::reduce: return reduce(step, stamp);
+        case Step::Kind::send: return send(step, header);
+        case Step::Kind::receive: return receive(step, header);
+        case Step::Kind::reduce: return reduce(step, header);
         case Step::Kind::copy: return copy(step);
-        case Step::Kind::signal: return use(step.peer) && link_->signal(stamp);
-        case Step::Kind::wait: return wait(step, stamp);
+        case Step::Kind::signal: return use(step.peer) && link_->signal().notify(header);
+        case Step::Kind::wait: return wait(step, header);
         }
         return false;
     }
 
-    bool send(const Step& step, const StepHeader& stamp) {
+    bool send(const Step& step, const StepHeader& header) {
         if (!use(step.peer)) return false;
-        const size_t accepted = link_->send(bytes_of(stamp), locate(step.block), nullptr);
-        link_->counters().sent.add(accepted - std::min(accepted, sizeof stamp));
-        if (accepted == sizeof stamp + stamp.bytes) return true;
+        const size_t accepted = link_->stream().send(bytes_of(header), locate(step.block));
+        link_->counters().sent.add(accepted - std::min(accepted, sizeof header));
+        if (accepted == sizeof header + header.bytes) return true;
         progress_.sent = accepted;
         return false;
     }
 
-    bool receive(const Step& step, const StepHeader& stamp) {
-        const std::byte* const data = arrival(step.peer, stamp);
+    bool receive(const Step& step, const StepHeader& header) {
+        const std::byte* const data = arrival(step.peer, header);
         if (data == nullptr) return false;
-        copy_bytes(locate(step.block), {data, stamp.bytes});
-        link_->counters().copied.add(stamp.bytes);
-        consume(*link_, stamp);
+        copy_bytes(locate(step.block), {data, header.bytes});
+        link_->counters().copied.add(header.bytes);
+        consume(*link_, header);
         return true;
     }
 
-    bool reduce(const Step& step, const StepHeader& stamp) {
+    bool reduce(const Step& step, const StepHeader& header) {
         const std::span<const Operand> operands = schedule_.operands(step);
         if (operands.size() > most_operands) return false;
         std::array<const std::byte*, most_operands> sources;  // NOLINT(*-member-init): only what is written is read
         for (size_t i = 0; i < operands.size(); ++i) {
             const bool local = operands[i].peer == Operand::local;
-            sources[i] = local ? locate(operands[i].block).data() : arrival(operands[i].peer, stamp);
+            sources[i] = local ? locate(operands[i].block).data() : arrival(operands[i].peer, header);
             if (!local && sources[i] == nullptr) return false;
         }
-        if (const size_t count = stamp.bytes >> std::countr_zero(binding_.element); count > 0) {
-            binding_.kernel(locate(step.block).data(), {sources.data(), operands.size()}, count, step.divisor);
+        if (const size_t count = header.bytes >> std::countr_zero(call_.element()); count > 0) {
+            call_.kernel(locate(step.block).data(), {sources.data(), operands.size()}, count, step.divisor);
         }
         for (const Operand& operand : operands) {
-            if (operand.peer != Operand::local && use(operand.peer)) consume(*link_, stamp);
+            if (operand.peer != Operand::local && use(operand.peer)) consume(*link_, header);
         }
         return true;
     }
@@ -86,26 +86,26 @@ private:
         return true;
     }
 
-    bool wait(const Step& step, const StepHeader& stamp) {
+    bool wait(const Step& step, const StepHeader& header) {
         if (!use(step.peer)) return false;
-        Arrival arrival = link_->signalled(stamp);
-        while (arrival == Arrival::none && spin()) arrival = link_->signalled(stamp);
+        Arrival arrival = link_->signal().test(header);
+        while (arrival == Arrival::none && spin()) arrival = link_->signal().test(header);
         return arrival == Arrival::matching;
     }
 
     // The data of the peer's next message, if all of it is there and matches. The executor reports one that does not.
-    const std::byte* arrival(int peer, const StepHeader& stamp) {
+    const std::byte* arrival(int peer, const StepHeader& header) {
         if (!use(peer)) return nullptr;
-        const size_t whole = sizeof stamp + stamp.bytes;
-        Bytes arrived = link_->peek(sizeof stamp, whole);
-        while (arrived.empty() && spin()) arrived = link_->peek(sizeof stamp, whole);
-        return arrived.size() >= whole && load<StepHeader>(arrived) == stamp ? arrived.subspan(sizeof stamp).data()
-                                                                             : nullptr;
+        const size_t whole = sizeof header + header.bytes;
+        Bytes arrived = link_->stream().peek(sizeof header, whole);
+        while (arrived.empty() && spin()) arrived = link_->stream().peek(sizeof header, whole);
+        return arrived.size() >= whole && load<StepHeader>(arrived) == header ? arrived.subspan(sizeof header).data()
+                                                                              : nullptr;
     }
 
-    static void consume(Link& link, const StepHeader& stamp) {
-        link.consume(sizeof stamp + stamp.bytes);
-        link.counters().received.add(stamp.bytes);
+    static void consume(Link& link, const StepHeader& header) {
+        link.stream().consume(sizeof header + header.bytes);
+        link.counters().received.add(header.bytes);
     }
 
     bool use(int peer) { return (link_ = find_link_(peer_ = peer)) != nullptr; }
@@ -119,12 +119,13 @@ private:
         if (block.bytes == 0) return {};
         // A schedule writes the input only when the call is in place.
         std::byte* const base =
-            block.buffer == Buffer::input ? const_cast<std::byte*>(binding_.input) : binding_.output;
+            block.buffer == Buffer::input ? const_cast<std::byte*>(call_.input.data()) : call_.output.data();
         return {base + block.offset, block.bytes};
     }
 
     const Schedule& schedule_;
-    const Binding& binding_;
+    const Call& call_;
+    uint64_t digest_;
     FindLink find_link_;
     unsigned spins_;
     Progress progress_;

@@ -40,7 +40,7 @@ std::unique_ptr<Communicator> Communicator::meet(int rank, int size, const Allga
 
 // A first barrier makes the first links, so that a job that cannot talk fails here.
 void Communicator::begin() {
-    Call barrier(Verb::init);
+    Call barrier(CallKind::init, engine_.host());
     engine_.run(barrier);
     open_device();
 }
@@ -48,22 +48,37 @@ void Communicator::begin() {
 // Ranks without a device take part in the probes of those that have one.
 void Communicator::open_device() {
     const auto exchange = [this](Bytes mine, MutableBytes all) {
-        Call gather(Verb::probe);
+        Call gather(CallKind::probe, engine_.host());
         gather.signature.count = mine.size();
         gather.input = mine;
         gather.output = all;
         engine_.run(gather);
     };
     try {
-        auto pipeline = settings_.device < 0 ? nullptr : std::make_unique<gpu::Pipeline>(settings_.device, size());
-        Tiers tiers(control_, settings_, pipeline.get(), exchange);
-        if (!pipeline) return;
-        stream_queue_ = std::make_unique<StreamQueue>(info(), std::move(pipeline), std::move(tiers));
+        auto proxy = settings_.device < 0 ? nullptr : std::make_unique<gpu::Proxy>(settings_.device, size());
+        gpu::Tiers tiers(control_, settings_, proxy.get(), exchange);
+        if (!proxy) return;
+        stream_queue_ = std::make_unique<gpu::StreamQueue>(info(), std::move(proxy), std::move(tiers));
         engine_.attach(*stream_queue_);
     } catch (...) {
         fail(current_error(), "to set up its GPU");
         throw engine_.failure();
     }
+}
+
+void Communicator::place_with_gpu(Call& call) {
+    // Without CUDA, the only GPU memory that it can know is the pool's.
+    if (!stream_queue_) {
+        throw Error(COMM_ERR_ARGUMENT,
+                    "a buffer is on a GPU, but the communicator has no device (choose one before init)");
+    }
+    if (!stream_queue_->place(call) || is_message(call.signature.kind)) return;
+    const size_t for_copy = call.input_copy ? InputCopy::room_for(call) : 0;
+    const size_t for_plan = engine_.collectives().plans().scratch_for(call);
+    const std::scoped_lock lock(stream_queue_->launch_mutex());
+    std::byte* const scratch = stream_queue_->workspace().scratch(for_copy + for_plan);
+    if (call.input_copy) call.input_copy->room = scratch;
+    call.scratch = scratch + for_copy;
 }
 
 void Communicator::fail(const Error& error, const char* where) {
@@ -85,7 +100,7 @@ std::unique_ptr<Communicator> Communicator::make_part(uint64_t label, std::vecto
 std::unique_ptr<Communicator> Communicator::split(int color, int key, const Settings& settings) {
     const Choice mine{color, key, AgreedSettings::of(settings)};
     std::vector<Choice> all(static_cast<size_t>(size()));
-    Call gather(Verb::split);
+    Call gather(CallKind::split, engine_.host());
     gather.signature.count = sizeof mine;
     gather.input = bytes_of(mine);
     gather.output = std::as_writable_bytes(std::span(all));
@@ -113,6 +128,7 @@ std::unique_ptr<Communicator> Communicator::split(int color, int key, const Sett
 
 std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
     if (std::exchange(shrunk_, true)) throw Error(COMM_ERR_ARGUMENT, "comm has been shrunk already");
+    const CallbackQueue::Waiting waiting;
     engine_.expect_failure();
     control_.fail(Error(COMM_ERR_ABORTED, "{} is shrinking the communicator", info().describe(rank())));
     engine_.quiesce();
@@ -123,7 +139,7 @@ std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
     return part;
 }
 
-// Returns what takes its place if a survivor has failed since the election, and otherwise null.
+// Returns what takes its place if a survivor has failed since the agreement, and otherwise null.
 std::unique_ptr<Communicator> Communicator::begin_successor(Communicator& part) {
     const Control::Succession succession(control_, part.control_);
     try {
@@ -145,9 +161,10 @@ void Communicator::abort() {
 }
 
 void Communicator::close() {
+    const CallbackQueue::Waiting waiting;
     engine_.quiesce();
     // Calls can end, by a failure, while the thread that made them is still queueing their kernel.
-    if (stream_queue_) static_cast<void>(std::scoped_lock(stream_queue_->booking()));
+    if (stream_queue_) static_cast<void>(std::scoped_lock(stream_queue_->launch_mutex()));
     engine_.confirm();
     control_.leave(settings_.timeout);
 }

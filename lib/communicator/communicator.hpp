@@ -12,6 +12,12 @@ public:
     // The first communicator of a job.
     static std::unique_ptr<Communicator> meet(int rank, int size, const Allgather& allgather, const Settings& settings);
 
+    // Decides which processor a call is for and whether it is ordered on its stream, and refuses what cannot work.
+    void place(Call& call) {
+        const auto on_gpu = [](const Hold& hold) { return hold && hold->on_gpu() != nullptr; };
+        if (stream_queue_ || on_gpu(call.input_hold) || on_gpu(call.output_hold)) place_with_gpu(call);
+    }
+
     // Null for COMM_NO_COLOR.
     std::unique_ptr<Communicator> split(int color, int key, const Settings& settings);
     std::unique_ptr<Communicator> shrink(const Settings& settings);
@@ -28,7 +34,7 @@ public:
     [[nodiscard]] Engine& engine() { return engine_; }
     [[nodiscard]] Control& control() { return control_; }
     // Null without a device.
-    [[nodiscard]] StreamQueue* rides() const { return stream_queue_.get(); }
+    [[nodiscard]] gpu::StreamQueue* stream_queue() const { return stream_queue_.get(); }
     // In a forked child, which has none of its threads or descriptors.
     [[nodiscard]] bool inherited() const { return generation_ != fork_generation(); }
 
@@ -47,11 +53,12 @@ private:
     void begin();
     std::unique_ptr<Communicator> begin_successor(Communicator& part);
     void open_device();
+    void place_with_gpu(Call& call);
 
     Settings settings_;
     unsigned generation_ = fork_generation();
     FlightRecorder recorder_;
-    std::unique_ptr<StreamQueue> stream_queue_;  // outlives the links, whose network cards may write its frames
+    std::unique_ptr<gpu::StreamQueue> stream_queue_;  // outlives the links, whose network cards may write its frames
     Control control_;
     Engine engine_;
     std::vector<int> parent_ranks_;

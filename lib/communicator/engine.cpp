@@ -13,6 +13,12 @@ Backoff::Limits limits_for(const Control& control, Duration yield) {
     return {control.info().job->peer_table().crowded_here ? Duration::zero() : Duration(10us), yield};
 }
 
+std::unique_ptr<Timeline> timeline_for(const CommInfo& info, const Settings& settings) {
+    if (settings.trace.empty()) return nullptr;
+    return std::make_unique<Timeline>(settings.trace, info.log, mix(info.job->peer_table().token, info.id), info.rank,
+                                      info.size(), info.describe(info.rank));
+}
+
 // How often a driver that never gets to sleep looks for a wait that stands still.
 constexpr unsigned moves_per_look = 64;
 
@@ -30,11 +36,9 @@ Engine::Engine(Control& control, FlightRecorder& recorder, const Settings& setti
       timeout_(settings.timeout),
       caller_limits_(limits_for(control, 2ms)),
       background_limits_(limits_for(control, 50us)),
-      collectives_(control, recorder, settings),
-      p2p_(control) {
-    if (settings.trace.empty()) return;
-    timeline_ = std::make_unique<Timeline>(settings.trace, control.info(), recorder, collectives_, p2p_);
-}
+      timeline_(timeline_for(control.info(), settings)),
+      collectives_(control, recorder, settings, host_, timeline_.get()),
+      p2p_(control) {}
 
 Engine::~Engine() {
     {
@@ -53,19 +57,22 @@ Error Engine::failure() {
 void Engine::run(Call& call) {
     if (!try_to_drive()) {
         const auto request = std::make_shared<Request>();
-        Call* const queued = &request->add(std::move(call));
+        Task* const queued = &request->add(std::move(call));
         request->arm();
         submit({&queued, 1}, forever);
-        request->wait_until(Clock::now() + forever);  // its driver keeps the deadline
-        return request->check();
+        return request->wait();
     }
+    Task task(call);
     try {
-        call.done = post(call);
+        task.done = post(task);
     } catch (...) {
         fail();
     }
-    if (!call.done) drive(caller_limits_, [&] { return call.done; });
-    if (!call.failed) [[likely]]
+    if (!task.done) {
+        const CallbackQueue::Waiting waiting;
+        drive(caller_limits_, [&] { return task.done; });
+    }
+    if (!task.failed) [[likely]]
         return stop_driving();
     // Another thread may destroy the communicator as soon as this one stops driving.
     const Error error = failure();
@@ -73,20 +80,22 @@ void Engine::run(Call& call) {
     throw Error(error);
 }
 
-void Engine::submit(std::span<Call* const> calls, std::optional<Duration> patience) noexcept {
+void Engine::submit(std::span<Task* const> tasks, std::optional<Duration> patience) noexcept {
     std::unique_lock lock(mutex_);
-    inbox_.insert(inbox_.end(), calls.begin(), calls.end());
-    const unsigned before = state_.fetch_or(mail);
+    submitted_.insert(submitted_.end(), tasks.begin(), tasks.end());
+    const unsigned before = state_.fetch_or(pending);
     if ((before & driven) != 0) {
         if (sleeping_) control_.doorbell().ring();
         return;
     }
-    // With mail waiting, only a holder of the mutex can become the driver.
+    // With tasks pending, only a holder of the mutex can become the driver.
     state_ |= driven;
     lock.unlock();
     if (patience) {
+        std::optional<CallbackQueue::Waiting> waiting;
+        if (*patience > Duration::zero()) waiting.emplace();
         const Backoff::Limits brief{std::min(caller_limits_.spin, *patience), *patience, false};
-        drive(*patience == forever ? caller_limits_ : brief, [&] { return std::ranges::all_of(calls, &Call::done); });
+        drive(*patience == forever ? caller_limits_ : brief, [&] { return std::ranges::all_of(tasks, &Task::done); });
     }
     stop_driving();
 }
@@ -103,7 +112,7 @@ void Engine::hand_over() noexcept {
         const std::scoped_lock lock(mutex_);
         if (!progress_thread_.joinable())
             progress_thread_ = start_thread("comm-progress", [this] { run_progress_thread(); });
-        state_ = mail;
+        state_ = pending;
         undriven_.notify_one();
     } catch (...) {
         fail();
@@ -114,11 +123,11 @@ void Engine::hand_over() noexcept {
 void Engine::run_progress_thread() {
     std::unique_lock lock(mutex_);
     while (true) {
-        undriven_.wait(lock, [this] { return stopping_ || state_ == mail; });
+        undriven_.wait(lock, [this] { return stopping_ || state_ == pending; });
         if (stopping_) return;
         state_ |= driven;
         lock.unlock();
-        drive(background_limits_, [this] { return !busy() && (state_ & mail) == 0; });
+        drive(background_limits_, [this] { return !busy() && (state_ & pending) == 0; });
         stop_driving();
         lock.lock();
     }
@@ -144,32 +153,32 @@ void Engine::drive(Backoff::Limits limits, Done done) noexcept {
     }
 }
 
-// Says whether the call is complete already.
-bool Engine::post(Call& call) {
-    const bool message = is_message(call.signature.verb);
-    posting_ = &call;
-    if (message) p2p_.post(call);
-    const bool complete = !message && collectives_.post(call);
-    if (timeline_) timeline_->posted(call);
+// Says whether the task is complete already.
+bool Engine::post(Task& task) {
+    const bool message = is_message(task.call.signature.kind);
+    posting_ = &task;
+    if (message && timeline_) timeline_->begin_message(task);
+    if (message) p2p_.post(task);
+    const bool complete = !message && collectives_.post(task);
     posting_ = nullptr;
     return complete;
 }
 
-void Engine::collect_mail() {
+void Engine::collect() {
     const std::scoped_lock lock(mutex_);
-    collected_.insert(collected_.end(), inbox_.rbegin(), inbox_.rend());
-    inbox_.clear();
-    state_ &= ~mail;
+    collected_.insert(collected_.end(), submitted_.rbegin(), submitted_.rend());
+    submitted_.clear();
+    state_ &= ~pending;
 }
 
 bool Engine::advance() {
-    bool moved = (state_.load() & mail) != 0;
-    if (moved) collect_mail();
+    bool moved = (state_.load() & pending) != 0;
+    if (moved) collect();
     if (stream_queue_ != nullptr) moved |= admit();
     while (!collected_.empty()) {
-        Call& call = *collected_.back();
+        Task& task = *collected_.back();
         collected_.pop_back();
-        if (post(call)) completed_.push_back(&call);
+        if (post(task)) completed_.push_back(&task);
     }
     if (collectives_.busy() && collectives_.advance(completed_)) {
         of_collective_.note();
@@ -177,27 +186,35 @@ bool Engine::advance() {
     }
     if (p2p_.busy()) moved |= p2p_.advance(completed_);
     if (stream_queue_ != nullptr) moved |= stream_queue_->advance(completed_);
-    if (timeline_) timeline_->advanced(moved, completed_);
+    if (timeline_) trace(moved);
     if (!completed_.empty()) finish(nullptr);
     if (moved) of_any_.note();
     return moved;
 }
 
-// Posts the calls that their streams have reached, and says whether there were any.
+// Posts the tasks that their streams have reached, and says whether there were any.
 bool Engine::admit() {
     for (; !collected_.empty(); collected_.pop_back()) stream_queue_->queue(*collected_.back());
     bool any = false;
-    for (; Call* const call = stream_queue_->admit(); any = true) {
-        if (post(*call)) completed_.push_back(call);
+    for (; Task* const task = stream_queue_->admit(); any = true) {
+        if (post(*task)) completed_.push_back(task);
     }
     return any;
+}
+
+// A wait is drawn inside the running collective, so it names only those who hold that up.
+void Engine::trace(bool moved) {
+    if (moved) return timeline_->moved(completed_);
+    blockers_.clear();
+    collectives_.busy() ? collectives_.blockers(blockers_) : p2p_.blockers(blockers_);
+    timeline_->stood_still(blockers_);
 }
 
 std::span<const Blocker> Engine::blockers() {
     blockers_.clear();
     if (collectives_.busy()) collectives_.blockers(blockers_);
     p2p_.blockers(blockers_);
-    if (riding()) stream_queue_->blockers(blockers_);
+    if (on_streams()) stream_queue_->blockers(blockers_);
     return blockers_;
 }
 
@@ -207,10 +224,10 @@ bool Engine::sleep(Time since) {
     sleeping_ = true;
     const bool late = Clock::now() - since >= timeout_.load();
     const bool moved = advance_and_watch();
-    if (!moved && late && riding()) stream_queue_->check_late(timeout_, !blockers().empty());
+    if (!moved && late && on_streams()) stream_queue_->check_late(timeout_, !blockers().empty());
     // Even a poll that moves nothing can change whom a step waits for.
     if (!moved && !control_.broken() && sleep_.covers(blockers()))
-        sleep_.until(riding() ? StreamQueue::next_look(since) : watchdog_.due());
+        sleep_.until(on_streams() ? gpu::StreamQueue::next_look(since) : watchdog_.due());
     sleeping_ = false;
     sleep_.end();
     return moved;
@@ -237,11 +254,11 @@ std::vector<Stall> Engine::stalls(Time now) {
     std::vector<Blocker> blockers;
     if (collectives_.busy()) {
         collectives_.blockers(blockers);
-        if (!riding() || !blockers.empty())
+        if (!on_streams() || !blockers.empty())
             stalls.push_back({of_collective_.last(now), peers_of(blockers), describe(recorder_.latest()), true});
     }
     p2p_.stalls(now, stalls);
-    if (stalls.empty() && riding()) {
+    if (stalls.empty() && on_streams()) {
         stream_queue_->blockers(blockers);
         if (!blockers.empty()) stalls.push_back({of_any_.last(now), peers_of(blockers), "a call on the GPU", false});
     }
@@ -249,12 +266,11 @@ std::vector<Stall> Engine::stalls(Time now) {
 }
 
 void Engine::finish(const Error* error) {
-    for (Call* const call : completed_) {
-        call->input_hold.reset();
-        call->output_hold.reset();
-        call->failed = error != nullptr;
-        call->done = true;
-        if (const std::shared_ptr<Request> request = std::move(call->request)) request->finish_one(error, callbacks_);
+    for (Task* const task : completed_) {
+        task->owned.reset();  // and with it the holds on its buffers
+        task->failed = error != nullptr;
+        task->done = true;
+        if (const std::shared_ptr<Request> request = std::move(task->request)) request->finish_one(error, callbacks_);
     }
     completed_.clear();
 }
@@ -266,17 +282,17 @@ void Engine::fail() noexcept {
     watchdog_.rest();
     sleeping_ = false;
     if (stream_queue_ != nullptr) stream_queue_->keep(completed_);
-    if (timeline_) timeline_->advanced(true, completed_);
+    if (timeline_) timeline_->moved(completed_);
     finish(nullptr);
 
-    collect_mail();
+    collect();
     collectives_.abandon(completed_);
     p2p_.abandon(completed_);
     if (stream_queue_ != nullptr) stream_queue_->abandon(completed_, collected_);
     if (timeline_) timeline_->failed(control_.cause(), completed_);
-    if (Call* const call = std::exchange(posting_, nullptr);
-        call != nullptr && std::ranges::count(completed_, call) == 0)
-        completed_.push_back(call);
+    if (Task* const task = std::exchange(posting_, nullptr);
+        task != nullptr && std::ranges::count(completed_, task) == 0)
+        completed_.push_back(task);
     completed_.insert(completed_.end(), collected_.rbegin(), collected_.rend());
     collected_.clear();
     if (completed_.empty()) return;
@@ -295,14 +311,14 @@ void Engine::quiesce() {
 void Engine::confirm() {
     const Time since = Clock::now();
     Watchdog watchdog(control_, timeout_);
-    std::vector<int> unheard = collectives_.unheard();
-    bool in_doubt = !unheard.empty();
+    std::vector<int> unconfirmed = collectives_.unconfirmed();
+    bool in_doubt = !unconfirmed.empty();
     for (Duration pause = 1ms; !control_.broken(); pause = std::min<Duration>(2 * pause, 50ms)) {
         const Time polled = Clock::now();
-        unheard = control_.unconfirmed(std::move(unheard), pause);
-        std::vector<int> awaited = unheard.empty() ? control_.undelivered() : unheard;
+        unconfirmed = control_.unconfirmed(std::move(unconfirmed), pause);
+        std::vector<int> awaited = unconfirmed.empty() ? control_.undelivered() : unconfirmed;
         if (awaited.empty()) break;
-        if (unheard.empty()) control_.await_failure(pause);
+        if (unconfirmed.empty()) control_.await_failure(pause);
         watchdog.read_clock(polled);
         if (!watchdog.follow(since)) continue;
         in_doubt = true;  // an acknowledgement that takes this long is more than delayed

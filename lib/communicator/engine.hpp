@@ -4,15 +4,15 @@
 
 #include "lib/call/request.hpp"
 #include "lib/collective/collective_queue.hpp"
+#include "lib/collective/host_processor.hpp"
 #include "lib/communicator/waiting.hpp"
 #include "lib/gpu/stream_queue.hpp"
 #include "lib/p2p/p2p_engine.hpp"
-#include "lib/trace/timeline.hpp"
 
 namespace comm {
 
 // Moves a communicator's calls on. One thread at a time is its driver: a blocked caller, if nothing else is in flight,
-// and otherwise a progress thread that starts on first need. Other threads leave their calls in an inbox.
+// and otherwise a progress thread that starts on first need. Other threads leave their calls in a queue for it.
 class Engine {
 public:
     Engine(Control& control, FlightRecorder& recorder, const Settings& settings);
@@ -21,14 +21,15 @@ public:
     ~Engine();
 
     // While it is idle: from now on calls may be ordered on streams.
-    void attach(StreamQueue& rides) { stream_queue_ = &rides; }
-    [[nodiscard]] size_t scratch_for(const Call& call) const { return collectives_.scratch_for(call); }
+    void attach(gpu::StreamQueue& stream_queue) { stream_queue_ = &stream_queue; }
+    [[nodiscard]] Processor& host() { return host_; }
+    [[nodiscard]] const CollectiveQueue& collectives() const { return collectives_; }
 
     // Returns when the call is done, and throws if it failed.
     void run(Call& call);
-    // The calls belong to an armed request. With `patience`, this thread may drive them before it returns: to their
+    // The tasks belong to an armed request. With `patience`, this thread may drive them before it returns: to their
     // end, or until they have stood still for that long.
-    void submit(std::span<Call* const> calls, std::optional<Duration> patience) noexcept;
+    void submit(std::span<Task* const> tasks, std::optional<Duration> patience) noexcept;
     void set_timeout(Duration timeout) { timeout_ = timeout; }
 
     [[nodiscard]] bool idle() const { return state_ == 0; }
@@ -42,12 +43,11 @@ public:
     [[nodiscard]] Error failure();
     // The caller breaks the communicator itself, so `confirm` has no news for it.
     void expect_failure() { failure_reported_ = true; }
-    [[nodiscard]] const char* algorithm() const { return collectives_.algorithm(); }
 
 private:
-    // Bits of `state_`. Work that a driver leaves unfinished counts as mail too.
+    // Bits of `state_`. Work that a driver leaves unfinished is pending too.
     static constexpr unsigned driven = 1;
-    static constexpr unsigned mail = 2;
+    static constexpr unsigned pending = 2;
 
     bool try_to_drive() {
         unsigned idle = 0;
@@ -59,18 +59,19 @@ private:
     template <class Done>
     void drive(Backoff::Limits limits, Done done) noexcept;
 
-    bool post(Call& call);
-    void collect_mail();
+    bool post(Task& task);
+    void collect();
     bool advance();
     bool admit();
+    void trace(bool moved);
     std::span<const Blocker> blockers();
     bool sleep(Time since);
     bool advance_and_watch();
     [[nodiscard]] std::vector<Stall> stalls(Time now);
     void finish(const Error* error);
     void fail() noexcept;
-    [[nodiscard]] bool busy() const { return collectives_.busy() || p2p_.busy() || riding(); }
-    [[nodiscard]] bool riding() const { return stream_queue_ != nullptr && stream_queue_->busy(); }
+    [[nodiscard]] bool busy() const { return collectives_.busy() || p2p_.busy() || on_streams(); }
+    [[nodiscard]] bool on_streams() const { return stream_queue_ != nullptr && stream_queue_->busy(); }
 
     Control& control_;
     FlightRecorder& recorder_;
@@ -79,26 +80,27 @@ private:
     Backoff::Limits background_limits_;
 
     // The driver's.
+    HostProcessor host_;
+    std::unique_ptr<Timeline> timeline_;  // null without COMM_TRACE
     CollectiveQueue collectives_;
     P2pEngine p2p_;
-    std::unique_ptr<Timeline> timeline_;   // null without COMM_TRACE
-    StreamQueue* stream_queue_ = nullptr;  // null without a device
+    gpu::StreamQueue* stream_queue_ = nullptr;  // null without a device
     Sleep sleep_{control_.doorbell()};
     std::vector<Blocker> blockers_;
     Watchdog watchdog_{control_, timeout_};
     Motion of_collective_;
     Motion of_any_;
     unsigned moves_ = 0;
-    std::vector<Call*> collected_;
-    Call* posting_ = nullptr;  // so that a failure ends it too, whether or not a queue has it yet
-    std::vector<Call*> completed_;
+    std::vector<Task*> collected_;
+    Task* posting_ = nullptr;  // so that a failure ends it too, whether or not a queue has it yet
+    std::vector<Task*> completed_;
 
     std::atomic<unsigned> state_{0};
     std::atomic<bool> sleeping_{false};
     std::atomic<bool> failure_reported_{false};
     std::mutex mutex_;
     std::condition_variable undriven_;
-    std::vector<Call*> inbox_;
+    std::vector<Task*> submitted_;
     bool stopping_ = false;
     std::thread progress_thread_;
     CallbackQueue callbacks_;

@@ -5,11 +5,8 @@
 namespace comm {
 namespace {
 
-using namespace std::chrono_literals;
-
 // Most waits on shared memory end within these, and so never read the clock.
 constexpr unsigned untimed_polls = 32;
-constexpr Duration longest_wakeup = 100ms;
 
 void relax() {
 #if defined(__x86_64__)
@@ -44,10 +41,11 @@ bool Backoff::pause() {
 
 void Sleep::begin(std::span<const Blocker> blockers) {
     blockers_.assign(blockers.begin(), blockers.end());
-    wakeups_.assign({{doorbell_.descriptor(), POLLIN}});
+    poller_.reset();
+    poller_.watch(doorbell_.descriptor(), POLLIN);
     for (const Blocker& blocker : blockers_) {
         try {
-            if (blocker.link != nullptr) blocker.link->arm(blocker.interest, wakeups_);
+            if (blocker.link != nullptr) blocker.link->arm(blocker.interest, poller_);
         } catch (const Error& error) {
             throw LinkFailure{blocker.peer, error};
         }
@@ -55,19 +53,14 @@ void Sleep::begin(std::span<const Blocker> blockers) {
 }
 
 void Sleep::until(Time deadline) {
-    watched_.clear();
-    for (const Wakeup& wakeup : wakeups_) watched_.push_back({wakeup.descriptor, wakeup.events, 0});
     const Time start = Clock::now();
-    const int64_t left = std::chrono::nanoseconds(std::max(deadline - start, Duration::zero())).count();
-    const timespec limit{left / std::nano::den, left % std::nano::den};
-    if (ppoll(watched_.data(), watched_.size(), &limit, nullptr) < 0 && errno != EINTR) {
-        throw system_error("wait for peers");
-    }
+    poller_.wake_by(deadline);
+    poller_.wait();
     const auto slept = static_cast<uint64_t>(std::chrono::nanoseconds(Clock::now() - start).count());
     for (const Blocker& blocker : blockers_) {
         if (blocker.link != nullptr) blocker.link->counters().nanoseconds_stalled.add(slept);
     }
-    if (watched_.front().revents != 0) doorbell_.clear();
+    if (poller_.ready(doorbell_.descriptor())) doorbell_.clear();
 }
 
 void Sleep::end() {
@@ -78,72 +71,6 @@ void Sleep::end() {
             throw LinkFailure{blocker.peer, error};
         }
     }
-}
-
-// Short timeouts leave room for a question, a silence and its relay.
-Duration Watchdog::period() const { return std::clamp<Duration>(timeout_.load() / 4, 1us, 1s); }
-
-// A process that was itself stopped must hear from the others before it blames them, so it repeats a period.
-Time Watchdog::read_clock(Time polled) {
-    const Duration overdue = polled - due();
-    if (since_ && overdue > period() + longest_wakeup) suspended_ += overdue + period();
-    return now_ = polled - suspended_;
-}
-
-bool Watchdog::follow(Time since) {
-    if (since != since_) {
-        rest();
-        since_ = since;
-        due_ = since + period();
-    }
-    return now_ >= due_;
-}
-
-void Watchdog::rest() {
-    if (inquiring()) control_.resume();
-    since_.reset();
-    deadline_.reset();
-}
-
-void Watchdog::check(std::span<const Stall> stalls) {
-    const Stall& oldest = *std::ranges::min_element(stalls, {}, &Stall::since);
-    inquire(stalls, oldest);
-
-    // A wait that has only now become the oldest gets time for the answers.
-    const Time deadline = deadline_.value_or(std::max(oldest.since + timeout_.load(), now_ + period()));
-    deadline_ = deadline;
-    due_ = std::min(now_ + period(), deadline);
-    if (now_ < deadline) return warn(stalls);
-    control_.fail(Error(COMM_ERR_TIMEOUT, "{} timed out after {:g} s: {}", oldest.activity, to_seconds(timeout_),
-                        control_.blame(oldest.peers, oldest.in_collective)));
-}
-
-// The ranks behind this one must be led on through its collective, even if it posted a receive long before.
-void Watchdog::inquire(std::span<const Stall> stalls, const Stall& oldest) {
-    std::vector<int> awaited;
-    std::string activity;
-    for (const Stall& stall : stalls) {
-        if (now_ - stall.since >= period()) {
-            control_.question(stall.peers, stall.activity, now_ + suspended_, period() / 2);
-        } else if (&stall != &oldest) {
-            continue;
-        }
-        awaited.insert(awaited.end(), stall.peers.begin(), stall.peers.end());
-        if (activity.empty()) activity = stall.activity;
-    }
-    control_.stall(std::move(awaited), std::move(activity), period() / 2);
-}
-
-// One line stands for all the waits that reach their minute together.
-void Watchdog::warn(std::span<const Stall> stalls) {
-    const Duration warn_after = control_.info().job->settings().warn_after;
-    const auto stall = std::ranges::find_if(
-        stalls, [&](const Stall& one) { return one.since > warned_ && now_ - one.since >= warn_after; });
-    if (stall == stalls.end()) return;
-    warned_ = now_ - warn_after;
-    control_.info().log(LogLevel::warn, "{} has waited for {}: {}", stall->activity,
-                        warn_after == 1min ? "a minute" : fmt::format("{:g} s", to_seconds(warn_after)),
-                        control_.blame(stall->peers, stall->in_collective));
 }
 
 }  // namespace comm

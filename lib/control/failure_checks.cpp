@@ -55,7 +55,7 @@ void Control::fail_if_peer_left_early() {
 
 void Control::break_if_peer_left_early() {
     const Record latest = recorder_.latest();
-    if (latest.signature.verb == Verb::refused) return;
+    if (latest.signature.kind == CallKind::refused) return;
     for (const auto& [peer, departure] : departed_) {
         if (departure.last.number < latest.number) return break_for_departure(peer, describe(latest));
     }

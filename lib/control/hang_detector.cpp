@@ -61,7 +61,7 @@ bool HangDetector::has_confirmed(int peer, uint64_t number) const {
     if (found == peers_.end()) return false;
     const std::optional<StatusReport>& report = found->second.report;
     if (!report || report->latest.number < number) return false;
-    return report->latest.number > number || report->finished || !has_private_counts(report->latest.signature.verb);
+    return report->latest.number > number || report->finished || !has_private_counts(report->latest.signature.kind);
 }
 
 std::optional<Error> HangDetector::find_mismatch(int peer, const StatusReport& report) const {
@@ -80,9 +80,10 @@ std::optional<Error> HangDetector::find_mismatch(int peer, const StatusReport& r
             return Error(COMM_ERR_MISMATCH, "call #{} differs: {} called {}, {} called {}", ours.number,
                          info_.describe(low), called(low), info_.describe(high), called(high));
         }
-        const char* const how = ours.signature.verb == Verb::init ? "with another COMM_REPRODUCIBLE or COMM_ALGORITHM"
-                                : agreed_before                   ? "with other counts for some ranks"
-                                                                  : "after earlier calls that differ";
+        const char* const how = ours.signature.kind == CallKind::init
+                                    ? "with another COMM_REPRODUCIBLE or COMM_ALGORITHM"
+                                : agreed_before ? "with other counts for some ranks"
+                                                : "after earlier calls that differ";
         return Error(COMM_ERR_MISMATCH, "call #{} differs: {} called {}, and so did {}, but {}", ours.number,
                      info_.describe(low), called(low), info_.describe(high), how);
     }
@@ -91,10 +92,10 @@ std::optional<Error> HangDetector::find_mismatch(int peer, const StatusReport& r
 
 // A call without a root completes only after every rank has entered it.
 Record HangDetector::last_known_call(const PeerStatus& status) const {
-    Record last = status.report ? status.report->latest : Record{.signature = {.verb = Verb::init}};
+    Record last = status.report ? status.report->latest : Record{.signature = {.kind = CallKind::init}};
     for (const Record& record : recorder_.history(recorder_.completed(), FlightRecorder::depth)) {
-        const Verb verb = record.signature.verb;
-        if (record.number > last.number && !has_root(verb) && verb != Verb::refused) last = record;
+        const CallKind kind = record.signature.kind;
+        if (record.number > last.number && !has_root(kind) && kind != CallKind::refused) last = record;
     }
     return last;
 }

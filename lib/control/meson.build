@@ -1,1 +1,7 @@
-library_sources += files('control.cpp', 'failure_checks.cpp', 'hang_detector.cpp', 'shrink_agreement.cpp')
+library_sources += files(
+  'control.cpp',
+  'failure_checks.cpp',
+  'hang_detector.cpp',
+  'shrink_agreement.cpp',
+  'watchdog.cpp',
+)

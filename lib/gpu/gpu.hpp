@@ -36,7 +36,7 @@ public:
 
     // These five do not call CUDA.
     [[nodiscard]] virtual int ordinal() const = 0;
-    [[nodiscard]] virtual Ring& ring() const = 0;
+    [[nodiscard]] virtual WorkRing& ring() const = 0;
     [[nodiscard]] virtual MutableBytes pinned_frames() const = 0;
     [[nodiscard]] virtual MutableBytes gpu_frames() const = 0;
     [[nodiscard]] virtual void* own_stream() const = 0;
@@ -64,14 +64,14 @@ void require_gpu(int ordinal);
 // waits for a stream, and never frees what a queued kernel or a peer may still read.
 std::shared_ptr<Workspace> lease_workspace(int ordinal);
 
-struct Ride {
+struct Launch {
     Workspace* workspace;
     uint64_t number;
 };
 
-// Queues one kernel for rides on one GPU. It starts after each workspace's last ride and after the work on all of
+// Queues one kernel for launches on one GPU. It starts after each workspace's last launch and after the work on all of
 // `streams`, and holds all of them back.
-void launch(std::span<const Ride> rides, std::span<void* const> streams);
+void enqueue_kernel(std::span<const Launch> launches, std::span<void* const> streams);
 
 // A region for the caller's memory, or null if that is not on a GPU. It never loads CUDA.
 Hold gpu_region(MutableBytes callers);

@@ -12,9 +12,9 @@ size_t links_of(int size) { return lanes * static_cast<size_t>(size); }
 
 }  // namespace
 
-Pipeline::Pipeline(int ordinal, int size)
+Proxy::Proxy(int ordinal, int size)
     : workspace_(lease_workspace(ordinal)),
-      dock_{.mover = WorkQueue(workspace_->ring()),
+      pool_{.work_queue = WorkQueue(workspace_->ring()),
             .pinned = Frames(workspace_->pinned_frames(), 2 * links_of(size)),
             .on_gpu = Frames(workspace_->gpu_frames(), 2 * links_of(size)),
             .pinned_region = std::make_shared<Region>(workspace_->pinned_frames()),
@@ -22,8 +22,8 @@ Pipeline::Pipeline(int ordinal, int size)
       slots_(links_of(size)) {}
 
 // The kernel needs nothing more of this thread once it is queued, since CUDA may block the thread until it ends.
-// A command may precede its ride only if no kernel runs: some blocks of one that is ending would take it.
-void Pipeline::read_mark(Bytes frames, Duration timeout, const std::function<void()>& check) {
+// A command may precede its launch only if no kernel runs: some blocks of one that is ending would take it.
+void Proxy::read_mark(Bytes frames, Duration timeout, const std::function<void()>& check) {
     const auto await_rest = [&, deadline = Clock::now() + timeout] {
         while (!workspace_->at_rest()) {
             check();
@@ -35,32 +35,33 @@ void Pipeline::read_mark(Bytes frames, Duration timeout, const std::function<voi
         }
     };
     await_rest();
-    const Ride ride{workspace_.get(), book()};
+    const Launch launch{workspace_.get(), next_launch()};
     std::byte& probed = workspace_->ring().probed;
-    mover().copy(&probed, frames.last(1));
-    mover().release(ride.number);
-    launch({&ride, 1}, std::array{workspace_->own_stream()});
+    work_queue().copy(&probed, frames.last(1));
+    work_queue().release(launch.number);
+    enqueue_kernel({&launch, 1}, std::array{workspace_->own_stream()});
     await_rest();
-    mover().advance();
+    work_queue().advance();
     if (std::exchange(probed, {}) != Workspace::mark) {
         throw Error(COMM_ERR_DEVICE, "GPU {} reads wrong bytes from the frames (check the IOMMU and PCIe ACS)",
                     workspace_->ordinal());
     }
 }
 
-ProxyLink& Pipeline::over(Link& link, int peer, size_t lane) {
-    const size_t number = lanes * static_cast<size_t>(peer) + lane;
+ProxyLink& Proxy::adapt(Link& link, Lane lane, int peer) {
+    const size_t number = lanes * static_cast<size_t>(peer) + static_cast<size_t>(lane);
     Slot& slot = slots_[number];
     if (!slot.link) {
-        const Bytes peer_frames = link.sideband() == nullptr ? Bytes{} : peer_frames_[peer];
-        slot.link = std::make_unique<ProxyLink>(Route{dock_, link, peer_frames}, number);
+        if (!slots_[number ^ 1].link) on_first_use(peer);
+        const Bytes peer_frames = link.ipc() == nullptr ? Bytes{} : peer_frames_[peer];
+        slot.link = std::make_unique<ProxyLink>(ProxyContext{pool_, link, peer_frames}, number);
     }
     if (!std::exchange(slot.used, true)) used_.push_back({peer, slot.link.get()});
     return *slot.link;
 }
 
-bool Pipeline::rest() {
-    if (!dock_.mover.idle() || !std::ranges::all_of(used_, &ProxyLink::idle, &Used::link)) return false;
+bool Proxy::rest() {
+    if (!pool_.work_queue.idle() || !std::ranges::all_of(used_, &ProxyLink::idle, &Used::link)) return false;
     for (const Used& one : used_) {
         for (size_t lane = 0; lane < lanes; ++lane) slots_[lanes * static_cast<size_t>(one.peer) + lane].used = false;
     }

@@ -5,30 +5,20 @@
 
 namespace comm::gpu {
 
-// A link as a call on the GPU sees it: heads are in host memory, and bodies where only the mover can touch them.
+// A link as a call on the GPU sees it: heads are in host memory, and bodies where only the worker can touch them.
 // The stream is that of the link beneath, so the peer's buffers may be anywhere.
-class ProxyLink final : public Link {
+class ProxyLink final : ByteStream, ZeroCopy, public Link {
 public:
     // `number` tells it from the communicator's other links.
-    ProxyLink(const Route& route, size_t number)
-        : Link(route.link.counters()), route_(route), sender_(route_, 2 * number), receiver_(route_, 2 * number + 1) {}
+    ProxyLink(const ProxyContext& context, size_t number)
+        : Link({*this, &context.link.signal(), this, nullptr, &context.link.counters()}),
+          context_(context),
+          sender_(context_, 2 * number),
+          receiver_(context_, 2 * number + 1) {}
 
-    size_t send(Bytes head, Bytes body, Region* region) override { return sender_.send(head, body, region); }
-    bool settled() override { return route_.link.settled(); }
-
-    Bytes peek(size_t least, size_t wanted) override {
-        in_head_ = least > sizeof(uint64_t);
-        return in_head_ ? route_.link.peek(least, wanted) : receiver_.peek(wanted);
-    }
-    void consume(size_t bytes) override { in_head_ ? route_.link.consume(bytes) : receiver_.consume(bytes); }
-    size_t receive(MutableBytes into, Region* region) override { return receiver_.receive(into, region); }
+    void arm(Interest interest, Poller& poller) override { context_.link.arm(interest, poller); }
+    void disarm() override { context_.link.disarm(); }
     void upload(MutableBytes into, Message bytes) { receiver_.upload(into, std::move(bytes)); }
-
-    bool signal(const StepHeader& stamp) override { return route_.link.signal(stamp); }
-    Arrival signalled(const StepHeader& expected) override { return route_.link.signalled(expected); }
-
-    void arm(Interest interest, std::vector<Wakeup>& wakeups) override { route_.link.arm(interest, wakeups); }
-    void disarm() override { route_.link.disarm(); }
 
     // Frames outlast the steps that used them, so these two must be called until the link is idle.
     void reclaim() {
@@ -38,7 +28,20 @@ public:
     [[nodiscard]] bool idle() const { return sender_.idle() && receiver_.idle(); }
 
 private:
-    Route route_;
+    size_t send(Bytes head, Bytes body) override { return sender_.send(head, body, nullptr); }
+    Bytes peek(size_t least, size_t wanted) override {
+        in_head_ = least > sizeof(uint64_t);
+        return in_head_ ? context_.link.stream().peek(least, wanted) : receiver_.peek(wanted);
+    }
+    void consume(size_t bytes) override { in_head_ ? context_.link.stream().consume(bytes) : receiver_.consume(bytes); }
+    size_t receive(MutableBytes into) override { return receiver_.receive(into, nullptr); }
+
+    size_t send(Bytes head, Bytes body, Region& region) override { return sender_.send(head, body, &region); }
+    bool sends_completed() override { return context_.link.settled(); }
+    size_t receive(MutableBytes into, Region& region) override { return receiver_.receive(into, &region); }
+    void revoke() noexcept override { context_.link.halt(); }
+
+    ProxyContext context_;
     SendProxy sender_;
     ReceiveProxy receiver_;
     bool in_head_ = false;  // what the last peek showed

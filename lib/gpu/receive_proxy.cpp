@@ -5,93 +5,93 @@ namespace comm::gpu {
 Bytes ReceiveProxy::peek(size_t wanted) {
     if (!open() && spent_.size() < depth) open_frame(wanted);
     fill();
-    // Whole grains keep the mover's loads wide, and never split an element.
+    // Whole grains keep the worker's loads wide, and never split an element.
     return room_.empty() ? ready_ : ready_.first(ready_.size() / Frames::grain * Frames::grain);
 }
 
 void ReceiveProxy::open_frame(size_t wanted) {
     if (sharing_) return open_peer_frame();
-    const Ahead ahead = route_.link.look_ahead();
+    const Ahead ahead = context_.look_ahead();
     if (ahead == Ahead::nothing) return;
-    StagingPool& dock = route_.dock;
-    if (ahead == Ahead::offer && !route_.peer_frames.empty()) {
-        route_.link.sideband()->accept();
-        sharing_ = dock.stirred = true;
+    StagingPool& pool = context_.pool;
+    if (ahead == Ahead::request && !context_.peer_frames.empty()) {
+        context_.link.ipc()->accept();
+        sharing_ = pool.progressed = true;
         return;
     }
-    const bool direct = ahead == Ahead::offer && route_.direct();
-    frame_ = direct ? dock.on_gpu.take(gpu_reserve_, wanted) : dock.pinned.take(pinned_reserve_, wanted);
-    region_ = (direct ? dock.gpu_region : dock.pinned_region).get();
+    const bool direct = ahead == Ahead::request && context_.direct();
+    frame_ = direct ? pool.on_gpu.take(gpu_reserve_, wanted) : pool.pinned.take(pinned_reserve_, wanted);
+    region_ = (direct ? pool.gpu_region : pool.pinned_region).get();
     room_ = frame_.bytes();
     ready_ = room_.first(0);
 }
 
 void ReceiveProxy::open_peer_frame() {
-    const Bytes arrived = route_.link.peek(sizeof(FrameNote), sizeof(FrameNote));
+    const Bytes arrived = context_.link.stream().peek(sizeof(IpcFrame), sizeof(IpcFrame));
     if (arrived.empty()) return;
-    const auto note = load<FrameNote>(arrived);
-    route_.link.consume(sizeof note);
-    const Bytes frames = route_.peer_frames;
-    if (note.bytes == 0 || note.offset > frames.size() || note.bytes > frames.size() - note.offset) {
-        throw Error(COMM_ERR_SYSTEM, "it lent bytes outside the GPU memory that it shared");
+    const auto place = load<IpcFrame>(arrived);
+    context_.link.stream().consume(sizeof place);
+    const Bytes frames = context_.peer_frames;
+    if (place.bytes == 0 || place.offset > frames.size() || place.bytes > frames.size() - place.offset) {
+        throw Error(COMM_ERR_SYSTEM, "it named bytes outside the GPU memory that it shared");
     }
-    ready_ = frames.subspan(note.offset, note.bytes);
-    sharing_ = note.last == 0;
-    route_.dock.stirred = true;
+    ready_ = frames.subspan(place.offset, place.bytes);
+    sharing_ = place.last == 0;
+    context_.pool.progressed = true;
 }
 
 void ReceiveProxy::fill() {
     while (!room_.empty()) {
-        const size_t bytes = route_.link.receive(room_, region_);
+        const size_t bytes = context_.link.receive_into(region_, room_);
         if (bytes == 0) return;
         ready_ = {ready_.data(), ready_.size() + bytes};
-        // What follows an offer's bytes may be for the processor to copy, which it cannot do into a frame on the GPU.
+        // What follows a request's bytes may be for the processor to copy, which it cannot do into a frame on the GPU.
         room_ = region_->on_gpu() != nullptr ? MutableBytes{} : room_.subspan(bytes);
-        route_.dock.stirred = true;
+        context_.pool.progressed = true;
     }
 }
 
 void ReceiveProxy::consume(size_t bytes) {
     ready_ = ready_.subspan(bytes);
-    if (!open()) spent_.push_back({std::move(frame_), route_.dock.mover.ticket()});
+    if (!open()) spent_.push_back({std::move(frame_), context_.pool.work_queue.ticket()});
 }
 
 size_t ReceiveProxy::receive(MutableBytes into, Region* region) {
-    if (!in_place_ && !open() && route_.direct(region)) {
-        const Ahead ahead = route_.link.look_ahead();
+    if (!in_place_ && !open() && context_.direct(region)) {
+        const Ahead ahead = context_.look_ahead();
         if (ahead == Ahead::nothing) return 0;
-        if (ahead == Ahead::offer) in_place_ = route_.dock.mover.ticket();
+        if (ahead == Ahead::request) in_place_ = context_.pool.work_queue.ticket();
     }
     if (in_place_) return receive_in_place(into, *region);
 
     const Bytes arrived = peek(into.size());
     const size_t bytes = std::min(arrived.size(), into.size());
     if (bytes == 0) return 0;
-    route_.dock.mover.copy(into.data(), arrived.first(bytes));
-    if (frame_) route_.link.counters().copied.add(bytes);
+    context_.pool.work_queue.copy(into.data(), arrived.first(bytes));
+    if (frame_) context_.link.counters().copied.add(bytes);
     consume(bytes);
     return bytes;
 }
 
 size_t ReceiveProxy::receive_in_place(MutableBytes into, Region& region) {
-    const size_t bytes = route_.dock.mover.done(*in_place_) ? route_.link.receive(into, &region) : 0;
+    const size_t bytes = context_.pool.work_queue.done(*in_place_) ? context_.link.receive_into(&region, into) : 0;
     if (bytes > 0) in_place_.reset();
     return bytes;
 }
 
 void ReceiveProxy::reclaim() {
-    StagingPool& dock = route_.dock;
-    for (; !spent_.empty() && dock.mover.done(spent_.front().read); spent_.pop_front()) {
-        if (!spent_.front().frame) route_.link.sideband()->repay();
+    StagingPool& pool = context_.pool;
+    for (; !spent_.empty() && pool.work_queue.done(spent_.front().read); spent_.pop_front()) {
+        if (!spent_.front().frame) context_.link.ipc()->release();
     }
     while (!uploads_.empty()) {
         auto& [rest, bytes] = uploads_.front();
-        Frame frame = dock.pinned.take(pinned_reserve_, rest.size());
+        Frame frame = pool.pinned.take(pinned_reserve_, rest.size());
         if (!frame) return;
         const MutableBytes staged = frame.bytes();
         copy_bytes(staged, Bytes(bytes).last(rest.size()).first(staged.size()));
-        dock.mover.copy(rest.data(), staged);
-        spent_.push_back({std::move(frame), dock.mover.ticket()});
+        pool.work_queue.copy(rest.data(), staged);
+        spent_.push_back({std::move(frame), pool.work_queue.ticket()});
         rest = rest.subspan(staged.size());
         if (rest.empty()) uploads_.pop_front();
     }

@@ -7,15 +7,15 @@
 
 namespace comm::gpu {
 
-// Receives bodies for the GPU: brings them to where the mover can read them, and keeps them there until it has.
+// Receives bodies for the GPU: brings them to where the worker can read them, and keeps them there until it has.
 class ReceiveProxy {
 public:
-    ReceiveProxy(const Route& route, size_t owner)
-        : route_(route),
-          pinned_reserve_(route.dock.pinned.reserve(owner)),
-          gpu_reserve_(route.dock.on_gpu.reserve(owner)) {}
+    ReceiveProxy(const ProxyContext& context, size_t owner)
+        : context_(context),
+          pinned_reserve_(context.pool.pinned.reserve(owner)),
+          gpu_reserve_(context.pool.on_gpu.reserve(owner)) {}
 
-    // As those of Link, but only the mover may read what `peek` returns, by commands issued before `consume`.
+    // As those of ByteStream, but only the worker may read what `peek` returns, by commands issued before `consume`.
     // The next `wanted` bytes of the stream must be of one body.
     Bytes peek(size_t wanted);
     void consume(size_t bytes);
@@ -23,7 +23,7 @@ public:
     // Copies bytes that arrived before their receive was posted.
     void upload(MutableBytes into, Message bytes) { uploads_.push_back({into, std::move(bytes)}); }
 
-    // Gives back the frames that the mover has read, and moves uploads on.
+    // Gives back the frames that the worker has read, and moves uploads on.
     void reclaim();
     [[nodiscard]] bool idle() const { return spent_.empty() && uploads_.empty(); }
 
@@ -43,14 +43,14 @@ private:
     void fill();
     size_t receive_in_place(MutableBytes into, Region& region);
 
-    const Route& route_;
+    const ProxyContext& context_;
     Frames::Reserve pinned_reserve_;
     Frames::Reserve gpu_reserve_;
     Frame frame_;
     Region* region_ = nullptr;  // that holds the frame
     Bytes ready_;
     MutableBytes room_;                          // follows `ready_` in the frame
-    bool sharing_ = false;                       // notes of an accepted offer are still to come
+    bool sharing_ = false;                       // frames of an accepted request are still to come
     std::optional<WorkQueue::Ticket> in_place_;  // after which the card may write the caller's buffer
     std::deque<Spent> spent_;
     std::deque<Upload> uploads_;

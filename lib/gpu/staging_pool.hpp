@@ -3,7 +3,7 @@
 
 #include "lib/gpu/frames.hpp"
 #include "lib/gpu/work_queue.hpp"
-#include "lib/transport/transport.hpp"
+#include "lib/transport/link.hpp"
 
 namespace comm::gpu {
 
@@ -12,32 +12,37 @@ constexpr size_t depth = 4;
 
 // What all of a communicator's links share.
 struct StagingPool {
-    WorkQueue mover;
+    WorkQueue work_queue;
     Frames pinned;
     Frames on_gpu;
     Hold pinned_region;
-    Hold gpu_region;       // null unless a network card has proved that it reaches the GPU's frames
-    bool stirred = false;  // something has moved that no return value tells of
+    Hold gpu_region;          // null unless a network card has proved that it reaches the GPU's frames
+    bool progressed = false;  // something has moved that no return value tells of
 };
 
-struct Route {
-    StagingPool& dock;
+struct ProxyContext {
+    StagingPool& pool;
     Link& link;
     Bytes peer_frames;  // empty unless each rank has opened the other's GPU frames
 
+    [[nodiscard]] bool reaches(Region& region) const { return link.zero_copy() && link.zero_copy()->reaches(region); }
+    [[nodiscard]] Ahead look_ahead() const {
+        if (link.ipc() != nullptr) return link.ipc()->look_ahead();
+        return link.zero_copy() != nullptr ? link.zero_copy()->look_ahead() : Ahead::bytes;
+    }
     // Whether the link's network card reads and writes the GPU's frames, or else this buffer on the GPU.
-    [[nodiscard]] bool direct() const { return dock.gpu_region && link.reaches(*dock.gpu_region); }
+    [[nodiscard]] bool direct() const { return pool.gpu_region && reaches(*pool.gpu_region); }
     [[nodiscard]] bool direct(Region* region) const {
-        return region != nullptr && region->on_gpu() != nullptr && direct() && link.reaches(*region);
+        return region != nullptr && region->on_gpu() != nullptr && direct() && reaches(*region);
     }
 };
 
-// Takes the place of bytes in the stream, after an offer was accepted: they are in the sender's GPU frames.
-struct FrameNote {
+// Takes the place of bytes in the stream, after an IPC request was accepted: they are in the sender's GPU frames.
+struct IpcFrame {
     uint64_t offset;
     uint32_t bytes;
-    uint32_t last;  // of the offer
+    uint32_t last;  // of the request
 };
-static_assert(sizeof(FrameNote) <= Link::longest_head);
+static_assert(sizeof(IpcFrame) <= ByteStream::longest_head);
 
 }  // namespace comm::gpu

@@ -1,6 +1,6 @@
 #include "lib/gpu/tiers.hpp"
 
-namespace comm {
+namespace comm::gpu {
 namespace {
 
 // Of one host's ranks, as many as a mask has bits.
@@ -8,8 +8,8 @@ constexpr size_t most_sharers = 64;
 
 constexpr const char* forbidden = "COMM_DEVICE_TIERS leaves it out";
 
-struct Offer {
-    gpu::FramesHandle frames;
+struct SharedFrames {
+    FramesHandle frames;
     uint64_t valid;
 };
 
@@ -32,63 +32,63 @@ std::vector<T> from_all(const Tiers::Exchange& exchange, int size, const T& mine
 
 }  // namespace
 
-Tiers::Tiers(Control& control, const Settings& settings, gpu::Pipeline* pipeline, const Exchange& exchange)
+Tiers::Tiers(Control& control, const Settings& settings, Proxy* proxy, const Exchange& exchange)
     : control_(control), timeout_(settings.timeout), allowed_(settings.device_tiers) {
-    if (pipeline != nullptr) {
-        read_mark(*pipeline, pipeline->workspace().gpu_frames());  // and so the mark is in place for other readers
-        probe_cards(*pipeline);
-        pipeline->share_with(control.info().rank, pipeline->workspace().gpu_frames());
+    if (proxy != nullptr) {
+        read_mark(*proxy, proxy->workspace().gpu_frames());  // and so the mark is in place for other readers
+        probe_nics(*proxy);
+        proxy->share_with(control.info().rank, proxy->workspace().gpu_frames());
     }
-    if (control.info().job->peer_table().any_gpu && control.info().size() > 1) probe_sharing(pipeline, exchange);
+    if (control.info().job->peer_table().any_gpu && control.info().size() > 1) probe_sharing(proxy, exchange);
 }
 
-void Tiers::read_mark(gpu::Pipeline& pipeline, Bytes frames) const {
-    pipeline.read_mark(frames, timeout_, [this] {
+void Tiers::read_mark(Proxy& proxy, Bytes frames) const {
+    proxy.read_mark(frames, timeout_, [this] {
         if (control_.broken()) throw control_.cause();
     });
 }
 
-void Tiers::probe_cards(gpu::Pipeline& pipeline) {
-    const Hold frames = gpu::gpu_region(pipeline.workspace().gpu_frames());
+void Tiers::probe_nics(Proxy& proxy) {
+    const Hold frames = gpu_region(proxy.workspace().gpu_frames());
     for (const std::unique_ptr<Transport>& transport : control_.info().job->transports()) {
-        const auto prove = [&] { transport->prove_reach(*frames, gpu::Workspace::mark); };
+        const auto prove = [&] { transport->prove_reach(*frames, Workspace::mark); };
         const std::string& failure = unreached_[transport.get()] = allowed_.gpudirect ? failure_of(prove) : forbidden;
-        if (failure.empty()) pipeline.go_direct(frames);
+        if (failure.empty()) proxy.go_direct(frames);
     }
 }
 
 // Ranks swap handles, open those of their host, and then swap a mask of those that they could open.
-void Tiers::probe_sharing(gpu::Pipeline* pipeline, const Exchange& exchange) {
+void Tiers::probe_sharing(Proxy* proxy, const Exchange& exchange) {
     const CommInfo& info = control_.info();
     std::vector<int> local;
     for (int rank = 0; rank < info.size() && local.size() < most_sharers; ++rank) {
         if (info.process_of(rank).host == info.process_of(info.rank).host) local.push_back(rank);
     }
     const auto place = static_cast<size_t>(std::ranges::find(local, info.rank) - local.begin());
-    Offer mine{};
-    std::string unoffered = allowed_.ipc ? "" : forbidden;
-    if (pipeline != nullptr && allowed_.ipc)
-        unoffered = failure_of([&] { mine = {pipeline->workspace().share_frames(), 1}; });
-    const std::vector<Offer> offers = from_all(exchange, info.size(), mine);
+    SharedFrames mine{};
+    std::string own_failure = allowed_.ipc ? "" : forbidden;
+    if (proxy != nullptr && allowed_.ipc)
+        own_failure = failure_of([&] { mine = {proxy->workspace().share_frames(), 1}; });
+    const std::vector<SharedFrames> handles = from_all(exchange, info.size(), mine);
 
     std::vector<Bytes> frames(local.size());
     uint64_t opened = 0;
-    for (size_t i = 0; pipeline != nullptr && place < local.size() && i < local.size(); ++i) {
+    for (size_t i = 0; proxy != nullptr && place < local.size() && i < local.size(); ++i) {
         const int peer = local[i];
         const Transport* const transport = transport_to(peer);
-        if (transport == nullptr || !transport->has_sideband()) continue;
-        const Offer& offer = offers[static_cast<size_t>(peer)];
-        std::string& failure = unshared_[peer] = unoffered;
-        if (failure.empty() && offer.valid != 0) {
+        if (transport == nullptr || !transport->has_ipc()) continue;
+        const SharedFrames& handle = handles[static_cast<size_t>(peer)];
+        std::string& failure = unshared_[peer] = own_failure;
+        if (failure.empty() && handle.valid != 0) {
             failure = failure_of([&] {
-                const Bytes theirs = pipeline->workspace().open_frames(offer.frames);
-                read_mark(*pipeline, theirs);
+                const Bytes theirs = proxy->workspace().open_frames(handle.frames);
+                read_mark(*proxy, theirs);
                 frames[i] = theirs;
             });
         }
         if (!failure.empty() && allowed_.ipc)
             info.log(LogLevel::warn, "no CUDA IPC with {}: {}", info.describe(peer), failure);
-        if (failure.empty() && offer.valid == 0) failure = fmt::format("rank {} shares no GPU memory", peer);
+        if (failure.empty() && handle.valid == 0) failure = fmt::format("rank {} shares no GPU memory", peer);
         if (failure.empty()) opened |= uint64_t{1} << i;
     }
 
@@ -96,7 +96,7 @@ void Tiers::probe_sharing(gpu::Pipeline* pipeline, const Exchange& exchange) {
     for (size_t i = 0; i < local.size(); ++i) {
         if (frames[i].empty()) continue;
         if ((masks[static_cast<size_t>(local[i])] >> place & 1) != 0) {
-            pipeline->share_with(local[i], frames[i]);
+            proxy->share_with(local[i], frames[i]);
         } else {
             unshared_[local[i]] = fmt::format("rank {} cannot open this rank's GPU memory", local[i]);
         }
@@ -115,7 +115,7 @@ std::string Tiers::why_not_shared(int peer, const Transport* transport) const {
     const CommInfo& info = control_.info();
     if (info.process_of(peer).host != info.process_of(info.rank).host)
         return fmt::format("rank {} is on another host", peer);
-    if (!transport->has_sideband()) return fmt::format("the pair uses {}", transport->name());
+    if (!transport->has_ipc()) return fmt::format("the pair uses {}", transport->name());
     const auto probed = unshared_.find(peer);
     return probed == unshared_.end() ? "it was not probed when the communicator was made" : probed->second;
 }
@@ -131,4 +131,4 @@ Tiers::Tier Tiers::to(int peer) const {
     return {"staged", fmt::format("ipc: {}; gpudirect: {}", unshared, unreached)};
 }
 
-}  // namespace comm
+}  // namespace comm::gpu

@@ -5,7 +5,7 @@
 #include "lib/control/control.hpp"
 #include "lib/gpu/proxy.hpp"
 
-namespace comm {
+namespace comm::gpu {
 
 // Which way GPU buffers take to each peer, and why no better one. Once made, any thread may ask.
 class Tiers {
@@ -17,15 +17,15 @@ public:
     // The communicator's own allgather.
     using Exchange = std::function<void(Bytes mine, MutableBytes all)>;
 
-    // Probes the tiers, and sets `pipeline` up for those that work. Every rank takes part, even one without a GPU.
-    Tiers(Control& control, const Settings& settings, gpu::Pipeline* pipeline, const Exchange& exchange);
+    // Probes the tiers, and sets `proxy` up for those that work. Every rank takes part, even one without a GPU.
+    Tiers(Control& control, const Settings& settings, Proxy* proxy, const Exchange& exchange);
 
     [[nodiscard]] Tier to(int peer) const;
 
 private:
-    void read_mark(gpu::Pipeline& pipeline, Bytes frames) const;
-    void probe_sharing(gpu::Pipeline* pipeline, const Exchange& exchange);
-    void probe_cards(gpu::Pipeline& pipeline);
+    void read_mark(Proxy& proxy, Bytes frames) const;
+    void probe_sharing(Proxy* proxy, const Exchange& exchange);
+    void probe_nics(Proxy& proxy);
     [[nodiscard]] const Transport* transport_to(int peer) const;
     [[nodiscard]] std::string why_not_shared(int peer, const Transport* transport) const;
 
@@ -37,4 +37,4 @@ private:
     std::map<const Transport*, std::string> unreached_;
 };
 
-}  // namespace comm
+}  // namespace comm::gpu

@@ -11,7 +11,7 @@ namespace {
 int current_gpu() { return COMM_HOST; }
 void require_gpu(int /*ordinal*/) { refuse(); }
 std::shared_ptr<Workspace> lease_workspace(int /*ordinal*/) { refuse(); }
-void launch(std::span<const Ride> /*rides*/, std::span<void* const> /*streams*/) { refuse(); }
+void enqueue_kernel(std::span<const Launch> /*launches*/, std::span<void* const> /*streams*/) { refuse(); }
 Hold gpu_region(MutableBytes /*callers*/) { return nullptr; }
 Hold allocate_on_gpu(int /*ordinal*/, size_t /*bytes*/) { refuse(); }
 void free_unheld() {}

@@ -15,7 +15,7 @@ void WorkQueue::copy(std::byte* to, Bytes from) {
 
 // A copy has no divisor, so that word carries the value, and the command copies from its own place in the ring.
 void WorkQueue::store(MutableBytes to, uint64_t value) {
-    const uint64_t& word = ring_.words[(ticket() + offsetof(Command, divisor) / sizeof value) % Ring::size];
+    const uint64_t& word = ring_.words[(ticket() + offsetof(Command, divisor) / sizeof value) % WorkRing::size];
     issue({reinterpret_cast<uint64_t>(to.data()), to.size(), std::bit_cast<double>(value), 1, false, 0, 0},
           std::array{bytes_of(word).data()});
 }
@@ -40,9 +40,9 @@ void WorkQueue::issue(const Command& command, std::span<const std::byte* const> 
 }
 
 void WorkQueue::fill_ring() {
-    while (!backlog_.empty() && issued_ + backlog_.front() - completed_ <= Ring::size) {
+    while (!backlog_.empty() && issued_ + backlog_.front() - completed_ <= WorkRing::size) {
         const uint64_t length = backlog_.front();
-        for (uint64_t word = 1; word <= length; ++word) ring_.words[issued_++ % Ring::size] = backlog_[word];
+        for (uint64_t word = 1; word <= length; ++word) ring_.words[issued_++ % WorkRing::size] = backlog_[word];
         backlog_.erase(backlog_.begin(), backlog_.begin() + static_cast<ptrdiff_t>(length + 1));
         backlog_words_ -= length;
         std::atomic_ref(ring_.issued).store(issued_, std::memory_order_release);

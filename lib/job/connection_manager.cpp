@@ -117,7 +117,7 @@ void ConnectionManager::prepare(const Key& key, Attempt& attempt) {
         }
         try_stage(key, attempt, [&] {
             attempt.handshake = common[attempt.index]->prepare({info_.member_of(peer), info_.rank < peer, secret});
-            send_stage(key, attempt, Stage::prepared, attempt.handshake->card());
+            send_stage(key, attempt, Stage::prepared, attempt.handshake->address());
         });
     }
 }

@@ -6,11 +6,9 @@
 
 #include "lib/base/wire.hpp"
 #include "lib/call/signature.hpp"
+#include "lib/transport/link.hpp"
 
 namespace comm {
-
-// Collectives and messages between two ranks use separate links, so that neither waits behind the other.
-enum class Lane : uint8_t { collectives, messages };
 
 // The first cause of a broken communicator.
 struct Failure {

@@ -8,11 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "collectives/topology.hpp"
 #include "lib/base/error.hpp"
 #include "lib/base/settings.hpp"
 #include "lib/base/wire.hpp"
 #include "lib/net/address.hpp"
+#include "lib/topology/topology.hpp"
 
 namespace comm {
 

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 
-#include "lib/gpu/stream_queue.hpp"
-
 namespace comm {
 namespace {
 
-constexpr size_t largest_whole = 32 * kib;
-static_assert(largest_whole < Link::smallest_direct, "a whole message must not wait for its receiver");
+constexpr size_t largest_eager = 32 * kib;
+static_assert(largest_eager < ZeroCopy::smallest_direct, "an eager message must not wait for its receiver");
 constexpr uint32_t window = 1 * mib;
 
 constexpr uint32_t cost_of(uint64_t bytes) { return static_cast<uint32_t>(bytes + cache_line); }
@@ -20,107 +18,100 @@ T extract(std::vector<T>& list, typename std::vector<T>::iterator item) {
     return value;
 }
 
-void check_size(const Call& receive, uint64_t bytes) {
-    if (receive.output.size() != bytes) throw SizeMismatch{&receive, bytes};
+void check_size(const Task& receive, uint64_t bytes) {
+    if (receive.call.output.size() != bytes) throw SizeMismatch{&receive.call, bytes};
 }
 
-gpu::ProxyLink& gpu_link(const Call& call, Link& link) {
-    return call.gpu->over(link, Lane::messages, call.signature.root);
-}
-
-// The link that can touch the call's buffer.
-Link& link_for(const Call* call, Link& link) {
-    return call == nullptr || call->gpu == nullptr ? link : gpu_link(*call, link);
+// The link that can touch the task's buffer.
+Link& link_for(const Task* task, Link& link) {
+    return task == nullptr ? link : task->call.processor->adapt(link, Lane::messages, task->call.signature.root);
 }
 
 Error out_of_turn() { return {COMM_ERR_SYSTEM, "it sent a message out of turn"}; }
 
 }  // namespace
 
-void MatchQueue::post(Call& call) {
-    pending_.push_back(&call);
-    if (call.signature.verb == Verb::send) return post_send(call);
-    post_receive(call);
+void MatchQueue::post(Task& task) {
+    pending_.push_back(&task);
+    if (task.call.signature.kind == CallKind::send) return post_send(task);
+    post_receive(task);
 }
 
-void MatchQueue::post_send(Call& call) {
-    const size_t bytes = call.input.size();
-    outbox_.push_back(bytes > largest_whole ? offer(call)
-                                            : Outgoing{{Header::Kind::whole, call.tag, bytes, 0, 0}, &call});
+void MatchQueue::post_send(Task& task) {
+    const size_t bytes = task.call.input.size();
+    send_queue_.push_back(bytes > largest_eager ? request(task)
+                                                : Outgoing{{Header::Kind::eager, task.call.tag, bytes, 0, 0}, &task});
 }
 
-MatchQueue::Outgoing MatchQueue::offer(Call& send) {
-    offers_.push_back({++offers_made_, &send});
-    return {{Header::Kind::offer, send.tag, send.input.size(), offers_made_, 0}, nullptr};
+MatchQueue::Outgoing MatchQueue::request(Task& send) {
+    awaiting_clear_.push_back({++requests_made_, &send});
+    return {{Header::Kind::request_to_send, send.call.tag, send.call.input.size(), requests_made_, 0}, nullptr};
 }
 
-// Finds room in the window for the whole message that goes next, or else offers it.
-void MatchQueue::pay(Link& link) {
-    const auto full = [this] { return spent_ - peer_credit_ >= window; };
+// Finds room in the window for the eager message that goes next, or else turns it into a rendezvous.
+void MatchQueue::take_credit(Link& link) {
+    const auto full = [this] { return credit_spent_ - peer_credit_ >= window; };
     while (full() && read(link)) {
     }
-    Outgoing& next = outbox_.front();
+    Outgoing& next = send_queue_.front();
     if (full()) {
-        next = offer(*next.call);
+        next = request(*next.task);
     } else {
-        spent_ += cost_of(next.header.bytes);
-        next.paid = true;
+        credit_spent_ += cost_of(next.header.bytes);
+        next.has_credit = true;
     }
 }
 
 // Credit rides on other headers, so only a rank that never answers needs this. No call waits for it: without it the
-// peer merely offers its messages.
+// peer merely takes a rendezvous for each message.
 void MatchQueue::return_credit(Link& link) {
-    outbox_.push_back({{Header::Kind::credit, 0, 0, 0, 0}, nullptr});
+    send_queue_.push_back({{Header::Kind::credit, 0, 0, 0, 0}, nullptr});
     try {
         if (write(link)) return;
     } catch (const Error& error) {
         if (error.status() != COMM_ERR_PEER_LOST) throw;  // the peer may have sent its all and left
     }
-    outbox_.clear();
+    send_queue_.clear();
 }
 
-void MatchQueue::post_receive(Call& call) {
-    const auto early = std::ranges::find(early_, call.tag, [](const Early& one) { return one.header.tag; });
-    if (early == early_.end()) return unmatched_.push_back(&call);
-    take(call, extract(early_, early));
+void MatchQueue::post_receive(Task& task) {
+    const auto unexpected =
+        std::ranges::find(unexpected_, task.call.tag, [](const Unexpected& one) { return one.header.tag; });
+    if (unexpected == unexpected_.end()) return posted_.push_back(&task);
+    take(task, extract(unexpected_, unexpected));
 }
 
-void MatchQueue::take(Call& receive, Early message) {
+void MatchQueue::take(Task& receive, Unexpected message) {
     check_size(receive, message.header.bytes);
-    if (message.header.kind == Header::Kind::offer) {
+    if (message.header.kind == Header::Kind::request_to_send) {
         cleared_.push_back(&receive);
-        outbox_.push_back({{Header::Kind::clear, 0, 0, message.header.offer, 0}, nullptr});
+        send_queue_.push_back({{Header::Kind::clear_to_send, 0, 0, message.header.rendezvous, 0}, nullptr});
     } else {
-        if (receive.gpu != nullptr && !message.bytes.empty()) {
-            gpu_link(receive, *link_).upload(receive.output, std::move(message.bytes));
-        } else {
-            copy_bytes(receive.output, message.bytes);
-        }
+        receive.call.processor->deliver(receive.call.output, std::move(message.bytes), link_for(&receive, *link_));
         credit_ += cost_of(message.header.bytes);
         completed_.push_back(&receive);
     }
 }
 
-Call* MatchQueue::match(const Header& header) {
-    const auto found = std::ranges::find(unmatched_, header.tag, &Call::tag);
-    return found == unmatched_.end() ? nullptr : extract(unmatched_, found);
+Task* MatchQueue::match(const Header& header) {
+    const auto found = std::ranges::find(posted_, header.tag, [](const Task* receive) { return receive->call.tag; });
+    return found == posted_.end() ? nullptr : extract(posted_, found);
 }
 
-bool MatchQueue::advance(Link& link, std::vector<Call*>& completed) {
-    bool moved = !outbox_.empty() && write(link);
-    if (!lent_.empty() && link.settled()) {
-        completed_.insert(completed_.end(), lent_.begin(), lent_.end());
-        lent_.clear();
+bool MatchQueue::advance(Link& link, std::vector<Task*>& completed) {
+    bool moved = !send_queue_.empty() && write(link);
+    if (!unsettled_.empty() && link.settled()) {
+        completed_.insert(completed_.end(), unsettled_.begin(), unsettled_.end());
+        unsettled_.clear();
     }
     // Blocked sends read too, or two ranks that both send first would fill the link and wait for each other.
-    const bool receiving = !unmatched_.empty() || !cleared_.empty() || !offers_.empty() || incoming_;
+    const bool receiving = !posted_.empty() || !cleared_.empty() || !awaiting_clear_.empty() || incoming_;
     if (completed_.size() < pending_.size() && (receiving || !moved)) moved |= read(link);
-    if (credit_ - credit_told_ >= window / 2 && outbox_.empty()) return_credit(link);
+    if (credit_ - credit_told_ >= window / 2 && send_queue_.empty()) return_credit(link);
 
-    for (Call* const call : completed_) {
-        pending_.erase(std::ranges::find(pending_, call));
-        completed.push_back(call);
+    for (Task* const task : completed_) {
+        pending_.erase(std::ranges::find(pending_, task));
+        completed.push_back(task);
         moved = true;
     }
     completed_.clear();
@@ -128,23 +119,23 @@ bool MatchQueue::advance(Link& link, std::vector<Call*>& completed) {
 }
 
 bool MatchQueue::write(Link& link) {
-    if (outbox_.front().header.kind == Header::Kind::whole && !outbox_.front().paid) pay(link);
-    Outgoing& next = outbox_.front();
+    if (send_queue_.front().header.kind == Header::Kind::eager && !send_queue_.front().has_credit) take_credit(link);
+    Outgoing& next = send_queue_.front();
     if (next.sent == 0) next.header.credit = credit_;
-    const Bytes body = next.call == nullptr ? Bytes{} : next.call->input;
+    const Bytes body = next.task == nullptr ? Bytes{} : next.task->call.input;
     const size_t of_header = std::min(next.sent, sizeof(Header));
-    // A whole message is not lent, since its receiver may be far from reading it.
-    Region* const region = next.header.kind == Header::Kind::data ? next.call->input_hold.get() : nullptr;
+    // An eager message is always copied, since its receiver may be far from reading it.
+    Region* const region = next.header.kind == Header::Kind::data ? next.task->call.input_hold.get() : nullptr;
     const size_t accepted =
-        link_for(next.call, link)
-            .send(bytes_of(next.header).subspan(of_header), body.subspan(next.sent - of_header), region);
+        link_for(next.task, link)
+            .send_from(region, bytes_of(next.header).subspan(of_header), body.subspan(next.sent - of_header));
     next.sent += accepted;
     if (next.sent < sizeof(Header) + body.size()) return accepted > 0;
 
     credit_told_ = next.header.credit;
     link.counters().sent.add(body.size());
-    if (next.call != nullptr) (region == nullptr ? completed_ : lent_).push_back(next.call);
-    outbox_.erase(outbox_.begin());
+    if (next.task != nullptr) (region == nullptr ? completed_ : unsettled_).push_back(next.task);
+    send_queue_.erase(send_queue_.begin());
     return true;
 }
 
@@ -152,27 +143,29 @@ bool MatchQueue::read(Link& link) {
     link_ = &link;
     const bool opened = !incoming_;
     if (opened) {
-        const Bytes arrived = link.peek(sizeof(Header), sizeof(Header));
+        const Bytes arrived = link.stream().peek(sizeof(Header), sizeof(Header));
         if (arrived.empty()) return false;
         const auto header = load<Header>(arrived);
-        link.consume(sizeof header);
+        link.stream().consume(sizeof header);
         open(header);
     }
     if (!incoming_) return true;
 
-    auto& [rest, call] = *incoming_;
+    auto& [rest, task] = *incoming_;
     const size_t bytes =
-        rest.empty() ? 0 : link_for(call, link).receive(rest, call == nullptr ? nullptr : call->output_hold.get());
+        rest.empty()
+            ? 0
+            : link_for(task, link).receive_into(task == nullptr ? nullptr : task->call.output_hold.get(), rest);
     link.counters().received.add(bytes);
     rest = rest.subspan(bytes);
     if (!rest.empty()) return opened || bytes > 0;
 
-    if (call != nullptr) {
-        completed_.push_back(call);
-    } else if (Call* const posted_meanwhile = match(arriving_early_.header)) {
-        take(*posted_meanwhile, std::move(arriving_early_));
+    if (task != nullptr) {
+        completed_.push_back(task);
+    } else if (Task* const posted_meanwhile = match(arriving_.header)) {
+        take(*posted_meanwhile, std::move(arriving_));
     } else {
-        early_.push_back(std::move(arriving_early_));
+        unexpected_.push_back(std::move(arriving_));
     }
     incoming_.reset();
     return true;
@@ -181,29 +174,30 @@ bool MatchQueue::read(Link& link) {
 void MatchQueue::open(const Header& header) {
     peer_credit_ = header.credit;
     switch (header.kind) {
-    case Header::Kind::whole:
-        if (header.bytes > largest_whole) break;
-        if (Call* const receive = match(header)) {
+    case Header::Kind::eager:
+        if (header.bytes > largest_eager) break;
+        if (Task* const receive = match(header)) {
             check_size(*receive, header.bytes);
             credit_ += cost_of(header.bytes);
-            incoming_ = {receive->output, receive};
+            incoming_ = {receive->call.output, receive};
         } else {
-            arriving_early_ = {header, Message(header.bytes)};
-            incoming_ = {arriving_early_.bytes, nullptr};
+            arriving_ = {header, Message(header.bytes)};
+            incoming_ = {arriving_.bytes, nullptr};
         }
         return;
-    case Header::Kind::offer:
-        if (Call* const receive = match(header)) return take(*receive, {header, {}});
-        return early_.push_back({header, {}});
-    case Header::Kind::clear:
-        if (const auto offer = std::ranges::find(offers_, header.offer, &Offer::number); offer != offers_.end()) {
-            Call* const send = extract(offers_, offer).call;
-            return outbox_.push_back({{Header::Kind::data, send->tag, send->input.size(), 0, 0}, send});
+    case Header::Kind::request_to_send:
+        if (Task* const receive = match(header)) return take(*receive, {header, {}});
+        return unexpected_.push_back({header, {}});
+    case Header::Kind::clear_to_send:
+        if (const auto cleared = std::ranges::find(awaiting_clear_, header.rendezvous, &Rendezvous::number);
+            cleared != awaiting_clear_.end()) {
+            Task* const send = extract(awaiting_clear_, cleared).task;
+            return send_queue_.push_back({{Header::Kind::data, send->call.tag, send->call.input.size(), 0, 0}, send});
         }
         break;
-    case Header::Kind::data:  // in the order of the clears
-        if (cleared_.empty() || cleared_.front()->output.size() != header.bytes) break;
-        incoming_ = {cleared_.front()->output, cleared_.front()};
+    case Header::Kind::data:  // in the order of the clears-to-send
+        if (cleared_.empty() || cleared_.front()->call.output.size() != header.bytes) break;
+        incoming_ = {cleared_.front()->call.output, cleared_.front()};
         cleared_.erase(cleared_.begin());
         return;
     case Header::Kind::credit: return;

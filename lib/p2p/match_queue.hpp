@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "lib/call/call.hpp"
-#include "lib/transport/transport.hpp"
 
 namespace comm {
 
@@ -16,19 +15,19 @@ struct SizeMismatch {
 
 // The sends and receives between this rank and one peer, matched in order per tag.
 //
-// A small message goes at once, and is kept by the receiver if it comes early; a window bounds how much of that there
-// can be. Any other is offered, and its bytes follow once the receiver has cleared it, straight to their place.
+// A small message is sent eagerly, and kept by the receiver while it is unexpected; a window of credit bounds how much
+// of that there can be. Any other takes a rendezvous: a request-to-send, a clear-to-send, then the bytes.
 class MatchQueue {
 public:
-    void post(Call& call);
-    // Does what can be done now, appends the calls that it completes, and says whether anything moved.
-    bool advance(Link& link, std::vector<Call*>& completed);
+    void post(Task& task);
+    // Does what can be done now, appends the tasks that it completes, and says whether anything moved.
+    bool advance(Link& link, std::vector<Task*>& completed);
 
     [[nodiscard]] bool busy() const { return !pending_.empty(); }
-    // The unfinished calls, oldest first.
-    [[nodiscard]] std::span<Call* const> pending() const { return pending_; }
+    // The unfinished tasks, oldest first.
+    [[nodiscard]] std::span<Task* const> pending() const { return pending_; }
     [[nodiscard]] Interest interest() const {
-        return {.arrival = true, .departure = !outbox_.empty() || !lent_.empty()};
+        return {.arrival = true, .departure = !send_queue_.empty() || !unsettled_.empty()};
     }
 
 private:
@@ -36,62 +35,62 @@ private:
     static constexpr uint32_t first_count = UINT32_MAX - 2;
 
     struct Header {
-        enum class Kind : uint32_t { whole, offer, clear, data, credit };
+        enum class Kind : uint32_t { eager, request_to_send, clear_to_send, data, credit };
 
         Kind kind;
         int32_t tag;
         uint64_t bytes;
-        uint32_t offer;   // its number, in an offer or a clear
-        uint32_t credit;  // the sender's `credit_`
+        uint32_t rendezvous;  // its number, in a request-to-send or clear-to-send
+        uint32_t credit;      // the sender's `credit_`
     };
     struct Outgoing {
         Header header;
-        Call* call;  // whose bytes follow the header, if any do
+        Task* task;  // whose bytes follow the header, if any do
         size_t sent = 0;
-        bool paid = false;  // of a whole message
+        bool has_credit = false;  // of an eager message
     };
-    struct Offer {
+    struct Rendezvous {
         uint32_t number;
-        Call* call;
+        Task* task;
     };
-    // A whole message or an offer that no receive has taken yet.
-    struct Early {
+    // An eager message or a request-to-send that no receive has matched yet.
+    struct Unexpected {
         Header header;
         Message bytes;
     };
     struct Incoming {
         MutableBytes rest;
-        Call* call;  // null while filling `arriving_early_`
+        Task* task;  // null while filling `arriving_`
     };
 
-    void post_send(Call& call);
-    void post_receive(Call& call);
-    void take(Call& receive, Early message);
-    Call* match(const Header& header);
-    Outgoing offer(Call& send);
-    void pay(Link& link);
+    void post_send(Task& task);
+    void post_receive(Task& task);
+    void take(Task& receive, Unexpected message);
+    Task* match(const Header& header);
+    Outgoing request(Task& send);
+    void take_credit(Link& link);
     void return_credit(Link& link);
     bool write(Link& link);
     bool read(Link& link);
     void open(const Header& header);
 
     Link* link_ = nullptr;  // once anything has arrived
-    std::vector<Call*> pending_;
-    std::vector<Call*> completed_;
+    std::vector<Task*> pending_;
+    std::vector<Task*> completed_;
 
-    std::vector<Outgoing> outbox_;
-    std::vector<Offer> offers_;
-    std::vector<Call*> lent_;
-    uint32_t offers_made_ = first_count;
-    uint32_t spent_ = first_count;  // on whole messages; these four wrap, and only their differences count
+    std::vector<Outgoing> send_queue_;
+    std::vector<Rendezvous> awaiting_clear_;
+    std::vector<Task*> unsettled_;
+    uint32_t requests_made_ = first_count;
+    uint32_t credit_spent_ = first_count;  // on eager messages; these four wrap, and only their differences count
     uint32_t peer_credit_ = first_count;
-    uint32_t credit_ = first_count;  // for the peer's whole messages that receives have taken
+    uint32_t credit_ = first_count;  // for the peer's eager messages that receives have taken
     uint32_t credit_told_ = credit_;
 
-    std::vector<Call*> unmatched_;
-    std::vector<Call*> cleared_;
-    std::vector<Early> early_;
-    Early arriving_early_{};
+    std::vector<Task*> posted_;
+    std::vector<Task*> cleared_;
+    std::vector<Unexpected> unexpected_;
+    Unexpected arriving_{};
     std::optional<Incoming> incoming_;
 };
 

@@ -2,11 +2,11 @@
 
 namespace comm {
 
-void P2pEngine::post(Call& call) {
-    const int peer = call.signature.root;
-    MatchQueue& mailbox = mailboxes_[peer];
-    if (!mailbox.busy()) busy_.push_back({peer, &mailbox, {}});
-    mailbox.post(call);
+void P2pEngine::post(Task& task) {
+    const int peer = task.call.signature.root;
+    MatchQueue& queue = queues_[peer];
+    if (!queue.busy()) busy_.push_back({peer, &queue, {}});
+    queue.post(task);
 }
 
 Link* P2pEngine::link_to(int peer) {
@@ -14,31 +14,31 @@ Link* P2pEngine::link_to(int peer) {
     return loopback_ ? &*loopback_ : &loopback_.emplace();
 }
 
-bool P2pEngine::advance(std::vector<Call*>& completed) {
+bool P2pEngine::advance(std::vector<Task*>& completed) {
     bool moved = false;
-    for (auto& [peer, mailbox, motion] : busy_) {
+    for (auto& [peer, queue, motion] : busy_) {
         try {
             Link* const link = link_to(peer);
-            if (link == nullptr || !mailbox->advance(*link, completed)) continue;
+            if (link == nullptr || !queue->advance(*link, completed)) continue;
             motion.note();
             moved = true;
         } catch (const Error& error) {
             throw LinkFailure{peer, error};
         }
     }
-    std::erase_if(busy_, [](const Busy& entry) { return !entry.mailbox->busy(); });
+    std::erase_if(busy_, [](const Busy& entry) { return !entry.queue->busy(); });
     return moved;
 }
 
-void P2pEngine::abandon(std::vector<Call*>& calls) {
-    for (const auto& [peer, mailbox, motion] : busy_)
-        calls.insert(calls.end(), mailbox->pending().begin(), mailbox->pending().end());
+void P2pEngine::abandon(std::vector<Task*>& tasks) {
+    for (const auto& [peer, queue, motion] : busy_)
+        tasks.insert(tasks.end(), queue->pending().begin(), queue->pending().end());
     busy_.clear();
-    mailboxes_.clear();
+    queues_.clear();
 }
 
 void P2pEngine::blockers(std::vector<Blocker>& blockers) {
-    for (const auto& [peer, mailbox, motion] : busy_) blockers.push_back({peer, link_to(peer), mailbox->interest()});
+    for (const auto& [peer, queue, motion] : busy_) blockers.push_back({peer, link_to(peer), queue->interest()});
 }
 
 Time P2pEngine::last_move(Time now) {
@@ -48,8 +48,8 @@ Time P2pEngine::last_move(Time now) {
 }
 
 void P2pEngine::stalls(Time now, std::vector<Stall>& stalls) {
-    for (auto& [peer, mailbox, motion] : busy_) {
-        const Call& call = *mailbox->pending().front();
+    for (auto& [peer, queue, motion] : busy_) {
+        const Call& call = queue->pending().front()->call;
         stalls.push_back(
             {motion.last(now), {peer}, fmt::format("{} with tag {}", describe(call.signature), call.tag), false});
     }

@@ -2,9 +2,7 @@
 
 #include <map>
 
-#include "lib/collective/executor.hpp"
-#include "lib/communicator/waiting.hpp"
-#include "lib/control/control.hpp"
+#include "lib/control/watchdog.hpp"
 #include "lib/p2p/match_queue.hpp"
 #include "lib/transport/loopback.hpp"
 
@@ -15,29 +13,29 @@ class P2pEngine {
 public:
     explicit P2pEngine(Control& control) : control_(control) {}
 
-    void post(Call& call);
-    // Appends the calls that it completes, and says whether anything moved.
-    bool advance(std::vector<Call*>& completed);
-    // Appends every unfinished call, and forgets it.
-    void abandon(std::vector<Call*>& calls);
+    void post(Task& task);
+    // Appends the tasks that it completes, and says whether anything moved.
+    bool advance(std::vector<Task*>& completed);
+    // Appends every unfinished task, and forgets it.
+    void abandon(std::vector<Task*>& tasks);
 
     [[nodiscard]] bool busy() const { return !busy_.empty(); }
     void blockers(std::vector<Blocker>& blockers);
-    // When the mailbox that has stood still the longest last moved, or `now` if none is busy.
+    // When the queue that has stood still the longest last moved, or `now` if none is busy.
     Time last_move(Time now);
     void stalls(Time now, std::vector<Stall>& stalls);
 
 private:
     struct Busy {
         int peer;
-        MatchQueue* mailbox;
+        MatchQueue* queue;
         Motion motion;
     };
 
     Link* link_to(int peer);
 
     Control& control_;
-    std::map<int, MatchQueue> mailboxes_;
+    std::map<int, MatchQueue> queues_;
     std::vector<Busy> busy_;
     std::optional<LoopbackLink> loopback_;
 };

@@ -19,7 +19,7 @@ public:
     // Enters init as call `first`. Communicators whose `seed` differs will mismatch in it.
     FlightRecorder(uint64_t first, uint64_t seed)
         : first_(first), digest_(seed), entered_(first - 1), completed_(first) {
-        enter({.verb = Verb::init}, 0);
+        enter({.kind = CallKind::init}, 0);
     }
 
     // `detail` stands for whatever else must agree. Returns the call's number.

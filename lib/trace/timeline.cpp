@@ -11,11 +11,6 @@ using namespace std::chrono_literals;
 constexpr Duration shortest_wait = 20us;
 constexpr size_t most_ranks_named = 8;
 
-// The same on all of a communicator's ranks, and leaves room for them below 2^31, where viewers' process ids end.
-uint64_t number_of(const CommInfo& info) {
-    return 1 + mix(info.job->peer_table().token, info.id) % (uint64_t{1} << 30);
-}
-
 std::string name_ranks(std::span<const Blocker> blockers) {
     std::set<int> peers;
     for (const Blocker& blocker : blockers) peers.insert(blocker.peer);
@@ -28,87 +23,77 @@ std::string name_ranks(std::span<const Blocker> blockers) {
 }
 
 // Messages overlap, so they are asynchronous events, which an id pairs.
-std::string identify(const Call& message) {
-    return fmt::format(R"(,"cat":"message","name":"{}","id2":{{"local":"{}"}})", name_of(message.signature.verb),
+std::string identify(const Task& message) {
+    return fmt::format(R"(,"cat":"message","name":"{}","id2":{{"local":"{}"}})", name_of(message.call.signature.kind),
                        static_cast<const void*>(&message));
 }
 
 }  // namespace
 
-Timeline::Timeline(const std::string& path, const CommInfo& info, const FlightRecorder& recorder,
-                   const CollectiveQueue& sequencer, P2pEngine& p2p)
-    : recorder_(recorder),
-      collectives_(sequencer),
-      p2p_(p2p),
-      file_(path, info.log),
-      track_(number_of(info) + static_cast<uint64_t>(info.rank)),
-      to_wall_clock_(std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch()),
-      next_(recorder.entered() + 1) {
+Timeline::Timeline(const std::string& path, const Log& log, uint64_t identity, int rank, int size,
+                   std::string_view process)
+    : file_(path, log),
+      // Viewers' process ids end at 2^31.
+      track_(1 + identity % (uint64_t{1} << 30) + static_cast<uint64_t>(rank)),
+      to_wall_clock_(std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch()) {
     const auto name = [&](std::string_view what, const std::string& text) {
         write('M', Clock::now(), fmt::format(R"(,"name":"{}_name","args":{{"name":{}}})", what, json_string(text)));
     };
-    name("process", fmt::format("communicator {:08x}: {}", number_of(info), info.describe(info.rank)));
-    name("thread", fmt::format("rank {} of {}", info.rank, info.size()));
+    name("process", fmt::format("communicator {:08x}: {}", track_ - static_cast<uint64_t>(rank), process));
+    name("thread", fmt::format("rank {} of {}", rank, size));
 }
 
-void Timeline::posted(const Call& call) {
+void Timeline::begin_collective(uint64_t number, const Signature& signature, const char* algorithm) {
+    if (waiting_since_) end_wait(Clock::now());
+    in_collective_ = true;
+    unwritten_ = {Clock::now(), number, signature, algorithm};
+}
+
+void Timeline::write_beginning() {
+    if (!unwritten_) return;
+    const auto [time, number, signature, algorithm] = *std::exchange(unwritten_, std::nullopt);
+    write('B', time,
+          fmt::format(R"(,"cat":"collective","name":"{}","args":{{"number":{},"call":"{}","algorithm":"{}"}})",
+                      name_of(signature.kind), number, describe(signature), algorithm));
+}
+
+void Timeline::end_collective() {
     const Time now = Clock::now();
     end_wait(now);
-    if (call.signature.verb == Verb::init) next_ = recorder_.entered();  // the recorder is born with it
-    if (!is_message(call.signature.verb)) return follow_sequencer(now);
+    if (std::exchange(in_collective_, false)) write('E', now);
+}
+
+void Timeline::begin_message(const Task& task) {
+    const Time now = Clock::now();
+    end_wait(now);
     write('b', now,
-          fmt::format(R"({},"args":{{"call":"{}","tag":{}}})", identify(call), describe(call.signature), call.tag));
+          fmt::format(R"({},"args":{{"call":"{}","tag":{}}})", identify(task), describe(task.call.signature),
+                      task.call.tag));
 }
 
-void Timeline::advanced(bool moved, std::span<Call* const> completed) {
+void Timeline::moved(std::span<Task* const> completed) {
     const Time now = Clock::now();
-    if (!moved) return waiting_since_ ? show_wait(now) : begin_wait(now);
     end_wait(now);
-    follow_sequencer(now);
-    end_messages(now, completed);
+    for (const Task* const task : completed) {
+        if (is_message(task->call.signature.kind)) write('e', now, identify(*task));
+    }
 }
 
-void Timeline::failed(const Error& cause, std::span<Call* const> abandoned) {
-    const Time now = Clock::now();
-    end_wait(now);
+void Timeline::stood_still(std::span<const Blocker> blockers) {
+    write_beginning();
+    if (waiting_since_) return show_wait(Clock::now());
+    blockers_.assign(blockers.begin(), blockers.end());
+    if (!blockers.empty()) waiting_since_ = Clock::now();
+}
+
+void Timeline::failed(const Error& cause, std::span<Task* const> abandoned) {
+    moved(abandoned);
     if (!std::exchange(failure_shown_, true)) {
-        write('i', now, fmt::format(R"(,"name":"failure","s":"t","args":{{"cause":{}}})", json_string(cause.what())));
+        write('i', Clock::now(),
+              fmt::format(R"(,"name":"failure","s":"t","args":{{"cause":{}}})", json_string(cause.what())));
     }
-    follow_sequencer(now);
-    end_messages(now, abandoned);
+    end_collective();
     file_.flush();
-}
-
-// A collective with nothing to do has come and gone between two looks.
-void Timeline::follow_sequencer(Time now) {
-    const uint64_t entered = recorder_.entered();
-    const uint64_t unseen = entered + 1 - std::exchange(next_, entered + 1);
-    for (const Record& record : recorder_.history(entered, unseen)) {
-        if (std::exchange(in_collective_, true)) write('E', now);
-        const bool known = record.number == entered && record.signature.verb != Verb::refused;
-        write('B', now,
-              fmt::format(R"(,"cat":"collective","name":"{}","args":{{"number":{},"call":"{}","algorithm":"{}"}})",
-                          name_of(record.signature.verb), record.number, describe(record.signature),
-                          known ? collectives_.algorithm() : "none"));
-    }
-    if (!collectives_.busy() && std::exchange(in_collective_, false)) write('E', now);
-}
-
-void Timeline::end_messages(Time now, std::span<Call* const> calls) {
-    for (const Call* const call : calls) {
-        if (is_message(call->signature.verb)) write('e', now, identify(*call));
-    }
-}
-
-// A wait is drawn inside the running collective, so it names only those who hold that up.
-void Timeline::begin_wait(Time now) {
-    blockers_.clear();
-    if (collectives_.busy()) {
-        collectives_.blockers(blockers_);
-    } else {
-        p2p_.blockers(blockers_);
-    }
-    if (!blockers_.empty()) waiting_since_ = now;
 }
 
 void Timeline::show_wait(Time now) {
@@ -118,6 +103,7 @@ void Timeline::show_wait(Time now) {
 }
 
 void Timeline::end_wait(Time now) {
+    write_beginning();
     show_wait(now);
     if (std::exchange(wait_shown_, false)) write('E', now);
     waiting_since_.reset();

@@ -1,40 +1,46 @@
 #pragma once
 
-#include "lib/collective/collective_queue.hpp"
-#include "lib/p2p/p2p_engine.hpp"
+#include "lib/call/call.hpp"
 #include "lib/trace/trace_file.hpp"
 
 namespace comm {
 
 // One rank's calls on one communicator, and whom they waited for, as events in the Trace Event Format that Perfetto
-// reads. A beginning is written without waiting for its end, so a hung job shows where it stands. The driver's.
+// reads. A beginning is written without waiting for its end, so a hung job shows where it stands. One thread at a time.
 class Timeline {
 public:
-    Timeline(const std::string& path, const CommInfo& info, const FlightRecorder& recorder,
-             const CollectiveQueue& sequencer, P2pEngine& p2p);
+    // `identity` is the same on all of the communicator's ranks, and `process` describes this one.
+    Timeline(const std::string& path, const Log& log, uint64_t identity, int rank, int size, std::string_view process);
 
-    void posted(const Call& call);
-    // After each attempt to advance the calls, before the `completed` ones are released.
-    void advanced(bool moved, std::span<Call* const> completed);
-    // Ends whatever is open, with the calls that the failure abandons, and writes all of it at once.
-    void failed(const Error& cause, std::span<Call* const> abandoned);
+    // Only reads the clock, so that a short call is not timed with the writing of its own event.
+    void begin_collective(uint64_t number, const Signature& signature, const char* algorithm);
+    void end_collective();
+    void begin_message(const Task& task);
+
+    // After each attempt to advance the calls, one of these two; the first before the `completed` are released.
+    void moved(std::span<Task* const> completed);
+    void stood_still(std::span<const Blocker> blockers);
+    // Ends whatever is open, with the tasks that the failure abandons, and writes all of it at once.
+    void failed(const Error& cause, std::span<Task* const> abandoned);
 
 private:
-    void follow_sequencer(Time now);
-    void end_messages(Time now, std::span<Call* const> calls);
-    void begin_wait(Time now);
+    struct Beginning {
+        Time time;
+        uint64_t number;
+        Signature signature;
+        const char* algorithm;
+    };
+
+    void write_beginning();
     void show_wait(Time now);
     void end_wait(Time now);
     void write(char phase, Time time, std::string_view members = {});
 
-    const FlightRecorder& recorder_;
-    const CollectiveQueue& collectives_;
-    P2pEngine& p2p_;
     TraceFile file_;
     uint64_t track_;
     Duration to_wall_clock_;
 
-    uint64_t next_;  // the first collective that is yet to be shown
+    std::optional<Beginning> unwritten_;
     bool in_collective_ = false;
     std::optional<Time> waiting_since_;
     std::vector<Blocker> blockers_;

@@ -1,31 +1,38 @@
-#include <algorithm>
+#include "lib/transport/link.hpp"
 
-#include "lib/transport/transport.hpp"
+#include <algorithm>
 
 namespace comm {
 
-size_t Link::receive(MutableBytes into, Region* /*region*/) {
-    const Bytes arrived = peek(1, into.size());
+Link::Link(const Parts& parts)
+    : stream_(parts.stream),
+      signal_(parts.signal != nullptr ? *parts.signal : stream_signal_),
+      zero_copy_(parts.zero_copy),
+      ipc_(parts.ipc),
+      counters_(parts.counters != nullptr ? *parts.counters : own_counters_) {}
+
+size_t Link::receive_by_copy(MutableBytes into) {
+    const Bytes arrived = stream_.peek(1, into.size());
     if (arrived.empty()) return 0;
     const size_t bytes = std::min(arrived.size(), into.size());
     copy_bytes(into, arrived.first(bytes));
-    consume(bytes);
+    stream_.consume(bytes);
     counters_.copied.add(bytes);
     return bytes;
 }
 
-bool Link::signal(const StepHeader& stamp) {
-    signal_sent_ += send(bytes_of(stamp).subspan(signal_sent_), {}, nullptr);
-    if (signal_sent_ < sizeof stamp) return false;
-    signal_sent_ = 0;
+bool Link::StreamSignal::notify(const StepHeader& header) {
+    sent += stream.send(bytes_of(header).subspan(sent), {});
+    if (sent < sizeof header) return false;
+    sent = 0;
     return true;
 }
 
-Arrival Link::signalled(const StepHeader& expected) {
-    const Bytes arrived = peek(sizeof expected, sizeof expected);
+Arrival Link::StreamSignal::test(const StepHeader& expected) {
+    const Bytes arrived = stream.peek(sizeof expected, sizeof expected);
     if (arrived.empty()) return Arrival::none;
     if (load<StepHeader>(arrived) != expected) return Arrival::different;
-    consume(sizeof expected);
+    stream.consume(sizeof expected);
     return Arrival::matching;
 }
 

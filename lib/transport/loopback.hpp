@@ -3,14 +3,19 @@
 #include <algorithm>
 
 #include "lib/memory/mapping.hpp"
-#include "lib/transport/transport.hpp"
+#include "lib/transport/link.hpp"
 
 namespace comm {
 
 // A link from a rank to itself, so that its messages to itself follow the rules of any others.
-class LoopbackLink final : public Link, Sideband {
+class LoopbackLink final : ByteStream, IpcChannel, public Link {
 public:
-    size_t send(Bytes head, Bytes body, Region* /*region*/) override {
+    LoopbackLink() : Link({.stream = *this, .ipc = this}) {}
+
+    void arm(Interest /*interest*/, Poller& /*poller*/) override {}
+
+private:
+    size_t send(Bytes head, Bytes body) override {
         if (read_ == written_) read_ = written_ = 0;
         const MutableBytes room = frame_.bytes().subspan(written_);
         if (room.size() < head.size()) return 0;
@@ -22,33 +27,30 @@ public:
     }
 
     Bytes peek(size_t /*least*/, size_t /*wanted*/) override {
-        if (look_ahead() == Ahead::offer) answer_ = false;
+        if (look_ahead() == Ahead::request) reply_ = false;
         return frame_.bytes().subspan(read_, written_ - read_);
     }
     void consume(size_t bytes) override { read_ += bytes; }
-    void arm(Interest /*interest*/, std::vector<Wakeup>& /*wakeups*/) override {}
+    size_t receive(MutableBytes into) override { return receive_by_copy(into); }
 
     Ahead look_ahead() override {
         if (read_ < written_) return Ahead::bytes;
-        return answer_ ? Ahead::nothing : Ahead::offer;
+        return reply_ ? Ahead::nothing : Ahead::request;
     }
-    Sideband* sideband() override { return this; }
-
-private:
-    bool offer() override {
-        answer_.reset();
+    bool request() override {
+        reply_.reset();
         return true;
     }
-    std::optional<bool> answer() override { return answer_; }
-    void accept() override { answer_ = true; }
-    void repay() override { ++repaid_; }
-    uint64_t repaid() override { return repaid_; }
+    std::optional<bool> reply() override { return reply_; }
+    void accept() override { reply_ = true; }
+    void release() override { ++released_; }
+    uint64_t released() override { return released_; }
 
     Mapping frame_{256 * kib};
     size_t written_ = 0;
     size_t read_ = 0;
-    std::optional<bool> answer_ = false;  // none while an offer waits
-    uint64_t repaid_ = 0;
+    std::optional<bool> reply_ = false;  // none while a request waits
+    uint64_t released_ = 0;
 };
 
 }  // namespace comm

@@ -20,8 +20,4 @@ Bytes StreamLink::peek(size_t least, size_t wanted) {
     return staged_.size() >= least ? staged_ : Bytes{};
 }
 
-size_t StreamLink::receive(MutableBytes into, Region* region) {
-    return staged_.empty() ? read(into) : Link::receive(into, region);
-}
-
 }  // namespace comm

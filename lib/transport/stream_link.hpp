@@ -1,17 +1,19 @@
 #pragma once
 
 #include "lib/memory/mapping.hpp"
-#include "lib/transport/transport.hpp"
+#include "lib/transport/link.hpp"
 
 namespace comm {
 
 // A link over anything that reads like a non-blocking socket. Large receives go straight to their place; the rest
-// passes through one frame, so that a stamp and small data cost one read.
-class StreamLink : public Link {
+// passes through one frame, so that a header and small data cost one read.
+class StreamLink : public ByteStream, public Link {
 public:
+    StreamLink() : Link({.stream = *this}) {}
+
     Bytes peek(size_t least, size_t wanted) final;
     void consume(size_t bytes) final { staged_ = staged_.subspan(bytes); }
-    size_t receive(MutableBytes into, Region* region) final;
+    size_t receive(MutableBytes into) final { return staged_.empty() ? read(into) : receive_by_copy(into); }
 
 protected:
     // Fills a prefix of `into`, perhaps none, and returns its length.

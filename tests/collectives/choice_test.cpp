@@ -7,7 +7,7 @@
 namespace fabric {
 namespace {
 
-using enum Collective;
+using enum CallKind;
 using comm::mib;
 
 std::string_view chosen(const Case& call) { return Planned(call, 0).plan.algorithm; }

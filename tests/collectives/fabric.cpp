@@ -5,6 +5,8 @@
 #include <memory>
 #include <random>
 
+#include "lib/collective/host_processor.hpp"
+
 namespace fabric {
 namespace {
 
@@ -50,9 +52,10 @@ private:
 };
 
 // One end of a link, with the bytes on their way to it. Its event delivers some of them.
-class End final : public comm::Link, public Event {
+class End final : comm::ByteStream, comm::ZeroCopy, public comm::Link, public Event {
 public:
-    End(Agenda& agenda, Event& owner, bool borrows) : agenda_(agenda), owner_(owner), borrows_(borrows) {}
+    End(Agenda& agenda, Event& owner, bool zero_copies)
+        : Link({.stream = *this, .zero_copy = this}), agenda_(agenda), owner_(owner), zero_copies_(zero_copies) {}
 
     void join(End& other) {
         other_ = &other;
@@ -61,13 +64,21 @@ public:
     }
     [[nodiscard]] bool made() const { return made_; }
 
-    size_t send(comm::Bytes head, comm::Bytes body, comm::Region* region) override {
+    size_t send(comm::Bytes head, comm::Bytes body) override { return accept(head, body, false); }
+    size_t send(comm::Bytes head, comm::Bytes body, comm::Region& /*region*/) override {
+        return accept(head, body, zero_copies_);
+    }
+    size_t receive(comm::MutableBytes into) override { return receive_by_copy(into); }
+    size_t receive(comm::MutableBytes into, comm::Region& /*region*/) override { return receive_by_copy(into); }
+    void revoke() noexcept override {}
+
+    size_t accept(comm::Bytes head, comm::Bytes body, bool in_place) {
         check();
         End& to = *other_;
-        if (!to.loan_.empty()) return 0;
+        if (!to.in_place_.empty()) return 0;
         size_t accepted = to.hold(head);
-        if (accepted == head.size() && region != nullptr && borrows_) {
-            to.loan_ = body;
+        if (accepted == head.size() && in_place) {
+            to.in_place_ = body;
             accepted += body.size();
         } else if (accepted == head.size()) {
             accepted += to.hold(body);
@@ -76,21 +87,21 @@ public:
         return accepted;
     }
 
-    bool settled() override {
+    bool sends_completed() override {
         check();
-        return other_->loan_.empty();
+        return other_->in_place_.empty();
     }
 
     comm::Bytes peek(size_t least, size_t /*wanted*/) override {
         check();
-        const comm::Bytes next = held_.empty() ? loan_ : comm::Bytes(held_);
+        const comm::Bytes next = held_.empty() ? in_place_ : comm::Bytes(held_);
         const size_t bytes = std::min(next.size(), arrived_);
         return bytes >= least ? next.first(bytes) : comm::Bytes();
     }
 
     void consume(size_t bytes) override {
         if (held_.empty()) {
-            loan_ = loan_.subspan(bytes);
+            in_place_ = in_place_.subspan(bytes);
         } else {
             held_.erase(held_.begin(), held_.begin() + static_cast<ptrdiff_t>(bytes));
         }
@@ -98,7 +109,7 @@ public:
         other_->wake_if(other_->awaited_.departure);
     }
 
-    void arm(comm::Interest interest, std::vector<comm::Wakeup>& /*wakeups*/) override {
+    void arm(comm::Interest interest, comm::Poller& /*poller*/) override {
         awaited_.arrival |= interest.arrival;
         awaited_.departure |= interest.departure;
     }
@@ -107,7 +118,7 @@ public:
     void happen() override {
         if (!made_) return change_both(&End::made_);
         if (agenda_.is_time_to_cut()) return change_both(&End::cut_);
-        const size_t on_the_way = held_.size() + loan_.size() - arrived_;
+        const size_t on_the_way = held_.size() + in_place_.size() - arrived_;
         const size_t late = agenda_.below(4) == 0 ? agenda_.below(on_the_way) : 0;
         arrived_ += on_the_way - late;
         if (late > 0) agenda_.add(*this);
@@ -138,13 +149,13 @@ private:
 
     Agenda& agenda_;
     Event& owner_;
-    bool borrows_;
+    bool zero_copies_;
     End* other_ = nullptr;
     bool made_ = false;
     bool cut_ = false;
     std::vector<std::byte> held_;
-    comm::Bytes loan_;    // follows what is held
-    size_t arrived_ = 0;  // how much of the two may be seen
+    comm::Bytes in_place_;  // follows what is held
+    size_t arrived_ = 0;    // how much of the two may be seen
     comm::Interest awaited_;
 };
 
@@ -155,7 +166,11 @@ public:
         : agenda_(agenda), all_(all), rank_(rank), slots_(size) {}
 
     void start(const Part& part) {
-        executor_.start(*part.schedule, part.slice, part.binding);
+        plan_.schedule = *part.schedule;
+        plan_.prepare({.algorithm = "", .slice = part.slice});
+        comm::Binding binding = part.binding;
+        binding.processor = &processor_;
+        executor_.start(plan_, binding);
         running_ = true;
         agenda_.add(*this);
     }
@@ -163,9 +178,9 @@ public:
     comm::Link* link(int peer) override {
         const uint16_t& slot = slots_.at(static_cast<size_t>(peer));
         if (slot == 0) {
-            const bool borrows = agenda_.conditions().lending && agenda_.below(2) == 0;
-            End& theirs = all_[static_cast<size_t>(peer)].add_end(rank_, borrows);
-            add_end(peer, borrows).join(theirs);
+            const bool zero_copies = agenda_.conditions().zero_copy && agenda_.below(2) == 0;
+            End& theirs = all_[static_cast<size_t>(peer)].add_end(rank_, zero_copies);
+            add_end(peer, zero_copies).join(theirs);
         }
         End& end = *ends_[slot - 1U];
         return end.made() ? &end : nullptr;
@@ -196,14 +211,14 @@ public:
     }
 
 private:
-    End& add_end(int peer, bool borrows) {
-        ends_.push_back(std::make_unique<End>(agenda_, *this, borrows));
+    End& add_end(int peer, bool zero_copies) {
+        ends_.push_back(std::make_unique<End>(agenda_, *this, zero_copies));
         slots_[static_cast<size_t>(peer)] = static_cast<uint16_t>(ends_.size());
         return *ends_.back();
     }
 
     void sleep() {
-        std::vector<comm::Wakeup> none;
+        comm::Poller none;
         executor_.blockers(blockers_);
         for (const comm::Blocker& blocker : blockers_) {
             if (blocker.link != nullptr) blocker.link->arm(blocker.interest, none);
@@ -215,6 +230,8 @@ private:
     int rank_;
     std::vector<uint16_t> slots_;  // per peer: its place in `ends_`, from 1
     std::vector<std::unique_ptr<End>> ends_;
+    comm::ExecutionPlan plan_;
+    comm::HostProcessor processor_;
     comm::Executor executor_{*this};
     std::vector<comm::Blocker> blockers_;
     bool running_ = false;

@@ -11,8 +11,8 @@ namespace fabric {
 
 struct Conditions {
     uint64_t seed = 0;
-    size_t capacity = 4096;  // bytes that a link holds in each direction; at least a stamp
-    bool lending = false;    // every other link then reads the caller's buffers in place
+    size_t capacity = 4096;  // bytes that a link holds in each direction; at least a header
+    bool zero_copy = false;  // every other link then reads the caller's buffers in place
     int absent = -1;         // a rank that never makes the call
     int64_t cut_after = -1;  // the link that makes the next delivery after so many fails
 };

@@ -9,7 +9,7 @@
 namespace fabric {
 namespace {
 
-using enum Collective;
+using enum CallKind;
 using reference::Bytes;
 
 constexpr std::byte untouched{0xAA};
@@ -18,13 +18,13 @@ constexpr std::array collective_names{"barrier",   "allreduce",  "reduce",      
                                       "alltoall",  "allgatherv", "reduce_scatterv", "alltoallv"};
 
 template <class... Others>
-bool is_any(Collective collective, Others... others) {
+bool is_any(CallKind collective, Others... others) {
     return ((collective == others) || ...);
 }
 
-bool is_uneven(Collective c) { return is_any(c, allgatherv, reduce_scatterv, alltoallv); }
-bool splits_input(Collective c) { return is_any(c, reduce_scatter, reduce_scatterv, scatter, alltoall, alltoallv); }
-bool splits_output(Collective c) { return is_any(c, allgather, allgatherv, gather, alltoall, alltoallv); }
+bool is_uneven(CallKind c) { return is_any(c, allgatherv, reduce_scatterv, alltoallv); }
+bool splits_input(CallKind c) { return is_any(c, reduce_scatter, reduce_scatterv, scatter, alltoall, alltoallv); }
+bool splits_output(CallKind c) { return is_any(c, allgather, allgatherv, gather, alltoall, alltoallv); }
 
 // Even blocks are packed. Uneven ones lie in any order, with gaps. Returns the length of the buffer.
 size_t place(std::vector<comm::Extent>& blocks, bool uneven, size_t element, std::mt19937_64& random) {
@@ -49,8 +49,6 @@ Bytes take(const Bytes& buffer, size_t offset, size_t bytes) {
 }
 
 }  // namespace
-
-bool reduces(Collective collective) { return is_any(collective, allreduce, reduce, reduce_scatter, reduce_scatterv); }
 
 std::vector<int> cluster(int hosts, int each) {
     std::vector<int> of_rank;
@@ -91,7 +89,7 @@ std::string Case::text() const {
 std::vector<Case> every_algorithm() {
     std::vector<Case> cases;
     for (size_t index = 0; index < collective_names.size(); ++index) {
-        const auto collective = static_cast<Collective>(index);
+        const auto collective = static_cast<CallKind>(index);
         for (const std::string_view name : comm::algorithm_names(collective)) cases.push_back({collective, name});
     }
     return cases;
@@ -116,7 +114,7 @@ Case vary(Case base, int ranks, uint64_t seed) {
     if (base.collective == barrier) base.count = 0;
     base.root = is_any(base.collective, reduce, broadcast, gather, scatter) ? below(ranks) : 0;
     base.in_place = below(2) == 0;
-    base.conditions = {.seed = seed, .capacity = pick(std::array<size_t, 3>{16, 37, 4096}), .lending = below(2) == 0};
+    base.conditions = {.seed = seed, .capacity = pick(std::array<size_t, 3>{16, 37, 4096}), .zero_copy = below(2) == 0};
 
     // Short links and narrow slices take many turns, so among many ranks only some calls get them.
     if (ranks > 32 && below(8) != 0) {
@@ -152,7 +150,7 @@ size_t Job::block_bytes(size_t from, size_t to) const {
 
 void Job::lay_out(size_t me, std::mt19937_64& random) {
     Rank& rank = ranks_[me];
-    const Collective collective = call_.collective;
+    const CallKind collective = call_.collective;
     const size_t element = reference::size_of(call_.dtype);
     const bool root = static_cast<int>(me) == call_.root;
     const bool has_input = root || !is_any(collective, broadcast, scatter);
@@ -185,7 +183,7 @@ void Job::run(comm::Kernel kernel) {
     const size_t element = reference::size_of(call_.dtype);
     std::array<std::byte, 1> anything{};
     comm::Region region{comm::MutableBytes(anything)};  // the fabric only asks whether there is one
-    comm::Region* const lent = call_.conditions.lending ? &region : nullptr;
+    comm::Region* const registered = call_.conditions.zero_copy ? &region : nullptr;
     std::vector<Bytes> memory;
     std::vector<Part> parts;
     for (Rank& rank : ranks_) {
@@ -193,14 +191,14 @@ void Job::run(comm::Kernel kernel) {
             memory.emplace_back(std::max(rank.input.size(), rank.in_place ? rank.output.size() : 0), untouched);
         const size_t input_start = rank.in_place ? rank.input_start : 0;
         put(buffer, input_start, rank.input);
-        parts.push_back({&rank.schedule,
-                         call_.slice > 0 ? call_.slice * element : rank.plan.slice,
-                         {.input = buffer.data() + input_start,
-                          .output = rank.in_place ? buffer.data() + rank.output_start : rank.output.data(),
-                          .input_region = lent,
-                          .output_region = lent,
-                          .kernel = kernel != nullptr ? kernel : comm::find_kernel(call_.dtype, call_.op),
-                          .element = element}});
+        parts.push_back(
+            {&rank.schedule,
+             call_.slice > 0 ? call_.slice * element : rank.plan.slice,
+             {.input = buffer.data() + input_start,
+              .output = rank.in_place ? buffer.data() + rank.output_start : rank.output.data(),
+              .input_region = registered,
+              .output_region = registered,
+              .reduction = {kernel != nullptr ? kernel : comm::find_kernel(call_.dtype, call_.op), element}}});
     }
     const std::vector<Outcome> outcomes = fabric::run(parts, call_.conditions);
     for (size_t me = 0; me < ranks_.size(); ++me) {

@@ -12,7 +12,7 @@
 
 namespace fabric {
 
-using comm::Collective;
+using comm::CallKind;
 
 constexpr comm::LinkCost shm{1e-7F, 3e-8F, 1e-10F, 64 << 10};
 constexpr comm::LinkCost rdma{2e-6F, 2e-7F, 8e-11F, 512 << 10};
@@ -27,7 +27,7 @@ std::vector<int> cluster(int hosts, int each);
 std::vector<int> scattered(int ranks, int hosts, std::mt19937_64& random);
 
 struct Case {
-    Collective collective = Collective::barrier;
+    CallKind collective = CallKind::barrier;
     std::string_view algorithm{};
     std::vector<int> hosts{};
     comm::LinkCost near = shm;
@@ -52,7 +52,6 @@ struct Case {
 std::vector<Case> every_algorithm();
 // `base` for so many ranks, with all else drawn at random: hosts, radix, count, root, slices and conditions.
 Case vary(Case base, int ranks, uint64_t seed);
-bool reduces(Collective collective);
 
 class Job {
 public:

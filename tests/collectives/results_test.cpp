@@ -73,7 +73,7 @@ TEST_CASE("every algorithm is right for 13 to 130 ranks" * doctest::test_suite("
 TEST_CASE("every algorithm is right with the slices that the plan chooses") {
     for (const Case& base : every_algorithm()) {
         Case call = vary(base, 7, 1);
-        call.count = call.collective == Collective::barrier ? 0 : 2501;
+        call.count = call.collective == CallKind::barrier ? 0 : 2501;
         call.slice = 0;
         call.near.slice = call.far.slice = 256;
         call.conditions.capacity = 1000;
@@ -86,7 +86,7 @@ TEST_CASE("every algorithm is right with the slices that the plan chooses") {
 
 TEST_CASE("every rank gets the same bits from an allreduce of floats") {
     for_each_reduction(COMM_FLOAT32, [](const Case& call) {
-        if (call.collective != Collective::allreduce) return;
+        if (call.collective != CallKind::allreduce) return;
         const Job job = run_to_the_end(call);
         for (const Job::Rank& rank : job.ranks()) REQUIRE((rank.output == job.ranks()[0].output));
     });
@@ -130,9 +130,9 @@ TEST_CASE("an average of narrow floats does not overflow on the way") {
 }
 
 TEST_CASE("where every rank hears from every other, none finishes without the last, even with a count of zero") {
-    using enum Collective;
+    using enum CallKind;
     for (const Case& base : every_algorithm()) {
-        const Collective kind = base.collective;
+        const CallKind kind = base.collective;
         if (kind == reduce || kind == broadcast || kind == gather || kind == scatter) continue;
         for (const int ranks : {2, 3, 6, 11, 19}) {
             Case call = vary(base, ranks, static_cast<uint64_t>(ranks));

@@ -10,13 +10,13 @@
 namespace fabric {
 namespace {
 
-using enum Collective;
+using enum CallKind;
 
 constexpr int n = 4096;  // 2^12, or 8^4; as 512 hosts of 8, 2^9 x 2^3
 constexpr size_t others = n - 1;
 
 struct Theory {
-    Collective collective;
+    CallKind collective;
     std::string_view algorithm;
     int radix;  // 2 or 8, where there is a choice
     size_t count;
@@ -34,7 +34,7 @@ struct Theory {
                 .dtype = COMM_INT8,
                 .count = count,
                 .root = collective == barrier || collective == allreduce ? 0 : 1234,
-                .conditions = {.seed = 1, .lending = true}};
+                .conditions = {.seed = 1, .zero_copy = true}};
     }
 };
 

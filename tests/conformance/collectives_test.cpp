@@ -24,7 +24,7 @@ std::map<std::string, std::vector<Kind>> algorithms() {
     std::map<std::string, std::vector<Kind>> all;
     for (const Kind kind : all_kinds()) {
         if (kind == Kind::shift) continue;
-        for (const auto name : comm::algorithm_names(static_cast<comm::Collective>(kind))) {
+        for (const auto name : comm::algorithm_names(static_cast<comm::CallKind>(kind))) {
             all[std::string(name)].push_back(kind);
         }
     }

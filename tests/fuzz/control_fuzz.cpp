@@ -30,7 +30,7 @@ CommInfo make_info() {
 
 class Rank {
 public:
-    explicit Rank(const CommInfo& info) : info_(info) { recorder_.enter({.count = 1, .verb = Verb::allreduce}, 0); }
+    explicit Rank(const CommInfo& info) : info_(info) { recorder_.enter({.count = 1, .kind = CallKind::allreduce}, 0); }
 
     // Something happens to this rank, or it gets a message.
     void step(Reader& input) {

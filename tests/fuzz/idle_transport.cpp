@@ -1,13 +1,14 @@
 // The only transport that the targets have, since a real one would connect to whatever a peer's card named.
 #include "lib/transport/loopback.hpp"
+#include "lib/transport/transport.hpp"
 
 namespace comm {
 namespace {
 
 struct IdleTransport final : Transport {
     struct IdleHandshake final : Handshake {
-        [[nodiscard]] Message card() const override { return {}; }
-        void connect(Bytes peer_card) override { Reader(peer_card).get<uint8_t>(); }
+        [[nodiscard]] Message address() const override { return {}; }
+        void connect(Bytes peer_address) override { Reader(peer_address).get<uint8_t>(); }
         std::unique_ptr<Link> prove() override { return std::make_unique<LoopbackLink>(); }
     };
 

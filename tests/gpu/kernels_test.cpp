@@ -17,15 +17,15 @@ namespace {
 
 constexpr size_t spacing = 256;
 
-// One ride, in which the test issues commands on pinned memory.
+// One launch, in which the test issues commands on pinned memory.
 class Bench {
 public:
     Bench() {
         void* const stream = nullptr;
-        launch(std::array{Ride{workspace_.get(), 1}}, {&stream, 1});
+        enqueue_kernel(std::array{Launch{workspace_.get(), 1}}, {&stream, 1});
         std::ranges::generate(memory(), [this] { return static_cast<std::byte>(random_()); });
     }
-    ~Bench() { mover_.release(1); }
+    ~Bench() { work_queue_.release(1); }
 
     void compare(comm_dtype_t dtype, comm_op_t op, size_t operand_count, size_t alignment) {
         const size_t bytes = (1 + random_() % (128 / size_of(dtype))) * size_of(dtype);
@@ -39,8 +39,8 @@ public:
         const auto divisor = static_cast<double>(operand_count);
         find_kernel(dtype, op)(expected.data(), operands, bytes / size_of(dtype), divisor);
 
-        mover_.reduce(out.first(bytes), operands, dtype, op, divisor);
-        for (; !mover_.idle(); mover_.advance()) std::this_thread::sleep_for(std::chrono::microseconds(20));
+        work_queue_.reduce(out.first(bytes), operands, dtype, op, divisor);
+        for (; !work_queue_.idle(); work_queue_.advance()) std::this_thread::sleep_for(std::chrono::microseconds(20));
         REQUIRE_MESSAGE(std::ranges::equal(out, expected),
                         fmt::format("{} of {} x {} bytes of {}", name_of(op), operand_count, bytes, name_of(dtype)));
     }
@@ -49,7 +49,7 @@ private:
     [[nodiscard]] MutableBytes memory() const { return workspace_->pinned_frames().first(2002 * spacing); }
 
     std::shared_ptr<Workspace> workspace_ = lease_workspace(cuda::use_gpu(0));
-    WorkQueue mover_{workspace_->ring()};
+    WorkQueue work_queue_{workspace_->ring()};
     std::mt19937_64 random_{1};  // NOLINT(cert-msc*, bugprone-random-generator-seed): a failure must repeat
 };
 

@@ -46,13 +46,13 @@ TEST_CASE("the reduction kernel keeps up with the GPU's own copy" * doctest::tes
             REQUIRE_CUDA(cuStreamSynchronize, nullptr);
         });
 
-        Pipeline pipeline(0, 1);
+        Proxy proxy(0, 1);
         const std::array<const std::byte*, 2> operands{pointer_to(left.address()), pointer_to(right.address())};
         const auto reduce = [&] {
-            const Ride ride{&pipeline.workspace(), pipeline.book()};
-            pipeline.mover().reduce({pointer_to(out.address()), out.bytes()}, operands, COMM_FLOAT32, COMM_SUM, 1);
-            pipeline.mover().release(ride.number);
-            launch({&ride, 1}, std::array<void*, 1>{});
+            const Launch launch{&proxy.workspace(), proxy.next_launch()};
+            proxy.work_queue().reduce({pointer_to(out.address()), out.bytes()}, operands, COMM_FLOAT32, COMM_SUM, 1);
+            proxy.work_queue().release(launch.number);
+            enqueue_kernel({&launch, 1}, std::array<void*, 1>{});
             REQUIRE_CUDA(cuStreamSynchronize, nullptr);
         };
         auto& context = const_cast<Context&>(Context::of(0));

@@ -12,7 +12,7 @@ extern "C" const unsigned long long comm_worker_image[];
 namespace comm::gpu {
 namespace {
 
-// A ride holds its multiprocessors while it waits for peers, so it leaves most to the computation.
+// A launch holds its multiprocessors while it waits for peers, so it leaves most to the computation.
 constexpr int most_blocks = 32;
 constexpr int share_of_multiprocessors = 4;
 
@@ -54,9 +54,9 @@ Context open(int ordinal) {
     // Getting the function loads it now. Loaded lazily, at a launch, it could wait for a kernel that waits for it.
     CUmodule module = nullptr;
     cuda().cuModuleLoadData(&module, comm_worker_image);
-    cuda().cuModuleGetFunction(&context.mover, module, "comm_worker");
+    cuda().cuModuleGetFunction(&context.worker, module, "comm_worker");
     int threads = 0;
-    cuda().cuFuncGetAttribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, context.mover);
+    cuda().cuFuncGetAttribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, context.worker);
     context.threads = static_cast<unsigned>(threads);
     context.blocks = static_cast<unsigned>(
         std::clamp(attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) / share_of_multiprocessors, 1, most_blocks));

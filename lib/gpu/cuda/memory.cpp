@@ -33,7 +33,7 @@ private:
 };
 
 // With the context current. Where there is no dma-buf, a card may still register the memory by its address.
-GpuMemory prepare_for_cards(const Context& context, MutableBytes memory) {
+GpuMemory prepare_for_nics(const Context& context, MutableBytes memory) {
     const CUdeviceptr address = device_pointer(memory.data());
     // NVIDIA's GPUDirect manual asks for this, so that cuMemcpy has ended before a card reads. Memory from cuMemCreate
     // does not take it.
@@ -63,7 +63,7 @@ Hold gpu_region(MutableBytes callers) {
     if (facts.type != CU_MEMORYTYPE_DEVICE) return nullptr;
     const Context& context = Context::of(facts.ordinal);
     const Current current(context.handle);
-    return std::make_shared<Region>(callers, prepare_for_cards(context, callers));
+    return std::make_shared<Region>(callers, prepare_for_nics(context, callers));
 }
 
 Hold allocate_on_gpu(int ordinal, size_t bytes) {
@@ -73,7 +73,7 @@ Hold allocate_on_gpu(int ordinal, size_t bytes) {
     bytes = round_up(std::max<size_t>(bytes, 1), page_size());
     Owner<std::byte> owner = make_gpu_memory(bytes);
     const MutableBytes memory(owner.get(), bytes);
-    auto region = std::make_unique<Region>(memory, prepare_for_cards(context, memory));
+    auto region = std::make_unique<Region>(memory, prepare_for_nics(context, memory));
     return {region.release(), [&context, address = device_pointer(owner.release())](const Region* last) {
                 delete last;
                 Unheld::of_process().add(context, address);

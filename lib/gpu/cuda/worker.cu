@@ -39,12 +39,13 @@ struct GpuBlock {
     }
 };
 
-extern "C" __global__ void __launch_bounds__(512, 1) comm_worker(const __grid_constant__ KernelArguments seats) {
+extern "C" __global__ void __launch_bounds__(512, 1)
+    comm_worker(const __grid_constant__ KernelArguments all_arguments) {
     __shared__ BlockState state;
     const GpuBlock block;
-    WorkerBlock mover(block, state, seats.at[blockIdx.y]);
-    mover.enter();
-    for (Turn turn = Turn::idle; turn != Turn::over; turn = mover.take_turn()) {
+    WorkerBlock worker(block, state, all_arguments.at[blockIdx.y]);
+    worker.enter();
+    for (Turn turn = Turn::idle; turn != Turn::over; turn = worker.take_turn()) {
         if (turn == Turn::idle) __nanosleep(200);
     }
 }

@@ -1,7 +1,7 @@
-// The mover kernel, as one of its blocks runs it. It carries out the ring's commands in order, each after all blocks
-// have finished the one before, until its ride is released.
+// The worker kernel, as one of its blocks runs it. It carries out the ring's commands in order, each after all blocks
+// have finished the one before, until its launch is released.
 //
-// `Block` stands for the hardware (see mover.cu), so that tests can run this file on the host.
+// `Block` stands for the hardware (see worker.cu), so that tests can run this file on the host.
 #pragma once
 
 #include "lib/gpu/work_ring.hpp"
@@ -27,18 +27,18 @@ struct BlockState {
 template <class Block>
 class WorkerBlock {
 public:
-    COMM_GPU_INLINE WorkerBlock(const Block& block, BlockState& state, const LaunchArguments& seat)
+    COMM_GPU_INLINE WorkerBlock(const Block& block, BlockState& state, const LaunchArguments& arguments)
         : block_(block),
           state_(state),
-          ring_(*reinterpret_cast<Ring*>(block.reach(seat.ring, sizeof(Ring)))),
-          tally_(*reinterpret_cast<Tally*>(block.reach(seat.tally, sizeof(Tally)))),
-          ride_(seat.ride) {}
+          ring_(*reinterpret_cast<WorkRing*>(block.reach(arguments.ring, sizeof(WorkRing)))),
+          counters_(*reinterpret_cast<BlockCounters*>(block.reach(arguments.counters, sizeof(BlockCounters)))),
+          launch_(arguments.launch) {}
 
     // However late a block starts, no command has completed without it.
     COMM_GPU_INLINE void enter() {
         block_.one_thread([&] {
-            state_.position = state_.issued = Block::acquire(tally_.completed);
-            if (block_.index() == 0) Block::release(ring_.started, ride_);
+            state_.position = state_.issued = Block::acquire(counters_.completed);
+            if (block_.index() == 0) Block::release(ring_.started, launch_);
         });
     }
 
@@ -54,12 +54,12 @@ public:
 private:
     COMM_GPU_INLINE Turn look() {
         if (state_.position == state_.issued) {
-            // In this order, since the host issues nothing more for a ride that it has released.
-            const bool released = Block::acquire(ring_.released) >= ride_;
+            // In this order, since the host issues nothing more for a launch that it has released.
+            const bool released = Block::acquire(ring_.released) >= launch_;
             state_.issued = Block::acquire(ring_.issued);
             if (state_.position == state_.issued) return released ? Turn::over : Turn::idle;
         }
-        return Block::acquire(tally_.completed) == state_.position ? Turn::busy : Turn::idle;
+        return Block::acquire(counters_.completed) == state_.position ? Turn::busy : Turn::idle;
     }
 
     // Reads as much as the command could be, which saves a round trip for its length.
@@ -67,7 +67,7 @@ private:
         block_.every_thread([&](size_t thread) {
             const size_t ready = state_.issued - state_.position;
             for (size_t i = thread; i < ready && i < BlockState::longest_command; i += block_.threads()) {
-                state_.words[i] = ring_.words[(state_.position + i) % Ring::size];
+                state_.words[i] = ring_.words[(state_.position + i) % WorkRing::size];
             }
         });
         Command command;
@@ -93,17 +93,17 @@ private:
     // The last block to arrive has acquired what all the others wrote, and passes it on.
     COMM_GPU_INLINE void arrive(const Command& command) {
         state_.position += Command::words + command.operands;
-        if (Block::increment(tally_.arrived) < block_.count()) return;
-        Block::release(tally_.arrived, 0);
+        if (Block::increment(counters_.arrived) < block_.count()) return;
+        Block::release(counters_.arrived, 0);
         Block::release(ring_.completed, state_.position);
-        Block::release(tally_.completed, state_.position);
+        Block::release(counters_.completed, state_.position);
     }
 
     const Block& block_;
     BlockState& state_;
-    Ring& ring_;
-    Tally& tally_;
-    uint64_t ride_;
+    WorkRing& ring_;
+    BlockCounters& counters_;
+    uint64_t launch_;
 };
 
 }  // namespace comm::gpu

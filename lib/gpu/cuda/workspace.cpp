@@ -24,11 +24,11 @@ class CudaWorkspace final : public Workspace {
 public:
     // With the context current.
     explicit CudaWorkspace(const Context& context) : context_(context) {
-        new (ring_.get()) Ring{};
+        new (ring_.get()) WorkRing{};
         scratch(first_scratch);
         cuda().cuMemsetD8Async(device_pointer(&gpu_frames().back()), static_cast<unsigned char>(mark), 1,
                                stream_.get());
-        cuda().cuMemsetD8Async(device_pointer(tally_.get()), 0, sizeof(Tally), stream_.get());
+        cuda().cuMemsetD8Async(device_pointer(counters_.get()), 0, sizeof(BlockCounters), stream_.get());
         cuda().cuEventRecord(passed_.get(), stream_.get());
     }
 
@@ -43,7 +43,7 @@ public:
     }
 
     [[nodiscard]] int ordinal() const override { return context_.ordinal; }
-    [[nodiscard]] Ring& ring() const override { return *reinterpret_cast<Ring*>(ring_.get()); }
+    [[nodiscard]] WorkRing& ring() const override { return *reinterpret_cast<WorkRing*>(ring_.get()); }
     [[nodiscard]] MutableBytes pinned_frames() const override { return {pinned_frames_.get(), pinned_frames_bytes}; }
     [[nodiscard]] MutableBytes gpu_frames() const override { return {gpu_frames_.get(), gpu_frames_bytes}; }
     [[nodiscard]] void* own_stream() const override { return stream_.get(); }
@@ -120,8 +120,8 @@ public:
     }
 
     [[nodiscard]] const Context& context() const { return context_; }
-    [[nodiscard]] LaunchArguments seat(uint64_t ride) const {
-        return {device_pointer(ring_.get()), device_pointer(tally_.get()), ride};
+    [[nodiscard]] LaunchArguments arguments(uint64_t launch) const {
+        return {device_pointer(ring_.get()), device_pointer(counters_.get()), launch};
     }
     // Follows its last kernel.
     [[nodiscard]] CUevent passed() const { return passed_.get(); }
@@ -130,10 +130,10 @@ public:
 
 private:
     const Context& context_;
-    Owner<std::byte> ring_ = make_pinned_memory(sizeof(Ring));
+    Owner<std::byte> ring_ = make_pinned_memory(sizeof(WorkRing));
     Owner<std::byte> pinned_frames_ = make_pinned_memory(pinned_frames_bytes);
     Owner<std::byte> gpu_frames_ = make_gpu_memory(gpu_frames_bytes);
-    Owner<std::byte> tally_ = make_gpu_memory(sizeof(Tally));
+    Owner<std::byte> counters_ = make_gpu_memory(sizeof(BlockCounters));
     Owner<CUstream_st> stream_ = make_stream();
     Owner<CUevent_st> passed_ = make_event();
     Owner<CUevent_st> reached_ = make_event();
@@ -145,24 +145,24 @@ private:
 // Workspaces between leases. Nothing calls CUDA under its lock.
 class WorkspaceCache {
 public:
-    using Stock = std::vector<std::unique_ptr<CudaWorkspace>>;
+    using Spares = std::vector<std::unique_ptr<CudaWorkspace>>;
 
     static WorkspaceCache& of_process() {
         static WorkspaceCache& depot = *new WorkspaceCache;
         return depot;
     }
-    Stock take_all() {
+    Spares take_all() {
         const std::scoped_lock lock(mutex_);
-        return std::exchange(stock_, {});
+        return std::exchange(spare_, {});
     }
     void put(std::unique_ptr<CudaWorkspace> workspace) {
         const std::scoped_lock lock(mutex_);
-        stock_.push_back(std::move(workspace));
+        spare_.push_back(std::move(workspace));
     }
 
 private:
     std::mutex mutex_;
-    Stock stock_;
+    Spares spare_;
 };
 
 }  // namespace
@@ -181,12 +181,14 @@ std::shared_ptr<Workspace> lease_workspace(int ordinal) {
             }};
 }
 
-void launch(std::span<const Ride> rides, std::span<void* const> streams) {
-    if (rides.size() > KernelArguments::most) {
+void enqueue_kernel(std::span<const Launch> launches, std::span<void* const> streams) {
+    if (launches.size() > KernelArguments::most) {
         throw Error(COMM_ERR_UNSUPPORTED, "a group has more than {} communicators on one GPU", KernelArguments::most);
     }
-    const auto workspace_of = [](const Ride& ride) -> auto& { return static_cast<CudaWorkspace&>(*ride.workspace); };
-    const CudaWorkspace& first = workspace_of(rides.front());
+    const auto workspace_of = [](const Launch& launch) -> auto& {
+        return static_cast<CudaWorkspace&>(*launch.workspace);
+    };
+    const CudaWorkspace& first = workspace_of(launches.front());
     const Context& context = first.context();
     const Current current(context.handle);
     auto* const stream = static_cast<CUstream>(streams.front());
@@ -195,17 +197,17 @@ void launch(std::span<const Ride> rides, std::span<void* const> streams) {
         cuda().cuEventRecord(first.reached(), static_cast<CUstream>(other));
         cuda().cuStreamWaitEvent(stream, first.reached(), 0);
     }
-    KernelArguments seats{};
+    KernelArguments all_arguments{};
     unsigned rows = 0;
-    for (const Ride& ride : rides) {
-        cuda().cuStreamWaitEvent(stream, workspace_of(ride).passed(), 0);
-        seats.at[rows++] = workspace_of(ride).seat(ride.number);
+    for (const Launch& launch : launches) {
+        cuda().cuStreamWaitEvent(stream, workspace_of(launch).passed(), 0);
+        all_arguments.at[rows++] = workspace_of(launch).arguments(launch.number);
     }
     // Blocks wait for each other, so all must fit on the GPU at once.
-    void* parameter = &seats;
-    cuda().cuLaunchKernel(context.mover, std::max(context.blocks / std::max(rows, 1U), 1U), rows, 1, context.threads, 1,
-                          1, 0, stream, &parameter, nullptr);
-    for (const Ride& ride : rides) cuda().cuEventRecord(workspace_of(ride).passed(), stream);
+    void* parameter = &all_arguments;
+    cuda().cuLaunchKernel(context.worker, std::max(context.blocks / std::max(rows, 1U), 1U), rows, 1, context.threads,
+                          1, 1, 0, stream, &parameter, nullptr);
+    for (const Launch& launch : launches) cuda().cuEventRecord(workspace_of(launch).passed(), stream);
     for (void* const other : streams.subspan(1))
         cuda().cuStreamWaitEvent(static_cast<CUstream>(other), first.passed(), 0);
 }

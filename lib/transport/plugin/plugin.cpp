@@ -44,7 +44,7 @@ class PluginLink final : public StreamLink {
 public:
     PluginLink(const comm_plugin_t& plugin, Handle link) : plugin_(plugin), link_(std::move(link)) {}
 
-    size_t send(Bytes head, Bytes body, Region* /*region*/) override {
+    size_t send(Bytes head, Bytes body) override {
         std::array<iovec, 2> parts{};
         size_t count = 0;
         for (const Bytes part : {head, body}) {
@@ -62,12 +62,12 @@ public:
         return at_most(into.size(), received);
     }
 
-    bool delivered() override { return plugin_.delivered == nullptr || plugin_.delivered(link_.get()) != 0; }
+    bool acknowledged() override { return plugin_.delivered == nullptr || plugin_.delivered(link_.get()) != 0; }
 
-    void arm(Interest interest, std::vector<Wakeup>& wakeups) override {
+    void arm(Interest interest, Poller& poller) override {
         const auto add = [&](short direction) {
             const pollfd wakeup = plugin_.arm(link_.get(), direction);
-            wakeups.push_back({wakeup.fd, wakeup.events});
+            poller.watch(wakeup.fd, wakeup.events);
         };
         if (interest.arrival) add(POLLIN);
         if (interest.departure) add(POLLOUT);
@@ -95,26 +95,26 @@ public:
           expected_(mix(pairing.key, pairing.leads ? 0 : 1)) {
         const comm_plugin_pairing_t ends{pairing.leads ? 1 : 0, pairing.key};
         void* link = nullptr;
-        call(plugin_, COMM_ERR_SYSTEM, plugin_.prepare, transport, &ends, &link, &card_);
+        call(plugin_, COMM_ERR_SYSTEM, plugin_.prepare, transport, &ends, &link, &address_);
         link_ = std::make_unique<PluginLink>(plugin_, Handle(link, plugin_.destroy));
     }
 
-    [[nodiscard]] Message card() const override { return Writer().put_text(plugin_.name).put(card_).message(); }
+    [[nodiscard]] Message address() const override { return Writer().put_text(plugin_.name).put(address_).message(); }
 
-    void connect(Bytes peer_card) override {
-        Reader reader(peer_card);
+    void connect(Bytes peer_address) override {
+        Reader reader(peer_address);
         if (const std::string name = reader.get_text(); name != plugin_.name) {
             throw Error(COMM_ERR_SYSTEM, "plug-in {}: the peer has loaded {} in its place", plugin_.name,
                         printable(name));
         }
-        const auto card = reader.get<comm_plugin_card_t>();
-        call(plugin_, COMM_ERR_SYSTEM, plugin_.connect, link_->handle(), &card);
+        const auto address = reader.get<comm_plugin_card_t>();
+        call(plugin_, COMM_ERR_SYSTEM, plugin_.connect, link_->handle(), &address);
     }
 
     std::unique_ptr<Link> prove() override {
         if (established_ == 0) call(plugin_, COMM_ERR_SYSTEM, plugin_.establish, link_->handle(), &established_);
         if (established_ == 0) return nullptr;
-        sent_ += link_->send(bytes_of(proof_).subspan(sent_), {}, nullptr);
+        sent_ += link_->send(bytes_of(proof_).subspan(sent_), {});
         if (received_ < sizeof answer_) received_ += link_->read(mutable_bytes_of(answer_).subspan(received_));
         if (sent_ < sizeof proof_ || received_ < sizeof answer_) return nullptr;
         if (answer_ != expected_)
@@ -124,7 +124,7 @@ public:
 
 private:
     const comm_plugin_t& plugin_;
-    comm_plugin_card_t card_{};
+    comm_plugin_card_t address_{};
     std::unique_ptr<PluginLink> link_;
     int established_ = 0;
     uint64_t proof_;

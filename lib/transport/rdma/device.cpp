@@ -31,7 +31,7 @@ std::string Device::attribute(std::string_view path) const {
     return first_line(fmt::format("{}/{}", context()->device->ibdev_path, path));
 }
 
-Registration Device::pin(MutableBytes memory, Rights rights) const {
+MemoryRegion Device::pin(MutableBytes memory, Rights rights) const {
     unsigned access = 0;
     if (rights != Rights::source) access |= IBV_ACCESS_LOCAL_WRITE;
     if (rights != Rights::source && rights != Rights::sink) access |= IBV_ACCESS_REMOTE_WRITE;
@@ -44,7 +44,7 @@ Registration Device::pin(MutableBytes memory, Rights rights) const {
 }
 
 // Peers still cannot read it: only a flush's queue pair allows reads.
-Registration Device::pin_on_gpu(const Region& region) const {
+MemoryRegion Device::pin_on_gpu(const Region& region) const {
     constexpr unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
     const MutableBytes memory = region.bytes();
     const auto address = reinterpret_cast<uintptr_t>(memory.data());

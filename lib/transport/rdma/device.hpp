@@ -32,9 +32,9 @@ public:
     // The first line of one of the device's files in sysfs.
     [[nodiscard]] std::string attribute(std::string_view path) const;
 
-    [[nodiscard]] Registration pin(MutableBytes memory, Rights rights) const;
+    [[nodiscard]] MemoryRegion pin(MutableBytes memory, Rights rights) const;
     // As an ordered target that a flush can read: by its dma-buf, or else as peer memory.
-    [[nodiscard]] Registration pin_on_gpu(const Region& region) const;
+    [[nodiscard]] MemoryRegion pin_on_gpu(const Region& region) const;
 
     // Takes the asynchronous events that wait, in words. `context()->async_fd` is readable while there are some.
     std::vector<std::string> take_events();

@@ -3,19 +3,19 @@
 #include <cstdint>
 
 #include "lib/base/hash.hpp"
+#include "lib/transport/link.hpp"
 #include "lib/transport/rdma/protocol.hpp"
-#include "lib/transport/transport.hpp"
 
 namespace comm::rdma {
 
 // The barrier's bookkeeping for one peer. A slot holds the epoch, which counts the link's signals, in its low byte and
-// the stamp's digest in the other seven. A peer is at most one epoch ahead, so a byte that wraps is enough.
+// the header's digest in the other seven. A peer is at most one epoch ahead, so a byte that wraps is enough.
 class Epochs {
 public:
     // What the next signal writes into the peer's slot, and the detail of its immediate.
-    uint64_t next_slot(const StepHeader& stamp) { return pack(++sent_, stamp); }
-    static uint32_t detail(const StepHeader& stamp) {
-        return static_cast<uint32_t>(pack(0, stamp) >> (64 - detail_bits));
+    uint64_t next_slot(const StepHeader& header) { return pack(++sent_, header); }
+    static uint32_t detail(const StepHeader& header) {
+        return static_cast<uint32_t>(pack(0, header) >> (64 - detail_bits));
     }
 
     void announce(uint32_t detail) {
@@ -35,7 +35,9 @@ public:
     }
 
 private:
-    static uint64_t pack(uint8_t epoch, const StepHeader& stamp) { return mix(stamp.digest, stamp.bytes) << 8 | epoch; }
+    static uint64_t pack(uint8_t epoch, const StepHeader& header) {
+        return mix(header.digest, header.bytes) << 8 | epoch;
+    }
 
     uint8_t sent_ = 0;
     uint8_t taken_ = 0;

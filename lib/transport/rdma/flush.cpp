@@ -20,7 +20,7 @@ void Flush::start(const std::byte* on_gpu, uint32_t key) {
 }
 
 bool Flush::done() {
-    std::array<Landing, QueuePair::batch> none;
+    std::array<WriteCompletion, QueuePair::batch> none;
     pair_.poll(none);
     if (const std::optional<Error>& failure = pair_.failure()) {
         throw Error(COMM_ERR_SYSTEM, "cannot read back from the GPU: {}", failure->what());

@@ -19,7 +19,7 @@ public:
 
 private:
     Mapping sink_{1};
-    Registration registration_;
+    MemoryRegion registration_;
     QueuePair pair_;
 };
 

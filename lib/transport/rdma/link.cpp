@@ -2,21 +2,22 @@
 
 namespace comm::rdma {
 
-RdmaLink::RdmaLink(std::span<const Port> ports, Pins& pins, const Log& log)
-    : pins_(&pins),
+RdmaLink::RdmaLink(std::span<const Port> ports, RegistrationCache& cache, const Log& log)
+    : Link({*this, this, this}),
+      cache_(&cache),
       rails_(ports, log, counters().messages),
-      sender_(rails_, pins, counters().copied),
-      receiver_(rails_, pins, counters().copied) {}
+      sender_(rails_, cache, counters().copied),
+      receiver_(rails_, cache, counters().copied) {}
 
 void RdmaLink::poll() {
-    rails_.poll([this](Notice notice, size_t bytes) {
-        sender_.take_credits({notice.small_credits, notice.large_credits});
-        switch (static_cast<Kind>(notice.kind)) {
-        case Kind::data: receiver_.take_frame(notice.detail, bytes, false); break;
-        case Kind::offer: receiver_.take_frame(notice.detail, bytes, true); break;
-        case Kind::answer: sender_.take_answer(); break;
+    rails_.poll([this](Immediate immediate, size_t bytes) {
+        sender_.take_credits({immediate.small_credits, immediate.large_credits});
+        switch (static_cast<Kind>(immediate.kind)) {
+        case Kind::data: receiver_.take_frame(immediate.detail, bytes, false); break;
+        case Kind::request: receiver_.take_frame(immediate.detail, bytes, true); break;
+        case Kind::grant: sender_.take_grant(); break;
         case Kind::granted: receiver_.take_granted(bytes); break;
-        case Kind::signal: epochs_.announce(notice.detail); break;
+        case Kind::signal: epochs_.announce(immediate.detail); break;
         case Kind::credits: break;
         }
     });
@@ -33,17 +34,17 @@ bool RdmaLink::attempt(Step step) {
     return false;
 }
 
-size_t RdmaLink::send(Bytes head, Bytes body, Region* region) {
+size_t RdmaLink::send_any(Bytes head, Bytes body, Region* region) {
     size_t accepted = 0;
     if (attempt([&] { return (accepted = sender_.send(head, body, region)) > 0; })) rails_.check();
     return accepted;
 }
 
-bool RdmaLink::settled() {
+bool RdmaLink::sends_completed() {
     return attempt([&] { return rails_.settled(); });
 }
 
-bool RdmaLink::delivered() {
+bool RdmaLink::acknowledged() {
     return attempt([&] { return rails_.delivered(); });
 }
 
@@ -54,7 +55,7 @@ Bytes RdmaLink::peek(size_t /*least*/, size_t /*wanted*/) {
     return arrived;
 }
 
-size_t RdmaLink::receive(MutableBytes into, Region* region) {
+size_t RdmaLink::receive_any(MutableBytes into, Region* region) {
     size_t filled = 0;
     attempt([&] { return (filled = receiver_.receive(into, region)) > 0; });
     return filled;
@@ -66,14 +67,14 @@ Ahead RdmaLink::look_ahead() {
     return ahead;
 }
 
-bool RdmaLink::signal(const StepHeader& stamp) {
+bool RdmaLink::notify(const StepHeader& header) {
     if (!attempt([&] { return rails_.can_send(0); })) return false;
-    rails_.write_epoch(epochs_.next_slot(stamp), Epochs::detail(stamp));
+    rails_.write_epoch(epochs_.next_slot(header), Epochs::detail(header));
     rails_.check();
     return true;
 }
 
-Arrival RdmaLink::signalled(const StepHeader& expected) {
+Arrival RdmaLink::test(const StepHeader& expected) {
     // Even if the slot is ready, since every signal uses up a receive.
     poll();
     const Arrival arrival = epochs_.take(rails_.epoch_slot(), expected);

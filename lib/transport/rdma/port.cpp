@@ -148,7 +148,7 @@ void keep_the_best(std::vector<Port>& ports, const Settings& settings) {
 
 }  // namespace
 
-bool Address::shares_subnet(const Address& other) const {
+bool PortAddress::shares_subnet(const PortAddress& other) const {
     const auto bits = std::min<size_t>({subnet_bits, other.subnet_bits, 8 * gid.size()});
     for (size_t bit = 0; bit < bits; ++bit) {
         if (((gid[bit / 8] ^ other.gid[bit / 8]) & (0x80 >> bit % 8)) != 0) return false;
@@ -206,13 +206,13 @@ std::optional<ibv_gid_entry> choose_gid(std::span<const ibv_gid_entry> table, st
     return ipv6;
 }
 
-std::vector<Match> match_ports(std::span<const Address> leaders, std::span<const Address> followers) {
+std::vector<Match> match_ports(std::span<const PortAddress> leaders, std::span<const PortAddress> followers) {
     std::vector<Match> matches;
     const auto pair_off = [&](bool routed, bool namesakes) {
         for (size_t leader = 0; leader < leaders.size(); ++leader) {
             for (size_t follower = 0; follower < followers.size(); ++follower) {
-                const Address& one = leaders[leader];
-                const Address& other = followers[follower];
+                const PortAddress& one = leaders[leader];
+                const PortAddress& other = followers[follower];
                 if (one.link_layer != other.link_layer || is_ipv4(one.gid) != is_ipv4(other.gid)) continue;
                 if ((!routed && !one.shares_subnet(other)) || (namesakes && one.name != other.name)) continue;
                 const auto taken = [&](const Match& match) {

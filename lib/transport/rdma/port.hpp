@@ -17,8 +17,8 @@ namespace comm::rdma {
 
 constexpr size_t most_rails = 8;
 
-// How a port is reached. It travels in a card.
-struct Address {
+// How a port is reached. It travels in the handshake.
+struct PortAddress {
     std::array<uint8_t, 16> gid;
     uint16_t lid;
     uint8_t link_layer;    // IBV_LINK_LAYER_INFINIBAND or IBV_LINK_LAYER_ETHERNET
@@ -27,7 +27,7 @@ struct Address {
     uint8_t needs_header;  // whether packets need a global route header even inside the subnet
     uint16_t name = 0;     // a hash of the port's name
 
-    [[nodiscard]] bool shares_subnet(const Address& other) const;
+    [[nodiscard]] bool shares_subnet(const PortAddress& other) const;
 };
 
 struct Port {
@@ -35,7 +35,7 @@ struct Port {
     uint8_t number;
     uint8_t gid_index;
     uint16_t pkey_index;
-    Address address;
+    PortAddress address;
     double gigabits;  // a second
     bool near;        // on the NUMA node where this rank runs
 
@@ -57,6 +57,6 @@ struct Match {
 
 // Pairs the ports of a link's two ends, in the leader's order: those that share a subnet, or if none do, those between
 // which a router may forward.
-std::vector<Match> match_ports(std::span<const Address> leaders, std::span<const Address> followers);
+std::vector<Match> match_ports(std::span<const PortAddress> leaders, std::span<const PortAddress> followers);
 
 }  // namespace comm::rdma

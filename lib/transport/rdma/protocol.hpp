@@ -9,8 +9,8 @@
 
 namespace comm::rdma {
 
-// Each end has an outbox and an inbox of one layout: a page of single slots, then the frames of each size class.
-// A write goes from a place in the outbox to the same place in the peer's inbox.
+// Each end has a send buffer and a receive buffer of one layout: a page of single slots, then the frames of each size
+// class. A write goes from a place in the one to the same place in the peer's other.
 constexpr size_t grant_offset = 0;
 constexpr size_t epoch_offset = 128;
 constexpr size_t probe_offset = 192;
@@ -29,7 +29,7 @@ struct FrameClass {
 constexpr FrameClass small_frames{4 * kib, 4 * kib, 32, 16};
 constexpr FrameClass large_frames{small_frames.end(), 64 * kib, 8, 2};
 constexpr std::array frame_classes{small_frames, large_frames};
-constexpr size_t box_bytes = large_frames.end();
+constexpr size_t buffer_bytes = large_frames.end();
 
 constexpr size_t class_of(size_t bytes) { return bytes <= small_frames.bytes ? 0 : 1; }
 
@@ -42,25 +42,25 @@ static_assert(small_frames.count + large_frames.count <= window);
 
 enum class Kind : uint8_t {
     data,     // a frame of the stream; the detail is its place
-    offer,    // the same, but its last 8 bytes are the length of a body that waits for an answer
-    answer,   // the grant slot holds the answer to an offer
+    request,  // the same, but its last 8 bytes are the length of a body that waits for a grant
+    grant,    // the grant slot holds the answer to a request
     granted,  // bytes that went straight to a granted range
-    signal,   // the epoch slot has changed; the detail is some bits of the stamp
+    signal,   // the epoch slot has changed; the detail is some bits of the header
     credits,  // nothing but credits
 };
 
 constexpr unsigned detail_bits = 19;
 
 // The immediate of every write. Credits are frames of the other direction that have been emptied since the last write.
-struct Notice {
+struct Immediate {
     uint32_t kind : 3;
     uint32_t small_credits : 6;
     uint32_t large_credits : 4;
     uint32_t detail : detail_bits;
 };
-static_assert(sizeof(Notice) == sizeof(uint32_t) && small_frames.count < 64 && large_frames.count < 16);
+static_assert(sizeof(Immediate) == sizeof(uint32_t) && small_frames.count < 64 && large_frames.count < 16);
 
-// Where the next bytes of an offered body may go. A length of zero sends all the rest to frames.
+// Where the next bytes of a requested write may go. A length of zero sends all the rest to frames.
 struct Grant {
     uint64_t region_address;
     uint64_t region_bytes;
@@ -68,8 +68,8 @@ struct Grant {
     uint64_t length;
     std::array<uint32_t, most_rails> keys;
 
-    [[nodiscard]] constexpr bool fits(uint64_t offered) const {
-        return length <= offered && offset <= region_bytes && length <= region_bytes - offset;
+    [[nodiscard]] constexpr bool fits(uint64_t requested) const {
+        return length <= requested && offset <= region_bytes && length <= region_bytes - offset;
     }
 };
 static_assert(grant_offset + sizeof(Grant) <= epoch_offset);

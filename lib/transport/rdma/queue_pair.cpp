@@ -18,7 +18,7 @@ constexpr uint8_t retries_when_not_ready = 7;
 
 uint32_t at_most(uint32_t wanted, int limit) { return std::min(wanted, static_cast<uint32_t>(limit)); }
 
-ibv_ah_attr route(const Port& port, const Address& peer, const Settings& settings) {
+ibv_ah_attr route(const Port& port, const PortAddress& peer, const Settings& settings) {
     ibv_ah_attr path{};
     path.dlid = peer.lid;
     path.sl = static_cast<uint8_t>(settings.ib_sl);
@@ -187,7 +187,7 @@ void QueuePair::post_receives(size_t count) {
     }
 }
 
-size_t QueuePair::poll(std::span<Landing, batch> landings) {
+size_t QueuePair::poll(std::span<WriteCompletion, batch> completions) {
     if (receives_used_ >= batch && !failure_) post_receives(std::exchange(receives_used_, 0));
     std::array<ibv_wc, batch> entries;
     size_t landed = 0;
@@ -199,7 +199,7 @@ size_t QueuePair::poll(std::span<Landing, batch> landings) {
             if (entry.status != IBV_WC_SUCCESS) {
                 fail(entry.status);
             } else if (entry.opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
-                landings[landed++] = {entry.imm_data, entry.byte_len};
+                completions[landed++] = {entry.imm_data, entry.byte_len};
             } else {
                 completed_ = entry.wr_id;
             }

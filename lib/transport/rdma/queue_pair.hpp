@@ -9,9 +9,9 @@
 
 namespace comm::rdma {
 
-// What the other end needs in order to connect. It travels in a card.
+// What the other end needs in order to connect. It travels in the handshake.
 struct Endpoint {
-    Address address;
+    PortAddress address;
     uint16_t unused;
     uint32_t number;
     uint32_t first_packet;
@@ -28,7 +28,7 @@ struct Write {
 };
 
 // A peer's write with an immediate, all of whose bytes are in place.
-struct Landing {
+struct WriteCompletion {
     uint32_t immediate;
     uint32_t bytes;
 };
@@ -53,7 +53,7 @@ public:
     void post_read(MutableBytes sink, uint32_t sink_key, uint64_t source, uint32_t source_key);
 
     // Takes completions until there are none left or `landings` is full, and returns how many it filled.
-    size_t poll(std::span<Landing, batch> landings);
+    size_t poll(std::span<WriteCompletion, batch> completions);
 
     // Makes the descriptor that it returns readable at the next completion.
     int arm();

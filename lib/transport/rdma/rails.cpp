@@ -1,7 +1,5 @@
 #include "lib/transport/rdma/rails.hpp"
 
-#include <poll.h>
-
 #include <algorithm>
 #include <atomic>
 
@@ -10,7 +8,7 @@ namespace {
 
 constexpr size_t most_writes(const FrameClass& frames) { return frames.count + frames.count / frames.credit_batch; }
 
-// A receive is posted for all that a peer can write unasked: frames, credits, two signals, an answer and granted
+// A receive is posted for all that a peer can write unasked: frames, credits, two signals, a grant and granted
 // bytes. So its writes complete even while nobody calls this end.
 constexpr uint32_t receive_depth = 96;
 static_assert(most_writes(small_frames) + most_writes(large_frames) + 4 + 2 * QueuePair::batch <= receive_depth);
@@ -29,8 +27,8 @@ Rails::Rails(std::span<const Port> ports, const Log& log, Counter& writes)
             rails_.push_back(std::make_unique<Rail>(Rail{
                 .port = port,
                 .barrier = device.pin(barrier_.bytes(), Rights::ordered_target),
-                .inbox = device.pin(inbox_.bytes(), Rights::target),
-                .outbox = device.pin(outbox_.bytes(), Rights::source),
+                .receive_buffer = device.pin(receive_buffer_.bytes(), Rights::target),
+                .send_buffer = device.pin(send_buffer_.bytes(), Rights::source),
                 .pair = QueuePair::Builder(ports[port])
                             .sends(send_depth)
                             .receives(receive_depth)
@@ -45,23 +43,23 @@ Rails::Rails(std::span<const Port> ports, const Log& log, Counter& writes)
     }
 }
 
-Message Rails::card() const {
-    Writer card;
+Message Rails::address() const {
+    Writer address;
     for (const auto& rail : rails_) {
-        card.put(RailCard{rail->pair.endpoint(), address_of(inbox_), address_of(barrier_), rail->inbox->rkey,
-                          rail->barrier->rkey});
+        address.put(RailAddress{rail->pair.endpoint(), address_of(receive_buffer_), address_of(barrier_),
+                                rail->receive_buffer->rkey, rail->barrier->rkey});
     }
-    return card.message();
+    return address.message();
 }
 
-void Rails::connect(Bytes peer_card, bool leads, const Settings& settings) {
+void Rails::connect(Bytes peer_address, bool leads, const Settings& settings) {
     settings_ = &settings;
-    std::vector<RailCard> cards;
-    std::vector<Address> theirs;
-    for (Reader reader(peer_card); !reader.rest().empty() && cards.size() < most_rails;) {
-        theirs.push_back(cards.emplace_back(reader.get<RailCard>()).endpoint.address);
+    std::vector<RailAddress> addresses;
+    std::vector<PortAddress> theirs;
+    for (Reader reader(peer_address); !reader.rest().empty() && addresses.size() < most_rails;) {
+        theirs.push_back(addresses.emplace_back(reader.get<RailAddress>()).endpoint.address);
     }
-    std::vector<Address> ours;
+    std::vector<PortAddress> ours;
     ours.reserve(rails_.size());
     for (const auto& rail : rails_) ours.push_back(rail->pair.endpoint().address);
 
@@ -69,7 +67,7 @@ void Rails::connect(Bytes peer_card, bool leads, const Settings& settings) {
     std::vector<std::unique_ptr<Rail>> matched;
     for (const Match& match : leads ? match_ports(ours, theirs) : match_ports(theirs, ours)) {
         Rail& rail = *matched.emplace_back(std::move(rails_[leads ? match.leader : match.follower]));
-        rail.peer = cards[leads ? match.follower : match.leader];
+        rail.peer = addresses[leads ? match.follower : match.leader];
         try {
             rail.pair.connect(rail.peer.endpoint, settings);
         } catch (const Error& error) {
@@ -89,7 +87,7 @@ void Rails::connect(Bytes peer_card, bool leads, const Settings& settings) {
 bool Rails::proven() {
     for (const auto& rail : rails_) {
         if (rail->dropped || rail->pair.posted() > 0) continue;
-        Write probe = box_write(*rail, probe_offset, sizeof(uint64_t));
+        Write probe = buffer_write(*rail, probe_offset, sizeof(uint64_t));
         probe.signalled = true;
         rail->pair.post(probe);
     }
@@ -109,66 +107,70 @@ size_t Rails::next_stripe() const {
     return rail;
 }
 
-Write Rails::box_write(const Rail& rail, size_t offset, size_t bytes) const {
-    return {
-        outbox().subspan(offset, bytes), rail.outbox->lkey, rail.peer.inbox + offset, rail.peer.inbox_key, {}, false};
+Write Rails::buffer_write(const Rail& rail, size_t offset, size_t bytes) const {
+    return {send_buffer().subspan(offset, bytes),
+            rail.send_buffer->lkey,
+            rail.peer.receive_buffer + offset,
+            rail.peer.receive_key,
+            {},
+            false};
 }
 
 void Rails::post(size_t rail, Write write, Kind kind, uint32_t detail) {
     const PerClass credits = std::exchange(owed_, {});
     write.immediate =
-        std::bit_cast<uint32_t>(Notice{static_cast<uint32_t>(kind) & 7U, static_cast<uint32_t>(credits[0]) & 63U,
-                                       static_cast<uint32_t>(credits[1]) & 15U, detail & ((1U << detail_bits) - 1)});
+        std::bit_cast<uint32_t>(Immediate{static_cast<uint32_t>(kind) & 7U, static_cast<uint32_t>(credits[0]) & 63U,
+                                          static_cast<uint32_t>(credits[1]) & 15U, detail & ((1U << detail_bits) - 1)});
     Rail& chosen = *rails_[rail];
     chosen.pair.post(write);
-    if (kind != Kind::credits && kind != Kind::answer) chosen.last_message = chosen.pair.posted();
+    if (kind != Kind::credits && kind != Kind::grant) chosen.last_message = chosen.pair.posted();
     if (write.source.size() > small_frames.bytes) last_stripe_ = rail;
     writes_->add(1);
 }
 
-void Rails::write_box(size_t rail, size_t offset, size_t bytes, Kind kind, uint32_t detail) {
-    post(rail, box_write(*rails_[rail], offset, bytes), kind, detail);
+void Rails::write_buffer(size_t rail, size_t offset, size_t bytes, Kind kind, uint32_t detail) {
+    post(rail, buffer_write(*rails_[rail], offset, bytes), kind, detail);
 }
 
 void Rails::write_epoch(uint64_t slot, uint32_t detail) {
-    copy_bytes(outbox().subspan(epoch_offset), bytes_of(slot));
-    Write write = box_write(*rails_[0], epoch_offset, sizeof slot);
+    copy_bytes(send_buffer().subspan(epoch_offset), bytes_of(slot));
+    Write write = buffer_write(*rails_[0], epoch_offset, sizeof slot);
     write.target = rails_[0]->peer.epoch_slot;
     write.target_key = rails_[0]->peer.epoch_key;
     post(0, write, Kind::signal, detail);
 }
 
-void Rails::lend_to_frame(size_t rail, Bytes source, const Pin& pin, size_t offset, uint32_t place) {
+void Rails::write_to_frame(size_t rail, Bytes source, const Registration& mr, size_t offset, uint32_t place) {
     Rail& chosen = *rails_[rail];
-    const uint32_t key = pin.registrations[chosen.port]->lkey;
-    post(rail, {source, key, chosen.peer.inbox + offset, chosen.peer.inbox_key, {}, true, pin.on_gpu}, Kind::data,
-         place);
-    chosen.last_loan = chosen.pair.posted();
+    const uint32_t key = mr.regions[chosen.port]->lkey;
+    post(rail, {source, key, chosen.peer.receive_buffer + offset, chosen.peer.receive_key, {}, true, mr.on_gpu},
+         Kind::data, place);
+    chosen.last_zero_copy = chosen.pair.posted();
 }
 
-void Rails::lend_to_grant(size_t rail, Bytes source, const Pin& pin, const Grant& grant) {
+void Rails::write_to_grant(size_t rail, Bytes source, const Registration& mr, const Grant& grant) {
     Rail& chosen = *rails_[rail];
-    const uint32_t key = pin.registrations[chosen.port]->lkey;
-    post(rail, {source, key, grant.region_address + grant.offset, grant.keys[rail], {}, true, pin.on_gpu},
-         Kind::granted, 0);
-    chosen.last_loan = chosen.pair.posted();
+    const uint32_t key = mr.regions[chosen.port]->lkey;
+    post(rail, {source, key, grant.region_address + grant.offset, grant.keys[rail], {}, true, mr.on_gpu}, Kind::granted,
+         0);
+    chosen.last_zero_copy = chosen.pair.posted();
 }
 
 void Rails::release_frame(size_t size_class) {
-    if (++owed_[size_class] >= frame_classes[size_class].credit_batch) write_box(0, 0, 0, Kind::credits, 0);
+    if (++owed_[size_class] >= frame_classes[size_class].credit_batch) write_buffer(0, 0, 0, Kind::credits, 0);
 }
 
-std::array<uint32_t, most_rails> Rails::remote_keys(const Pin& pin) const {
+std::array<uint32_t, most_rails> Rails::remote_keys(const Registration& mr) const {
     std::array<uint32_t, most_rails> keys{};
-    for (size_t rail = 0; rail < rails_.size(); ++rail) keys[rail] = pin.registrations[rails_[rail]->port]->rkey;
+    for (size_t rail = 0; rail < rails_.size(); ++rail) keys[rail] = mr.regions[rails_[rail]->port]->rkey;
     return keys;
 }
 
-void Rails::start_flush(const std::byte* on_gpu, const Pin& pin) {
+void Rails::start_flush(const std::byte* on_gpu, const Registration& mr) {
     for (const auto& rail : rails_) {
         if (rail->dropped) continue;
         if (!rail->flush) rail->flush = std::make_unique<Flush>(ports_[rail->port], *settings_);
-        rail->flush->start(on_gpu, pin.registrations[rail->port]->rkey);
+        rail->flush->start(on_gpu, mr.regions[rail->port]->rkey);
     }
 }
 
@@ -189,7 +191,7 @@ void Rails::check() {
 }
 
 bool Rails::settled() const {
-    return std::ranges::all_of(rails_, [](const auto& rail) { return rail->pair.completed() >= rail->last_loan; });
+    return std::ranges::all_of(rails_, [](const auto& rail) { return rail->pair.completed() >= rail->last_zero_copy; });
 }
 
 bool Rails::delivered() {
@@ -200,7 +202,7 @@ bool Rails::delivered() {
         all = false;
         // An unsignalled write is known to be done only when a later one completes.
         if (rail.pair.signalled() < rail.last_message && can_send(index)) {
-            Write flush = box_write(rail, probe_offset, 0);
+            Write flush = buffer_write(rail, probe_offset, 0);
             flush.signalled = true;
             rail.pair.post(flush);
         }
@@ -208,11 +210,11 @@ bool Rails::delivered() {
     return all;
 }
 
-void Rails::arm(std::vector<Wakeup>& wakeups) {
+void Rails::arm(Poller& poller) {
     for (const auto& rail : rails_) {
         if (rail->dropped) continue;
-        wakeups.push_back({rail->pair.arm(), POLLIN});
-        wakeups.push_back({device(*rail).context()->async_fd, POLLIN});
+        poller.watch(rail->pair.arm(), POLLIN);
+        poller.watch(device(*rail).context()->async_fd, POLLIN);
     }
 }
 

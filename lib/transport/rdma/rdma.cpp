@@ -11,10 +11,10 @@ namespace {
 class RdmaHandshake final : public Handshake {
 public:
     RdmaHandshake(std::unique_ptr<RdmaLink> link, bool leads, const Settings& settings)
-        : link_(std::move(link)), card_(link_->rails().card()), leads_(leads), settings_(&settings) {}
+        : link_(std::move(link)), address_(link_->rails().address()), leads_(leads), settings_(&settings) {}
 
-    [[nodiscard]] Message card() const override { return card_; }
-    void connect(Bytes peer_card) override { link_->rails().connect(peer_card, leads_, *settings_); }
+    [[nodiscard]] Message address() const override { return address_; }
+    void connect(Bytes peer_address) override { link_->rails().connect(peer_address, leads_, *settings_); }
 
     std::unique_ptr<Link> prove() override {
         link_->poll();
@@ -23,7 +23,7 @@ public:
 
 private:
     std::unique_ptr<RdmaLink> link_;
-    Message card_;
+    Message address_;
     bool leads_;
     const Settings* settings_;
 };
@@ -34,7 +34,7 @@ public:
         : settings_(&context.settings),
           log_(&context.log),
           ports_(find_ports(context.settings, context.log)),
-          pins_(ports_, context.log) {}
+          cache_(ports_, context.log) {}
 
     [[nodiscard]] const char* name() const override { return "rdma"; }
     [[nodiscard]] bool crosses_hosts() const override { return true; }
@@ -44,17 +44,17 @@ public:
     }
 
     std::unique_ptr<Handshake> prepare(const Pairing& pairing) override {
-        auto link = std::make_unique<RdmaLink>(ports_, pins_, *log_);
+        auto link = std::make_unique<RdmaLink>(ports_, cache_, *log_);
         return std::make_unique<RdmaHandshake>(std::move(link), pairing.leads, *settings_);
     }
 
     // A card may accept the memory and still have no path to the GPU, which a flush shows.
     void prove_reach(Region& region, std::byte last) override {
-        const Pin& pin = pins_.require(region);
+        const Registration& registration = cache_.require(region);
         const Time deadline = Clock::now() + std::chrono::seconds(30);
         for (size_t port = 0; port < ports_.size(); ++port) {
             Flush flush(ports_[port], *settings_);
-            flush.start(&region.bytes().back(), pin.registrations[port]->rkey);
+            flush.start(&region.bytes().back(), registration.regions[port]->rkey);
             while (!flush.done()) {
                 if (Clock::now() > deadline)
                     throw Error(COMM_ERR_TIMEOUT, "{} gets no answer from the GPU", ports_[port].name());
@@ -71,7 +71,7 @@ private:
     const Settings* settings_;
     const Log* log_;
     std::vector<Port> ports_;
-    Pins pins_;
+    RegistrationCache cache_;
 };
 
 }  // namespace

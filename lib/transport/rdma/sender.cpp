@@ -5,29 +5,29 @@
 namespace comm::rdma {
 namespace {
 
-// Below this, copying costs less than the round trip of an offer.
-constexpr size_t least_offer = 32 * kib;
-static_assert(least_offer <= Link::smallest_direct);
+// Below this, copying costs less than the round trip of a write request.
+constexpr size_t smallest_request = 32 * kib;
+static_assert(smallest_request <= ZeroCopy::smallest_direct);
 
 }  // namespace
 
 size_t Sender::send(Bytes head, Bytes body, Region* region) {
-    if (offered_ > 0) {
-        if (!answer_) return 0;
-        const Bytes rest = body.first(std::min(body.size(), offered_));
-        const size_t lent = answer_->length > 0 ? lend_to_grant(rest) : lend_to_frames(rest);
-        offered_ -= lent;
-        if (offered_ == 0) answer_.reset();
-        return lent;
+    if (requested_ > 0) {
+        if (!grant_) return 0;
+        const Bytes rest = body.first(std::min(body.size(), requested_));
+        const size_t written = grant_->length > 0 ? write_to_grant(rest) : write_to_frames(rest);
+        requested_ -= written;
+        if (requested_ == 0) grant_.reset();
+        return written;
     }
-    pin_ = region != nullptr && body.size() >= least_offer ? pins_->find(*region) : nullptr;
-    if (pin_ == nullptr) return copy(head, body);
-    if (!write_frame(head, bytes_of(uint64_t{body.size()}), Kind::offer)) return 0;
-    offered_ = body.size();
+    registration_ = region != nullptr && body.size() >= smallest_request ? cache_->find(*region) : nullptr;
+    if (registration_ == nullptr) return copy(head, body);
+    if (!write_frame(head, bytes_of(uint64_t{body.size()}), Kind::request)) return 0;
+    requested_ = body.size();
     return head.size();
 }
 
-// A credit frees the frame of the outbox too: the peer has had its bytes, and would discard a retransmission.
+// A credit frees the frame of the send buffer too: the peer has had its bytes, and would discard a retransmission.
 void Sender::take_credits(const PerClass& credits) {
     for (size_t size_class = 0; size_class < credits.size(); ++size_class) {
         credited_[size_class] += credits[size_class];
@@ -37,13 +37,13 @@ void Sender::take_credits(const PerClass& credits) {
     }
 }
 
-void Sender::take_answer() {
-    const auto grant = load<Grant>(rails_->inbox().subspan(grant_offset));
-    if (offered_ == 0 || answer_ || !grant.fits(offered_)) {
-        throw Error(COMM_ERR_SYSTEM, "a peer granted {} bytes at offset {} of a region of {}, for an offer of {}",
-                    grant.length, grant.offset, grant.region_bytes, offered_);
+void Sender::take_grant() {
+    const auto grant = load<Grant>(rails_->receive_buffer().subspan(grant_offset));
+    if (requested_ == 0 || grant_ || !grant.fits(requested_)) {
+        throw Error(COMM_ERR_SYSTEM, "a peer granted {} bytes at offset {} of a region of {}, for a request of {}",
+                    grant.length, grant.offset, grant.region_bytes, requested_);
     }
-    answer_ = grant;
+    grant_ = grant;
 }
 
 std::optional<Sender::Frame> Sender::claim_frame(size_t bytes) {
@@ -59,10 +59,10 @@ bool Sender::write_frame(Bytes first, Bytes second, Kind kind) {
     const size_t bytes = first.size() + second.size();
     const auto frame = claim_frame(bytes);
     if (!frame) return false;
-    const MutableBytes memory = rails_->outbox().subspan(frame->offset, bytes);
+    const MutableBytes memory = rails_->send_buffer().subspan(frame->offset, bytes);
     copy_bytes(memory, first);
     copy_bytes(memory.subspan(first.size()), second);
-    rails_->write_box(frame->rail, frame->offset, bytes, kind, frame->place);
+    rails_->write_buffer(frame->rail, frame->offset, bytes, kind, frame->place);
     return true;
 }
 
@@ -81,34 +81,34 @@ size_t Sender::copy(Bytes head, Bytes body) {
     return accepted;
 }
 
-size_t Sender::lend_to_frames(Bytes body) {
-    size_t lent = 0;
-    while (lent < body.size()) {
-        const Bytes part = body.subspan(lent, std::min(body.size() - lent, large_frames.bytes));
+size_t Sender::write_to_frames(Bytes body) {
+    size_t written = 0;
+    while (written < body.size()) {
+        const Bytes part = body.subspan(written, std::min(body.size() - written, large_frames.bytes));
         const auto frame = claim_frame(part.size());
         if (!frame) break;
-        rails_->lend_to_frame(frame->rail, part, *pin_, frame->offset, frame->place);
-        lent += part.size();
+        rails_->write_to_frame(frame->rail, part, *registration_, frame->offset, frame->place);
+        written += part.size();
     }
-    return lent;
+    return written;
 }
 
-size_t Sender::lend_to_grant(Bytes body) {
-    Grant& grant = *answer_;
+size_t Sender::write_to_grant(Bytes body) {
+    Grant& grant = *grant_;
     const size_t total = std::min<size_t>(body.size(), grant.length);
     const size_t share = round_up(divide_up(total, rails_->count()), large_frames.bytes);
-    size_t lent = 0;
-    while (lent < total) {
+    size_t written = 0;
+    while (written < total) {
         const size_t rail = rails_->next_stripe();
         if (!rails_->can_send(rail)) break;
-        const Bytes part = body.subspan(lent, std::min(total - lent, share));
-        rails_->lend_to_grant(rail, part, *pin_, grant);
+        const Bytes part = body.subspan(written, std::min(total - written, share));
+        rails_->write_to_grant(rail, part, *registration_, grant);
         grant.offset += part.size();
         grant.length -= part.size();
-        lent += part.size();
+        written += part.size();
     }
-    if (grant.length == 0) answer_.reset();
-    return lent;
+    if (grant.length == 0) grant_.reset();
+    return written;
 }
 
 }  // namespace comm::rdma

@@ -75,6 +75,6 @@ struct Destroyer {
 template <class Object>
 using Owner = std::unique_ptr<Object, Destroyer<Object>>;
 
-using Registration = Owner<ibv_mr>;
+using MemoryRegion = Owner<ibv_mr>;
 
 }  // namespace comm::rdma

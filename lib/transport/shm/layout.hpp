@@ -7,7 +7,7 @@
 
 #include "lib/base/bytes.hpp"
 #include "lib/memory/mapping.hpp"
-#include "lib/transport/transport.hpp"
+#include "lib/transport/link.hpp"
 
 namespace comm::shm {
 
@@ -21,11 +21,11 @@ constexpr size_t frame_ring = 8 * largest_frame;
 // writer.
 constexpr size_t frame_spacing = 4 * kib;
 
-enum class Placement : uint8_t { none, frame, loan, offer };
+enum class Placement : uint8_t { none, frame, zero_copy, ipc_request };
 
 // Bytes of a message that lie outside its cell.
 struct Body {
-    uint64_t region;    // of a loan
+    uint64_t region;    // of a zero-copy send
     uint64_t position;  // in that region; for a frame, in the endless stream that the ring wraps
     uint64_t bytes;
 };
@@ -45,11 +45,11 @@ struct alignas(cache_line) Cell {
 constexpr uint32_t ticket_of(uint64_t message) { return static_cast<uint32_t>(message - cell_count); }
 
 struct Channel {
-    // Written by the receiver, and read by the sender only when it runs short or has lent memory.
+    // Written by the receiver, and read by the sender only when it runs short or awaits a zero-copy send.
     alignas(apart) std::atomic<uint64_t> cells_consumed;
     std::atomic<uint64_t> frames_consumed;
-    std::atomic<uint64_t> answer;  // of the sideband: twice the number of the offer's cell, plus one if accepted
-    std::atomic<uint64_t> repaid;
+    std::atomic<uint64_t> ipc_reply;  // twice the number of the request's cell, plus one if accepted
+    std::atomic<uint64_t> ipc_released;
 
     // Read with every message, and seldom written.
     alignas(apart) std::atomic<bool> receiver_sleeps;
@@ -76,7 +76,7 @@ struct Shared {
 inline Shared& shared_in(const Mapping& memory) { return *reinterpret_cast<Shared*>(memory.bytes().data()); }
 
 static_assert(sizeof(Shared::signals) <= cache_line);
-static_assert(sizeof(Cell) == cache_line && Link::longest_head <= Cell::body_at);
+static_assert(sizeof(Cell) == cache_line && ByteStream::longest_head <= Cell::body_at);
 static_assert(std::atomic<uint64_t>::is_always_lock_free, "an atomic with a lock cannot span processes");
 
 }  // namespace comm::shm

@@ -1,28 +1,23 @@
 #include "lib/transport/shm/link.hpp"
 
-#include <poll.h>
-
 #include <algorithm>
 
 namespace comm::shm {
 namespace {
 
-// A loan costs the sender a wait for the peer, which a short copy does not.
-constexpr size_t smallest_loan = 16 * kib;
-// Loans are few and bounded, so that a long transfer shows progress.
-constexpr size_t largest_loan = 1 * mib;
+// A zero-copy send costs the sender a wait for the peer, which a short copy does not.
+constexpr size_t smallest_zero_copy = 16 * kib;
+// Zero-copy sends are few and bounded, so that a long transfer shows progress.
+constexpr size_t largest_zero_copy = 1 * mib;
 constexpr size_t largest_copy = 128 * kib;
-constexpr size_t cells_while_lending = cell_count / 4;
+constexpr size_t zero_copy_cells = cell_count / 4;
 // The receiver reports bare cells in batches, which are no longer than any window that a sender waits on.
-constexpr size_t cell_batch = cells_while_lending;
+constexpr size_t cell_batch = zero_copy_cells;
 
 }  // namespace
 
-size_t ShmLink::send(Bytes head, Bytes body, Region* region) {
-    if (head.size() + body.size() > Cell::room) {
-        const bool lends = region != nullptr && body.size() >= smallest_loan && side_.share(*region);
-        return lends ? send_loan(head, body, *region) : send_frame(head, body);
-    }
+size_t ShmLink::send(Bytes head, Bytes body) {
+    if (head.size() + body.size() > Cell::room) return send_frame(head, body);
     if (!has_room(cell_count, frames_sent_)) return 0;
     const MutableBytes payload = next_cell().payload;
     copy_bytes(payload, head);
@@ -57,13 +52,14 @@ size_t ShmLink::send_frame(Bytes head, Bytes body) {
     return frame.bytes;
 }
 
-size_t ShmLink::send_loan(Bytes head, Bytes body, const Region& region) {
-    if (!has_room(cells_while_lending, frames_sent_)) return 0;
-    if (body.size() >= largest_loan + smallest_loan) body = body.first(largest_loan);
+size_t ShmLink::send(Bytes head, Bytes body, Region& region) {
+    if (body.size() < smallest_zero_copy || !side_.share(region)) return send(head, body);
+    if (!has_room(zero_copy_cells, frames_sent_)) return 0;
+    if (body.size() >= largest_zero_copy + smallest_zero_copy) body = body.first(largest_zero_copy);
     copy_bytes(next_cell().payload, head);
     describe({region.id(), region.offset_of(body), body.size()});
-    publish(Placement::loan, head.size());
-    last_loan_ = cells_sent_;
+    publish(Placement::zero_copy, head.size());
+    last_zero_copy_ = cells_sent_;
     return head.size() + body.size();
 }
 
@@ -91,7 +87,9 @@ bool ShmLink::has_room(size_t cells, uint64_t frames_end) {
     return false;
 }
 
-bool ShmLink::settled() { return last_loan_ <= cells_freed_ || has_room(cells_sent_ - last_loan_ + 1, frames_sent_); }
+bool ShmLink::sends_completed() {
+    return last_zero_copy_ <= cells_freed_ || has_room(cells_sent_ - last_zero_copy_ + 1, frames_sent_);
+}
 
 Bytes ShmLink::peek(size_t /*least*/, size_t /*wanted*/) {
     if (unread_.empty() && !open_cell()) require_peer();
@@ -105,13 +103,13 @@ bool ShmLink::open_cell() {
     unread_ = payload.first(std::min<size_t>(cell.length, Cell::room));
     placement_ = cell.placement;
     if (placement_ == Placement::none) return true;
-    if (placement_ == Placement::offer) {
-        reply(false);
+    if (placement_ == Placement::ipc_request) {
+        send_reply(false);
         return false;
     }
 
     const auto body = load<Body>(payload.subspan(Cell::body_at));
-    if (placement_ == Placement::loan) {
+    if (placement_ == Placement::zero_copy) {
         body_ = side_.view(body);
     } else {
         const Bytes to_end = Bytes(in_.frames).subspan(body.position % frame_ring);
@@ -129,40 +127,40 @@ void ShmLink::consume(size_t bytes) {
     unread_ = std::exchange(body_, {});
     if (!unread_.empty()) return;
 
-    if (placement_ == Placement::loan) require_lender();
+    if (placement_ == Placement::zero_copy) require_sender();
     if (++cells_consumed_ % cell_batch != 0 && placement_ == Placement::none) return;
     in_.frames_consumed.store(frames_end_, std::memory_order_release);
     in_.cells_consumed.store(cells_consumed_, std::memory_order_release);
     side_.wake_if(in_.sender_sleeps);
 }
 
-size_t ShmLink::receive(MutableBytes into, Region* region) {
+size_t ShmLink::copy_out(MutableBytes into, bool in_region) {
     const size_t bytes = std::min({peek(1, into.size()).size(), into.size(), largest_copy});
     if (bytes == 0) return 0;
     if (bytes < into.size()) warm_next(into.first(bytes));
     cold_ |= outgrows_cache(into.size());
     if (cold_) {
         stream_bytes(into, unread_.first(bytes));
-    } else if (region != nullptr) {
+    } else if (in_region) {
         pool_writer_.write(into, unread_.first(bytes));  // the peer may have just read these very lines
     } else {
         copy_bytes(into, unread_.first(bytes));
     }
     cold_ &= bytes < into.size();
-    if (placement_ != Placement::loan) counters().copied.add(bytes);
+    if (placement_ != Placement::zero_copy) counters().copied.add(bytes);
     consume(bytes);
     return bytes;
 }
 
-bool ShmLink::signal(const StepHeader& stamp) {
-    signals_out_.digests[signals_sent_ % 2].store(stamp.digest, std::memory_order_relaxed);
+bool ShmLink::notify(const StepHeader& header) {
+    signals_out_.digests[signals_sent_ % 2].store(header.digest, std::memory_order_relaxed);
     signals_out_.count.store(++signals_sent_, std::memory_order_release);
     side_.wake_if(out_.receiver_sleeps);
     counters().messages.add(1);
     return true;
 }
 
-Arrival ShmLink::signalled(const StepHeader& expected) {
+Arrival ShmLink::test(const StepHeader& expected) {
     if (signals_in_.count.load(std::memory_order_acquire) == signals_taken_) {
         require_peer();
         return Arrival::none;
@@ -177,39 +175,39 @@ Ahead ShmLink::look_ahead() {
     if (!unread_.empty()) return Ahead::bytes;
     const Cell& cell = in_.cells[cells_consumed_ % cell_count];
     if (cell.ticket.load(std::memory_order_acquire) == ticket_of(cells_consumed_)) {
-        return cell.placement == Placement::offer ? Ahead::offer : Ahead::bytes;
+        return cell.placement == Placement::ipc_request ? Ahead::request : Ahead::bytes;
     }
     require_peer();
     return Ahead::nothing;
 }
 
-bool ShmLink::offer() {
+bool ShmLink::request() {
     if (!has_room(cell_count, frames_sent_)) return false;
-    publish(Placement::offer, 0);
+    publish(Placement::ipc_request, 0);
     return true;
 }
 
-std::optional<bool> ShmLink::answer() {
-    const uint64_t answer = out_.answer.load(std::memory_order_acquire);
-    if (answer / 2 == cells_sent_) return answer % 2 == 1;
+std::optional<bool> ShmLink::reply() {
+    const uint64_t value = out_.ipc_reply.load(std::memory_order_acquire);
+    if (value / 2 == cells_sent_) return value % 2 == 1;
     require_peer();
     return {};
 }
 
-void ShmLink::reply(bool accepted) {
+void ShmLink::send_reply(bool accepted) {
     in_.cells_consumed.store(++cells_consumed_, std::memory_order_release);
-    in_.answer.store(2 * cells_consumed_ + (accepted ? 1 : 0), std::memory_order_release);
+    in_.ipc_reply.store(2 * cells_consumed_ + (accepted ? 1 : 0), std::memory_order_release);
     side_.wake_if(in_.sender_sleeps);
 }
 
-void ShmLink::repay() {
-    require_lender();
-    in_.repaid.fetch_add(1, std::memory_order_release);
+void ShmLink::release() {
+    require_sender();
+    in_.ipc_released.fetch_add(1, std::memory_order_release);
     side_.wake_if(in_.sender_sleeps);
 }
 
 // Like a sequence lock: had the peer reused its memory under the reads so far, the flag would show now.
-void ShmLink::require_lender() const {
+void ShmLink::require_sender() const {
     std::atomic_thread_fence(std::memory_order_acquire);
     if (in_.sender_gave_up.load(std::memory_order_relaxed)) throw Error(COMM_ERR_PEER_LOST, "it gave up the call");
 }
@@ -218,11 +216,11 @@ void ShmLink::require_peer() const {
     if (side_.closed()) throw Error(COMM_ERR_PEER_LOST, "the connection closed");
 }
 
-void ShmLink::arm(Interest interest, std::vector<Wakeup>& wakeups) {
+void ShmLink::arm(Interest interest, Poller& poller) {
     if (interest.arrival) in_.receiver_sleeps.store(true, std::memory_order_relaxed);
     if (interest.departure) out_.sender_sleeps.store(true, std::memory_order_relaxed);
     std::atomic_thread_fence(std::memory_order_seq_cst);
-    wakeups.push_back({side_.descriptor(), POLLIN});
+    poller.watch(side_.descriptor(), POLLIN);
 }
 
 void ShmLink::disarm() {
@@ -231,7 +229,7 @@ void ShmLink::disarm() {
     side_.drain();
 }
 
-void ShmLink::halt() noexcept {
+void ShmLink::revoke() noexcept {
     out_.sender_gave_up.store(true, std::memory_order_relaxed);
     std::atomic_thread_fence(std::memory_order_seq_cst);
 }

@@ -8,47 +8,52 @@
 namespace comm::shm {
 
 // A small message is one cell. A larger one streams through a ring of frames that fits the cache, unless it lies in
-// the pool: then it is lent, and the peer reads it where it is.
-class ShmLink final : public Link, Sideband {
+// the pool: then the peer reads it where it is.
+class ShmLink final : ByteStream, Signal, ZeroCopy, IpcChannel, public Link {
 public:
     ShmLink(Descriptor socket, Mapping memory, bool leads)
-        : side_(std::move(socket)),
+        : Link({*this, this, this, this}),
+          side_(std::move(socket)),
           memory_(std::move(memory)),
           out_(shared_in(memory_).channels[leads]),
           in_(shared_in(memory_).channels[!leads]),
           signals_out_(shared_in(memory_).signals[leads]),
           signals_in_(shared_in(memory_).signals[!leads]) {}
 
-    size_t send(Bytes head, Bytes body, Region* region) override;
-    bool settled() override;
-    Bytes peek(size_t least, size_t wanted) override;
-    void consume(size_t bytes) override;
-    size_t receive(MutableBytes into, Region* region) override;
-    bool signal(const StepHeader& stamp) override;
-    Arrival signalled(const StepHeader& expected) override;
-    void arm(Interest interest, std::vector<Wakeup>& wakeups) override;
+    void arm(Interest interest, Poller& poller) override;
     void disarm() override;
-    void halt() noexcept override;
-    Ahead look_ahead() override;
-    Sideband* sideband() override { return this; }
 
 private:
-    bool offer() override;
-    std::optional<bool> answer() override;
-    void accept() override { reply(true); }
-    void repay() override;
-    uint64_t repaid() override { return out_.repaid.load(std::memory_order_acquire); }
-    void reply(bool accepted);
+    size_t send(Bytes head, Bytes body) override;
+    Bytes peek(size_t least, size_t wanted) override;
+    void consume(size_t bytes) override;
+    size_t receive(MutableBytes into) override { return copy_out(into, false); }
 
+    bool notify(const StepHeader& header) override;
+    Arrival test(const StepHeader& expected) override;
+
+    size_t send(Bytes head, Bytes body, Region& region) override;
+    bool sends_completed() override;
+    size_t receive(MutableBytes into, Region& /*region*/) override { return copy_out(into, true); }
+    void revoke() noexcept override;
+
+    bool request() override;
+    std::optional<bool> reply() override;
+    Ahead look_ahead() override;
+    void accept() override { send_reply(true); }
+    void release() override;
+    uint64_t released() override { return out_.ipc_released.load(std::memory_order_acquire); }
+    void send_reply(bool accepted);
+
+    size_t copy_out(MutableBytes into, bool in_region);
     size_t send_frame(Bytes head, Bytes body);
-    size_t send_loan(Bytes head, Bytes body, const Region& region);
     [[nodiscard]] Cell& next_cell() const { return out_.cells[cells_sent_ % cell_count]; }
     void describe(const Body& body);
     void publish(Placement placement, size_t length);
     bool has_room(size_t cells, uint64_t frames_end);
     bool open_cell();
     void require_peer() const;
-    void require_lender() const;
+    void require_sender() const;
 
     SideChannel side_;
     Mapping memory_;
@@ -64,8 +69,8 @@ private:
 
     uint64_t cells_sent_ = 0;
     uint64_t frames_sent_ = 0;
-    uint64_t last_loan_ = 0;    // `cells_sent_` just after it
-    uint64_t cells_freed_ = 0;  // what the peer had consumed when this rank last looked
+    uint64_t last_zero_copy_ = 0;  // `cells_sent_` just after it
+    uint64_t cells_freed_ = 0;     // what the peer had consumed when this rank last looked
     uint64_t frames_freed_ = 0;
 
     uint64_t cells_consumed_ = 0;

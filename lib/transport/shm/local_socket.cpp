@@ -26,9 +26,9 @@ int at_name(decltype(&connect) call, const Descriptor& socket, uint64_t name) {
     return call(socket.get(), reinterpret_cast<const sockaddr*>(&address), length);
 }
 
-// A message header for one note and room for one descriptor.
-struct Envelope {
-    explicit Envelope(Note& note) : part{&note, sizeof note} {
+// A message header for one notice and room for one descriptor.
+struct MessageHeader {
+    explicit MessageHeader(Notice& notice) : part{&notice, sizeof notice} {
         header.msg_iov = &part;
         header.msg_iovlen = 1;
         header.msg_control = control.data();
@@ -56,40 +56,40 @@ Descriptor connect_locally(uint64_t name) {
     return socket;
 }
 
-bool send_note(const Descriptor& socket, Note note, const Descriptor& file) {
-    Envelope envelope(note);
+bool send_notice(const Descriptor& socket, Notice notice, const Descriptor& file) {
+    MessageHeader message(notice);
     if (file) {
-        cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.header);
+        cmsghdr* const rights = CMSG_FIRSTHDR(&message.header);
         rights->cmsg_level = SOL_SOCKET;
         rights->cmsg_type = SCM_RIGHTS;
         rights->cmsg_len = CMSG_LEN(sizeof(int));
         const int fd = file.get();
         std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
     } else {
-        envelope.header.msg_controllen = 0;
+        message.header.msg_controllen = 0;
     }
-    return sendmsg(socket.get(), &envelope.header, MSG_NOSIGNAL) == sizeof note;
+    return sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) == sizeof notice;
 }
 
-std::optional<Delivery> receive_note(const Descriptor& socket) {
-    Delivery delivery{};
-    Envelope envelope(delivery.note);
+std::optional<Received> receive_notice(const Descriptor& socket) {
+    Received received{};
+    MessageHeader message(received.notice);
     ssize_t length = 0;
     const auto receive = [&] {
-        // A peer that closed with notes unread is reported once, ahead of the notes that it had sent.
+        // A peer that closed with notices unread is reported once, ahead of the notices that it had sent.
         do {
-            length = recvmsg(socket.get(), &envelope.header, MSG_CMSG_CLOEXEC);
+            length = recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC);
         } while (length < 0 && errno == ECONNRESET);
-        const cmsghdr* const rights = length > 0 ? CMSG_FIRSTHDR(&envelope.header) : nullptr;
+        const cmsghdr* const rights = length > 0 ? CMSG_FIRSTHDR(&message.header) : nullptr;
         int fd = -1;
         if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS) std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
         return fd;
     };
-    delivery.file = Descriptor::from(std::ref(receive));  // by reference, so that a wake-up allocates nothing
+    received.file = Descriptor::from(std::ref(receive));  // by reference, so that a wake-up allocates nothing
     if (length < 0 && errno == EAGAIN) return {};
-    if (length != sizeof(Note)) throw Error(COMM_ERR_PEER_LOST, "the connection closed");
-    if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) throw system_error("receive shared memory", EMFILE);
-    return delivery;
+    if (length != sizeof(Notice)) throw Error(COMM_ERR_PEER_LOST, "the connection closed");
+    if ((message.header.msg_flags & MSG_CTRUNC) != 0) throw system_error("receive shared memory", EMFILE);
+    return received;
 }
 
 }  // namespace comm::shm

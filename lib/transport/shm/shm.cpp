@@ -17,14 +17,15 @@ public:
         if (pairing_.leads) listener_ = listen_locally(name_);
     }
 
-    [[nodiscard]] Message card() const override { return Writer().put(name_).message(); }
+    [[nodiscard]] Message address() const override { return Writer().put(name_).message(); }
 
-    void connect(Bytes peer_card) override {
+    void connect(Bytes peer_address) override {
         if (pairing_.leads) return;
-        socket_ = connect_locally(Reader(peer_card).get<uint64_t>());
+        socket_ = connect_locally(Reader(peer_address).get<uint64_t>());
         const Descriptor file = make_memory_file("libcomm-link", sizeof(Shared));
         map(file);
-        if (!send_note(socket_, {Note::Kind::greet, pairing_.key}, file)) throw system_error("hand over shared memory");
+        if (!send_notice(socket_, {Notice::Kind::hello, pairing_.key}, file))
+            throw system_error("hand over shared memory");
     }
 
     std::unique_ptr<Link> prove() override {
@@ -34,14 +35,14 @@ public:
     }
 
 private:
-    // The peer has connected by now, so its greeting waits among whatever strangers have sent.
+    // The peer has connected by now, so its hello waits among whatever strangers have sent.
     void accept() {
         Descriptor caller = accept_from(listener_);
         if (!caller) throw Error(COMM_ERR_SYSTEM, "the peer's connection did not reach this rank's Unix socket");
         try {
-            const std::optional<Delivery> greeting = receive_note(caller);
-            if (!greeting || greeting->note.value != pairing_.key) return;
-            map(greeting->file);
+            const std::optional<Received> hello = receive_notice(caller);
+            if (!hello || hello->notice.value != pairing_.key) return;
+            map(hello->file);
             socket_ = std::move(caller);
         } catch (const Error& error) {
             if (error.status() != COMM_ERR_PEER_LOST) throw;
@@ -67,7 +68,7 @@ class ShmTransport final : public Transport {
 public:
     [[nodiscard]] const char* name() const override { return "shm"; }
     [[nodiscard]] bool crosses_hosts() const override { return false; }
-    [[nodiscard]] bool has_sideband() const override { return true; }
+    [[nodiscard]] bool has_ipc() const override { return true; }
     [[nodiscard]] LinkCost cost() const override {
         return {.latency = 1e-7F, .overhead = 1e-7F, .per_byte = 1e-10F, .slice = frame_ring};
     }

@@ -22,8 +22,8 @@ public:
 
     // Hands the region over unless that was done before, and says whether the peer will be able to read it.
     bool share(Region& region);
-    // The peer's bytes behind a loan.
-    Bytes view(const Body& loan);
+    // The peer's bytes of a zero-copy send.
+    Bytes view(const Body& body);
 
     void drain();
     [[nodiscard]] bool closed() const { return closed_; }

@@ -1,7 +1,5 @@
 #include "lib/transport/tcp/tcp.hpp"
 
-#include <poll.h>
-
 #include <algorithm>
 
 #include "lib/base/hash.hpp"
@@ -23,7 +21,7 @@ class TcpLink final : public StreamLink {
 public:
     explicit TcpLink(std::vector<Descriptor> sockets) : sockets_(std::move(sockets)) {}
 
-    size_t send(Bytes head, Bytes body, Region* /*region*/) override {
+    size_t send(Bytes head, Bytes body) override {
         const size_t room = room_at(written_);
         head = head.first(std::min(head.size(), room));
         const size_t bytes =
@@ -33,11 +31,11 @@ public:
         return bytes;
     }
 
-    bool delivered() override { return std::ranges::all_of(sockets_, all_acknowledged); }
+    bool acknowledged() override { return std::ranges::all_of(sockets_, all_acknowledged); }
 
-    void arm(Interest interest, std::vector<Wakeup>& wakeups) override {
-        if (interest.arrival) wakeups.push_back({socket_at(read_).get(), POLLIN});
-        if (interest.departure) wakeups.push_back({socket_at(written_).get(), POLLOUT});
+    void arm(Interest interest, Poller& poller) override {
+        if (interest.arrival) poller.watch(socket_at(read_).get(), POLLIN);
+        if (interest.departure) poller.watch(socket_at(written_).get(), POLLOUT);
     }
 
 private:
@@ -65,10 +63,10 @@ public:
     TcpHandshake(Connector& connector, const Pairing& pairing, uint32_t streams)
         : connector_(connector), pairing_(pairing), streams_(streams) {}
 
-    [[nodiscard]] Message card() const override { return Writer().put(streams_).message(); }
+    [[nodiscard]] Message address() const override { return Writer().put(streams_).message(); }
 
-    void connect(Bytes peer_card) override {
-        streams_ = std::clamp(Reader(peer_card).get<uint32_t>(), 1U, streams_);
+    void connect(Bytes peer_address) override {
+        streams_ = std::clamp(Reader(peer_address).get<uint32_t>(), 1U, streams_);
         for (uint32_t i = 0; pairing_.leads && i < streams_; ++i)
             connector_.dial(pairing_.member, mix(pairing_.key, i));
     }

@@ -1,4 +1,4 @@
-// Launches: the mover's own source runs here, at every block and thread index.
+// Launches: the worker's own source runs here, at every block and thread index.
 #include <algorithm>
 #include <atomic>
 #include <cstring>
@@ -64,38 +64,39 @@ struct HostBlock {
 };
 
 struct Resident {
-    Resident(const HostBlock& its_block, const LaunchArguments& seat)
+    Resident(const HostBlock& its_block, const LaunchArguments& arguments)
         : block(its_block),
-          mover(block, state, seat),
-          tally(reinterpret_cast<Tally*>(block.reach(seat.tally, sizeof(Tally)))) {}
+          worker(block, state, arguments),
+          counters(reinterpret_cast<BlockCounters*>(block.reach(arguments.counters, sizeof(BlockCounters)))) {}
 
     HostBlock block;
     BlockState state{};
-    WorkerBlock<HostBlock> mover;
-    const Tally* tally;
+    WorkerBlock<HostBlock> worker;
+    const BlockCounters* counters;
     bool entered = false;
     bool over = false;
 };
 
 // Blocks start and take their turns in a random order, and one may run on while the others lag. Once one has ended, the
 // others are slow to, as when the driver gives the GPU to another process.
-void run_grid(const Gpu& gpu, const KernelArguments& seats, unsigned blocks, unsigned rows, unsigned threads) {
+void run_grid(const Gpu& gpu, const KernelArguments& all_arguments, unsigned blocks, unsigned rows, unsigned threads) {
     std::vector<std::unique_ptr<Resident>> grid;
     for (size_t i = 0; i < size_t{blocks} * rows; ++i) {
-        grid.push_back(std::make_unique<Resident>(HostBlock{&gpu, i % blocks, blocks, threads}, seats.at[i / blocks]));
+        grid.push_back(
+            std::make_unique<Resident>(HostBlock{&gpu, i % blocks, blocks, threads}, all_arguments.at[i / blocks]));
     }
-    std::minstd_rand random(static_cast<unsigned>(seats.at[0].ride));
+    std::minstd_rand random(static_cast<unsigned>(all_arguments.at[0].launch));
     bool ending = false;
     for (auto pause = 20us; !grid.empty(); std::erase_if(grid, [](const auto& one) { return one->over; })) {
         std::ranges::shuffle(grid, random);
         bool moved = false;
         for (const auto& one : grid) {
-            if (!std::exchange(one->entered, true)) one->mover.enter();
+            if (!std::exchange(one->entered, true)) one->worker.enter();
             Turn turn = Turn::busy;
             while (turn == Turn::busy && allowed_commands() != 0) {
-                turn = one->mover.take_turn();
+                turn = one->worker.take_turn();
                 moved |= turn != Turn::idle;
-                if (turn == Turn::busy && allowed_commands() > 0 && one->tally->arrived == 0) --allowed_commands();
+                if (turn == Turn::busy && allowed_commands() > 0 && one->counters->arrived == 0) --allowed_commands();
                 if (turn == Turn::busy && ending) std::this_thread::sleep_for(1ms);
             }
             one->over = turn == Turn::over;
@@ -104,9 +105,10 @@ void run_grid(const Gpu& gpu, const KernelArguments& seats, unsigned blocks, uns
         pause = moved ? 20us : std::min(pause + pause / 4, 1000us);
         if (!moved) std::this_thread::sleep_for(pause);
     }
-    for (const LaunchArguments& seat : std::span(seats.at, rows)) {
-        const auto* const tally = reinterpret_cast<Tally*>(HostBlock{&gpu, 0, 0, 0}.reach(seat.tally, sizeof(Tally)));
-        if (tally->arrived != 0) die("a kernel ended in a command that only some of its blocks had taken");
+    for (const LaunchArguments& arguments : std::span(all_arguments.at, rows)) {
+        const auto* const counters =
+            reinterpret_cast<BlockCounters*>(HostBlock{&gpu, 0, 0, 0}.reach(arguments.counters, sizeof(BlockCounters)));
+        if (counters->arrived != 0) die("a kernel ended in a command that only some of its blocks had taken");
     }
 }
 
@@ -148,7 +150,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned rows, uns
         require(function->gpu == &gpu && stream.gpu == &gpu, CUDA_ERROR_INVALID_HANDLE);
         require(blocks > 0 && rows > 0 && rows <= KernelArguments::most && threads > 0 && threads <= most_threads);
         require(layers == 1 && thread_rows == 1 && thread_layers == 1 && shared_bytes == 0 && extra == nullptr);
-        const KernelArguments seats = *static_cast<const KernelArguments*>(parameters[0]);
-        enqueue(stream, {[=, &gpu] { run_grid(gpu, seats, blocks, rows, threads); }, {}, std::this_thread::get_id()});
+        const KernelArguments all_arguments = *static_cast<const KernelArguments*>(parameters[0]);
+        enqueue(stream,
+                {[=, &gpu] { run_grid(gpu, all_arguments, blocks, rows, threads); }, {}, std::this_thread::get_id()});
     });
 }

@@ -33,8 +33,8 @@ struct Ends {
     explicit Ends(const Settings& first = {}, const Settings& second = {}) : a(first), b(second) {
         const auto one = a.transport->prepare({1, true, 0});
         const auto other = b.transport->prepare({0, false, 0});
-        one->connect(other->card());
-        other->connect(one->card());
+        one->connect(other->address());
+        other->connect(one->address());
         until([&] {
             if (!a.link) a.link = one->prove();
             if (!b.link) b.link = other->prove();

@@ -1,5 +1,4 @@
 // One link on real verbs, through the transport interface. Needs the devices of tests/softroce/run.
-#include <poll.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -33,39 +32,39 @@ struct Transfer {
     bool peeks = false;
     size_t part = SIZE_MAX;  // the most that the receiver asks for at once
 
-    StepHeader stamp{42, source.size()};
+    StepHeader header{42, source.size()};
     size_t sent = 0;
     size_t received = 0;
-    bool stamped = false;
+    bool has_header = false;
 
     bool advance() {
-        if (sent < sizeof stamp + source.size()) {
-            const size_t of_head = std::min(sent, sizeof stamp);
-            sent += from.send(bytes_of(stamp).subspan(of_head), source.subspan(sent - of_head), source_region);
+        if (sent < sizeof header + source.size()) {
+            const size_t of_head = std::min(sent, sizeof header);
+            sent += from.send_from(source_region, bytes_of(header).subspan(of_head), source.subspan(sent - of_head));
         }
-        if (!stamped) take_stamp();
-        if (stamped && received < target.size()) take_body();
-        return from.settled() && stamped && received == target.size();
+        if (!has_header) take_header();
+        if (has_header && received < target.size()) take_body();
+        return from.settled() && has_header && received == target.size();
     }
 
-    void take_stamp() {
-        const Bytes head = to.peek(sizeof stamp, sizeof stamp);
+    void take_header() {
+        const Bytes head = to.stream().peek(sizeof header, sizeof header);
         if (head.empty()) return;
-        REQUIRE(load<StepHeader>(head) == stamp);
-        to.consume(sizeof stamp);
-        stamped = true;
+        REQUIRE(load<StepHeader>(head) == header);
+        to.stream().consume(sizeof header);
+        has_header = true;
     }
 
     void take_body() {
         const MutableBytes into = target.subspan(received, std::min(target.size() - received, part - received % part));
         if (!peeks) {
-            received += to.receive(into, target_region);
+            received += to.receive_into(target_region, into);
             return;
         }
-        const Bytes arrived = to.peek(1, into.size());
+        const Bytes arrived = to.stream().peek(1, into.size());
         const size_t bytes = std::min(arrived.size(), into.size());
         copy_bytes(into, arrived.first(bytes));
-        to.consume(bytes);
+        to.stream().consume(bytes);
         received += bytes;
     }
 
@@ -88,7 +87,7 @@ struct Fixture : Ends {
         return {from, to, data, target.bytes().subspan(offset + 2, bytes)};
     }
     Transfer forward(size_t bytes) { return transfer(*a.link, *b.link, bytes); }
-    Transfer lent(size_t bytes) {
+    Transfer zero_copy(size_t bytes) {
         Transfer made = forward(bytes);
         made.source_region = &source;
         made.target_region = &target;
@@ -133,7 +132,7 @@ TEST_CASE_FIXTURE(Fixture, "random steps in both directions at once arrive whole
 }
 
 TEST_CASE_FIXTURE(Fixture, "a body goes from region to region without a copy") {
-    lent(9 * mib).run();
+    zero_copy(9 * mib).run();
     CHECK(a->counters().copied.get() == 0);
     CHECK(b->counters().copied.get() == 0);
 }
@@ -149,7 +148,7 @@ TEST_CASE_FIXTURE(Fixture, "a region that cannot be pinned goes through frames")
 
 TEST_CASE_FIXTURE(Fixture, "a receive outside its region is refused") {
     Region small(target.bytes().first(100 * kib));
-    Transfer step = lent(200 * kib);
+    Transfer step = zero_copy(200 * kib);
     step.target_region = &small;
     CHECK_THROWS_WITH(until([&] { return step.advance(); }), doctest::Contains("outside its registered memory"));
 }
@@ -165,12 +164,12 @@ TEST_CASE_FIXTURE(Fixture, "a small message is one write, credits included") {
 
 TEST_CASE_FIXTURE(Fixture, "a link holds a bounded amount, and what it has delivered outlives it") {
     uint64_t sent = 0;
-    while (a->send({}, bytes_of(sent), nullptr) > 0) REQUIRE(++sent < 1000);
+    while (a->send_from(nullptr, {}, bytes_of(sent)) > 0) REQUIRE(++sent < 1000);
     until([&] { return a->delivered(); });
     a.link.reset();
     for (uint64_t expected = 0; expected < sent; ++expected) {
         uint64_t value = 0;
-        until([&] { return b->receive(mutable_bytes_of(value), nullptr) == sizeof value; });
+        until([&] { return b->receive_into(nullptr, mutable_bytes_of(value)) == sizeof value; });
         REQUIRE(value == expected);
     }
     CHECK(sent > 1);
@@ -178,48 +177,48 @@ TEST_CASE_FIXTURE(Fixture, "a link holds a bounded amount, and what it has deliv
 
 TEST_CASE_FIXTURE(Fixture, "signals flow one way for ever, and one that differs is told") {
     for (uint64_t call = 0; call < 600; call += 2) {
-        for (const uint64_t digest : {call, call + 1}) until([&] { return a->signal({digest, 0}); });
+        for (const uint64_t digest : {call, call + 1}) until([&] { return a->signal().notify({digest, 0}); });
         for (const uint64_t digest : {call, call + 1}) {
-            until([&] { return b->signalled({digest, 0}) == Arrival::matching; });
+            until([&] { return b->signal().test({digest, 0}) == Arrival::matching; });
         }
     }
-    CHECK(b->signalled({1, 0}) == Arrival::none);
-    until([&] { return a->signal({2, 0}); });
-    until([&] { return b->signalled({1, 0}) == Arrival::different; });
+    CHECK(b->signal().test({1, 0}) == Arrival::none);
+    until([&] { return a->signal().notify({2, 0}); });
+    until([&] { return b->signal().test({1, 0}) == Arrival::different; });
 }
 
 TEST_CASE_FIXTURE(Fixture, "a signal wakes a sleeper, and nothing else does") {
     forward(mib).run();
     until([&] { return a->delivered(); });
-    const auto sleep = [&](int milliseconds, const std::function<void()>& meanwhile) {
-        std::vector<Wakeup> wakeups;
-        b->arm({.arrival = true}, wakeups);
-        REQUIRE(b->signalled({1, 0}) == Arrival::none);
+    const auto wakes_within = [&](Duration limit, const std::function<void()>& meanwhile) {
+        Poller poller;
+        b->arm({.arrival = true}, poller);
+        REQUIRE(b->signal().test({1, 0}) == Arrival::none);
         meanwhile();
-        std::vector<pollfd> descriptors;
-        for (const Wakeup& wakeup : wakeups) descriptors.push_back({wakeup.descriptor, wakeup.events, 0});
-        const int ready = poll(descriptors.data(), descriptors.size(), milliseconds);
+        const Time deadline = Clock::now() + limit;
+        poller.wake_by(deadline);
+        poller.wait();
         b->disarm();
-        return ready;
+        return Clock::now() < deadline;
     };
-    until([&] { return sleep(100, [] {}) == 0; });
-    CHECK(sleep(60000, [&] { REQUIRE(a->signal({1, 0})); }) == 1);
-    CHECK(b->signalled({1, 0}) == Arrival::matching);
+    until([&] { return !wakes_within(std::chrono::milliseconds(100), [] {}); });
+    CHECK(wakes_within(std::chrono::minutes(1), [&] { REQUIRE(a->signal().notify({1, 0})); }));
+    CHECK(b->signal().test({1, 0}) == Arrival::matching);
 }
 
 TEST_CASE("after halt a granted buffer is left alone, and the writer gets an error") {
     Settings impatient;
     impatient.ib_timeout = 14;
     Fixture ends(impatient);
-    Transfer step = ends.lent(mib);
-    REQUIRE(ends.a->send({}, step.source, &ends.source) == 0);
+    Transfer step = ends.zero_copy(mib);
+    REQUIRE(ends.a->send_from(&ends.source, {}, step.source) == 0);
     until([&] {
-        ends.b->receive(step.target, &ends.target);
+        ends.b->receive_into(&ends.target, step.target);
         return ends.b->counters().messages.get() > 0;
     });
     ends.b->halt();
     const auto write = [&] {
-        until([&] { return ends.a->send({}, step.source, &ends.source) > 0; });
+        until([&] { return ends.a->send_from(&ends.source, {}, step.source) > 0; });
         until([&] { return ends.a->settled(); });
     };
     CHECK_THROWS_WITH(write(), doctest::Contains("get no answer"));
@@ -227,7 +226,7 @@ TEST_CASE("after halt a granted buffer is left alone, and the writer gets an err
 }
 
 TEST_CASE_FIXTURE(Fixture, "a link survives a child that halts and destroys its copy") {
-    lent(mib).run();
+    zero_copy(mib).run();
     const pid_t child = fork();
     if (child == 0) {
         a->halt();
@@ -239,7 +238,7 @@ TEST_CASE_FIXTURE(Fixture, "a link survives a child that halts and destroys its 
     REQUIRE(waitpid(child, &status, 0) == child);
     CHECK(status == 0);
     forward(mib).run();
-    lent(mib).run();
+    zero_copy(mib).run();
 }
 
 TEST_CASE("a setting that fits no port is named") {
@@ -267,7 +266,7 @@ TEST_CASE("ends with different ports and a fabric's settings use the rail that t
     one.ib_relaxed_ordering = false;
     Fixture ends({}, one);
     ends.forward(mib).run();
-    ends.lent(mib).run();
+    ends.zero_copy(mib).run();
 }
 
 }  // namespace

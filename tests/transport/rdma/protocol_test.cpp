@@ -27,11 +27,11 @@ int chosen(const std::vector<ibv_gid_entry>& table, std::optional<int> wanted = 
     return found ? static_cast<int>(found->gid_index) : -1;
 }
 
-Address roce(const char* text, uint8_t bits = 120) { return {gid(text), 0, IBV_LINK_LAYER_ETHERNET, 5, bits, 1}; }
-Address infiniband(const char* text) { return {gid(text), 7, IBV_LINK_LAYER_INFINIBAND, 5, 64, 0}; }
+PortAddress roce(const char* text, uint8_t bits = 120) { return {gid(text), 0, IBV_LINK_LAYER_ETHERNET, 5, bits, 1}; }
+PortAddress infiniband(const char* text) { return {gid(text), 7, IBV_LINK_LAYER_INFINIBAND, 5, 64, 0}; }
 
 using Matches = std::vector<Match>;
-Matches match(const std::vector<Address>& leaders, const std::vector<Address>& followers) {
+Matches match(const std::vector<PortAddress>& leaders, const std::vector<PortAddress>& followers) {
     return match_ports(leaders, followers);
 }
 
@@ -51,7 +51,7 @@ TEST_CASE("the GID is of RoCE v2 and routable, and IPv4 if there is one") {
 
 TEST_CASE("within a subnet, ports of one name are paired, though each rank lists its nearest first") {
     const auto named = [](uint16_t name) {
-        Address address = infiniband("fe80::1");
+        PortAddress address = infiniband("fe80::1");
         address.name = name;
         return address;
     };

@@ -1,4 +1,4 @@
-#include "collectives/topology.hpp"
+#include "lib/topology/topology.hpp"
 
 #include <algorithm>
 #include <numeric>

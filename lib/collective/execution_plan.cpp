@@ -1,0 +1,50 @@
+#include "lib/collective/execution_plan.hpp"
+
+#include "lib/transport/link.hpp"
+
+namespace comm {
+
+bool coincide(const Block& a, const Block& b, ptrdiff_t shift) {
+    const auto start = [shift](const Block& block) {
+        return static_cast<ptrdiff_t>(block.offset) + (block.buffer == Buffer::output ? shift : 0);
+    };
+    return a.bytes > 0 && b.bytes > 0 && (a.buffer == Buffer::scratch) == (b.buffer == Buffer::scratch) &&
+           start(a) == start(b);
+}
+
+void ExecutionPlan::prepare(const Plan& plan) {
+    algorithm_ = plan.algorithm;
+    slicing_ = {schedule, plan.slice};
+    overlaps_shift_.reset();
+    span_ = 0;
+    is_short_ = slicing_.slices() == 1;
+    schedule.for_each_block([this](const Block& block, int /*round*/) {
+        is_short_ &= block.bytes <= ByteStream::longest_short && block.buffer != Buffer::scratch;
+        if (block.buffer != Buffer::scratch)
+            span_ = std::max(span_, static_cast<ptrdiff_t>(block.offset + block.bytes));
+    });
+    for (int last_round_that_waits = -1; const Step& step : schedule.steps()) {
+        is_short_ &= !step.outbound() || step.round != last_round_that_waits;
+        if (!step.outbound() && step.kind != Step::Kind::copy) last_round_that_waits = step.round;
+    }
+}
+
+const std::vector<bool>& ExecutionPlan::overlaps(ptrdiff_t shift) {
+    if (std::abs(shift) > span_) shift = span_;  // all buffers that lie apart are alike
+    if (shift == overlaps_shift_) return overlaps_;
+    const std::span<const Step> steps = schedule.steps();
+    overlaps_.assign(steps.size(), false);
+    for (size_t reduce = 0, first = 0; reduce < steps.size(); ++reduce) {
+        if (steps[reduce].round != steps[first].round) first = reduce;
+        if (steps[reduce].kind != Step::Kind::reduce) continue;
+        for (size_t send = first; send < steps.size() && steps[send].round == steps[first].round; ++send) {
+            if (steps[send].kind == Step::Kind::send && coincide(steps[send].block, steps[reduce].block, shift)) {
+                overlaps_[send] = overlaps_[reduce] = true;
+            }
+        }
+    }
+    overlaps_shift_ = shift;
+    return overlaps_;
+}
+
+}  // namespace comm

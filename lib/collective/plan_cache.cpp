@@ -1,0 +1,56 @@
+#include "lib/collective/plan_cache.hpp"
+
+namespace comm {
+namespace {
+
+Topology topology_of(const CommInfo& info) {
+    std::map<uint64_t, int> numbers;
+    std::vector<int> hosts;
+    hosts.reserve(info.members.size());
+    for (int rank = 0; rank < info.size(); ++rank) {
+        hosts.push_back(
+            numbers.try_emplace(info.process_of(rank).host, static_cast<int>(numbers.size())).first->second);
+    }
+    const PeerTable& peer_table = info.job->peer_table();
+    return {std::move(hosts), peer_table.near, peer_table.far, peer_table.crowding};
+}
+
+Shape shape_of(const Call& call) {
+    const Signature& signature = call.signature;
+    const bool gathers = signature.kind == CallKind::split || signature.kind == CallKind::probe;
+    return {.collective = signature.kind == CallKind::init ? CallKind::barrier
+                          : gathers                        ? CallKind::allgather
+                                                           : signature.kind,
+            .bytes = call.inputs.empty() && call.outputs.empty() ? signature.count * call.element() : 0,
+            .element = call.element(),
+            .root = signature.root,
+            .narrow = reduces(signature.kind) && is_narrow(call.dtype()),
+            .inputs = call.inputs,
+            .outputs = call.outputs};
+}
+
+}  // namespace
+
+PlanCache::PlanCache(const CommInfo& info, const Settings& settings)
+    : rank_(info.rank), topology_(topology_of(info)), policy_{settings.reproducible, settings.algorithm} {}
+
+void PlanCache::write(const Call& call, ExecutionPlan& into) const {
+    into.schedule.reset(rank_, topology_.size());
+    into.prepare(plan(shape_of(call), topology_, policy_, into.schedule));
+}
+
+ExecutionPlan& PlanCache::plan_anew(const Call& call) {
+    Entry& entry = entries_[plans_made_++ % entries_.size()];
+    entry.signature.reset();
+    write(call, entry.plan);
+    if (call.inputs.empty() && call.outputs.empty()) entry.signature = call.signature;
+    return entry.plan;
+}
+
+size_t PlanCache::scratch_for(const Call& call) const {
+    ExecutionPlan trial;
+    write(call, trial);
+    return trial.slicing().scratch_bytes();
+}
+
+}  // namespace comm

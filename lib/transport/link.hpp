@@ -1,0 +1,208 @@
+// A link between two ranks, and the interfaces that a transport offers on it. Nothing here blocks, every failure is a
+// thrown Error, and one thread at a time uses a link.
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "lib/base/error.hpp"
+#include "lib/memory/region.hpp"
+#include "lib/net/poller.hpp"
+
+namespace comm {
+
+// A reliable, ordered stream of bytes each way. It holds a bounded amount of data, and delivers what it has accepted
+// without being called again.
+class ByteStream {
+public:
+    static constexpr size_t longest_head = 32;
+    // A body up to this long is fastest if `peek` shows it together with its head.
+    static constexpr size_t longest_short = 8 * kib;
+
+    // Accepts a prefix of `head` followed by `body`, perhaps none, and returns its length.
+    virtual size_t send(Bytes head, Bytes body) = 0;
+    // Whether the peer has all that was accepted, so that closing this end loses nothing.
+    virtual bool acknowledged() { return true; }
+
+    // The next bytes that have arrived, in place: none, or at least `least`, which is a whole head or one element of
+    // a body (1, 2, 4 or 8 bytes). The caller means to consume `wanted` in all. Valid until the next call that takes
+    // or looks at arrivals; sending leaves it alone.
+    virtual Bytes peek(size_t least, size_t wanted) = 0;
+    virtual void consume(size_t bytes) = 0;
+    // Fills a prefix of `into`, perhaps none, and returns its length.
+    virtual size_t receive(MutableBytes into) = 0;
+
+protected:
+    ~ByteStream() = default;
+};
+
+// Goes before the data of every step, so that the receiver can tell that both ranks are in the same call.
+struct StepHeader {
+    uint64_t digest;  // of every collective so far, this one included
+    uint64_t bytes;   // that the step moves
+
+    bool operator==(const StepHeader&) const = default;
+};
+
+enum class Arrival : uint8_t { none, matching, different };
+
+// A barrier's message: a header alone. A peer is never more than one signal ahead, and is that only if the signal
+// before matched on every rank.
+class Signal {
+public:
+    // Returns false if it must be called again.
+    virtual bool notify(const StepHeader& header) = 0;
+    virtual Arrival test(const StepHeader& expected) = 0;
+
+protected:
+    ~Signal() = default;
+};
+
+// What comes next in the stream. A request stands for a body whose sender waits to be told how to send it.
+enum class Ahead : uint8_t { nothing, bytes, request };
+
+// Moves bodies of the stream from and to registered regions without a copy, where that pays.
+class ZeroCopy {
+public:
+    static constexpr size_t smallest_direct = 64 * kib;
+
+    // As ByteStream::send, but `body` may still be read until `sends_completed`.
+    virtual size_t send(Bytes head, Bytes body, Region& region) = 0;
+    virtual bool sends_completed() = 0;
+    // As ByteStream::receive, but the peer may be granted `into`: call again with the rest until all is filled.
+    virtual size_t receive(MutableBytes into, Region& region) = 0;
+    // After a failure: once this returns, nothing writes the caller's memory, and a peer that reads it knows not to
+    // trust it. The link is only destroyed afterwards.
+    virtual void revoke() noexcept = 0;
+
+    // Whether the processor never touches the region, given that a body sent from it has `smallest_direct` bytes or
+    // more, and one is received into it only when a request is ahead.
+    virtual bool reaches(Region& /*region*/) { return false; }
+    virtual Ahead look_ahead() { return Ahead::bytes; }
+
+protected:
+    ~ZeroCopy() = default;
+};
+
+// Lets two ranks of one host agree that a body bypasses the stream, through memory that they have shared themselves.
+class IpcChannel {
+public:
+    // The sender puts a request in the stream, if there is room, and sends nothing more until it has the reply.
+    virtual bool request() = 0;
+    [[nodiscard]] virtual std::optional<bool> reply() = 0;
+    // The receiver accepts the request that is ahead. Reading on instead declines it.
+    virtual Ahead look_ahead() = 0;
+    virtual void accept() = 0;
+    // Counts the frames that the receiver has read. `release` throws if the sender gave up meanwhile.
+    virtual void release() = 0;
+    [[nodiscard]] virtual uint64_t released() = 0;
+
+protected:
+    ~IpcChannel() = default;
+};
+
+// Written by one thread at a time and read by any.
+class Counter {
+public:
+    void add(uint64_t amount) { value_.store(get() + amount, std::memory_order_relaxed); }
+    [[nodiscard]] uint64_t get() const { return value_.load(std::memory_order_relaxed); }
+
+private:
+    std::atomic<uint64_t> value_{0};
+};
+
+// See comm_counters_t. A link counts `copied` and `messages`; its users count the rest.
+struct Counters {
+    Counter sent, received, copied, messages, nanoseconds_stalled;
+};
+
+// What a thread that is about to sleep needs from a link.
+struct Interest {
+    bool arrival = false;    // bytes or a signal
+    bool departure = false;  // room to send, or the end of what `settled` and `delivered` wait for
+
+    bool operator==(const Interest&) const = default;
+};
+
+// Owns the parts that a transport offers between two ranks.
+class Link {
+public:
+    struct Parts {
+        ByteStream& stream;
+        Signal* signal = nullptr;  // without one, signals travel in the stream
+        ZeroCopy* zero_copy = nullptr;
+        IpcChannel* ipc = nullptr;
+        Counters* counters = nullptr;  // of the link beneath, if there is one
+    };
+
+    explicit Link(const Parts& parts);
+    Link(const Link&) = delete;
+    Link& operator=(const Link&) = delete;
+    virtual ~Link() = default;
+
+    // The waiting protocol is: arm, try everything once more, wait on `poller` if nothing moved, disarm.
+    // From `arm` on, one of the descriptors that it watches becomes ready when a thing of `interest` happens.
+    virtual void arm(Interest interest, Poller& poller) = 0;
+    virtual void disarm() {}
+
+    [[nodiscard]] ByteStream& stream() const { return stream_; }
+    [[nodiscard]] Signal& signal() const { return signal_; }
+    [[nodiscard]] ZeroCopy* zero_copy() const { return zero_copy_; }
+    [[nodiscard]] IpcChannel* ipc() const { return ipc_; }
+    [[nodiscard]] Counters& counters() const { return counters_; }
+
+    // These take the zero-copy part where the link has one and the buffer has a region, and else the stream.
+    size_t send_from(Region* region, Bytes head, Bytes body) {
+        return zero_copy_ && region ? zero_copy_->send(head, body, *region) : stream_.send(head, body);
+    }
+    size_t receive_into(Region* region, MutableBytes into) {
+        return zero_copy_ && region ? zero_copy_->receive(into, *region) : stream_.receive(into);
+    }
+    bool settled() { return zero_copy_ == nullptr || zero_copy_->sends_completed(); }
+    bool delivered() { return stream_.acknowledged() && settled(); }
+    void halt() noexcept {
+        if (zero_copy_ != nullptr) zero_copy_->revoke();
+    }
+
+protected:
+    // A `receive` that copies what `peek` shows.
+    size_t receive_by_copy(MutableBytes into);
+
+private:
+    struct StreamSignal final : Signal {
+        explicit StreamSignal(ByteStream& carrier) : stream(carrier) {}
+        bool notify(const StepHeader& header) override;
+        Arrival test(const StepHeader& expected) override;
+
+        ByteStream& stream;
+        size_t sent = 0;
+    };
+
+    ByteStream& stream_;
+    StreamSignal stream_signal_{stream_};
+    Counters own_counters_;
+    Signal& signal_;
+    ZeroCopy* zero_copy_;
+    IpcChannel* ipc_;
+    Counters& counters_;
+};
+
+// Collectives and messages between two ranks use separate links, so that neither waits behind the other.
+enum class Lane : uint8_t { collectives, messages };
+
+// A peer that holds up a call. `link` is null while it is being made.
+struct Blocker {
+    int peer;
+    Link* link;
+    Interest interest;
+
+    bool operator==(const Blocker&) const = default;
+};
+
+// What a link's user throws in place of the link's Error.
+struct LinkFailure {
+    int peer;
+    Error error;
+};
+
+}  // namespace comm
