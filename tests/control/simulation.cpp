@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <stdexcept>
 #include <utility>
 
 namespace comm::simulation {
@@ -13,6 +14,7 @@ using Kind = Event::Kind;
 
 constexpr Time start = Time{} + 1h;
 constexpr Time end = start + 1min;
+constexpr int most_steps = 2'000'000;
 
 bool has(uint64_t ranks, int rank) { return ((ranks >> rank) & 1) != 0; }
 
@@ -50,7 +52,8 @@ public:
     }
 
     std::vector<Result> run() {
-        while (!agenda_.empty() && agenda_.begin()->first < end) {
+        for (int steps = 0; !agenda_.empty() && agenda_.begin()->first < end; ++steps) {
+            if (steps == most_steps) throw std::runtime_error("the ranks send each other votes without end");
             const auto next = agenda_.extract(agenda_.begin());
             now_ = next.key();
             next.mapped()();
