@@ -33,7 +33,7 @@ bool CollectiveQueue::begin(Task& task) {
         algorithm_.store(plan.algorithm(), std::memory_order_relaxed);
         if (traced_) [[unlikely]]
             trace(call, number, plan.algorithm());
-        control_.check_attendance(number);
+        control_.check_departures(number);
 
         const auto find_link = [this](int peer) { return control_.existing_link(Lane::collectives, peer); };
         const Progress progress = plan.is_short() && call.processor == &host_ && !call.input_copy

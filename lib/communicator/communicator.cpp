@@ -132,7 +132,7 @@ std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
     engine_.expect_failure();
     control_.fail(Error(COMM_ERR_ABORTED, "{} is shrinking the communicator", info().describe(rank())));
     engine_.quiesce();
-    const Survivors survivors = control_.elect_survivors(settings.timeout);
+    const Survivors survivors = control_.agree_on_survivors(settings.timeout);
     auto part = make_part(shrink_label, {survivors.ranks.begin(), survivors.ranks.end()}, settings);
     if (std::unique_ptr<Communicator> smaller = begin_successor(*part)) part = std::move(smaller);
     part->parent_completed_ = survivors.completed - settings_.first_call;
@@ -141,7 +141,7 @@ std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
 
 // Returns what takes its place if a survivor has failed since the agreement, and otherwise null.
 std::unique_ptr<Communicator> Communicator::begin_successor(Communicator& part) {
-    const Control::Succession succession(control_, part.control_);
+    const Control::AbortForwarding forwarding(control_, part.control_);
     try {
         part.begin();
         return nullptr;

@@ -112,17 +112,17 @@ void Control::break_with(const Error& error) {
 
 // Stalls and shrinking
 
-void Control::stall(std::vector<int> peers, std::string activity, Duration reply_timeout) {
+void Control::begin_stall(std::vector<int> peers, std::string activity, Duration reply_timeout) {
     const Job::Lock lock = info_.job->lock();
     hang_detector_.begin_stall(std::move(peers), std::move(activity), reply_timeout);
 }
 
-void Control::resume() {
+void Control::end_stall() {
     const Job::Lock lock = info_.job->lock();
     hang_detector_.end_stall();
 }
 
-std::string Control::blame(std::vector<int> peers, bool in_collective) {
+std::string Control::explain_stall(std::vector<int> peers, bool in_collective) {
     const Job::Lock lock = info_.job->lock();
     return hang_detector_.explain_stall(std::move(peers), in_collective);
 }
@@ -147,7 +147,7 @@ std::vector<int> Control::undelivered() {
     return peers;
 }
 
-Survivors Control::elect_survivors(Duration timeout) {
+Survivors Control::agree_on_survivors(Duration timeout) {
     Job::Lock lock = info_.job->lock();
     shrinking_ = true;
     agreement_.join(recorder_.completed(), timeout, Clock::now());
@@ -157,13 +157,13 @@ Survivors Control::elect_survivors(Duration timeout) {
     return agreement_.outcome(info_.describe(info_.rank));
 }
 
-Control::Succession::Succession(Control& parent, Control& child) : parent_(parent) {
+Control::AbortForwarding::AbortForwarding(Control& parent, Control& child) : parent_(parent) {
     const Job::Lock lock = parent_.info_.job->lock();
     if (parent_.shrink_aborted_) child.abort_with_children(true);
     parent_.child_ = &child;
 }
 
-Control::Succession::~Succession() {
+Control::AbortForwarding::~AbortForwarding() {
     const Job::Lock lock = parent_.info_.job->lock();
     parent_.child_ = nullptr;
 }

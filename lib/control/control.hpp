@@ -40,21 +40,21 @@ public:
     void fail(const Error& error);
     // The same for an error that may only follow from a failure at `peer`, which is first asked for its own cause.
     void fail_unless_explained(int peer, const Error& error);
-    // Fails the communicator, and ends a shrink of it that has reached `elect_survivors`.
+    // Fails the communicator, and ends a shrink of it that has reached `agree_on_survivors`.
     void abort();
     // Gives a failure that may be on its way the time to arrive.
     void await_failure(Duration wait);
     // Fails if a rank has left before making call `number`.
-    void check_attendance(uint64_t number) {
+    void check_departures(uint64_t number) {
         if (number > last_common_call_.load()) fail_if_peer_left_early();
     }
 
-    // Asks the peers of a wait which call they are in, and fails the communicator if one has left.
-    void question(std::span<const int> peers, const std::string& activity, Time polled, Duration reply_timeout);
+    // Asks the peers of a wait which call they are in, and fails the communicator if one left over `grace` ago.
+    void query_peers(std::span<const int> peers, const std::string& activity, Time polled, Duration grace);
     // See HangDetector.
-    void stall(std::vector<int> peers, std::string activity, Duration reply_timeout);
-    void resume();
-    [[nodiscard]] std::string blame(std::vector<int> peers, bool in_collective);
+    void begin_stall(std::vector<int> peers, std::string activity, Duration reply_timeout);
+    void end_stall();
+    [[nodiscard]] std::string explain_stall(std::vector<int> peers, bool in_collective);
 
     // Waits briefly for `peers` to say that they made this rank's calls too, and returns those that have not.
     std::vector<int> unconfirmed(std::vector<int> peers, Duration wait);
@@ -64,15 +64,15 @@ public:
     void leave(Duration timeout);
 
     // On a broken communicator whose calls have ended.
-    Survivors elect_survivors(Duration timeout);
+    Survivors agree_on_survivors(Duration timeout);
 
     // While the survivors' communicator is being set up, an abort of the old one is meant for it too.
-    class Succession {
+    class AbortForwarding {
     public:
-        Succession(Control& parent, Control& child);
-        Succession(const Succession&) = delete;
-        Succession& operator=(const Succession&) = delete;
-        ~Succession();
+        AbortForwarding(Control& parent, Control& child);
+        AbortForwarding(const AbortForwarding&) = delete;
+        AbortForwarding& operator=(const AbortForwarding&) = delete;
+        ~AbortForwarding();
 
     private:
         Control& parent_;

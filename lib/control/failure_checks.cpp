@@ -37,11 +37,11 @@ void Control::fail_unless_explained(int peer, const Error& error) {
     break_with(error);
 }
 
-void Control::question(std::span<const int> peers, const std::string& activity, Time polled, Duration reply_timeout) {
+void Control::query_peers(std::span<const int> peers, const std::string& activity, Time polled, Duration grace) {
     const Job::Lock lock = info_.job->lock();
     for (const int peer : peers) {
         const auto departed = departed_.find(peer);
-        if (departed != departed_.end() && polled - departed->second.since > std::min(reply_timeout, longest_delay)) {
+        if (departed != departed_.end() && polled - departed->second.since > std::min(grace, longest_delay)) {
             return break_for_departure(peer, activity);
         }
         if (peer != info_.rank) hang_detector_.query(peer);

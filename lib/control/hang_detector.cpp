@@ -113,7 +113,7 @@ std::optional<Suspect> HangDetector::suspect_behind(int peer) const {
     if (status.report->activity.empty()) return itself;
     // A suspect that this rank itself first reported, or that is this rank, is out of date.
     const std::optional<Suspect>& theirs = status.report->suspect;
-    if (theirs && theirs->witness != self && theirs->rank != self && theirs->rank < info_.members.size()) return theirs;
+    if (theirs && theirs->waiter != self && theirs->rank != self && theirs->rank < info_.members.size()) return theirs;
     // A peer that waits for nobody late, yet stays out of this rank's collective, is deadlocked with it.
     const bool stays_out = recorder_.completed() < recorder_.entered() && itself.last.number < recorder_.entered();
     return stays_out ? std::optional(itself) : std::nullopt;
@@ -156,7 +156,7 @@ std::string HangDetector::explain_stall(std::vector<int> peers, bool in_collecti
             return fmt::format("{} has not entered it; its last call was {}", who, last);
         }
         return fmt::format("{} has finished {}, but its data has not arrived (check the link from it to rank {})", who,
-                           last, suspect->witness);
+                           last, suspect->waiter);
     }
     if (peers.empty()) return fmt::format("{} has not made the matching call itself", info_.describe(info_.rank));
     const auto found = peers_.find(peers.front());

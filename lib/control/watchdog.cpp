@@ -26,7 +26,7 @@ bool Watchdog::follow(Time since) {
 }
 
 void Watchdog::rest() {
-    if (inquiring()) control_.resume();
+    if (inquiring()) control_.end_stall();
     since_.reset();
     deadline_.reset();
 }
@@ -41,7 +41,7 @@ void Watchdog::check(std::span<const Stall> stalls) {
     due_ = std::min(now_ + period(), deadline);
     if (now_ < deadline) return warn(stalls);
     control_.fail(Error(COMM_ERR_TIMEOUT, "{} timed out after {:g} s: {}", oldest.activity, to_seconds(timeout_),
-                        control_.blame(oldest.peers, oldest.in_collective)));
+                        control_.explain_stall(oldest.peers, oldest.in_collective)));
 }
 
 // The ranks behind this one must be led on through its collective, even if it posted a receive long before.
@@ -50,14 +50,14 @@ void Watchdog::inquire(std::span<const Stall> stalls, const Stall& oldest) {
     std::string activity;
     for (const Stall& stall : stalls) {
         if (now_ - stall.since >= period()) {
-            control_.question(stall.peers, stall.activity, now_ + suspended_, period() / 2);
+            control_.query_peers(stall.peers, stall.activity, now_ + suspended_, period() / 2);
         } else if (&stall != &oldest) {
             continue;
         }
         awaited.insert(awaited.end(), stall.peers.begin(), stall.peers.end());
         if (activity.empty()) activity = stall.activity;
     }
-    control_.stall(std::move(awaited), std::move(activity), period() / 2);
+    control_.begin_stall(std::move(awaited), std::move(activity), period() / 2);
 }
 
 // One line stands for all the waits that reach their minute together.
@@ -69,7 +69,7 @@ void Watchdog::warn(std::span<const Stall> stalls) {
     warned_ = now_ - warn_after;
     control_.info().log(LogLevel::warn, "{} has waited for {}: {}", stall->activity,
                         warn_after == 1min ? "a minute" : fmt::format("{:g} s", to_seconds(warn_after)),
-                        control_.blame(stall->peers, stall->in_collective));
+                        control_.explain_stall(stall->peers, stall->in_collective));
 }
 
 }  // namespace comm

@@ -55,7 +55,7 @@ void put(Writer& out, const StatusReport& report) {
     out.put(report.latest).put(report.finished).put(report.leaving).put_text(report.activity);
     out.put(report.suspect.has_value());
     if (const auto& suspect = report.suspect) {
-        out.put(suspect->rank).put(suspect->witness).put(suspect->silent).put(suspect->last);
+        out.put(suspect->rank).put(suspect->waiter).put(suspect->silent).put(suspect->last);
     }
     put_list(out, report.history);
 }

@@ -34,9 +34,9 @@ struct StatusQuery {
 // The rank that a wait leads back to.
 struct Suspect {
     uint32_t rank;
-    uint32_t witness;  // who waits for it directly
-    bool silent;       // it answers no query; otherwise it is in no call
-    Record last;       // the last call that it is known to have entered
+    uint32_t waiter;  // who waits for it directly
+    bool silent;      // it answers no query; otherwise it is in no call
+    Record last;      // the last call that it is known to have entered
 };
 
 // The answer to a StatusQuery. A rank also sends one unasked when it leaves.

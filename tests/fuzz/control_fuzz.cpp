@@ -1,4 +1,4 @@
-// Control messages, decoded and then heard by the parts that act on them, in any order and from any rank.
+// Control messages, decoded and then handled by the parts that act on them, in any order and from any rank.
 #include <algorithm>
 
 #include "lib/control/hang_detector.hpp"
