@@ -16,6 +16,7 @@
 #include <csignal>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <system_error>
 #include <thread>
@@ -203,39 +204,56 @@ Duration time_round(int size, const Failure& failure, const char* transport) {
 }
 
 std::string usage() {
-    std::string text =
-        fmt::format("usage: comm-failures [RANKS] [FAILURE...]\n  RANKS    2 to {}; the default is {}\n  FAILURE ",
-                    most_ranks, default_ranks);
+    std::string text = fmt::format(
+        "usage: comm-failures [--limit=MS] [RANKS] [FAILURE...]\n"
+        "  MS       the milliseconds that any failure may take; by default each has a limit of its own\n"
+        "  RANKS    2 to {}; the default is {}\n  FAILURE ",
+        most_ranks, default_ranks);
     for (const Failure& failure : failures) text += fmt::format(" {}", failure.name);
     return text + "; the default is all";
 }
 
 // Prints a row, and says whether it is within the limit.
-bool measure(int size, const Failure& failure, const char* transport) {
+bool measure(int size, const Failure& failure, const char* transport, Duration limit) {
     std::vector<Duration> times(failure.rounds);
     for (Duration& time : times) time = time_round(size, failure, transport);
     std::ranges::sort(times);
-    const bool within = times.back() <= failure.limit;
+    const bool within = times.back() <= limit;
     const auto milliseconds = [](Duration time) { return std::chrono::duration<double, std::milli>(time).count(); };
     fmt::print("{:<13}{:<10}{:>7}{:>10.1f}{:>10.1f}{:>8.0f}{}\n", failure.name, transport, times.size(),
-               milliseconds(times[times.size() / 2]), milliseconds(times.back()), milliseconds(failure.limit),
+               milliseconds(times[times.size() / 2]), milliseconds(times.back()), milliseconds(limit),
                within ? "" : "  over");
     return within;
 }
 
+// A whole number from `least` to `most`, with nothing after it.
+std::optional<int> number_in(std::string_view text, int least, int most) {
+    int number = 0;
+    const char* const end = text.data() + text.size();
+    if (std::from_chars(text.data(), end, number) != std::from_chars_result{end, {}}) return {};
+    return number >= least && number <= most ? std::optional(number) : std::nullopt;
+}
+
 int run(std::span<char*> arguments) {
     int size = default_ranks;
+    std::optional<Duration> limit;
     std::vector<Failure> chosen;
     for (const std::string argument : arguments) {
         if (argument == "-h" || argument == "--help") {
             fmt::print("{}\n", usage());
             return 0;
         }
-        const char* const end = argument.data() + argument.size();
+        constexpr std::string_view limit_flag = "--limit=";
+        const auto milliseconds = argument.starts_with(limit_flag)
+                                      ? number_in(argument.substr(limit_flag.size()), 0, 3'600'000)
+                                      : std::nullopt;
         if (const auto* const found = std::ranges::find(failures, argument, &Failure::name); found != failures.end()) {
             chosen.push_back(*found);
-        } else if (std::from_chars(argument.data(), end, size) != std::from_chars_result{end, {}} || size < 2 ||
-                   size > most_ranks) {
+        } else if (milliseconds) {
+            limit = std::chrono::milliseconds(*milliseconds);
+        } else if (const auto ranks = number_in(argument, 2, most_ranks)) {
+            size = *ranks;
+        } else {
             throw UsageError(fmt::format("cannot take '{}'\n{}", argument, usage()));
         }
     }
@@ -246,8 +264,8 @@ int run(std::span<char*> arguments) {
     fmt::print("{:<13}{:<10}{:>7}{:>10}{:>10}{:>8}\n", "failure", "transport", "rounds", "median", "worst", "limit");
     bool within = true;
     for (const Failure& failure : chosen) {
-        if (!failure.tcp_only) within &= measure(size, failure, "shm");
-        within &= measure(size, failure, "tcp");
+        if (!failure.tcp_only) within &= measure(size, failure, "shm", limit.value_or(failure.limit));
+        within &= measure(size, failure, "tcp", limit.value_or(failure.limit));
     }
     return within ? 0 : 1;
 }
