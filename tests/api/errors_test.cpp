@@ -66,7 +66,8 @@ TEST_CASE("an abort frees a shrink that waits for a survivor who froze after its
             std::this_thread::sleep_for(200ms);
             kill(self.pid_of(2), SIGSTOP);
         }
-        // Rank 0 is in the survivors' first barrier by then, and rank 1 in the election that follows its failure.
+        // Rank 0 is in the survivors' first barrier by then, and rank 1 in the shrink agreement that follows its
+        // failure.
         const std::jthread aborter([&](const std::stop_token& stop) {
             if (self.rank == 2) return;
             for (std::this_thread::sleep_for(600ms); !stop.stop_requested(); std::this_thread::sleep_for(50ms)) {

@@ -4,9 +4,11 @@
 
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <new>
+#include <span>
 
 #include "tests/api/helpers.hpp"
 
@@ -43,21 +45,58 @@ size_t status_bytes(const std::string& field) {
 
 ptrdiff_t entries(const char* folder) { return std::distance(std::filesystem::directory_iterator(folder), {}); }
 
-// A buffer of ones that shows the same few pages over and over, so that the test needs little memory of its own.
-// It lasts as long as the process.
-int32_t* mirrored_ones(size_t bytes) {
-    constexpr size_t piece = 4 << 20;
-    const int file = memfd_create("mirror", 0);
-    REQUIRE(ftruncate(file, piece) == 0);
-    auto* start = static_cast<std::byte*>(mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-    for (std::byte* at = start; at != start + bytes; at += piece) {
-        REQUIRE(mmap(at, piece, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED | MAP_POPULATE, file, 0) == at);
+// A buffer whose elements repeat with a period that is no power of two. It lasts as long as the process.
+class PeriodicBuffer {
+public:
+    static constexpr size_t period = size_t{61} * 16 * 1024;
+    using Pattern = std::function<size_t(size_t index)>;
+
+    // A mirrored one shows the same pages in every period, and so needs little memory.
+    PeriodicBuffer(size_t count, bool mirrored) {
+        constexpr size_t piece = period * sizeof(int32_t);
+        const size_t bytes = (count + period - 1) / period * piece;
+        void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        REQUIRE(start != MAP_FAILED);
+        elements_ = {static_cast<int32_t*>(start), count};
+        distinct_ = mirrored ? period : count;
+        if (!mirrored) return;
+        const int file = memfd_create("mirror", 0);
+        REQUIRE(ftruncate(file, piece) == 0);
+        for (size_t at = 0; at < count; at += period) {
+            void* const place = &elements_[at];
+            REQUIRE(mmap(place, piece, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED | MAP_POPULATE, file, 0) ==
+                    place);
+        }
+        close(file);
     }
-    close(file);
-    auto* ones = reinterpret_cast<int32_t*>(start);
-    std::fill_n(ones, piece / sizeof(int32_t), 1);
-    return ones;
-}
+
+    [[nodiscard]] int32_t* data() const { return elements_.data(); }
+
+    void fill(const Pattern& pattern) const {
+        const auto values = one_period(pattern);
+        for (size_t at = 0; at < distinct_; at += period) {
+            std::copy_n(values.begin(), std::min(period, distinct_ - at), &elements_[at]);
+        }
+    }
+
+    void check(const Pattern& pattern) const {
+        const auto values = one_period(pattern);
+        for (size_t at = 0; at < distinct_; at += period) {
+            const auto part = elements_.subspan(at, std::min(period, distinct_ - at));
+            REQUIRE_MESSAGE(std::memcmp(part.data(), values.data(), part.size_bytes()) == 0, "after element ", at);
+        }
+    }
+
+private:
+    static std::vector<int32_t> one_period(const Pattern& pattern) {
+        std::vector<int32_t> values(period);
+        for (size_t index = 0; index < period; ++index) values[index] = static_cast<int32_t>(pattern(index));
+        return values;
+    }
+
+    std::span<int32_t> elements_;
+    size_t distinct_ = 0;
+};
 
 }  // namespace
 
@@ -169,21 +208,33 @@ TEST_CASE("hundreds of splits live at once, and leave nothing behind") {
     });
 }
 
-TEST_CASE("the library's own memory stays under 64 MiB a rank, for 8 ranks and 1 GiB") {
-    for (const std::string transport : {"shm", "tcp"}) {
-        INFO(transport);
-        harness::run_processes({8, {{"COMM_TRANSPORTS", transport}}}, [](Process& self) {
-            constexpr size_t count = (1 << 30) / sizeof(int32_t);
-            int32_t* ones = mirrored_ones(count * sizeof(int32_t));
-            const size_t before = status_bytes("VmRSS:");
+// Only the last rank has a real gibibyte. Each of its elements starts wrong, so each must arrive, and in its place.
+// The others' are mirrored, which a maximum bears: taking it twice changes nothing.
+TEST_CASE("8 ranks reduce and broadcast 1 GiB rightly, with under 64 MiB a rank of the library's own memory") {
+    harness::run_processes({8}, [](Process& self) {
+        constexpr size_t count = (1 << 30) / sizeof(int32_t);
+        const auto rank = static_cast<size_t>(self.rank);
+        const PeriodicBuffer buffer(count, rank != 7);
+        const auto input = [&](size_t index) { return 8 * index + (rank == 7 ? 0 : 1 + (rank + index) % 7); };
+        const auto maximum = [](size_t index) { return 8 * index + 7; };
+        const auto broadcast = [](size_t index) { return 2 * index; };
+        buffer.fill(input);
+        const size_t before = status_bytes("VmRSS:");
 
+        for (const char* const transport : {"shm", "tcp"}) {
+            INFO(std::string(transport));
+            setenv("COMM_TRANSPORTS", transport, 1);
             comm_t comm = nullptr;
             const comm_bootstrap_t bootstrap = self.bootstrap();
             REQUIRE_OK(comm_init_custom(&comm, &bootstrap, nullptr));
-            REQUIRE_OK(comm_allreduce(ones, ones, count, COMM_INT32, COMM_MAX, comm, nullptr));
-            REQUIRE_OK(comm_broadcast(ones, ones, count, COMM_INT32, 0, comm, nullptr));
+            buffer.fill(input);
+            REQUIRE_OK(comm_allreduce(buffer.data(), buffer.data(), count, COMM_INT32, COMM_MAX, comm, nullptr));
+            buffer.check(maximum);
+            if (rank == 0) buffer.fill(broadcast);
+            REQUIRE_OK(comm_broadcast(buffer.data(), buffer.data(), count, COMM_INT32, 0, comm, nullptr));
+            buffer.check(broadcast);
             CHECK(status_bytes("VmHWM:") < before + (64 << 20));
             REQUIRE_OK(comm_destroy(comm));
-        });
-    }
+        }
+    });
 }
