@@ -101,7 +101,16 @@ TEST_CASE("every algorithm is right when it is forced") {
     }
 }
 
-TEST_CASE("every algorithm of allreduce and broadcast moves a huge buffer") {
+Call large_call(const Setup& setup, Kind kind, size_t bytes, int size, size_t turn) {
+    return {.kind = kind,
+            .count = bytes / sizeof(float),
+            .dtype = COMM_FLOAT32,
+            .root = size - 1,
+            .in_place = true,
+            .memories = setup.memories[turn % setup.memories.size()]};
+}
+
+TEST_CASE("every algorithm of allreduce and broadcast moves a large buffer") {
     const Setup setup = Setup::from_environment();
     const int size = std::min(3, std::ranges::max(setup.sizes));
     size_t turn = 0;
@@ -110,15 +119,19 @@ TEST_CASE("every algorithm of allreduce and broadcast moves a huge buffer") {
         if (has_two_levels(algorithm.first) != has_two_levels(setup, size)) continue;
         for (const Kind kind : algorithm.second) {
             if (kind != Kind::allreduce && kind != Kind::broadcast) continue;
-            const Call call{.kind = kind,
-                            .count = setup.by_length<size_t>(256 << 20, 8 << 20) / sizeof(float),
-                            .dtype = COMM_FLOAT32,
-                            .root = size - 1,
-                            .in_place = true,
-                            .memories = setup.memories[turn++ % setup.memories.size()]};
+            const Call call = large_call(setup, kind, setup.is_soak ? 256 << 20 : 8 << 20, size, turn++);
             run_job(setup, size, {{"COMM_ALGORITHM", algorithm.first}}, [&](Suite& suite) { suite.check(call); });
         }
     }
+}
+
+TEST_CASE("an allreduce and a broadcast move 256 MiB") {
+    const Setup setup = Setup::from_environment();
+    if (setup.is_short) return;
+    run_job(setup, std::min(3, std::ranges::max(setup.sizes)), {}, [&](Suite& suite) {
+        suite.check(large_call(setup, Kind::allreduce, 256 << 20, suite.size, 0));
+        suite.check(large_call(setup, Kind::broadcast, 256 << 20, suite.size, 1));
+    });
 }
 
 TEST_CASE("no rank leaves a barrier before the last has entered it") {

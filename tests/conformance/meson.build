@@ -26,6 +26,13 @@ conformance = executable(
 
 foreach transport : ['shm', 'tcp', 'shm+tcp']
   test('conformance ' + transport, conformance, env: {'CONFORMANCE_TRANSPORT': transport}, timeout: 1200)
+  test(
+    'conformance soak ' + transport,
+    conformance,
+    env: {'CONFORMANCE_TRANSPORT': transport, 'CONFORMANCE_LENGTH': 'soak', 'CONFORMANCE_SEED': '2'},
+    suite: 'soak',
+    timeout: 1200,
+  )
 endforeach
 
 foreach run : [['shm', '1,2,5'], ['tcp', '3'], ['shm+tcp', '5'], ['some-tcp', '4']]

@@ -55,8 +55,11 @@ Setup Setup::from_environment() {
         setup.memories.push_back(memories_named(name));
     }
     const std::string length = variable("CONFORMANCE_LENGTH", "full");
-    if (length != "full" && length != "short") throw std::invalid_argument("CONFORMANCE_LENGTH is full or short");
     setup.is_short = length == "short";
+    setup.is_soak = length == "soak";
+    if (length != "full" && !setup.is_short && !setup.is_soak) {
+        throw std::invalid_argument("CONFORMANCE_LENGTH is full, short or soak");
+    }
     setup.tiers = variable("CONFORMANCE_TIERS", "ipc,gpudirect");
     setup.seed = std::stoull(variable("CONFORMANCE_SEED", "1"));
     return setup;
