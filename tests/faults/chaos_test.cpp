@@ -72,7 +72,7 @@ public:
         : round_(round), hosts_(hosts), board_(board), self_(self) {}
 
     void play() {
-        comm_status_t status = comm_.init(self_, [&](auto /*cards*/) { reach(in_init); });
+        comm_status_t status = comm_.init(self_, [&](auto /*peer_infos*/) { reach(in_init); });
         if (status == COMM_OK) board_.began.add(1 << self_.rank);
         for (int call = 0; call < calls && status == COMM_OK; ++call) {
             reach(call);

@@ -1,19 +1,11 @@
-// No user can choose a communicator's first number, so this test reaches inside.
-#include "lib/communicator/communicator.hpp"
-#include "tests/faults/faults.hpp"
+#include "tests/faults/injection.hpp"
 
 using namespace faults;
 
 TEST_CASE("calls, mismatches and shrinks are right as sequence numbers pass 2^32") {
     run_on_each_transport({.size = 3}, [](Process& self) {
-        const comm_bootstrap_t bootstrap = self.bootstrap();
-        const auto allgather = [&](comm::Bytes mine, comm::MutableBytes all, comm::Duration /*timeout*/) {
-            bootstrap.allgather(bootstrap.context, mine.data(), all.data(), mine.size(), -1);
-        };
-        comm::Settings settings = comm::read_settings(nullptr);
-        settings.first_call = (uint64_t{1} << 32) - 100;
         Comm comm;
-        comm.handle = comm::Communicator::meet(self.rank, self.size, allgather, settings).release();
+        init_with(comm, self, [](comm::Settings& settings) { settings.first_call = (uint64_t{1} << 32) - 100; });
         for (size_t call = 0; call < 100; ++call) {
             REQUIRE_OK(comm_barrier(comm));
             REQUIRE_OK(sum(comm, 1 + call * call));

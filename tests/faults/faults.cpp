@@ -18,11 +18,11 @@ Comm::Comm(Process& self) {
 
 comm_status_t Comm::destroy() { return comm_destroy(std::exchange(handle, nullptr)); }
 
-comm_status_t Comm::init(Process& self, const std::function<void(std::span<std::byte>)>& after_cards) {
+comm_status_t Comm::init(Process& self, const std::function<void(std::span<std::byte>)>& after_allgather) {
     struct Context {
         comm_bootstrap_t plain;
-        const std::function<void(std::span<std::byte>)>& after_cards;
-    } context{self.bootstrap(), after_cards};
+        const std::function<void(std::span<std::byte>)>& after_allgather;
+    } context{self.bootstrap(), after_allgather};
     const auto allgather = [](void* erased, const void* mine, void* all, size_t bytes, double /*timeout*/) {
         const auto& [plain, after] = *static_cast<Context*>(erased);
         const comm_status_t status = plain.allgather(plain.context, mine, all, bytes, -1);

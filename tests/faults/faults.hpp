@@ -31,8 +31,8 @@ struct Comm {
 
     operator comm_t() const { return handle; }  // NOLINT(google-explicit-constructor): it stands for the handle
     comm_status_t destroy();
-    // Calls `after_cards` between the bootstrap's allgather, whose result it may change, and the first connection.
-    comm_status_t init(Process& self, const std::function<void(std::span<std::byte> cards)>& after_cards = {});
+    // Calls `after_allgather` between the bootstrap's allgather, whose result it may change, and the first connection.
+    comm_status_t init(Process& self, const std::function<void(std::span<std::byte> peer_infos)>& after_allgather = {});
     // A copy of `parent` with a short timeout, which init could miss on a busy machine.
     void copy(comm_t parent, const char* timeout);
 

@@ -132,10 +132,10 @@ TEST_CASE("a rank that dies in init is named by the rest") {
     for (const int victim : {0, 4}) {
         run_on_each_transport({.size = 7, .victims = {victim}}, [&](Process& self) {
             Comm comm;
-            const auto after_cards = [&](auto /*cards*/) {
+            const auto after_allgather = [&](auto /*peer_infos*/) {
                 if (self.rank == victim) die();
             };
-            REQUIRE_ERROR(comm.init(self, after_cards), COMM_ERR_PEER_LOST, named(victim));
+            REQUIRE_ERROR(comm.init(self, after_allgather), COMM_ERR_PEER_LOST, named(victim));
             CHECK(comm.handle == nullptr);
         });
     }

@@ -7,45 +7,52 @@ faults_support = static_library(
   override_options: ['optimization=1'],
 )
 
-# Each is a file and a doctest suite.
-fault_suites = {
-  'patience': [],
-  'loss': ['short'],
-  'stall': [],
-  'mismatch': ['short'],
-  'shrink': ['short'],
-  'strangers': ['short'],
-  'network': [],
-  'confinement': [],
-  'chaos': ['short'],
-}
-fault_sources = []
-foreach name, _ : fault_suites
-  fault_sources += name + '_test.cpp'
-endforeach
+# The suites that the Soft-RoCE guest runs too. The others make hosts, which it cannot, and would count as skipped.
+faults_for_guest = static_library(
+  'faults_for_guest',
+  'chaos_test.cpp',
+  'loss_test.cpp',
+  dependencies: harness_dep,
+  override_options: ['optimization=0'],
+)
 faults_test = executable(
   'faults_test',
-  fault_sources,
+  'confinement_test.cpp',
+  'network_test.cpp',
+  'shrink_test.cpp',
+  'strangers_test.cpp',
+  'stall_test.cpp',
+  'mismatch_test.cpp',
+  link_whole: faults_for_guest,
   link_with: faults_support,
   dependencies: harness_dep,
-  override_options: ['optimization=0', 'unity=off'],  # faults_in_guest takes two of its objects
+  override_options: ['optimization=0'],
 )
-foreach name, suites : fault_suites
-  test(
-    'faults ' + name,
-    faults_test,
-    args: '--test-suite=' + name,
-    suite: ['faults'] + suites,
-    priority: name == 'patience' ? 1 : 0,  # its minute of sleep should overlap the other tests
-    timeout: 900,
-  )
+foreach name, suites : {
+  'loss': ['short', 'threads'],
+  'stall': ['threads'],
+  'mismatch': ['short', 'threads'],
+  'shrink': ['short', 'threads'],
+  'strangers': ['short', 'threads'],
+  'network': ['threads'],
+  'confinement': [],
+  'chaos': ['short', 'threads'],
+}
+  test('faults ' + name, faults_test, args: '--test-suite=' + name, suite: ['faults'] + suites, timeout: 900)
 endforeach
+test(
+  'faults chaos for 1,000 rounds',
+  faults_test,
+  args: '--test-suite=chaos',
+  env: {'CHAOS_ROUNDS': '1000'},
+  suite: 'soak',
+  timeout: 3600,
+)
 
 if ibverbs.found()
-  # Without the suites that make hosts, which the guest cannot and would count as skipped.
   faults_in_guest = executable(
     'faults_in_guest',
-    objects: faults_test.extract_objects('chaos_test.cpp', 'loss_test.cpp'),
+    link_whole: faults_for_guest,
     link_with: faults_support,
     dependencies: harness_dep,
   )
@@ -63,16 +70,23 @@ if ibverbs.found()
   )
 endif
 
+injection_test = executable(
+  'injection_test',
+  'counters_test.cpp',
+  'patience_test.cpp',
+  link_with: faults_support,
+  dependencies: [processes_dep, internals_dep],
+  override_options: ['optimization=0'],
+)
+foreach name, suites : {'counters': ['short', 'threads'], 'patience': ['threads']}
+  test('faults ' + name, injection_test, args: f'--source-file=*/@name@_test.cpp', suite: ['faults'] + suites, timeout: 600)
+endforeach
 test(
-  'faults counters',
-  executable(
-    'counters_test',
-    'counters_test.cpp',
-    link_with: faults_support,
-    dependencies: [processes_dep, internals_dep],
-    override_options: ['optimization=0'],
-  ),
-  suite: ['faults', 'short'],
+  'faults patience with real times',
+  injection_test,
+  args: '--source-file=*/patience_test.cpp',
+  env: {'FAULTS_REAL_TIMES': '1'},
+  suite: 'soak',
   timeout: 600,
 )
 

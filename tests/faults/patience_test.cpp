@@ -1,21 +1,32 @@
-// What takes a minute to show. The cases run side by side.
+// What takes a job a minute to show, and these tests a few seconds. With FAULTS_REAL_TIMES set they wait it out.
+// The cases run side by side.
 #include <fstream>
 
-#include "tests/faults/faults.hpp"
 #include "tests/faults/hosts.hpp"
+#include "tests/faults/injection.hpp"
 
 using namespace faults;
 
-TEST_SUITE_BEGIN("patience");
-
 namespace {
+
+bool with_real_times() { return std::getenv("FAULTS_REAL_TIMES") != nullptr; }
+
+void shorten_times(comm::Settings& settings) {
+    if (with_real_times()) return;
+    settings.warn_after = 3s;
+    settings.keep_alive = 5s;
+}
+
+std::string has_waited() { return with_real_times() ? " has waited for a minute: " : " has waited for 3 s: "; }
 
 void warning_of_a_late_rank() {
     const Tally warned;
     harness::run_processes(
         {.size = 4, .environment = {{"COMM_TIMEOUT", "none"}, {"COMM_ALGORITHM", "ring"}}}, [&](Process& self) {
-            const Comm comm(self);
+            Comm comm;
+            init_with(comm, self, shorten_times);
             REQUIRE_OK(sum(comm, 1000));
+            self.barrier();
             if (self.rank == 1) {
                 warned.await(3);
                 REQUIRE_OK(sum(comm, 1000));
@@ -24,14 +35,14 @@ void warning_of_a_late_rank() {
             capture_log();
             {
                 const std::jthread reader([&] {
-                    while (first_logged().empty()) sleep_for(200ms);
+                    while (first_logged().empty()) sleep_for(100ms);
                     warned.add();
                 });
                 REQUIRE_OK(sum(comm, 1000));
             }
             const std::string warning = first_logged();
             INFO(warning);
-            CHECK(warning.find("allreduce #2 has waited for a minute: " + named(1)) != std::string::npos);
+            CHECK(warning.find("allreduce #2" + has_waited() + named(1)) != std::string::npos);
             CHECK(warning.find("has not entered it; its last call was allreduce #1") != std::string::npos);
         });
 }
@@ -39,7 +50,8 @@ void warning_of_a_late_rank() {
 void warning_behind_an_older_receive() {
     const Tally warned;
     harness::run_processes({.size = 2, .environment = {{"COMM_TIMEOUT", "none"}}}, [&](Process& self) {
-        const Comm comm(self);
+        Comm comm;
+        init_with(comm, self, shorten_times);
         int value = 0;
         if (self.rank == 1) {
             warned.await(1);
@@ -52,9 +64,9 @@ void warning_behind_an_older_receive() {
         REQUIRE_OK(comm_group_start());
         REQUIRE_OK(comm_recv(&value, 1, COMM_INT32, 1, 0, comm, nullptr));
         REQUIRE_OK(comm_group_end(&request));
-        sleep_for(2s);
+        while (first_logged().empty()) sleep_for(100ms);  // or one warning could stand for both waits
         const std::jthread reader([&] {  // the harness's watchdog ends a test whose warning never comes
-            for (std::string log; log.find("allreduce #1 has waited for a minute: " + named(1)) == std::string::npos;) {
+            for (std::string log; log.find("allreduce #1" + has_waited() + named(1)) == std::string::npos;) {
                 sleep_for(200ms);
                 std::getline(std::ifstream("/proc/self/fd/2"), log, '\0');
             }
@@ -70,7 +82,8 @@ void host_cut_off(bool in_call) {
     const Hosts hosts(3);
     harness::run_processes({.size = 3, .environment = {{"COMM_TIMEOUT", "none"}}}, [&](Process& self) {
         hosts.enter(self.rank);
-        const Comm comm(self);
+        Comm comm;
+        init_with(comm, self, shorten_times);
         REQUIRE_OK(sum(comm));
         self.barrier();
         if (self.rank == 2) hosts.unplug(2);
@@ -89,5 +102,3 @@ TEST_CASE("without a timeout, a late rank is warned of and a host that is cut of
         index == 0 ? warning_of_a_late_rank() : warning_behind_an_older_receive();
     });
 }
-
-TEST_SUITE_END();

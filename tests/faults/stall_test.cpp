@@ -50,10 +50,10 @@ void frozen_in_mid_call() {
 void frozen_in_init() {
     run_on_each_transport({.size = 6, .environment = {{"COMM_TIMEOUT", "3s"}}, .victims = {2}}, [](Process& self) {
         Comm comm;
-        const auto after_cards = [&](auto /*cards*/) {
+        const auto after_allgather = [&](auto /*peer_infos*/) {
             if (self.rank == 2) raise(SIGSTOP);
         };
-        REQUIRE_ERROR(comm.init(self, after_cards), COMM_ERR_TIMEOUT, "init #0 timed out after 3 s: " + named(2));
+        REQUIRE_ERROR(comm.init(self, after_allgather), COMM_ERR_TIMEOUT, "init #0 timed out after 3 s: " + named(2));
     });
 }
 

@@ -1,5 +1,5 @@
 if not with_cuda
-  test('device', find_program('sh'), args: ['-c', 'echo "this build has no CUDA Toolkit"; exit 77'], suite: 'device')
+  test('device', find_program('sh'), args: ['-c', 'echo "this build has no CUDA Toolkit"; exit 77'], suite: ['device', 'threads'])
   subdir_done()
 endif
 
@@ -22,7 +22,7 @@ gpu_kernels_test = executable(
   override_options: ['optimization=0'],
 )
 foreach name, program : {'device': device_test, 'gpu kernels': gpu_kernels_test}
-  test(name, program, env: standin_environment, depends: standin_cuda, suite: 'device', timeout: 600)
+  test(name, program, env: standin_environment, depends: standin_cuda, suite: ['device', 'threads'], timeout: 600)
 endforeach
 
 # A communicator runs one group of calls on streams at a time, so a message cannot overtake a collective there.
@@ -47,6 +47,26 @@ foreach run : [
     },
     depends: standin_cuda,
     suite: 'device',
+    timeout: 900,
+  )
+endforeach
+
+# ThreadSanitizer slows the stand-in's kernels tenfold, so it gets the cases in which threads have most to share.
+foreach tier, transport : {'ipc': 'shm', 'staged': 'tcp'}
+  test(
+    'device sequences ' + tier,
+    conformance,
+    args: '--test-case=*in flight*,*random sequences*,*every root*,*keep their order*',
+    env: standin_environment
+    + {
+      'CONFORMANCE_TIERS': tier,
+      'CONFORMANCE_TRANSPORT': transport,
+      'CONFORMANCE_RANKS': '2',
+      'CONFORMANCE_MEMORY': 'device-mixed',
+      'CONFORMANCE_LENGTH': 'short',
+    },
+    depends: standin_cuda,
+    suite: ['device', 'threads'],
     timeout: 900,
   )
 endforeach

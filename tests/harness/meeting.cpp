@@ -17,7 +17,7 @@ namespace harness {
 constexpr size_t most_per_round = 4096;
 
 struct Meeting::LaunchArguments {
-    std::atomic<uint32_t> arrivals;  // the first seat's counts everyone's
+    std::atomic<uint32_t> arrivals;  // the first rank's counts everyone's
     std::atomic<pid_t> pid;
     char note[256];
     // Rounds alternate, since a rank may write its next part while another still reads this one.
