@@ -11,7 +11,8 @@ foreach variant : kernel_variants
     include_directories: internal_includes,
     # At -O3 the compiler clones each loop for every number of operands, which costs much and gains little.
     cpp_args: [variant[1], '-DCOMM_KERNELS=@0@_kernels'.format(variant[0]), '-ftree-vectorize'],
-    override_options: ['optimization=2'],
+    # With a sanitizer's checks, -O2 takes four times as long to compile as -Og.
+    override_options: get_option('b_sanitize') == 'none' ? ['optimization=2'] : [],
     gnu_symbol_visibility: 'inlineshidden',
   )
 endforeach
