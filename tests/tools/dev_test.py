@@ -1,6 +1,7 @@
 """The verdicts of tools/dev: a copy of it runs on small projects, and with stand-ins for the package manager."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -66,6 +67,30 @@ class Dev(unittest.TestCase):
     def test_a_broken_stage_stops_there_and_the_next_one_runs(self):
         result = self.run_stages("false; check unreached true", "check bad false; check good true")
         self.assert_ends(result, 1, "1 passed, 2 failed, 0 skipped")
+
+    def test_every_stage_is_listed(self):
+        scripts = "".join(script.read_text() for script in (TOOLS / "dev.d").glob("*.sh"))
+        defined = re.findall(r"^stage_([\w-]+)\(\)", scripts, re.MULTILINE)
+        self.assertCountEqual(self.run_dev("test", "--list")[1].split(), defined)
+
+    def test_work_that_succeeds_in_the_background_is_not_done_again_and_work_that_fails_is(self):
+        result = self.run_stages(
+            "good() { echo >>good; }; bad() { echo >>bad; false; echo >>bad; }; in_background 1 bad good; wait; "
+            "once good; check reached true; once bad; check unreached true"
+        )
+        self.assert_ends(result, 1, "1 passed, 1 failed, 0 skipped")
+        self.assertEqual([(self.root / name).read_text() for name in ("good", "bad")], ["\n", "\n\n"])
+
+    def test_the_quick_loop_lints_what_a_branch_has_changed_and_counts_a_finding(self):
+        git = "git -c user.name=a -c user.email=a@localhost -c commit.gpgsign=false"
+        result = self.run_stages(
+            f"touch same edited gone; git init -qb main; git add .; {git} commit -qm a; git switch -qc topic; "
+            f"touch committed; git add .; {git} commit -qm b; echo >edited; rm gone; touch new; "
+            "release_build() { :; }; use_linters() { :; }; meson_tests() { record passed short; }; "
+            'linters=(one); lint_one() { echo "linted ${files[*]}."; false; }; stage_quick'
+        )
+        self.assert_ends(result, 1, "1 passed, 1 failed, 0 skipped")
+        self.assertIn("linted committed edited new.", result[1])
 
     def gpu_test(self, nvidia_smi):
         self.stand_in("nvidia-smi", nvidia_smi)

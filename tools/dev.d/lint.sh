@@ -2,6 +2,7 @@
 # The formatters and linters. Each lint_NAME checks those of `files` that are its business.
 
 linters=(clang-format shellcheck ruff mypy clang-tidy clang-tidy-torch)
+tidy_unit_size=24
 
 use_linters() {
     local environment
@@ -24,6 +25,20 @@ choose_files() {
         [ ! -f "$path" ] || files+=("$path")
     done < <(list_files "${paths[@]}")
     [ ${#files[@]} -gt 0 ] || die "found no file to check"
+}
+
+# Sets `files` to those that differ from where this branch left its upstream, or else main, and the new ones.
+choose_changed_files() {
+    local base path
+    if [ ! -e .git ]; then
+        choose_files
+        return
+    fi
+    base=$(git merge-base HEAD '@{upstream}' 2>/dev/null || git merge-base HEAD main 2>/dev/null || echo HEAD)
+    files=()
+    while IFS= read -r -d '' path; do
+        [ ! -f "$path" ] || files+=("$path")
+    done < <(git diff -z --name-only "$base" -- && git ls-files -z --others --exclude-standard)
 }
 
 list_files() {
@@ -64,8 +79,11 @@ lint_clang-tidy() {
     [ ${#sources[@]} -gt 0 ] || return 0
     require build test-build
     configure build-dev/lint -Dtests=true -Dunity=off || return
-    python3 tools/dev.d/tidy.py "$linter_folder/clang-tidy" build-dev/lint "$jobs" "${sources[@]}"
+    python3 tools/dev.d/tidy.py "$linter_folder/clang-tidy" build-dev/lint "$jobs" "$tidy_unit_size" "${sources[@]}"
 }
+
+# Sources that are checked together must draw the findings that they would alone.
+test_tidy_units() { CLANG_TIDY=$linter_folder/clang-tidy quietly python3 tests/tools/tidy_test.py; }
 
 # The PyTorch backend is one translation unit, which includes its sources.
 lint_clang-tidy-torch() (

@@ -1,9 +1,12 @@
 # shellcheck shell=bash disable=SC2154  # tools/dev sets the variables
-# The test command. To add a stage, write stage_NAME and list it in `stages`.
+# The test command. To add a stage, write stage_NAME and list it in `stages` or `named_stages`.
 # A stage stops at its first failing command, which counts as one failure; `check` and `meson_tests` count and go on.
 
 stages=(release minimal asan tsan fuzz softroce torch lint)
+# These run only when named.
+named_stages=(quick soak benchmark torch-upstream lint-apart)
 meson=(meson)
+tests_at_once=$jobs
 
 # record passed|failed|skipped NAME [REASON]
 record() { printf '%s\t%s: %s\t%s\n' "$1" "$stage" "$2" "${3:-}" >>"$results"; }
@@ -17,9 +20,19 @@ check() {
 meson_tests() {
     local log=$1/meson-logs/$stage.json status=0
     rm -f "$log"
-    "${meson[@]}" test -C "$1" --logbase "$stage" --num-processes "$jobs" "${@:2}" | grep --line-buffered -Ev '^(\[[0-9]+/[0-9]+\] |ninja: (Entering|no work)|$)' ||
+    "${meson[@]}" test -C "$1" --logbase "$stage" --num-processes "$tests_at_once" "${@:2}" | grep --line-buffered -Ev '^(\[[0-9]+/[0-9]+\] |ninja: (Entering|no work)|$)' ||
         status=$?
     python3 tools/dev.d/outcomes.py "$log" "$stage" "$status" >>"$results"
+}
+
+# once FUNCTION: runs it unless it has already succeeded in this run. If it is running in the background, waits for that.
+once() {
+    (
+        flock 9
+        [ ! -e "$scratch/$1.done" ] || exit 0
+        "$1"
+        touch "$scratch/$1.done"
+    ) 9>"$scratch/$1.lock"
 }
 
 release_build() {
@@ -28,56 +41,108 @@ release_build() {
     compile build-dev/release
 }
 
-# sanitized_build FOLDER SANITIZERS FLAG. Not -Werror, since instrumented code draws false warnings from gcc.
+# sanitized_build FOLDER SUITE OPTION...: builds what the suite needs. -Og compiles in half the time of -O1.
+# Not -Werror, since instrumented code draws false warnings from gcc.
 sanitized_build() {
-    require build test-build test
-    configure "$1" -Dtests=true -Db_sanitize="$2" -Db_lundef=false -Doptimization=1 -Ddebug=false \
-        -Dcpp_args="-g1 $3" -Dcuda=disabled
+    local names targets
+    require build test-build
+    configure "$1" -Dtests=true -Db_lundef=false -Doptimization=g -Ddebug=false "${@:3}"
+    names=$(python3 tools/dev.d/suite_targets.py "$1" "$2")
+    mapfile -t targets <<<"$names"
+    compile "$1" "${targets[@]}"
 }
 
 # Every test that needs no virtual machine.
 stage_release() {
     local path=$PATH
-    release_build
+    once release_build
     use_torch
     PATH=$path:$PATH # for its torchrun alone
-    meson_tests build-dev/release --no-suite softroce
+    meson_tests build-dev/release --no-suite softroce --no-suite soak
+}
+
+# The loop for everyday work. Its tests mostly sleep, so twice as many run at once, and the linters beside them.
+stage_quick() {
+    once release_build
+    choose_changed_files
+    if [ ${#files[@]} -gt 0 ]; then
+        use_linters
+        (
+            renice -n 10 -p $BASHPID >/dev/null || true
+            check_linters
+        ) &>"$scratch/quick.log" &
+    fi
+    tests_at_once=$((2 * jobs))
+    meson_tests build-dev/release --suite short
+    [ ${#files[@]} -gt 0 ] || return 0
+    echo "Changed files to lint: ${#files[@]}"
+    wait $!
+    cat "$scratch/quick.log"
+}
+
+# What is too long for every change: many rounds of chaos, 256 MiB through every algorithm, and real waits of a minute.
+stage_soak() {
+    once release_build
+    meson_tests build-dev/release --suite soak
+}
+
+# Holds the time that each kind of failure takes to reach every rank to its limit. It needs an idle machine.
+stage_benchmark() {
+    once release_build
+    check "every failure is named within its limit" build-dev/release/tools/comm-failures
+}
+
+minimal_build() {
+    require build
+    configure build-dev/minimal -Dwerror=true -Doptimization=0 -D{rdma,cuda,mpi}=disabled
+    compile build-dev/minimal
 }
 
 # The library and tools build and run without any of the optional parts.
 stage_minimal() {
-    require build
-    configure build-dev/minimal -Dwerror=true -Doptimization=0 -D{rdma,cuda,mpi}=disabled
-    compile build-dev/minimal
+    once minimal_build
     check "allreduce without rdma, cuda and mpi" \
         quietly timeout 120 build-dev/minimal/tools/comm-perf allreduce -np 3 -b 8 -e 1M -f 16 -n 2
 }
 
+# The check of virtual tables needs a pipe, so it misfires in the tests that run out of descriptors.
+asan_build() {
+    sanitized_build build-dev/asan short -Db_sanitize=address,undefined -Dcpp_args='-g1 -fno-sanitize=vptr' -Dcuda=disabled
+}
+
 stage_asan() {
-    # The check of virtual tables needs a pipe, so it misfires in the tests that run out of descriptors.
-    sanitized_build build-dev/asan address,undefined -fno-sanitize=vptr
+    require test
+    once asan_build
     export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
     meson_tests build-dev/asan --suite short --timeout-multiplier 4
 }
 
+# The fences that gcc warns of are between processes.
+tsan_build() { sanitized_build build-dev/tsan threads -Db_sanitize=thread -Dcpp_args='-g1 -Wno-tsan'; }
+
 stage_tsan() {
-    sanitized_build build-dev/tsan thread -Wno-tsan # the fences that it warns of are between processes
+    require test
+    once tsan_build
     export TSAN_OPTIONS=halt_on_error=1:second_deadlock_stack=1
     # Older ThreadSanitizers cannot start where the kernel randomises addresses widely.
     if setarch -R true 2>/dev/null; then meson=(setarch -R meson); fi
     meson_tests build-dev/tsan --suite threads --timeout-multiplier 4
 }
 
+fuzz_build() {
+    require fuzz
+    CC=clang CXX=clang++ sanitized_build build-dev/fuzz fuzz -Dtools=false -D{rdma,cuda,mpi}=disabled \
+        -Db_sanitize=address,undefined \
+        -Dcpp_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -g1'
+}
+
 # A short, seeded run of each libFuzzer target.
 stage_fuzz() {
-    require build test-build fuzz
-    CC=clang CXX=clang++ configure build-dev/fuzz -Dtests=true -Dtools=false -D{rdma,cuda,mpi}=disabled \
-        -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 -Ddebug=false \
-        -Dcpp_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -g1'
+    once fuzz_build
     meson_tests build-dev/fuzz --suite fuzz
 }
 
-# RDMA on the kernel's Soft-RoCE devices, in QEMU.
+# RDMA on the kernel's Soft-RoCE devices, in one QEMU guest.
 stage_softroce() {
     if [ "$(uname -m)" != x86_64 ]; then
         record skipped "every test" "the virtual machine runs this machine's programs, and only as x86-64"
@@ -86,13 +151,14 @@ stage_softroce() {
     require softroce
     # The runner downloads a kernel, and a container often comes with no package lists or with old ones.
     if [ "$(id -u)" -eq 0 ] && command -v apt-get >/dev/null; then quietly apt-get update || true; fi
-    release_build
+    once release_build
+    meson=(tests/softroce/run --share meson)
     meson_tests build-dev/release --suite softroce
 }
 
 # Builds a wheel as where there is no CUDA toolkit, verbs or MPI, and installs it apart from the shared environment.
 # Meson and the flags are those of the minimal stage, for the sake of ccache.
-install_for_torch() {
+torch_build() {
     require build
     MESON=$(command -v meson)
     export MESON
@@ -101,6 +167,11 @@ install_for_torch() {
     quietly python -m build --wheel --no-isolation --outdir build-dev/torch-wheel -Cbuild-dir=build-dev/torch \
         -Ccompile-args=-j"$jobs" -Csetup-args=-D{werror=true,optimization=0,b_ndebug=false,cuda=disabled,rdma=disabled}
     quietly pip install --no-deps --target build-dev/torch-site build-dev/torch-wheel/*.whl
+}
+
+install_for_torch() {
+    once torch_build
+    use_torch
     export PYTHONPATH=$root/build-dev/torch-site
 }
 
@@ -119,11 +190,66 @@ stage_torch-upstream() {
     check "what passes on Gloo passes on libcomm, or is listed" python tests/torch/upstream.py
 }
 
-stage_lint() {
+check_linters() {
     local linter
-    choose_files
     use_linters
     for linter in "${linters[@]}"; do check "$linter" "lint_$linter"; done
+}
+
+lint_everything() {
+    local stage=lint
+    choose_files
+    check_linters &>"$scratch/lint.log"
+}
+
+stage_lint() {
+    use_linters
+    once lint_everything
+    cat "$scratch/lint.log"
+    check "clang-tidy's units hide no finding" test_tidy_units
+}
+
+# clang-tidy on each source alone, which is slower, and also finds a source that leans on another's includes.
+stage_lint-apart() {
+    # shellcheck disable=SC2034  # `lint_clang-tidy` reads it
+    local tidy_unit_size=1
+    choose_files
+    use_linters
+    check clang-tidy lint_clang-tidy
+}
+
+# in_background NICENESS FUNCTION...: does these one after another, on cores that the running stage leaves idle.
+# One that fails here is done again by its stage, which shows why.
+in_background() {
+    set -m # a process group of its own, for `end_run` to end
+    (
+        set +em
+        renice -n "$1" -p $BASHPID
+        for work in "${@:2}"; do
+            (
+                set -e
+                once "$work"
+            )
+        done
+    ) </dev/null &>/dev/null &
+    set +m
+}
+
+# Tests sleep and guests wait, so the whole run builds for its later stages and lints meanwhile.
+work_ahead() {
+    local wanted=(build test-build test fuzz torch lint)
+    [ "$(uname -m)" != x86_64 ] || wanted+=(softroce)
+    require "${wanted[@]}" # here, since sudo may ask for a password
+    in_background 0 use_torch
+    in_background 10 minimal_build asan_build tsan_build fuzz_build torch_build
+    in_background 15 lint_everything
+}
+
+end_run() {
+    local group
+    for group in $(jobs -pr); do kill -- "-$group" 2>/dev/null || true; done
+    wait
+    rm -rf "$scratch"
 }
 
 summarize() {
@@ -140,15 +266,18 @@ summarize() {
 command_test() {
     local stage start status times=()
     if [ "${1:-}" = --list ]; then
-        printf '%s\n' "${stages[@]}"
+        printf '%s\n' "${stages[@]}" "${named_stages[@]}"
         return
     fi
     for stage in "$@"; do
-        declare -F "stage_$stage" >/dev/null || die "there is no stage '$stage'; the stages are: ${stages[*]}"
+        declare -F "stage_$stage" >/dev/null || die "there is no stage '$stage'; the stages are: ${stages[*]} ${named_stages[*]}"
     done
     cd "$root" || return
-    results=$(mktemp)
-    trap 'rm -f "$results"' EXIT
+    scratch=$(mktemp -d)
+    results=$scratch/results
+    : >"$results"
+    trap end_run EXIT
+    [ $# -gt 0 ] || work_ahead
 
     for stage in "${@:-${stages[@]}}"; do
         echo "== $stage"
