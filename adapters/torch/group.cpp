@@ -19,7 +19,9 @@ constexpr std::chrono::milliseconds closing_grace(2000);
 // waiting is left to another thread. It only warns: raising would leave destroy_process_group half done.
 void destroy(comm_t comm, const std::shared_ptr<Lifetime>& lifetime) {
     const auto destroy_here = [comm, lifetime] {
-        if (comm_destroy(comm) != COMM_OK) TORCH_WARN("libcomm, ending a group: ", comm_last_error());
+        if (comm_destroy(comm) != COMM_OK) {
+            TORCH_WARN("libcomm, ending a group: ", comm_last_error());
+        }
         lifetime->destroyed = true;
     };
     const WithoutGil others_run;
