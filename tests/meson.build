@@ -17,6 +17,7 @@ if mpi.found() and mpirun.found()
   }
 endif
 
+subdir('layout')
 subdir('harness')
 subdir('reference')
 subdir('collectives')

@@ -1,0 +1,1 @@
+test('includes', python, args: files('includes_test.py'), suite: 'short')
