@@ -2,6 +2,6 @@
 # What was built against a release still works on today's library. tests/compat/releases.txt lists the releases.
 
 stage_compat() {
-    release_build
+    once release_build
     python3 -B tests/compat/run.py build-dev/release >>"$results"
 }

@@ -2,7 +2,7 @@
 # The test command. To add a stage, write stage_NAME and list it in `stages` or `named_stages`.
 # A stage stops at its first failing command, which counts as one failure; `check` and `meson_tests` count and go on.
 
-stages=(release minimal asan tsan fuzz softroce torch lint)
+stages=(release compat minimal asan tsan fuzz softroce torch lint)
 # These run only when named.
 named_stages=(quick soak benchmark torch-upstream lint-apart)
 meson=(meson)
