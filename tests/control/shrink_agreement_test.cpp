@@ -222,6 +222,18 @@ TEST_CASE("nobody decides before a slow rank has accepted the proposal") {
     for (const Result& result : results) CHECK(to_seconds(result.ended.value_or(0s)) >= 0.3);
 }
 
+// Rank 0 is cut off at each moment of its ballot in turn. Rank 1 reaches rank 2 only once it leads the next ballot.
+TEST_CASE("a new leader keeps a proposal that only another rank has accepted") {
+    for (int vote = 1; vote <= 10; ++vote) {
+        CAPTURE(vote);
+        Scenario scenario{.size = 3, .events = {{Kind::join, 0}, {Kind::join, 1, 500ms}, {Kind::join, 2}}};
+        scenario.events.push_back({.kind = Kind::partition, .side = 0b001, .bridges = 0b100, .length = 1h});
+        scenario.events.push_back({.kind = Kind::partition, .at_proposal_vote = vote, .side = 0b001, .length = 1h});
+        scenario.events.push_back({.kind = Kind::partition, .side = 0b010, .length = 1600ms});
+        require_agreement(run_checked(scenario));
+    }
+}
+
 // While rank 0 is slow to answer, rank 1 polls rank 2 as well, which has not joined yet. Rank 1 leads much later.
 TEST_CASE("a rank is not left out for an answer that it gave before it joined") {
     const Event slow{.kind = Kind::partition, .side = 0b001, .length = 300ms};
