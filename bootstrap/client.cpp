@@ -10,8 +10,6 @@
 namespace comm::bootstrap {
 namespace {
 
-using namespace std::chrono_literals;
-
 // The server's timeout names the missing ranks, so a client that has reached it waits a little longer than it does.
 constexpr Duration extra_wait = 3s;
 

@@ -2,7 +2,6 @@
 // This layout outlives wire versions, which is how ranks of different versions come to name each other.
 #pragma once
 
-#include <cstdint>
 #include <string>
 
 #include "lib/base/clock.hpp"

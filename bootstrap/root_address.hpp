@@ -1,8 +1,9 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <vector>
+
+#include "lib/base/settings.hpp"
 
 namespace comm::bootstrap {
 
@@ -17,5 +18,10 @@ struct RootAddress {
 
 // Either family may be missing.
 inline std::vector<std::string> this_host() { return {"127.0.0.1", "::1"}; }
+
+// A unique id is a root address in 128 bytes. Making one starts a bootstrap server in this process.
+comm_unique_id_t make_unique_id(const Settings& settings);
+// Throws COMM_ERR_ARGUMENT for bytes that `make_unique_id` did not make.
+RootAddress decode_unique_id(const comm_unique_id_t& id);
 
 }  // namespace comm::bootstrap

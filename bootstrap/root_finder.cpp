@@ -7,8 +7,6 @@
 
 namespace comm::bootstrap {
 
-using namespace std::chrono_literals;
-
 // The kernel would go on for minutes, with ever longer gaps in which a host that has just come up is not tried.
 constexpr Duration longest_dial = 20s;
 

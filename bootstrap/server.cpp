@@ -11,8 +11,6 @@
 namespace comm::bootstrap {
 namespace {
 
-using namespace std::chrono_literals;
-
 // How long a silent connection keeps its place when others need one. A rank that loses it dials again.
 constexpr Duration hello_grace = 500ms;
 constexpr Duration timer_interval = 100ms;

@@ -1,9 +1,8 @@
-#include "bootstrap/unique_id.hpp"
-
 #include <unistd.h>
 
 #include <bit>
 
+#include "bootstrap/root_address.hpp"
 #include "bootstrap/server.hpp"
 #include "lib/base/error.hpp"
 #include "lib/base/hash.hpp"

@@ -1,5 +1,6 @@
 // The algorithms, one file each. Each has a `cost` for the planner's table, and a `write` that appends this rank's
-// steps to a schedule whose row is that of the cost. Some also lend their parts, over any team, to the two-level ones.
+// steps to a schedule whose row is that of the cost. Some also share their parts, over any team, with the two-level
+// ones.
 #pragma once
 
 #include "collectives/call_view.hpp"
@@ -14,7 +15,7 @@ struct Radix {
 };
 
 // From here on a vector outgrows a core's cache, and reducing all of it on every rank is a waste. In place, it
-// could not be lent to the links either.
+// could not be sent with zero copy either.
 constexpr size_t long_vector = 1 << 20;
 
 namespace dissemination {
@@ -42,7 +43,6 @@ namespace exchange {
 Cost cost(const CallView& call, Radix radix);
 void write(Schedule& s, const CallView& call, Radix radix);
 
-Traffic traffic(int size, int radix);
 void allreduce(Schedule& s, const Team& team, int radix, Block in, Block out, Divisor divisor);
 }  // namespace exchange
 

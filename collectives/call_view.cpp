@@ -15,11 +15,9 @@ CallKind even_kin(CallKind collective) {
 }
 
 size_t longest_block(const Shape& shape) {
-    switch (shape.collective) {
-    case CallKind::allgatherv: return std::ranges::max(shape.outputs, {}, &Extent::bytes).bytes;
-    case CallKind::reduce_scatterv: return std::ranges::max(shape.inputs, {}, &Extent::bytes).bytes;
-    default: return shape.bytes;
-    }
+    if (shape.collective == CallKind::allgatherv) return std::ranges::max(shape.outputs, {}, &Extent::bytes).bytes;
+    if (shape.collective == CallKind::reduce_scatterv) return std::ranges::max(shape.inputs, {}, &Extent::bytes).bytes;
+    return shape.bytes;
 }
 
 }  // namespace

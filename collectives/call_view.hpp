@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstddef>
-
 #include "collectives/blocks.hpp"
 #include "collectives/cost.hpp"
 #include "collectives/levels.hpp"

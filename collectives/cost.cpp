@@ -6,12 +6,9 @@
 #include "collectives/levels.hpp"
 
 namespace comm::algorithms {
-namespace {
 
 constexpr double scratch_budget = 4 << 20;
 constexpr size_t cache_line = 64;
-
-}  // namespace
 
 Cost Level::price(const Traffic& traffic, size_t block) const {
     if (traffic.blocks == 0) return {};

@@ -1,8 +1,6 @@
 // The cost model: what an algorithm asks of the links, and how long that takes.
 #pragma once
 
-#include <cstddef>
-
 #include "lib/topology/topology.hpp"
 
 namespace comm::algorithms {
@@ -11,7 +9,7 @@ namespace comm::algorithms {
 constexpr double context_switch_seconds = 1.5e-6;
 constexpr double copy_step_seconds = 2e-8;
 
-// An algorithm's theory, on one tier. Volumes are in blocks.
+// An algorithm's theory, on one level. Volumes are in blocks.
 struct Traffic {
     int rounds = 0;          // that wait for a message
     double messages = 0;     // that the busiest rank sends, plus those that it receives

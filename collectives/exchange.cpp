@@ -1,5 +1,4 @@
 // Recursive exchange: recursive doubling with any radix, and with no extra rounds for a size that is not its power.
-#include <cstdint>
 
 #include "collectives/algorithms.hpp"
 
@@ -34,10 +33,8 @@ void allreduce(Schedule& s, const Team& team, int radix, Block in, Block out, Di
     }
 }
 
-Traffic traffic(int size, int radix) { return dissemination::traffic(size, radix); }
-
 Cost cost(const CallView& call, Radix radix) {
-    Cost cost = call.flat.price(traffic(call.size, radix.near), call.bytes);
+    Cost cost = call.flat.price(dissemination::traffic(call.size, radix.near), call.bytes);
     cost.last_resort = call.bytes >= long_vector;
     return cost;
 }

@@ -6,7 +6,7 @@ namespace {
 
 // A member's edges in one level. Its place is its distance from the root, written in base `radix`: in the level of a
 // digit's weight, a member whose lower digits are 0 is a parent if that digit is 0 too, and otherwise a child.
-struct Level {
+struct Edges {
     int size;
     int radix;
     int place;
@@ -29,7 +29,7 @@ struct Level {
 template <class Round>
 void climb(Schedule& s, const Team& team, int radix, int root, Round round) {
     for (int weight = 1, top = top_weight(team.size(), radix); weight <= top; weight *= radix) {
-        round(Level{team.size(), radix, team.distance_from(root), weight});
+        round(Edges{team.size(), radix, team.distance_from(root), weight});
         s.end_round();
     }
 }
@@ -37,14 +37,14 @@ void climb(Schedule& s, const Team& team, int radix, int root, Round round) {
 template <class Round>
 void descend(Schedule& s, const Team& team, int radix, int root, Round round) {
     for (int weight = top_weight(team.size(), radix); weight > 0; weight /= radix) {
-        round(Level{team.size(), radix, team.distance_from(root), weight});
+        round(Edges{team.size(), radix, team.distance_from(root), weight});
         s.end_round();
     }
 }
 
 // Visits the blocks of the subtree that is `distance` ahead: in the caller's buffer at the root, elsewhere in scratch.
 template <class Visit>
-void for_subtree(const Schedule& s, const Level& level, const Blocks& all, int distance, Visit visit) {
+void for_subtree(const Schedule& s, const Edges& level, const Blocks& all, int distance, Visit visit) {
     all.for_each_run(s.rank() + distance, level.subtree(distance), [&](int at, int count) {
         const Block run = all.run(s.rank() + distance + at, count);
         visit(level.place == 0 ? run : scratch(s, distance + at, run.bytes));
@@ -52,7 +52,7 @@ void for_subtree(const Schedule& s, const Level& level, const Blocks& all, int d
 }
 
 void gather(Schedule& s, const Team& team, int radix, int root, Block mine, const Blocks& out) {
-    climb(s, team, radix, root, [&](const Level& level) {
+    climb(s, team, radix, root, [&](const Edges& level) {
         const int parent = team.behind(level.to_parent());
         if (level.weight == 1 && level.is_child()) return s.send(parent, mine);
         if (level.weight == 1) for_subtree(s, level, out, 0, [&](Block own) { s.copy(mine, own); });
@@ -64,7 +64,7 @@ void gather(Schedule& s, const Team& team, int radix, int root, Block mine, cons
 }
 
 void scatter(Schedule& s, const Team& team, int radix, int root, const Blocks& in, Block mine) {
-    descend(s, team, radix, root, [&](const Level& level) {
+    descend(s, team, radix, root, [&](const Edges& level) {
         const int parent = team.behind(level.to_parent());
         if (level.weight == 1 && level.is_child()) return s.receive(parent, mine);
         level.for_each_child([&](int distance) {
@@ -79,7 +79,7 @@ void scatter(Schedule& s, const Team& team, int radix, int root, const Blocks& i
 
 // A parent with no children still reduces, so that all the partial results of a level have the same scale.
 void reduce(Schedule& s, const Team& team, int radix, int root, Block in, Block sum, Divisor divisor) {
-    climb(s, team, radix, root, [&](const Level& level) {
+    climb(s, team, radix, root, [&](const Edges& level) {
         if (level.is_child()) s.send(team.behind(level.to_parent()), in);
         if (!level.is_parent()) return;
         s.reduce(sum, divisor.take(radix, level.is_top()));
@@ -90,7 +90,7 @@ void reduce(Schedule& s, const Team& team, int radix, int root, Block in, Block 
 }
 
 void broadcast(Schedule& s, const Team& team, int radix, int root, Block from, Block into) {
-    descend(s, team, radix, root, [&](const Level& level) {
+    descend(s, team, radix, root, [&](const Edges& level) {
         if (level.is_child()) s.receive(team.behind(level.to_parent()), into);
         level.for_each_child([&](int distance) { s.send(team.ahead(distance), level.place == 0 ? from : into); });
         if (level.place == 0 && level.weight == 1 && from.buffer != into.buffer) s.copy(from, into);
@@ -98,14 +98,14 @@ void broadcast(Schedule& s, const Team& team, int radix, int root, Block from, B
 }
 
 void arrive(Schedule& s, const Team& team, int radix) {
-    climb(s, team, radix, 0, [&](const Level& level) {
+    climb(s, team, radix, 0, [&](const Edges& level) {
         if (level.is_child()) s.signal(team.behind(level.to_parent()));
         level.for_each_child([&](int distance) { s.wait(team.ahead(distance)); });
     });
 }
 
 void release(Schedule& s, const Team& team, int radix) {
-    descend(s, team, radix, 0, [&](const Level& level) {
+    descend(s, team, radix, 0, [&](const Edges& level) {
         if (level.is_child()) s.wait(team.behind(level.to_parent()));
         level.for_each_child([&](int distance) { s.signal(team.ahead(distance)); });
     });

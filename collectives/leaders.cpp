@@ -83,7 +83,7 @@ Cost price(const CallView& call, const Traffic& within, Traffic between) {
 Cost knomial_cost(const CallView& call, Radix radix) {
     const Traffic within = knomial::traffic(call.near.size, radix.near);
     if (call.collective == CallKind::barrier || call.collective == CallKind::allreduce) {
-        return price(call, within + within, exchange::traffic(call.far.size, radix.far));
+        return price(call, within + within, dissemination::traffic(call.far.size, radix.far));
     }
     return price(call, within, knomial::traffic(call.far.size, radix.far));
 }

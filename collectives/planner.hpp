@@ -1,8 +1,6 @@
 // The table of algorithms, and the choice among them.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <span>
 #include <string_view>
 #include <vector>

@@ -31,12 +31,12 @@ void allgather(Schedule& s, const Team& ring, Block mine, const Blocks& out) {
 }  // namespace
 
 Cost cost(const CallView& call, Radix /*radix*/) {
-    const Level tier = call.far.size > 1 ? call.flat.shared_by(1) : call.flat;
+    const Level level = call.far.size > 1 ? call.flat.shared_by(1) : call.flat;
     const int hops = call.size - 1;
     Traffic lap{.rounds = hops, .messages = 2.0 * hops, .blocks = 1.0 * hops};
-    if (call.collective == CallKind::allreduce) return tier.price(lap + lap, call.piece(call.size));
+    if (call.collective == CallKind::allreduce) return level.price(lap + lap, call.piece(call.size));
     if (call.collective == CallKind::reduce_scatter) lap.scratch = 2 * hops;
-    return tier.price(lap, call.bytes);
+    return level.price(lap, call.bytes);
 }
 
 void write(Schedule& s, const CallView& call, Radix /*radix*/) {

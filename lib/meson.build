@@ -1,18 +1,9 @@
-subdir('base')
-subdir('net')
-subdir('reduce')
-subdir('memory')
-subdir('topology')
-subdir('transport')
-subdir('call')
-subdir('trace')
-subdir('job')
-subdir('control')
-subdir('gpu')
-subdir('p2p')
-subdir('collective')
-subdir('communicator')
-subdir('api')
+foreach folder : [
+  'base', 'net', 'reduce', 'memory', 'topology', 'transport', 'call', 'trace',
+  'job', 'control', 'gpu', 'p2p', 'collective', 'communicator', 'api',
+]
+  subdir(folder)
+endforeach
 
 # The tests of the internals link this archive; everything else links the shared library.
 internals = static_library(

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "lib/memory/pool.hpp"
-#include "lib/reduce/types.hpp"
 
 namespace comm {
 namespace {
@@ -85,7 +84,7 @@ void CallBuilder::output(void* buffer, size_t bytes, const char* name) {
 }
 
 void CallBuilder::copy_input() {
-    if (!call_.input.empty()) call_.input_copy = std::make_unique<InputCopySpec>();
+    if (!call_.input.empty()) call_.input_copy = std::make_unique<InputCopy>();
 }
 
 void CallBuilder::weigh(const void* weight) {

@@ -1,6 +1,5 @@
 // The collectives, send and receive.
 #include "lib/api/call_builder.hpp"
-#include "lib/api/group.hpp"
 
 using namespace comm;
 

@@ -1,6 +1,5 @@
 // What GPU buffers can do, in a communicator and in this process.
 #include "lib/api/handles.hpp"
-#include "lib/gpu/stream_queue.hpp"
 
 using namespace comm;
 

@@ -1,5 +1,3 @@
-#include "lib/api/group.hpp"
-
 #include <cmath>
 
 #include "lib/api/handles.hpp"
@@ -45,9 +43,7 @@ void end_group(comm_request_t* request, std::optional<Duration> patience) {
 // Out of line, so that a blocking call pays nothing for its frame.
 [[gnu::noinline]] void add_or_queue(Communicator& communicator, Call& call) {
     if (group_depth > 0) return open_batch->add(communicator, std::move(call));
-    Batch alone;
-    alone.add(communicator, std::move(call));
-    std::move(alone).run();
+    Batch(communicator, std::move(call)).run();
 }
 
 }  // namespace
@@ -61,9 +57,7 @@ void dispatch_refusal(Communicator& communicator) {
     Call refusal(CallKind::refused, communicator.engine().host());
     if (group_depth > 0) return open_batch->add(communicator, std::move(refusal));
     if (communicator.engine().idle()) return communicator.engine().run(refusal);
-    Batch alone;
-    alone.add(communicator, std::move(refusal));
-    std::move(alone).begin(std::nullopt);
+    Batch(communicator, std::move(refusal)).begin(std::nullopt);
 }
 
 void check_not_grouped(const Communicator& communicator, const char* function) {

@@ -1,3 +1,4 @@
+// What lies behind the API's handles, and how a call gets past this thread's open group to its communicator.
 #pragma once
 
 #include "lib/api/boundary.hpp"
@@ -25,5 +26,14 @@ inline int checked_rank(const Communicator& communicator, int rank, const char* 
     }
     return rank;
 }
+
+// Runs the call to its end, queues it on its stream, or adds it to this thread's open group.
+void dispatch(Communicator& communicator, Call& call);
+
+// Has a collective with a bad argument take its place in the sequence, without waiting for earlier calls.
+void dispatch_refusal(Communicator& communicator);
+
+// Throws if this thread's open group has calls on the communicator, which `function` would overtake.
+void check_not_grouped(const Communicator& communicator, const char* function);
 
 }  // namespace comm

@@ -1,13 +1,11 @@
 // Making and ending communicators.
-#include "lib/api/init.hpp"
-
-#include <algorithm>
 #include <set>
 
-#include "lib/api/group.hpp"
+#include "bootstrap/launcher.hpp"
 #include "lib/api/handles.hpp"
 
-namespace comm {
+using namespace comm;
+
 namespace {
 
 Settings checked(Settings settings) {
@@ -40,8 +38,8 @@ void check_place(int rank, int size) {
         throw Error(COMM_ERR_ARGUMENT, "rank is {}, but the ranks are 0 to {}", rank, size - 1);
 }
 
-}  // namespace
-
+// What every comm_init ends in. It calls `allgather` exactly once, even on a rank that cannot go on, so that the
+// others learn why.
 comm_t make_communicator(int rank, int size, const Allgather& allgather, const comm_config_t* config) {
     check_place(rank, size);
     const CallbackQueue::Waiting waiting;
@@ -55,12 +53,44 @@ comm_t make_communicator(int rank, int size, const Allgather& allgather, const c
         announce_failure(size, allgather, settings.timeout, error);
         throw;
     }
-    return Communicator::meet(rank, size, allgather, settings).release();
+    return Communicator::init(rank, size, allgather, settings).release();
 }
 
-}  // namespace comm
+comm_t init_over_tcp(const bootstrap::LaunchInfo& launch, const Settings& settings, const comm_config_t* config) {
+    const auto allgather = [&](Bytes mine, MutableBytes all, Duration /*the default, if any setting is bad*/) {
+        if (launch.size == 1 && !launch.root.started) return copy_bytes(all, mine);
+        bootstrap::allgather(launch, mine, all, settings.timeout, Log(settings.debug, launch.rank));
+    };
+    return make_communicator(launch.rank, launch.size, allgather, config);
+}
 
-using namespace comm;
+}  // namespace
+
+comm_status_t comm_init(comm_t* comm, const comm_config_t* config) {
+    return guarded([&] {
+        required(comm, "comm") = nullptr;
+        const Settings settings = read_bootstrap_settings(config);
+        *comm = init_over_tcp(bootstrap::read_launch_info(bootstrap::read_ancestry(), settings), settings, config);
+    });
+}
+
+comm_status_t comm_get_unique_id(comm_unique_id_t* id) { return comm_get_unique_id_with(id, nullptr); }
+
+comm_status_t comm_get_unique_id_with(comm_unique_id_t* id, const comm_config_t* config) {
+    return guarded([&] {
+        required(id, "id") = {};
+        *id = bootstrap::make_unique_id(read_bootstrap_settings(config));
+    });
+}
+
+comm_status_t comm_init_rank(comm_t* comm, int size, const comm_unique_id_t* id, int rank,
+                             const comm_config_t* config) {
+    return guarded([&] {
+        required(comm, "comm") = nullptr;
+        *comm = init_over_tcp({rank, size, bootstrap::decode_unique_id(required(id, "id"))},
+                              read_bootstrap_settings(config), config);
+    });
+}
 
 comm_status_t comm_init_custom(comm_t* comm, const comm_bootstrap_t* bootstrap, const comm_config_t* config) {
     return guarded([&] {

@@ -2,10 +2,7 @@
 #include "lib/gpu/gpu.hpp"
 #include "lib/memory/pool.hpp"
 
-using comm::Error;
-using comm::guarded;
-using comm::Pool;
-using comm::required;
+using namespace comm;
 
 namespace {
 
@@ -23,13 +20,13 @@ comm_status_t comm_mem_alloc(size_t bytes, int device, void** pointer) {
         check_length(bytes);
         if (device < COMM_HOST) throw Error(COMM_ERR_ARGUMENT, "device {} is neither COMM_HOST nor an ordinal", device);
         Pool& pool = Pool::of_process();
-        *pointer = device == COMM_HOST ? pool.allocate(bytes) : pool.adopt(comm::gpu::allocate_on_gpu(device, bytes));
+        *pointer = device == COMM_HOST ? pool.allocate(bytes) : pool.adopt(gpu::allocate_on_gpu(device, bytes));
     });
 }
 
 comm_status_t comm_mem_free(void* pointer) {
     return guarded([&] {
-        if (pointer != nullptr && Pool::of_process().free(pointer)) comm::gpu::free_unheld();
+        if (pointer != nullptr && Pool::of_process().free(pointer)) gpu::free_unheld();
     });
 }
 
@@ -37,9 +34,9 @@ comm_status_t comm_mem_register(void* pointer, size_t bytes) {
     return guarded([&] {
         check_length(bytes);
         if (bytes == 0) throw Error(COMM_ERR_ARGUMENT, "bytes is 0, so there is nothing to register");
-        const comm::MutableBytes callers(&required(static_cast<std::byte*>(pointer), "pointer"), bytes);
-        const comm::Hold on_gpu = comm::gpu::gpu_region(callers);
-        Pool::of_process().add(on_gpu ? on_gpu : std::make_shared<comm::Region>(callers));
+        const MutableBytes callers(&required(static_cast<std::byte*>(pointer), "pointer"), bytes);
+        const Hold on_gpu = gpu::gpu_region(callers);
+        Pool::of_process().add(on_gpu ? on_gpu : std::make_shared<Region>(callers));
     });
 }
 

@@ -1,5 +1,4 @@
 library_sources += files(
-  'bootstrap.cpp',
   'boundary.cpp',
   'call_builder.cpp',
   'calls.cpp',

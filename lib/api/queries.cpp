@@ -59,7 +59,7 @@ int64_t comm_get_parent_completed(comm_t comm) {
 const char* comm_get_host(comm_t comm, int rank) {
     return guarded_answer<const char*>(nullptr, [&] {
         const Communicator& asked = any_communicator(comm);
-        return asked.host_of(checked_rank(asked, rank, "rank"));
+        return asked.info().process_of(checked_rank(asked, rank, "rank")).host_name.data();
     });
 }
 

@@ -42,7 +42,7 @@ T load(Bytes bytes) {
 constexpr size_t shortest_long_copy = 2 * kib;
 void copy_long(MutableBytes to, Bytes from);
 
-// Unlike memcpy, allows the null pointer of an empty span, and costs no call for a stamp or a scalar.
+// Unlike memcpy, allows the null pointer of an empty span, and costs no call for a step header or a scalar.
 inline void copy_bytes(MutableBytes to, Bytes from) {
     constexpr size_t word = sizeof(uint64_t);
     if (from.size() >= word && from.size() <= 2 * word) {

@@ -6,6 +6,8 @@
 
 namespace comm {
 
+using namespace std::chrono_literals;
+
 using Clock = std::chrono::steady_clock;
 using Duration = Clock::duration;
 using Time = Clock::time_point;

@@ -5,7 +5,6 @@
 
 #include <cerrno>
 #include <stdexcept>
-#include <string>
 #include <string_view>
 
 namespace comm {
@@ -28,5 +27,17 @@ private:
 
 // The exception being handled, whatever its type.
 [[nodiscard]] Error current_error();
+
+// Runs an action when its scope ends, by a return or by an exception.
+template <class Action>
+class OnExit {
+public:
+    explicit OnExit(Action action) : action_(std::move(action)) {}
+    OnExit(const OnExit&) = delete;
+    ~OnExit() { action_(); }
+
+private:
+    Action action_;
+};
 
 }  // namespace comm

@@ -52,17 +52,15 @@ LogLevel parse_level(Text text) {
 }
 
 // For a setting that the library can also find out by itself.
-template <class Parser>
-auto unless_auto(Text text, Parser parse) -> std::optional<decltype(parse(text))> {
+template <class Value, class... Limits>
+std::optional<Value> unless_auto(Text text, Value (*parse)(Text, Limits...), Limits... limits) {
     if (lower_case(text) == "auto") return {};
     try {
-        return parse(text);
+        return parse(text, limits...);
     } catch (const Error& error) {
         throw Error(error.status(), "{}, or auto", error.what());
     }
 }
-
-int parse_gid_index(Text text) { return parse_integer(text, 0, 255); }
 
 uint16_t parse_pkey(Text text) {
     constexpr int partition = 0x7fff;  // the top bit is the kind of membership
@@ -73,8 +71,6 @@ uint16_t parse_pkey(Text text) {
     }
     throw Error(COMM_ERR_ARGUMENT, "give a partition key (not its index) from 0x0001 to 0xffff, other than 0x8000");
 }
-
-int parse_stream_count(Text text) { return parse_integer(text, 1, 16); }
 
 struct Setting {
     const char* variable;
@@ -89,11 +85,11 @@ constexpr auto table = std::to_array<Setting>({
     {"COMM_TIMEOUT", &C::timeout, [](Settings& s, Text t) { s.timeout = parse_duration(t); }},
     {"COMM_SOCKET_IFNAME", &C::socket_ifname, [](Settings& s, Text t) { s.socket_ifname = parse_name_list(t, false); }},
     {"COMM_SOCKET_STREAMS", &C::socket_streams,
-     [](Settings& s, Text t) { s.socket_streams = unless_auto(t, parse_stream_count); }},
+     [](Settings& s, Text t) { s.socket_streams = unless_auto(t, parse_integer, 1, 16); }},
     {"COMM_PORT_RANGE", &C::port_range, [](Settings& s, Text t) { s.port_range = parse_port_range(t); }},
     {"COMM_IB_HCA", &C::ib_hca, [](Settings& s, Text t) { s.ib_hca = parse_name_list(t, true); }},
     {"COMM_IB_GID_INDEX", &C::ib_gid_index,
-     [](Settings& s, Text t) { s.ib_gid_index = unless_auto(t, parse_gid_index); }},
+     [](Settings& s, Text t) { s.ib_gid_index = unless_auto(t, parse_integer, 0, 255); }},
     {"COMM_IB_TC", &C::ib_tc, [](Settings& s, Text t) { s.ib_tc = parse_integer(t, 0, 255); }},
     {"COMM_IB_SL", &C::ib_sl, [](Settings& s, Text t) { s.ib_sl = parse_integer(t, 0, 15); }},
     {"COMM_IB_PKEY", &C::ib_pkey, [](Settings& s, Text t) { s.ib_pkey = unless_auto(t, parse_pkey); }},

@@ -2,7 +2,6 @@
 
 #include <comm/comm.h>
 
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -82,7 +81,7 @@ Settings read_settings(const comm_config_t* config);
 // `parent`, overridden by `config`.
 Settings derive_settings(Settings parent, const comm_config_t* config);
 
-// Like `read_settings`, but a bad value keeps its default, so that its rank can still meet the others and tell them.
+// Like `read_settings`, but a bad value keeps its default, so that its rank can still reach the others and tell them.
 // Only a bad COMM_ROOT or an unreadable `config` throws.
 Settings read_bootstrap_settings(const comm_config_t* config);
 

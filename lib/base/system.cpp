@@ -12,24 +12,6 @@
 #include "lib/base/error.hpp"
 
 namespace comm {
-namespace {
-
-class SignalsBlocked {
-public:
-    SignalsBlocked() {
-        sigset_t all;
-        sigfillset(&all);
-        pthread_sigmask(SIG_BLOCK, &all, &before_);
-    }
-    SignalsBlocked(const SignalsBlocked&) = delete;
-    SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-    ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-private:
-    sigset_t before_{};
-};
-
-}  // namespace
 
 uint64_t random_number() {
     uint64_t number = 0;
@@ -50,7 +32,11 @@ std::string first_line(const std::string& path) {
 }
 
 std::thread start_thread(const char* name, std::function<void()> body) {
-    const SignalsBlocked inherited_by_the_thread;
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);  // which the thread inherits
+    const OnExit restore([&] { pthread_sigmask(SIG_SETMASK, &before, nullptr); });
     return std::thread([name, body = std::move(body)] {
         pthread_setname_np(pthread_self(), name);
         body();

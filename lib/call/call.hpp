@@ -11,7 +11,7 @@
 namespace comm {
 
 // For a collective that runs on a copy of its input, which may be multiplied by a weight on the way.
-struct InputCopySpec {
+struct InputCopy {
     bool weighted = false;
     uint64_t weight = 0;                   // in its first bytes
     const std::byte* weight_at = nullptr;  // if it is to be read only when the call begins
@@ -41,8 +41,8 @@ struct Call {
     std::vector<Extent> outputs;
     Hold input_hold;
     Hold output_hold;
-    std::unique_ptr<InputCopySpec> input_copy;  // null for most
-    std::byte* scratch = nullptr;               // null for the library's host memory
+    std::unique_ptr<InputCopy> input_copy;  // null for most
+    std::byte* scratch = nullptr;           // null for the library's host memory
 };
 
 class Request;
@@ -50,6 +50,7 @@ class Request;
 // One run of a call, from its submission until it is done.
 struct Task {
     explicit Task(const Call& of) : call(of) {}
+    explicit Task(std::unique_ptr<const Call> of) : call(*of), owned(std::move(of)) {}
 
     const Call& call;                   // valid until the task is done
     std::unique_ptr<const Call> owned;  // the same, unless a blocked caller keeps it

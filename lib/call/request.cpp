@@ -2,13 +2,6 @@
 
 namespace comm {
 
-Task& Request::add(Call call) {
-    auto owned = std::make_unique<const Call>(std::move(call));
-    Task& task = tasks_.emplace_back(*owned);
-    task.owned = std::move(owned);
-    return task;
-}
-
 void Request::arm() {
     for (Task& task : tasks_) task.request = shared_from_this();
     std::unique_lock lock(mutex_);

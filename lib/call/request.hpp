@@ -17,7 +17,7 @@ namespace comm {
 class Request : public std::enable_shared_from_this<Request> {
 public:
     // Only before any task is submitted. The task keeps the request alive from `arm` until it finishes.
-    Task& add(Call call);
+    Task& add(Call call) { return tasks_.emplace_back(std::make_unique<const Call>(std::move(call))); }
     void arm();
 
     // For the engine that ran a call.

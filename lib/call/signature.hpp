@@ -1,8 +1,5 @@
 #pragma once
 
-#include <comm/comm.h>
-
-#include <cstdint>
 #include <string>
 
 #include "collectives/call_kind.hpp"

@@ -11,8 +11,6 @@
 
 namespace comm {
 
-using namespace std::chrono_literals;
-
 WaitDetector::WaitDetector() : thread_(gettid()) {
     pthread_getcpuclockid(pthread_self(), &cpu_clock_);
     // The GIL is a lock that is built from condition variables, which lie in this structure of CPython's.

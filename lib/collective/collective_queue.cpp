@@ -60,7 +60,7 @@ void CollectiveQueue::trace(const Call& call, uint64_t number, const char* algor
 void CollectiveQueue::execute(const Call& call, ExecutionPlan& plan, Progress progress) {
     const Binding binding{
         .processor = call.processor,
-        .input = call.input_copy ? input_copy_.make(call) : call.input.data(),
+        .input = call.input_copy ? copy_input(call, input_copy_room_) : call.input.data(),
         .output = call.output.data(),
         .scratch = call.scratch,
         .input_region = call.input_copy ? nullptr : call.input_hold.get(),

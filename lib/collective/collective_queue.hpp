@@ -11,7 +11,7 @@
 namespace comm {
 
 // Runs a rank's collectives one after another, in the order of submission: records, plans and executes each.
-class CollectiveQueue final : LinkSource {
+class CollectiveQueue {
 public:
     // `timeline` may be null.
     CollectiveQueue(Control& control, FlightRecorder& recorder, const Settings& settings, const Processor& host,
@@ -40,7 +40,7 @@ public:
 private:
     enum class Unconfirmed : uint8_t { none, linked, all };
 
-    Link* link(int peer) override;
+    Link* link(int peer);
     bool begin(Task& task);
     void trace(const Call& call, uint64_t number, const char* algorithm);
     void execute(const Call& call, ExecutionPlan& plan, Progress progress);
@@ -53,8 +53,8 @@ private:
     bool traced_;  // by the timeline or the log
     unsigned spins_;
     PlanCache plans_;
-    Executor executor_{*this};
-    InputCopy input_copy_;
+    Executor executor_{[this](int peer) { return link(peer); }};
+    std::vector<std::byte> input_copy_room_;
 
     Task* running_ = nullptr;
     std::deque<Task*> waiting_;

@@ -103,7 +103,7 @@ bool Executor::claim(const ActiveStep& active, bool keep) {
 
 Link* Executor::use(ActiveStep& active, int peer) {
     active.blocker = peer_in_use_ = peer;
-    return links_.link(peer);
+    return link_to_(peer);
 }
 
 bool Executor::take_header(Link& link, const ActiveStep& active) {
@@ -166,7 +166,7 @@ bool Executor::reduce(ActiveStep& active) {
         Link* const link = use(active, peer);
         if (link == nullptr) {
             for (const Operand& later : operands) {  // so that all are made side by side
-                if (later.peer != Operand::local) links_.link(later.peer);
+                if (later.peer != Operand::local) link_to_(later.peer);
             }
         }
         if (link == nullptr || !take_header(*link, active)) return active.headers > headers_before;
@@ -245,7 +245,7 @@ bool Executor::exchange_signal(ActiveStep& active) {
 }
 
 bool Executor::settle_sends() {
-    return 0 < std::erase_if(unsettled_, [this](int peer) { return links_.link(peer_in_use_ = peer)->settled(); });
+    return 0 < std::erase_if(unsettled_, [this](int peer) { return link_to_(peer_in_use_ = peer)->settled(); });
 }
 
 void Executor::blockers(std::vector<Blocker>& blockers) const {
@@ -253,9 +253,9 @@ void Executor::blockers(std::vector<Blocker>& blockers) const {
         const ActiveStep& active = steps_[i];
         if (active.finished || active.blocker == nobody) continue;
         const bool sending = active.step->outbound();
-        blockers.push_back({active.blocker, links_.link(active.blocker), {.arrival = !sending, .departure = sending}});
+        blockers.push_back({active.blocker, link_to_(active.blocker), {.arrival = !sending, .departure = sending}});
     }
-    for (const int peer : unsettled_) blockers.push_back({peer, links_.link(peer), {.departure = true}});
+    for (const int peer : unsettled_) blockers.push_back({peer, link_to_(peer), {.departure = true}});
 }
 
 }  // namespace comm

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <vector>
 
 #include "lib/call/processor.hpp"
@@ -8,15 +9,8 @@
 
 namespace comm {
 
-// Gives the executor its links.
-class LinkSource {
-public:
-    // Null while the link is being made. The first call starts making it.
-    virtual Link* link(int peer) = 0;
-
-protected:
-    ~LinkSource() = default;
-};
+// The link to a peer, or null while it is being made. The first call starts making it.
+using LinkSource = std::function<Link*(int peer)>;
 
 // What a schedule runs on.
 struct Binding {
@@ -49,7 +43,7 @@ struct HeaderMismatch {
 // link therefore see its traffic in one order, by tick and then by step.
 class Executor {
 public:
-    explicit Executor(LinkSource& links) : links_(links) {}
+    explicit Executor(LinkSource link_to) : link_to_(std::move(link_to)) {}
 
     // The plan must stay as it is until the call is done.
     void start(ExecutionPlan& plan, const Binding& binding, Progress progress = {});
@@ -98,7 +92,7 @@ private:
     }
     [[nodiscard]] Region* region_of(const Block& block) const;
 
-    LinkSource& links_;
+    LinkSource link_to_;
     const Schedule* schedule_ = nullptr;
     Binding binding_;
     Slicing slicing_;

@@ -26,15 +26,15 @@ void repeat_weight(MutableBytes tile, const Call& call) {
 
 }  // namespace
 
-size_t InputCopy::room_for(const Call& call) {
+size_t input_copy_room(const Call& call) {
     return tile_for(call) + (fits_output(call) ? 0 : round_up(call.input.size(), 4 * kib));
 }
 
-const std::byte* InputCopy::make(const Call& call) {
+const std::byte* copy_input(const Call& call, std::vector<std::byte>& host_room) {
     const Bytes input = call.input;
     std::byte* const given = call.input_copy->room;
-    if (given == nullptr && host_room_.size() < room_for(call)) host_room_.resize(room_for(call));
-    const MutableBytes room(given == nullptr ? host_room_.data() : given, room_for(call));
+    if (given == nullptr && host_room.size() < input_copy_room(call)) host_room.resize(input_copy_room(call));
+    const MutableBytes room(given == nullptr ? host_room.data() : given, input_copy_room(call));
     const MutableBytes copy = fits_output(call) ? call.output : room.subspan(tile_for(call), input.size());
     if (!call.input_copy->weighted) {
         call.processor->copy(copy, input, input.size());

@@ -1,3 +1,4 @@
+// The copy of its input that a collective may ask to run on.
 #pragma once
 
 #include <vector>
@@ -6,18 +7,10 @@
 
 namespace comm {
 
-// Makes the copy of its input that a collective may ask to run on. Collectives run one at a time, so all share one
-// place for it.
-class InputCopy {
-public:
-    // The memory that the call needs, where its buffers are. It keeps what follows it aligned.
-    [[nodiscard]] static size_t room_for(const Call& call);
+// The memory that the copy needs, where the call's buffers are. It keeps what follows it aligned.
+size_t input_copy_room(const Call& call);
 
-    // As the call begins. Returns the copy.
-    const std::byte* make(const Call& call);
-
-private:
-    std::vector<std::byte> host_room_;
-};
+// Makes the copy as the call begins. Collectives run one at a time, so all can share one `host_room`.
+const std::byte* copy_input(const Call& call, std::vector<std::byte>& host_room);
 
 }  // namespace comm

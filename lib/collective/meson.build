@@ -4,5 +4,4 @@ library_sources += files(
   'executor.cpp',
   'input_copy.cpp',
   'plan_cache.cpp',
-  'slicing.cpp',
 )

@@ -7,6 +7,8 @@ namespace comm {
 // The calls of one group, on any communicators, which will begin together.
 class Batch {
 public:
+    Batch() = default;
+    Batch(Communicator& communicator, Call call) { add(communicator, std::move(call)); }
     void add(Communicator& communicator, Call call);
 
     [[nodiscard]] const std::shared_ptr<Request>& request() const { return request_; }

@@ -9,13 +9,13 @@ namespace {
 constexpr uint64_t shrink_label = 0;
 
 // What each rank brings to a split.
-struct Choice {
+struct SplitChoice {
     int32_t color;
     int32_t key;
-    AgreedSettings terms;
+    AgreedSettings agreed;
 };
 
-uint64_t digest_of_terms(const Settings& settings) {
+uint64_t digest_of_agreed(const Settings& settings) {
     return mix(hash(settings.algorithm), settings.reproducible ? 1 : 0);
 }
 
@@ -23,11 +23,11 @@ uint64_t digest_of_terms(const Settings& settings) {
 
 Communicator::Communicator(CommInfo info, const Settings& settings)
     : settings_(settings),
-      recorder_(settings.first_call, digest_of_terms(settings)),
+      recorder_(settings.first_call, digest_of_agreed(settings)),
       control_(std::move(info), recorder_),
       engine_(control_, recorder_, settings_) {}
 
-std::unique_ptr<Communicator> Communicator::meet(int rank, int size, const Allgather& allgather,
+std::unique_ptr<Communicator> Communicator::init(int rank, int size, const Allgather& allgather,
                                                  const Settings& settings) {
     std::vector<int> members(static_cast<size_t>(size));
     std::iota(members.begin(), members.end(), 0);
@@ -45,15 +45,17 @@ void Communicator::begin() {
     open_device();
 }
 
+void Communicator::allgather(CallKind kind, Bytes mine, MutableBytes all) {
+    Call gather(kind, engine_.host());
+    gather.signature.count = mine.size();
+    gather.input = mine;
+    gather.output = all;
+    engine_.run(gather);
+}
+
 // Ranks without a device take part in the probes of those that have one.
 void Communicator::open_device() {
-    const auto exchange = [this](Bytes mine, MutableBytes all) {
-        Call gather(CallKind::probe, engine_.host());
-        gather.signature.count = mine.size();
-        gather.input = mine;
-        gather.output = all;
-        engine_.run(gather);
-    };
+    const auto exchange = [this](Bytes mine, MutableBytes all) { allgather(CallKind::probe, mine, all); };
     try {
         auto proxy = settings_.device < 0 ? nullptr : std::make_unique<gpu::Proxy>(settings_.device, size());
         gpu::Tiers tiers(control_, settings_, proxy.get(), exchange);
@@ -73,7 +75,7 @@ void Communicator::place_with_gpu(Call& call) {
                     "a buffer is on a GPU, but the communicator has no device (choose one before init)");
     }
     if (!stream_queue_->place(call) || is_message(call.signature.kind)) return;
-    const size_t for_copy = call.input_copy ? InputCopy::room_for(call) : 0;
+    const size_t for_copy = call.input_copy ? input_copy_room(call) : 0;
     const size_t for_plan = engine_.collectives().plans().scratch_for(call);
     const std::scoped_lock lock(stream_queue_->launch_mutex());
     std::byte* const scratch = stream_queue_->workspace().scratch(for_copy + for_plan);
@@ -98,22 +100,18 @@ std::unique_ptr<Communicator> Communicator::make_part(uint64_t label, std::vecto
 
 // A part makes no link until it needs one, so a split without GPUs costs one small allgather.
 std::unique_ptr<Communicator> Communicator::split(int color, int key, const Settings& settings) {
-    const Choice mine{color, key, AgreedSettings::of(settings)};
-    std::vector<Choice> all(static_cast<size_t>(size()));
-    Call gather(CallKind::split, engine_.host());
-    gather.signature.count = sizeof mine;
-    gather.input = bytes_of(mine);
-    gather.output = std::as_writable_bytes(std::span(all));
-    engine_.run(gather);
+    const SplitChoice mine{color, key, AgreedSettings::of(settings)};
+    std::vector<SplitChoice> all(static_cast<size_t>(size()));
+    allgather(CallKind::split, bytes_of(mine), std::as_writable_bytes(std::span(all)));
     const uint64_t label = mix(++splits_, static_cast<uint64_t>(color));
     if (color == COMM_NO_COLOR) return nullptr;
 
-    const auto choice_of = [&](int rank) -> const Choice& { return all[static_cast<size_t>(rank)]; };
+    const auto choice_of = [&](int rank) -> const SplitChoice& { return all[static_cast<size_t>(rank)]; };
     std::vector<int> ranks;
     for (int rank = 0; rank < size(); ++rank) {
         if (choice_of(rank).color == color) ranks.push_back(rank);
     }
-    for (const int rank : ranks) choice_of(rank).terms.check(rank, choice_of(ranks.front()).terms, ranks.front());
+    for (const int rank : ranks) choice_of(rank).agreed.check(rank, choice_of(ranks.front()).agreed, ranks.front());
     std::ranges::stable_sort(ranks, {}, [&](int rank) { return choice_of(rank).key; });
     std::unique_ptr<Communicator> part;
     try {
@@ -141,7 +139,8 @@ std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
 
 // Returns what takes its place if a survivor has failed since the agreement, and otherwise null.
 std::unique_ptr<Communicator> Communicator::begin_successor(Communicator& part) {
-    const Control::AbortForwarding forwarding(control_, part.control_);
+    control_.forward_aborts_to(&part.control_);
+    const OnExit stop_forwarding([this] { control_.forward_aborts_to(nullptr); });
     try {
         part.begin();
         return nullptr;
@@ -149,7 +148,7 @@ std::unique_ptr<Communicator> Communicator::begin_successor(Communicator& part) 
         const bool lost = error.status() == COMM_ERR_PEER_LOST || error.status() == COMM_ERR_TIMEOUT;
         if (!lost && error.status() != COMM_ERR_ABORTED) throw;
     }
-    // Ranks that got through the barrier will shrink this same part, and meet the rest.
+    // Ranks that got through the barrier will shrink this same part, and find the rest there.
     std::unique_ptr<Communicator> smaller = part.shrink(part.settings_);
     for (int& rank : smaller->parent_ranks_) rank = part.parent_ranks_[static_cast<size_t>(rank)];
     return smaller;

@@ -10,7 +10,7 @@ namespace comm {
 class Communicator final : public comm_communicator {
 public:
     // The first communicator of a job.
-    static std::unique_ptr<Communicator> meet(int rank, int size, const Allgather& allgather, const Settings& settings);
+    static std::unique_ptr<Communicator> init(int rank, int size, const Allgather& allgather, const Settings& settings);
 
     // Decides which processor a call is for and whether it is ordered on its stream, and refuses what cannot work.
     void place(Call& call) {
@@ -42,15 +42,13 @@ public:
     [[nodiscard]] std::span<const int> parent_ranks() const { return parent_ranks_; }
     [[nodiscard]] std::optional<uint64_t> parent_completed() const { return parent_completed_; }
 
-    // Lasts as long as the communicator.
-    [[nodiscard]] const char* host_of(int rank) const { return info().process_of(rank).host_name.data(); }
-
     Communicator(CommInfo info, const Settings& settings);
 
 private:
     [[nodiscard]] std::unique_ptr<Communicator> make_part(uint64_t label, std::vector<int> ranks,
                                                           const Settings& settings) const;
     void begin();
+    void allgather(CallKind kind, Bytes mine, MutableBytes all);
     std::unique_ptr<Communicator> begin_successor(Communicator& part);
     void open_device();
     void place_with_gpu(Call& call);

@@ -1,12 +1,9 @@
 #include "lib/communicator/engine.hpp"
 
 #include "lib/base/system.hpp"
-#include "lib/communicator/diagnosis.hpp"
 
 namespace comm {
 namespace {
-
-using namespace std::chrono_literals;
 
 // A caller has nothing better to do, while the progress thread takes its core from the computation.
 Backoff::Limits limits_for(const Control& control, Duration yield) {
@@ -55,7 +52,7 @@ Error Engine::failure() {
 }
 
 void Engine::run(Call& call) {
-    if (!try_to_drive()) {
+    if (unsigned idle = 0; !state_.compare_exchange_strong(idle, driven, std::memory_order_acquire)) {
         const auto request = std::make_shared<Request>();
         Task* const queued = &request->add(std::move(call));
         request->arm();
@@ -143,7 +140,7 @@ void Engine::drive(Backoff::Limits limits, Done done) noexcept {
                 if (backoff.pause()) continue;
                 if (!limits.then_sleep) return;
                 if (!sleep(backoff.since())) continue;
-            } else if (watchdog_.inquiring() || ++moves_ % moves_per_look == 0) {
+            } else if (watchdog_.querying() || ++moves_ % moves_per_look == 0) {
                 advance_and_watch();
             }
             backoff.reset();
@@ -277,7 +274,7 @@ void Engine::finish(const Error* error) {
 
 // Breaks the communicator for the exception being handled, and ends every call once no link can touch its buffers.
 void Engine::fail() noexcept {
-    diagnose_current_failure(control_, recorder_);
+    diagnose_current_failure();
     control_.halt_links();
     watchdog_.rest();
     sleeping_ = false;

@@ -16,8 +16,6 @@ namespace comm {
 class Engine {
 public:
     Engine(Control& control, FlightRecorder& recorder, const Settings& settings);
-    Engine(const Engine&) = delete;
-    Engine& operator=(const Engine&) = delete;
     ~Engine();
 
     // While it is idle: from now on calls may be ordered on streams.
@@ -49,10 +47,6 @@ private:
     static constexpr unsigned driven = 1;
     static constexpr unsigned pending = 2;
 
-    bool try_to_drive() {
-        unsigned idle = 0;
-        return state_.compare_exchange_strong(idle, driven, std::memory_order_acquire);
-    }
     void stop_driving() noexcept;
     void hand_over() noexcept;
     void run_progress_thread();
@@ -70,6 +64,7 @@ private:
     [[nodiscard]] std::vector<Stall> stalls(Time now);
     void finish(const Error* error);
     void fail() noexcept;
+    void diagnose_current_failure();
     [[nodiscard]] bool busy() const { return collectives_.busy() || p2p_.busy() || on_streams(); }
     [[nodiscard]] bool on_streams() const { return stream_queue_ != nullptr && stream_queue_->busy(); }
 

@@ -44,11 +44,7 @@ void Sleep::begin(std::span<const Blocker> blockers) {
     poller_.reset();
     poller_.watch(doorbell_.descriptor(), POLLIN);
     for (const Blocker& blocker : blockers_) {
-        try {
-            if (blocker.link != nullptr) blocker.link->arm(blocker.interest, poller_);
-        } catch (const Error& error) {
-            throw LinkFailure{blocker.peer, error};
-        }
+        if (blocker.link != nullptr) blaming(blocker.peer, [&] { blocker.link->arm(blocker.interest, poller_); });
     }
 }
 
@@ -65,11 +61,7 @@ void Sleep::until(Time deadline) {
 
 void Sleep::end() {
     for (const Blocker& blocker : blockers_) {
-        try {
-            if (blocker.link != nullptr) blocker.link->disarm();
-        } catch (const Error& error) {
-            throw LinkFailure{blocker.peer, error};
-        }
+        if (blocker.link != nullptr) blaming(blocker.peer, [&] { blocker.link->disarm(); });
     }
 }
 

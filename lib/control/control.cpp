@@ -110,22 +110,7 @@ void Control::break_with(const Error& error) {
     info_.job->wake();
 }
 
-// Stalls and shrinking
-
-void Control::begin_stall(std::vector<int> peers, std::string activity, Duration reply_timeout) {
-    const Job::Lock lock = info_.job->lock();
-    hang_detector_.begin_stall(std::move(peers), std::move(activity), reply_timeout);
-}
-
-void Control::end_stall() {
-    const Job::Lock lock = info_.job->lock();
-    hang_detector_.end_stall();
-}
-
-std::string Control::explain_stall(std::vector<int> peers, bool in_collective) {
-    const Job::Lock lock = info_.job->lock();
-    return hang_detector_.explain_stall(std::move(peers), in_collective);
-}
+// Leaving and shrinking
 
 std::vector<int> Control::unconfirmed(std::vector<int> peers, Duration wait) {
     Job::Lock lock = info_.job->lock();
@@ -157,15 +142,10 @@ Survivors Control::agree_on_survivors(Duration timeout) {
     return agreement_.outcome(info_.describe(info_.rank));
 }
 
-Control::AbortForwarding::AbortForwarding(Control& parent, Control& child) : parent_(parent) {
-    const Job::Lock lock = parent_.info_.job->lock();
-    if (parent_.shrink_aborted_) child.abort_with_children(true);
-    parent_.child_ = &child;
-}
-
-Control::AbortForwarding::~AbortForwarding() {
-    const Job::Lock lock = parent_.info_.job->lock();
-    parent_.child_ = nullptr;
+void Control::forward_aborts_to(Control* child) {
+    const Job::Lock lock = info_.job->lock();
+    if (child != nullptr && shrink_aborted_) child->abort_with_children(true);
+    child_ = child;
 }
 
 // The control thread

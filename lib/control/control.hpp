@@ -14,8 +14,6 @@ namespace comm {
 class Control final : Job::Subscriber {
 public:
     Control(CommInfo info, const FlightRecorder& recorder);
-    Control(const Control&) = delete;
-    Control& operator=(const Control&) = delete;
     ~Control();
 
     [[nodiscard]] const CommInfo& info() const { return info_; }
@@ -51,10 +49,12 @@ public:
 
     // Asks the peers of a wait which call they are in, and fails the communicator if one left over `grace` ago.
     void query_peers(std::span<const int> peers, const std::string& activity, Time polled, Duration grace);
-    // See HangDetector.
-    void begin_stall(std::vector<int> peers, std::string activity, Duration reply_timeout);
-    void end_stall();
-    [[nodiscard]] std::string explain_stall(std::vector<int> peers, bool in_collective);
+    // Calls a method of the hang detector under the job's lock.
+    template <class Method, class... Args>
+    auto hang_detector(Method method, Args&&... args) {
+        const Job::Lock lock = info_.job->lock();
+        return (hang_detector_.*method)(std::forward<Args>(args)...);
+    }
 
     // Waits briefly for `peers` to say that they made this rank's calls too, and returns those that have not.
     std::vector<int> unconfirmed(std::vector<int> peers, Duration wait);
@@ -65,18 +65,8 @@ public:
 
     // On a broken communicator whose calls have ended.
     Survivors agree_on_survivors(Duration timeout);
-
     // While the survivors' communicator is being set up, an abort of the old one is meant for it too.
-    class AbortForwarding {
-    public:
-        AbortForwarding(Control& parent, Control& child);
-        AbortForwarding(const AbortForwarding&) = delete;
-        AbortForwarding& operator=(const AbortForwarding&) = delete;
-        ~AbortForwarding();
-
-    private:
-        Control& parent_;
-    };
+    void forward_aborts_to(Control* child);
 
 private:
     // How far a link and the control connection may lag behind each other: a peer's failure can show on the link before

@@ -3,11 +3,8 @@
 #include <algorithm>
 
 namespace comm {
-namespace {
 
 constexpr size_t reported_calls = 64;
-
-}  // namespace
 
 void HangDetector::begin_stall(std::vector<int> peers, std::string activity, Duration reply_timeout) {
     awaited_ = std::move(peers);

@@ -5,7 +5,6 @@
 namespace comm {
 namespace {
 
-using namespace std::chrono_literals;
 using State = Vote::State;
 
 constexpr Duration poll_period = 50ms;

@@ -2,8 +2,6 @@
 
 namespace comm {
 
-using namespace std::chrono_literals;
-
 constexpr Duration longest_wakeup = 100ms;
 
 // Short timeouts leave room for a question, a silence and its relay.
@@ -26,14 +24,14 @@ bool Watchdog::follow(Time since) {
 }
 
 void Watchdog::rest() {
-    if (inquiring()) control_.end_stall();
+    if (querying()) control_.hang_detector(&HangDetector::end_stall);
     since_.reset();
     deadline_.reset();
 }
 
 void Watchdog::check(std::span<const Stall> stalls) {
     const Stall& oldest = *std::ranges::min_element(stalls, {}, &Stall::since);
-    inquire(stalls, oldest);
+    query(stalls, oldest);
 
     // A wait that has only now become the oldest gets time for the answers.
     const Time deadline = deadline_.value_or(std::max(oldest.since + timeout_.load(), now_ + period()));
@@ -41,11 +39,11 @@ void Watchdog::check(std::span<const Stall> stalls) {
     due_ = std::min(now_ + period(), deadline);
     if (now_ < deadline) return warn(stalls);
     control_.fail(Error(COMM_ERR_TIMEOUT, "{} timed out after {:g} s: {}", oldest.activity, to_seconds(timeout_),
-                        control_.explain_stall(oldest.peers, oldest.in_collective)));
+                        control_.hang_detector(&HangDetector::explain_stall, oldest.peers, oldest.in_collective)));
 }
 
 // The ranks behind this one must be led on through its collective, even if it posted a receive long before.
-void Watchdog::inquire(std::span<const Stall> stalls, const Stall& oldest) {
+void Watchdog::query(std::span<const Stall> stalls, const Stall& oldest) {
     std::vector<int> awaited;
     std::string activity;
     for (const Stall& stall : stalls) {
@@ -57,7 +55,7 @@ void Watchdog::inquire(std::span<const Stall> stalls, const Stall& oldest) {
         awaited.insert(awaited.end(), stall.peers.begin(), stall.peers.end());
         if (activity.empty()) activity = stall.activity;
     }
-    control_.begin_stall(std::move(awaited), std::move(activity), period() / 2);
+    control_.hang_detector(&HangDetector::begin_stall, std::move(awaited), std::move(activity), period() / 2);
 }
 
 // One line stands for all the waits that reach their minute together.
@@ -69,7 +67,7 @@ void Watchdog::warn(std::span<const Stall> stalls) {
     warned_ = now_ - warn_after;
     control_.info().log(LogLevel::warn, "{} has waited for {}: {}", stall->activity,
                         warn_after == 1min ? "a minute" : fmt::format("{:g} s", to_seconds(warn_after)),
-                        control_.explain_stall(stall->peers, stall->in_collective));
+                        control_.hang_detector(&HangDetector::explain_stall, stall->peers, stall->in_collective));
 }
 
 }  // namespace comm

@@ -27,7 +27,7 @@ struct Stall {
 };
 
 // Watches a rank's waits, each by itself, so that one that moves hides none that is stuck. It has the control thread
-// inquire into them, warns of each after a minute, and ends the oldest at the timeout.
+// query their peers, warns of each after a minute, and ends the oldest at the timeout.
 // A look is `read_clock`, then `follow` or `rest`, then `check` if that is due.
 class Watchdog {
 public:
@@ -42,13 +42,13 @@ public:
     // Breaks the communicator at the timeout. A collective comes first in `stalls`.
     void check(std::span<const Stall> stalls);
 
-    [[nodiscard]] bool inquiring() const { return deadline_.has_value(); }
+    [[nodiscard]] bool querying() const { return deadline_.has_value(); }
     // When the next look is due, on the real clock.
     [[nodiscard]] Time due() const { return due_ + suspended_; }
 
 private:
     [[nodiscard]] Duration period() const;
-    void inquire(std::span<const Stall> stalls, const Stall& oldest);
+    void query(std::span<const Stall> stalls, const Stall& oldest);
     void warn(std::span<const Stall> stalls);
 
     Control& control_;

@@ -6,13 +6,10 @@
 #include <bit>
 
 namespace comm::gpu {
-namespace {
 
 constexpr size_t all_reserves = 4 * mib;
 constexpr size_t large_count = 32;
-static_assert(all_reserves / 4 / COMM_MAX_RANKS >= Frames::grain, "each rank has two links of two halves");
-
-}  // namespace
+static_assert(all_reserves / 4 / COMM_MAX_RANKS >= Frames::grain, "each rank has two links of two proxies");
 
 Frames::Frames(MutableBytes arena, size_t owners)
     : arena_(arena),

@@ -7,7 +7,7 @@
 
 namespace comm::gpu {
 
-// Cuts an arena into large frames, which anyone may take, and a small reserve for each half of each link.
+// Cuts an arena into large frames, which anyone may take, and a small reserve for each send or receive proxy.
 // A reserve lets its owner move on even while links that wait for their peers hold all the large frames.
 class Frames {
     struct Return {
@@ -19,7 +19,6 @@ public:
     // Goes back when it is destroyed.
     class Frame {
     public:
-        Frame() = default;
         [[nodiscard]] MutableBytes bytes() const { return {start_.get(), start_ ? size_ : 0}; }
         explicit operator bool() const { return start_ != nullptr; }
 

@@ -29,9 +29,6 @@ public:
     // The last byte of the GPU frames' memory, which no frame holds. A broken path across PCIe reads as 0 or 0xff.
     static constexpr std::byte mark{0xa5};
 
-    Workspace() = default;
-    Workspace(const Workspace&) = delete;
-    Workspace& operator=(const Workspace&) = delete;
     virtual ~Workspace() = default;
 
     // These five do not call CUDA.

@@ -1,4 +1,5 @@
-library_sources += files('frames.cpp', 'proxy.cpp', 'receive_proxy.cpp', 'send_proxy.cpp', 'stream_queue.cpp', 'tiers.cpp', 'work_queue.cpp')
+library_sources += files('frames.cpp', 'proxy.cpp', 'receive_proxy.cpp', 'send_proxy.cpp', 'work_queue.cpp')
+library_sources += files('stream_queue.cpp', 'tiers.cpp')
 
 # Only the compiler and the headers: libcuda is opened at run time, so that the library loads where there is none.
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))

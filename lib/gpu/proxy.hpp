@@ -30,7 +30,7 @@ public:
     void read_mark(Bytes frames, Duration timeout, const std::function<void()>& check);
     // What the probes have proved.
     void share_with(int peer, Bytes its_frames) { peer_frames_[peer] = its_frames; }
-    void go_direct(Hold gpu_frames) { pool_.gpu_region = std::move(gpu_frames); }
+    void enable_gpudirect(Hold gpu_frames) { pool_.gpu_region = std::move(gpu_frames); }
 
     [[nodiscard]] WorkQueue& work_queue() { return pool_.work_queue; }
     // Called when a call on the GPU first uses a peer.

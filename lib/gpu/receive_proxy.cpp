@@ -3,7 +3,7 @@
 namespace comm::gpu {
 
 Bytes ReceiveProxy::peek(size_t wanted) {
-    if (!open() && spent_.size() < depth) open_frame(wanted);
+    if (!open() && spent_.size() < proxy_depth) open_frame(wanted);
     fill();
     // Whole grains keep the worker's loads wide, and never split an element.
     return room_.empty() ? ready_ : ready_.first(ready_.size() / Frames::grain * Frames::grain);
@@ -45,7 +45,7 @@ void ReceiveProxy::fill() {
         const size_t bytes = context_.link.receive_into(region_, room_);
         if (bytes == 0) return;
         ready_ = {ready_.data(), ready_.size() + bytes};
-        // What follows a request's bytes may be for the processor to copy, which it cannot do into a frame on the GPU.
+        // What follows a request's bytes may be for the CPU to copy, which it cannot do into a frame on the GPU.
         room_ = region_->on_gpu() != nullptr ? MutableBytes{} : room_.subspan(bytes);
         context_.pool.progressed = true;
     }

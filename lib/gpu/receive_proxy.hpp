@@ -51,7 +51,7 @@ private:
     Bytes ready_;
     MutableBytes room_;                          // follows `ready_` in the frame
     bool sharing_ = false;                       // frames of an accepted request are still to come
-    std::optional<WorkQueue::Ticket> in_place_;  // after which the card may write the caller's buffer
+    std::optional<WorkQueue::Ticket> in_place_;  // after which the NIC may write the caller's buffer
     std::deque<Spent> spent_;
     std::deque<Upload> uploads_;
 };

@@ -16,14 +16,14 @@ size_t SendProxy::send(Bytes head, Bytes body, Region* region) {
 // A small body is not worth the round trip of a request, and must not wait for its receiver.
 SendProxy::Path SendProxy::choose(Bytes body, Region* region) const {
     if (body.size() < ZeroCopy::smallest_direct) return Path::framed;
-    if (!context_.peer_frames.empty()) return Path::to_request;
+    if (!context_.peer_frames.empty()) return Path::unrequested;
     return context_.direct(region) ? Path::in_place : Path::framed;
 }
 
 size_t SendProxy::send_open(Bytes head, Bytes body, Region* region) {
     const WorkQueue& work_queue = context_.pool.work_queue;
     if (path_ == Path::in_place) return work_queue.done(written_) ? context_.link.send_from(region, head, body) : 0;
-    if (path_ == Path::to_request && !head.empty()) return context_.link.stream().send(head, {});
+    if (path_ == Path::unrequested && !head.empty()) return context_.link.stream().send(head, {});
     negotiate();
     if (path_ != Path::framed && path_ != Path::shared) return 0;
 
@@ -39,7 +39,7 @@ size_t SendProxy::send_open(Bytes head, Bytes body, Region* region) {
 }
 
 void SendProxy::negotiate() {
-    if (path_ == Path::to_request && context_.link.ipc()->request()) path_ = Path::requested;
+    if (path_ == Path::unrequested && context_.link.ipc()->request()) path_ = Path::requested;
     if (path_ != Path::requested) return;
     if (const std::optional<bool> accepted = context_.link.ipc()->reply()) {
         path_ = *accepted ? Path::shared : Path::framed;
@@ -48,7 +48,7 @@ void SendProxy::negotiate() {
 
 void SendProxy::copy_ahead(Bytes body) {
     StagingPool& pool = context_.pool;
-    while (ahead_ < body.size() && pieces_.size() + with_peer_.size() < depth) {
+    while (ahead_ < body.size() && pieces_.size() + with_peer_.size() < proxy_depth) {
         const Bytes rest = body.subspan(ahead_);
         Frame frame;
         Region* region = pool.gpu_region.get();

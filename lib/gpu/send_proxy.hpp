@@ -21,12 +21,12 @@ public:
 
 private:
     enum class Path : uint8_t {
-        none,        // between bodies
-        framed,      // through frames, which the link copies or its card reads
-        in_place,    // the card reads the caller's buffer
-        to_request,  // to a rank of this host, whose call may or may not be on its GPU
-        requested,
-        shared,  // the peer's GPU reads this one's frames
+        none,         // between bodies
+        framed,       // through frames, which the link copies or its NIC reads
+        in_place,     // the NIC reads the caller's buffer
+        unrequested,  // the peer is of this host, but its call may or may not be on its GPU
+        requested,    // it has been asked which
+        shared,       // the peer's GPU reads this one's frames
     };
     struct Piece {
         Frame frame;

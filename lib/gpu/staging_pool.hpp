@@ -1,4 +1,3 @@
-// What the two halves of a link to one peer have in common.
 #pragma once
 
 #include "lib/gpu/frames.hpp"
@@ -7,8 +6,8 @@
 
 namespace comm::gpu {
 
-// The frames that one half may have in flight, so that the copy of one overlaps the transfer of another.
-constexpr size_t depth = 4;
+// The frames that a send or receive proxy may have in flight, so that the copy of one overlaps the transfer of another.
+constexpr size_t proxy_depth = 4;
 
 // What all of a communicator's links share.
 struct StagingPool {
@@ -20,6 +19,7 @@ struct StagingPool {
     bool progressed = false;  // something has moved that no return value tells of
 };
 
+// What the send and receive proxies of one link share.
 struct ProxyContext {
     StagingPool& pool;
     Link& link;

@@ -2,8 +2,6 @@
 
 namespace comm::gpu {
 
-using namespace std::chrono_literals;
-
 StreamQueue::StreamQueue(const CommInfo& info, std::unique_ptr<Proxy> proxy, Tiers tiers)
     : proxy_(std::move(proxy)), tiers_(std::move(tiers)) {
     proxy_->on_first_use = [this, &info](int peer) {
@@ -59,13 +57,7 @@ bool StreamQueue::advance(std::vector<Task*>& completed) {
     if (admitted_ == 0) return false;
     keep(completed);
     const bool moved = work_queue().advance();
-    for (const auto& [peer, link] : proxy_->used()) {
-        try {
-            link->reclaim();
-        } catch (const Error& error) {
-            throw LinkFailure{peer, error};
-        }
-    }
+    for (const Proxy::Used& used : proxy_->used()) blaming(used.peer, [&] { used.link->reclaim(); });
     if (finished_.size() < admitted_ || !proxy_->rest()) return proxy_->progressed() || moved;
     work_queue().release(launch_);
     completed.insert(completed.end(), finished_.begin(), finished_.end());

@@ -53,7 +53,7 @@ void Tiers::probe_nics(Proxy& proxy) {
     for (const std::unique_ptr<Transport>& transport : control_.info().job->transports()) {
         const auto prove = [&] { transport->prove_reach(*frames, Workspace::mark); };
         const std::string& failure = unreached_[transport.get()] = allowed_.gpudirect ? failure_of(prove) : forbidden;
-        if (failure.empty()) proxy.go_direct(frames);
+        if (failure.empty()) proxy.enable_gpudirect(frames);
     }
 }
 
@@ -62,7 +62,7 @@ void Tiers::probe_sharing(Proxy* proxy, const Exchange& exchange) {
     const CommInfo& info = control_.info();
     std::vector<int> local;
     for (int rank = 0; rank < info.size() && local.size() < most_sharers; ++rank) {
-        if (info.process_of(rank).host == info.process_of(info.rank).host) local.push_back(rank);
+        if (info.is_local(rank)) local.push_back(rank);
     }
     const auto place = static_cast<size_t>(std::ranges::find(local, info.rank) - local.begin());
     SharedFrames mine{};
@@ -105,16 +105,13 @@ void Tiers::probe_sharing(Proxy* proxy, const Exchange& exchange) {
 
 const Transport* Tiers::transport_to(int peer) const {
     const std::string_view name = control_.transport_to(peer);
-    for (const std::unique_ptr<Transport>& transport : control_.info().job->transports()) {
-        if (transport->name() == name) return transport.get();
-    }
-    return nullptr;
+    const auto transports = control_.info().job->transports();
+    const auto found = std::ranges::find(transports, name, &Transport::name);
+    return found == transports.end() ? nullptr : found->get();
 }
 
 std::string Tiers::why_not_shared(int peer, const Transport* transport) const {
-    const CommInfo& info = control_.info();
-    if (info.process_of(peer).host != info.process_of(info.rank).host)
-        return fmt::format("rank {} is on another host", peer);
+    if (!control_.info().is_local(peer)) return fmt::format("rank {} is on another host", peer);
     if (!transport->has_ipc()) return fmt::format("the pair uses {}", transport->name());
     const auto probed = unshared_.find(peer);
     return probed == unshared_.end() ? "it was not probed when the communicator was made" : probed->second;

@@ -15,7 +15,10 @@ struct CommInfo {
     [[nodiscard]] int size() const { return static_cast<int>(members.size()); }
     [[nodiscard]] int member_of(int peer) const { return members[static_cast<size_t>(peer)]; }
     [[nodiscard]] const ProcessInfo& process_of(int peer) const { return job->peer_table()[member_of(peer)]; }
-    [[nodiscard]] std::string describe(int peer) const { return describe_rank(peer, process_of(peer)); }
+    [[nodiscard]] bool is_local(int peer) const { return process_of(peer).host == process_of(rank).host; }
+    [[nodiscard]] std::string describe(int peer) const {
+        return fmt::format("rank {} ({}, pid {})", peer, process_of(peer).host_name.data(), process_of(peer).pid);
+    }
     [[nodiscard]] ControlMessage message(Content content) const {
         return {id, static_cast<uint32_t>(rank), std::move(content)};
     }

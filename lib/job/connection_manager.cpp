@@ -7,7 +7,6 @@
 namespace comm {
 namespace {
 
-using namespace std::chrono_literals;
 using Stage = LinkSetup::Stage;
 
 constexpr Duration longest_proof = 30s;
@@ -23,12 +22,11 @@ ConnectionManager::ConnectionManager(const CommInfo& info, const Doorbell& on_re
 
 // In the order that the lower rank prefers, so that both ends agree.
 std::vector<Transport*> ConnectionManager::common_transports(int peer) const {
-    const bool same_host = info_.process_of(peer).host == info_.process_of(info_.rank).host;
     std::vector<Transport*> common;
     for (const uint16_t code : info_.process_of(std::min(peer, info_.rank)).transports) {
         for (const std::unique_ptr<Transport>& transport : info_.job->transports()) {
             if (transport_code(transport->name()) == code && offers(info_.process_of(peer), *transport) &&
-                (same_host || transport->crosses_hosts())) {
+                (info_.is_local(peer) || transport->crosses_hosts())) {
                 common.push_back(transport.get());
             }
         }

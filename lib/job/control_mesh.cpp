@@ -43,7 +43,7 @@ void ControlMesh::watch(Poller& poller) const {
     }
 }
 
-void ControlMesh::serve(const Poller& poller, Handler& handler) {
+void ControlMesh::serve(const Poller& poller, const OnMessage& on_message, const OnLoss& on_loss) {
     while (std::optional<Connector::Result> result = connector_.take(Connector::control_key)) {
         Peer& peer = peers_[result->peer];
         if (result->connection) {
@@ -56,9 +56,9 @@ void ControlMesh::serve(const Poller& poller, Handler& handler) {
     for (auto next = peers_.begin(); next != peers_.end();) {
         const int member = next->first;
         Peer& peer = next++->second;
-        for (ControlMessage& message : peer.receive(poller)) handler.on_message(member, std::move(message));
+        for (ControlMessage& message : peer.receive(poller)) on_message(member, std::move(message));
         if (peer.connections.empty() && !connector_.connecting(member, Connector::control_key)) {
-            handler.on_loss(member, peers_.extract(member).mapped().loss);
+            on_loss(member, peers_.extract(member).mapped().loss);
         }
     }
 }

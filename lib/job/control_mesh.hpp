@@ -14,15 +14,8 @@ struct Loss {
 // The control connections of a job, made on demand. Messages to one member arrive in order.
 class ControlMesh {
 public:
-    class Handler {
-    public:
-        virtual void on_message(int member, ControlMessage message) = 0;
-        // After the member's last message.
-        virtual void on_loss(int member, const Loss& loss) = 0;
-
-    protected:
-        ~Handler() = default;
-    };
+    using OnMessage = std::function<void(int member, ControlMessage message)>;
+    using OnLoss = std::function<void(int member, const Loss& loss)>;
 
     explicit ControlMesh(Connector& connector) : connector_(connector) {}
 
@@ -33,8 +26,8 @@ public:
     [[nodiscard]] bool flushed(int member) const;
 
     void watch(Poller& poller) const;
-    // After the connector's `serve`.
-    void serve(const Poller& poller, Handler& handler);
+    // After the connector's `serve`. A member's loss comes after its last message.
+    void serve(const Poller& poller, const OnMessage& on_message, const OnLoss& on_loss);
     // Waits for the other ends to close first. A closed socket that a message reaches is reset, and then never resends
     // a last message that the network dropped.
     void close(Time deadline) noexcept;

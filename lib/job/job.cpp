@@ -11,11 +11,6 @@ constexpr size_t most_unexpected = 4 * size_t{COMM_MAX_RANKS};
 constexpr size_t most_tombstones = 1024;
 constexpr Duration longest_close = std::chrono::milliseconds(700);  // two retransmissions
 
-// Out of descriptors, a rank could not even say so to its peers. So it tries for enough while the bootstrap can tell.
-void check_descriptors(int size) {
-    [[maybe_unused]] const std::vector<Doorbell> trial(4 * static_cast<size_t>(std::min(size, 16)));
-}
-
 bool wants_reply(const Content& content) {
     if (const auto* const vote = std::get_if<Vote>(&content)) return vote->wants_reply;
     return std::holds_alternative<StatusQuery>(content) || std::holds_alternative<LinkSetup>(content);
@@ -54,13 +49,7 @@ PeerInfo Job::open(int size) {
     doorbell_ = std::make_unique<Doorbell>();
     connector_ = std::make_unique<Connector>(settings_, log_);
     mesh_ = std::make_unique<ControlMesh>(*connector_);
-    PeerInfo info{describe_process(settings_),
-                  random_number(),
-                  AgreedSettings::of(settings_),
-                  Cores::of_process(),
-                  {},
-                  {},
-                  settings_.device};
+    PeerInfo info = PeerInfo::of_process(settings_);
     info.member.port = connector_->port();
 
     std::string reasons;
@@ -81,7 +70,8 @@ PeerInfo Job::open(int size) {
     const auto far = std::ranges::find_if(transports_, &Transport::crosses_hosts);
     info.near = transports_.front()->cost();
     info.far = far == transports_.end() ? info.near : (*far)->cost();
-    check_descriptors(size);
+    // Out of descriptors, a rank could not even say so to its peers. So it tries now, while the bootstrap can tell.
+    [[maybe_unused]] const std::vector<Doorbell> trial(4 * static_cast<size_t>(std::min(size, 16)));
     return info;
 }
 
@@ -108,26 +98,21 @@ void Job::run() {
             if (poller.ready(doorbell_->descriptor())) doorbell_->clear();
             // Without a descriptor for a new connection, the existing ones must still be served.
             reporting_errors([&] { connector_->serve(poller); });
-            mesh_->serve(poller, *this);
+            mesh_->serve(poller, std::bind_front(&Job::on_message, this), std::bind_front(&Job::on_loss, this));
         });
     }
 }
 
 void Job::subscribe(uint64_t communicator, Subscriber& subscriber) {
     subscribers_[communicator] = &subscriber;
-    for (auto& [member, message] : std::exchange(unexpected_, {})) on_message(member, std::move(message));
     wake();
+    for (auto& [member, message] : std::exchange(unexpected_, {})) on_message(member, std::move(message));
 }
 
 void Job::unsubscribe(uint64_t communicator, std::vector<ControlMessage> tombstone) {
     subscribers_.erase(communicator);
     tombstones_.push_back(std::move(tombstone));
     if (tombstones_.size() > most_tombstones) tombstones_.pop_front();
-}
-
-void Job::connect(int member) {
-    mesh_->connect(member);
-    wake();
 }
 
 void Job::send(int member, const ControlMessage& message) {

@@ -14,7 +14,7 @@ namespace comm {
 // What a communicator made by init shares with all that are split or shrunk from it: the peer table, the
 // transports, the control connections, and the one thread that serves them and otherwise sleeps.
 // One mutex guards all of it, and the state of every subscriber.
-class Job final : ControlMesh::Handler {
+class Job {
 public:
     using Lock = std::unique_lock<std::mutex>;
 
@@ -34,8 +34,6 @@ public:
 
     // Opens the transports and exchanges PeerInfo with the other members.
     Job(int rank, int size, const Allgather& allgather, Settings settings);
-    Job(const Job&) = delete;
-    Job& operator=(const Job&) = delete;
     ~Job();
 
     // These never change, and need no lock.
@@ -53,7 +51,7 @@ public:
     void subscribe(uint64_t communicator, Subscriber& subscriber);
     // `tombstone` is sent to any member that still asks about the communicator.
     void unsubscribe(uint64_t communicator, std::vector<ControlMessage> tombstone);
-    void connect(int member);
+    void connect(int member) { mesh_->connect(member); }  // in the round that `subscribe` or `wake` starts
     void send(int member, const ControlMessage& message);
     [[nodiscard]] bool flushed(int member) const { return mesh_->flushed(member); }
     // Has the control thread make a round soon.
@@ -62,8 +60,8 @@ public:
 private:
     PeerInfo open(int size);
     void run();
-    void on_message(int member, ControlMessage message) override;
-    void on_loss(int member, const Loss& loss) override;
+    void on_message(int member, ControlMessage message);
+    void on_loss(int member, const Loss& loss);
 
     Settings settings_;
     Log log_;

@@ -55,6 +55,18 @@ uint32_t cgroup_quota() {
     return tightest;
 }
 
+Cores own_cores() {
+    Cores cores{.machine = machine_identity(), .mask = 0, .count = 0, .quota = cgroup_quota()};
+    std::array<cpu_set_t, 8> sets{};
+    sched_getaffinity(0, sizeof sets, sets.data());
+    for (size_t core = 0; core < sets.size() * CPU_SETSIZE; ++core) {
+        if (!CPU_ISSET_S(core, sizeof sets, sets.data())) continue;
+        cores.mask = mix(cores.mask, core);
+        ++cores.count;
+    }
+    return cores;
+}
+
 // How many ranks take turns on each of a rank's cores, for every rank.
 std::vector<int> crowding_of(std::span<const PeerInfo> infos) {
     std::map<uint64_t, size_t> on_cores;
@@ -123,19 +135,7 @@ void AgreedSettings::check(int rank, const AgreedSettings& of_first, int first) 
     }
 }
 
-Cores Cores::of_process() {
-    Cores cores{.machine = machine_identity(), .mask = 0, .count = 0, .quota = cgroup_quota()};
-    std::array<cpu_set_t, 8> sets{};
-    sched_getaffinity(0, sizeof sets, sets.data());
-    for (size_t core = 0; core < sets.size() * CPU_SETSIZE; ++core) {
-        if (!CPU_ISSET_S(core, sizeof sets, sets.data())) continue;
-        cores.mask = mix(cores.mask, core);
-        ++cores.count;
-    }
-    return cores;
-}
-
-ProcessInfo describe_process(const Settings& settings) {
+PeerInfo PeerInfo::of_process(const Settings& settings) {
     ProcessInfo member{};
     struct stat network_namespace{};
     stat("/proc/thread-self/ns/net", &network_namespace);
@@ -144,11 +144,11 @@ ProcessInfo describe_process(const Settings& settings) {
     member.pid = static_cast<uint32_t>(getpid());
     set_text(member.host_name, host_name());
 
-    std::vector<InterfaceAddress> offered = local_addresses(settings.socket_ifname);
-    std::erase_if(offered, [](const InterfaceAddress& one) { return one.address.is_loopback(); });
-    offered.resize(std::min(offered.size(), member.addresses.size()));
-    std::ranges::transform(offered, member.addresses.begin(), &InterfaceAddress::address);
-    return member;
+    std::vector<InterfaceAddress> reachable = local_addresses(settings.socket_ifname);
+    std::erase_if(reachable, [](const InterfaceAddress& one) { return one.address.is_loopback(); });
+    reachable.resize(std::min(reachable.size(), member.addresses.size()));
+    std::ranges::transform(reachable, member.addresses.begin(), &InterfaceAddress::address);
+    return {member, random_number(), AgreedSettings::of(settings), own_cores(), {}, {}, settings.device};
 }
 
 PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Duration timeout, const PeerInfo& info) {
@@ -161,7 +161,7 @@ PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Dur
         throw Error(COMM_ERR_ARGUMENT, "the bootstrap's allgather did not put this rank's bytes at rank {}", rank);
     }
 
-    PeerTable peer_table{.self = rank, .token = infos.front().token, .members = {}};
+    PeerTable peer_table{.token = infos.front().token, .members = {}};
     peer_table.members.reserve(infos.size());
     for (const PeerInfo& one : infos) {
         one.agreed.check(static_cast<int>(peer_table.members.size()), infos.front().agreed, 0);
@@ -188,10 +188,6 @@ void announce_failure(int size, const Allgather& allgather, Duration timeout, co
         exchange(size, allgather, timeout, mine);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller reports the failure that came first
     }
-}
-
-std::string describe_rank(int rank, const ProcessInfo& member) {
-    return fmt::format("rank {} ({}, pid {})", rank, text_of(member.host_name), member.pid);
 }
 
 }  // namespace comm

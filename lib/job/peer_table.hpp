@@ -2,10 +2,7 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
 #include <functional>
-#include <span>
-#include <string>
 #include <vector>
 
 #include "lib/base/error.hpp"
@@ -48,8 +45,6 @@ struct Cores {
     uint64_t mask;  // a hash of the affinity mask
     uint32_t count;
     uint32_t quota;  // of its cgroup, in cores, or 0 for none
-
-    static Cores of_process();
 };
 
 struct PeerInfo {
@@ -60,6 +55,9 @@ struct PeerInfo {
     LinkCost near;
     LinkCost far;
     int64_t device;  // of the first communicator
+
+    // All but the port, the transports and their costs.
+    static PeerInfo of_process(const Settings& settings);
 };
 
 // The same size in every wire version, so that ranks of two versions can still tell each other so.
@@ -72,7 +70,6 @@ static_assert(sizeof(PeerInfo) <= sizeof PeerInfoEnvelope::contents);
 
 // What every rank's PeerInfo says, taken together.
 struct PeerTable {
-    int self = 0;
     uint64_t token = 0;
     std::vector<ProcessInfo> members;
     LinkCost near{};
@@ -84,15 +81,9 @@ struct PeerTable {
     [[nodiscard]] const ProcessInfo& operator[](int member) const { return members[static_cast<size_t>(member)]; }
 };
 
-// Everything of a member but its port and transports.
-ProcessInfo describe_process(const Settings& settings);
-
 // If any rank brought a failure, or their settings disagree, every rank throws.
 PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Duration timeout, const PeerInfo& info);
 // Takes the place of `exchange_peer_info` on a rank that cannot go on.
 void announce_failure(int size, const Allgather& allgather, Duration timeout, const Error& failure);
-
-// "rank 3 (node07, pid 4411)"
-std::string describe_rank(int rank, const ProcessInfo& member);
 
 }  // namespace comm

@@ -90,10 +90,6 @@ std::byte* Pool::allocate(size_t bytes) {
     return memory.data();
 }
 
-std::byte* Pool::adopt(Hold region) { return insert(std::move(region), true); }
-
-void Pool::add(Hold callers) { insert(std::move(callers), false); }
-
 std::byte* Pool::insert(Hold region, bool allocated) {
     const MutableBytes memory = region->bytes();
     const uintptr_t start = address_of(memory.data());
@@ -107,10 +103,6 @@ std::byte* Pool::insert(Hold region, bool allocated) {
     empty_ = false;
     return memory.data();
 }
-
-bool Pool::free(const void* buffer) { return erase(buffer, true)->on_gpu() != nullptr; }
-
-void Pool::remove(const void* callers) { erase(callers, false); }
 
 // Returns the pool's hold, to be dropped outside the lock, since that may deregister and unmap.
 Hold Pool::erase(const void* start, bool allocated) {

@@ -18,11 +18,11 @@ public:
 
     std::byte* allocate(size_t bytes);
     // Takes a whole region of GPU memory as one buffer, and returns its start.
-    std::byte* adopt(Hold region);
+    std::byte* adopt(Hold region) { return insert(std::move(region), true); }
     // Says whether it was on a GPU.
-    bool free(const void* buffer);
-    void add(Hold callers);
-    void remove(const void* callers);
+    bool free(const void* buffer) { return erase(buffer, true)->on_gpu() != nullptr; }
+    void add(Hold callers) { insert(std::move(callers), false); }
+    void remove(const void* callers) { erase(callers, false); }
 
     // A hold on the buffer that contains all of `bytes`, or null if there is none.
     Hold hold(Bytes bytes) { return empty_.load(std::memory_order_acquire) ? nullptr : find(bytes); }

@@ -2,21 +2,16 @@
 
 #include <fcntl.h>
 
-#include "lib/base/system.hpp"
-
 namespace comm {
 
 Region::Region(size_t bytes)
-    : id_(random_number()),
-      file_(make_memory_file("libcomm-pool", bytes)),
+    : file_(make_memory_file("libcomm-pool", bytes)),
       mapping_(file_, Mapping::Access::write),
       bytes_(mapping_.bytes()) {
     mapping_.prefer_huge_pages();
 }
 
-Region::Region(MutableBytes callers) : id_(random_number()), bytes_(callers) {}
-
-Region::Region(MutableBytes bytes, GpuMemory gpu) : id_(random_number()), bytes_(bytes), gpu_(std::move(gpu)) {}
+Region::Region(MutableBytes bytes, std::optional<GpuMemory> gpu) : bytes_(bytes), gpu_(std::move(gpu)) {}
 
 Region::~Region() {
     attachments_.clear();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -8,8 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "lib/base/bytes.hpp"
-#include "lib/base/descriptor.hpp"
+#include "lib/base/system.hpp"
 #include "lib/memory/mapping.hpp"
 
 namespace comm {
@@ -24,11 +22,8 @@ struct GpuMemory {
 // network card once, and then move data without frames: an arena of the pool, or memory that the caller registered.
 class Region : public std::enable_shared_from_this<Region> {
 public:
-    explicit Region(size_t bytes);          // new memory, which local peers can map
-    explicit Region(MutableBytes callers);  // the caller's memory
-    Region(MutableBytes bytes, GpuMemory gpu);
-    Region(const Region&) = delete;
-    Region& operator=(const Region&) = delete;
+    explicit Region(size_t bytes);                                           // new memory, which local peers can map
+    explicit Region(MutableBytes bytes, std::optional<GpuMemory> gpu = {});  // memory that exists already
     ~Region();
 
     [[nodiscard]] uint64_t id() const { return id_; }
@@ -36,7 +31,7 @@ public:
     [[nodiscard]] size_t offset_of(Bytes part) const { return static_cast<size_t>(part.data() - bytes_.data()); }
     // The memory file behind the region. Empty for the caller's memory, and in a forked child.
     [[nodiscard]] const Descriptor& file() const { return file_; }
-    // Null for memory that the processor can touch.
+    // Null for memory that the CPU can touch.
     [[nodiscard]] const GpuMemory* on_gpu() const { return gpu_ ? &*gpu_ : nullptr; }
 
     // What `owner` keeps with this region, such as a registration: made on first use, destroyed before the memory.
@@ -44,7 +39,7 @@ public:
     std::shared_ptr<void> attachment(const void* owner, const std::function<std::shared_ptr<void>()>& make);
 
 private:
-    uint64_t id_;
+    uint64_t id_ = random_number();
     Descriptor file_;
     Mapping mapping_;
     MutableBytes bytes_;

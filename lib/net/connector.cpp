@@ -9,8 +9,6 @@
 namespace comm {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr size_t most_unidentified = 256;
 constexpr Duration time_to_identify = 100ms;  // while that many wait
 constexpr Duration address_head_start = 100ms;

@@ -27,6 +27,4 @@ void Poller::wait() {
     std::erase_if(watched_, [](const pollfd& one) { return one.revents == 0; });
 }
 
-bool Poller::ready(int descriptor) const { return std::ranges::binary_search(watched_, descriptor, {}, &pollfd::fd); }
-
 }  // namespace comm

@@ -19,7 +19,7 @@ public:
 
     // A signal may end it early.
     void wait();
-    [[nodiscard]] bool ready(int descriptor) const;
+    [[nodiscard]] bool ready(int fd) const { return std::ranges::binary_search(watched_, fd, {}, &pollfd::fd); }
 
 private:
     std::vector<pollfd> watched_;

@@ -1,8 +1,6 @@
 // Non-blocking TCP sockets, with TCP_NODELAY and no SIGPIPE.
 #pragma once
 
-#include <cstdint>
-
 #include "lib/base/bytes.hpp"
 #include "lib/base/descriptor.hpp"
 #include "lib/base/settings.hpp"

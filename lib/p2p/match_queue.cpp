@@ -27,17 +27,11 @@ Link& link_for(const Task* task, Link& link) {
     return task == nullptr ? link : task->call.processor->adapt(link, Lane::messages, task->call.signature.root);
 }
 
-Error out_of_turn() { return {COMM_ERR_SYSTEM, "it sent a message out of turn"}; }
-
 }  // namespace
 
 void MatchQueue::post(Task& task) {
     pending_.push_back(&task);
-    if (task.call.signature.kind == CallKind::send) return post_send(task);
-    post_receive(task);
-}
-
-void MatchQueue::post_send(Task& task) {
+    if (task.call.signature.kind == CallKind::recv) return post_receive(task);
     const size_t bytes = task.call.input.size();
     send_queue_.push_back(bytes > largest_eager ? request(task)
                                                 : Outgoing{{Header::Kind::eager, task.call.tag, bytes, 0, 0}, &task});
@@ -62,7 +56,7 @@ void MatchQueue::take_credit(Link& link) {
     }
 }
 
-// Credit rides on other headers, so only a rank that never answers needs this. No call waits for it: without it the
+// Credit travels in other headers, so only a rank that never answers needs this. No call waits for it: without it the
 // peer merely takes a rendezvous for each message.
 void MatchQueue::return_credit(Link& link) {
     send_queue_.push_back({{Header::Kind::credit, 0, 0, 0, 0}, nullptr});
@@ -202,7 +196,7 @@ void MatchQueue::open(const Header& header) {
         return;
     case Header::Kind::credit: return;
     }
-    throw out_of_turn();
+    throw Error(COMM_ERR_SYSTEM, "it sent a message out of turn");
 }
 
 }  // namespace comm

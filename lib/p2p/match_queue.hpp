@@ -7,7 +7,7 @@
 
 namespace comm {
 
-// Thrown when a receive meets a send of another size.
+// Thrown when a receive matches a send of another size.
 struct SizeMismatch {
     const Call* receive;
     uint64_t bytes_sent;
@@ -63,7 +63,6 @@ private:
         Task* task;  // null while filling `arriving_`
     };
 
-    void post_send(Task& task);
     void post_receive(Task& task);
     void take(Task& receive, Unexpected message);
     Task* match(const Header& header);

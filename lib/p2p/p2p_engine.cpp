@@ -16,15 +16,13 @@ Link* P2pEngine::link_to(int peer) {
 
 bool P2pEngine::advance(std::vector<Task*>& completed) {
     bool moved = false;
-    for (auto& [peer, queue, motion] : busy_) {
-        try {
-            Link* const link = link_to(peer);
-            if (link == nullptr || !queue->advance(*link, completed)) continue;
-            motion.note();
+    for (Busy& entry : busy_) {
+        blaming(entry.peer, [&] {
+            Link* const link = link_to(entry.peer);
+            if (link == nullptr || !entry.queue->advance(*link, completed)) return;
+            entry.motion.note();
             moved = true;
-        } catch (const Error& error) {
-            throw LinkFailure{peer, error};
-        }
+        });
     }
     std::erase_if(busy_, [](const Busy& entry) { return !entry.queue->busy(); });
     return moved;

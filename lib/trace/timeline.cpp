@@ -5,8 +5,6 @@
 namespace comm {
 namespace {
 
-using namespace std::chrono_literals;
-
 // Shorter waits are just the time that messages take, and would swamp the rest.
 constexpr Duration shortest_wait = 20us;
 constexpr size_t most_ranks_named = 8;

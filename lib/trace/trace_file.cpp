@@ -13,8 +13,6 @@
 namespace comm {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr std::string_view file_head = "[{\"ph\":\"M\",\"name\":\"libcomm\",\"pid\":0}\n";
 constexpr std::string_view end_of_event = "}\n";
 constexpr std::string_view file_tail = "]\n";
@@ -40,30 +38,21 @@ uint32_t take_character(std::string_view& text) {
     return code > 0x10ffff || (code >= 0xd800 && code < 0xe000) ? replacement : code;
 }
 
+bool set_lock(int file, short type) {
+    struct flock whole{};
+    whole.l_type = type;
+    return fcntl(file, F_OFD_SETLK, &whole) == 0;
+}
+
 // O_APPEND is not atomic on NFS, whereas a lock also refreshes what the client has cached.
-class FileLock {
-public:
-    explicit FileLock(int file) : file_(file) {
-        const Time deadline = Clock::now() + lock_patience;  // the holder may be frozen
-        for (Duration pause = 100us; !set(F_WRLCK); pause = std::min<Duration>(2 * pause, 20ms)) {
-            if (errno != EAGAIN && errno != EACCES && errno != EINTR) throw system_error("lock it");
-            if (Clock::now() >= deadline) throw Error(COMM_ERR_TIMEOUT, "another process keeps it locked");
-            std::this_thread::sleep_for(pause);
-        }
+void lock_file(int file) {
+    const Time deadline = Clock::now() + lock_patience;  // the holder may be frozen
+    for (Duration pause = 100us; !set_lock(file, F_WRLCK); pause = std::min<Duration>(2 * pause, 20ms)) {
+        if (errno != EAGAIN && errno != EACCES && errno != EINTR) throw system_error("lock it");
+        if (Clock::now() >= deadline) throw Error(COMM_ERR_TIMEOUT, "another process keeps it locked");
+        std::this_thread::sleep_for(pause);
     }
-    FileLock(const FileLock&) = delete;
-    FileLock& operator=(const FileLock&) = delete;
-    ~FileLock() { static_cast<void>(set(F_UNLCK)); }
-
-private:
-    [[nodiscard]] bool set(short type) const {
-        struct flock whole{};
-        whole.l_type = type;
-        return fcntl(file_, F_OFD_SETLK, &whole) == 0;
-    }
-
-    int file_;
-};
+}
 
 std::string read_at(int file, size_t offset, size_t most) {
     std::string text(most, '\0');
@@ -85,7 +74,8 @@ void replace_from(int file, size_t offset, std::string_view text) {
 
 // Writes after the last whole event, which mends the file if another writer died in mid-line.
 void append(int file, const std::string& lines) {
-    const FileLock lock(file);
+    lock_file(file);
+    const OnExit unlock([file] { set_lock(file, F_UNLCK); });
     struct stat status{};
     if (fstat(file, &status) != 0) throw system_error("read it");
     if (!S_ISREG(status.st_mode)) throw Error(COMM_ERR_ARGUMENT, "it is not a plain file");

@@ -21,8 +21,6 @@ public:
     static void check(const std::string& path);
 
     TraceFile(std::string path, Log log);
-    TraceFile(const TraceFile&) = delete;
-    TraceFile& operator=(const TraceFile&) = delete;
     ~TraceFile();
 
     // `members` are those of one JSON object, without its braces.

@@ -75,7 +75,7 @@ public:
     // trust it. The link is only destroyed afterwards.
     virtual void revoke() noexcept = 0;
 
-    // Whether the processor never touches the region, given that a body sent from it has `smallest_direct` bytes or
+    // Whether the CPU never touches the region, given that a body sent from it has `smallest_direct` bytes or
     // more, and one is received into it only when a request is ahead.
     virtual bool reaches(Region& /*region*/) { return false; }
     virtual Ahead look_ahead() { return Ahead::bytes; }
@@ -136,8 +136,6 @@ public:
     };
 
     explicit Link(const Parts& parts);
-    Link(const Link&) = delete;
-    Link& operator=(const Link&) = delete;
     virtual ~Link() = default;
 
     // The waiting protocol is: arm, try everything once more, wait on `poller` if nothing moved, disarm.
@@ -204,5 +202,14 @@ struct LinkFailure {
     int peer;
     Error error;
 };
+
+template <class Action>
+void blaming(int peer, Action action) {
+    try {
+        action();
+    } catch (const Error& error) {
+        throw LinkFailure{peer, error};
+    }
+}
 
 }  // namespace comm

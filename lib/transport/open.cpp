@@ -1,6 +1,3 @@
-#include "lib/transport/plugin/plugin.hpp"
-#include "lib/transport/shm/shm.hpp"
-#include "lib/transport/tcp/tcp.hpp"
 #include "lib/transport/transport.hpp"
 
 #ifdef COMM_WITH_RDMA

@@ -11,7 +11,15 @@ class StreamLink : public ByteStream, public Link {
 public:
     StreamLink() : Link({.stream = *this}) {}
 
-    Bytes peek(size_t least, size_t wanted) final;
+    Bytes peek(size_t least, size_t wanted) final {
+        if (staged_.size() >= least) return staged_;
+        const MutableBytes frame = frame_.bytes();
+        const size_t kept = staged_.size();
+        if (kept > 0) std::memmove(frame.data(), staged_.data(), kept);
+        staged_ = frame.first(kept);
+        staged_ = frame.first(kept + read(frame.first(std::clamp(wanted, read_ahead, frame.size())).subspan(kept)));
+        return staged_.size() >= least ? staged_ : Bytes{};
+    }
     void consume(size_t bytes) final { staged_ = staged_.subspan(bytes); }
     size_t receive(MutableBytes into) final { return staged_.empty() ? read(into) : receive_by_copy(into); }
 
@@ -20,6 +28,9 @@ protected:
     virtual size_t read(MutableBytes into) = 0;
 
 private:
+    // Up to here, copying what was read ahead is cheaper than another system call.
+    static constexpr size_t read_ahead = 24 * kib;
+
     Mapping frame_{256 * kib};
     Bytes staged_;
 };

@@ -16,9 +16,6 @@ namespace comm {
 // If either end throws, both take the next transport, and the error's text is logged as the reason.
 class Handshake {
 public:
-    Handshake() = default;
-    Handshake(const Handshake&) = delete;
-    Handshake& operator=(const Handshake&) = delete;
     virtual ~Handshake() = default;
 
     [[nodiscard]] virtual Message address() const = 0;
@@ -38,9 +35,6 @@ struct Pairing {
 // Opened once for a job and used by its control thread. It outlives its handshakes and links.
 class Transport {
 public:
-    Transport() = default;
-    Transport(const Transport&) = delete;
-    Transport& operator=(const Transport&) = delete;
     virtual ~Transport() = default;
 
     [[nodiscard]] virtual const char* name() const = 0;
@@ -68,5 +62,10 @@ struct TransportContext {
 // Opens an entry of COMM_TRANSPORTS. Throws COMM_ERR_UNSUPPORTED if this build or machine has no such thing,
 // COMM_ERR_SYSTEM if it has one that does not work, and COMM_ERR_ARGUMENT for a setting that init must refuse.
 std::unique_ptr<Transport> open_transport(const std::string& entry, const TransportContext& context);
+
+// What it chooses among. A plug-in that does not implement <comm/transport.h> is a COMM_ERR_ARGUMENT.
+std::unique_ptr<Transport> open_shm();
+std::unique_ptr<Transport> open_tcp(const TransportContext& context);
+std::unique_ptr<Transport> open_plugin(const std::string& path, const TransportContext& context);
 
 }  // namespace comm

@@ -160,7 +160,7 @@ private:
 };
 
 // Its event is a turn of its executor.
-class Rank final : public comm::LinkSource, public Event {
+class Rank final : public Event {
 public:
     Rank(Agenda& agenda, std::deque<Rank>& all, int rank, size_t size)
         : agenda_(agenda), all_(all), rank_(rank), slots_(size) {}
@@ -175,7 +175,7 @@ public:
         agenda_.add(*this);
     }
 
-    comm::Link* link(int peer) override {
+    comm::Link* link(int peer) {
         const uint16_t& slot = slots_.at(static_cast<size_t>(peer));
         if (slot == 0) {
             const bool zero_copies = agenda_.conditions().zero_copy && agenda_.below(2) == 0;
@@ -232,7 +232,7 @@ private:
     std::vector<std::unique_ptr<End>> ends_;
     comm::ExecutionPlan plan_;
     comm::HostProcessor processor_;
-    comm::Executor executor_{*this};
+    comm::Executor executor_{[this](int peer) { return link(peer); }};
     std::vector<comm::Blocker> blockers_;
     bool running_ = false;
     Outcome outcome_;

@@ -48,7 +48,7 @@ struct Fixture {
         settings.transports = {"shm"};
         settings.device = COMM_HOST;
         settings.timeout = std::chrono::minutes(1);
-        return Communicator::meet(
+        return Communicator::init(
             0, 1, [](Bytes mine, MutableBytes all, Duration) { copy_bytes(all, mine); }, settings);
     }
 

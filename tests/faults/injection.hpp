@@ -14,7 +14,7 @@ inline void init_with(Comm& joined, Process& self, const std::function<void(comm
     };
     comm::Settings settings = comm::read_settings(nullptr);
     change(settings);
-    joined.handle = comm::Communicator::meet(self.rank, self.size, allgather, settings).release();
+    joined.handle = comm::Communicator::init(self.rank, self.size, allgather, settings).release();
     self.barrier();
 }
 

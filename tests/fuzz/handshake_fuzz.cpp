@@ -31,7 +31,7 @@ void peer_infos(Bytes input) {
     const PeerTable peer_table = exchange_peer_info(self, size, allgather, forever, PeerInfo{});
     expect(peer_table.members.size() == size && peer_table.crowding >= 1 && peer_table.crowding <= size);
     for (const ProcessInfo& member : peer_table.members) {
-        expect(member.host_name.back() == '\0' && describe_rank(0, member).size() < 100);
+        expect(member.host_name.back() == '\0');
         for (const Address& address : member.addresses) expect(!address.text().empty());
     }
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <list>
 #include <map>
-#include <mutex>
 
 #include "lib/gpu/gpu.hpp"
 

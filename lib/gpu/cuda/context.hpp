@@ -1,5 +1,9 @@
 #pragma once
 
+#include <mutex>
+#include <utility>
+#include <vector>
+
 #include "lib/gpu/cuda/driver.hpp"
 
 namespace comm::gpu {
@@ -19,6 +23,28 @@ struct Context {
     unsigned blocks = 0;
     unsigned threads = 0;
     bool exports_dmabuf = false;
+};
+
+// The process's objects of one type that are no longer in use. Any thread may put one here, since that calls no CUDA;
+// a caller's thread takes them later. The list is never destroyed, as threads may outlive static destructors.
+template <class Object>
+class Unused {
+public:
+    static void put(Object object) {
+        const std::scoped_lock lock(mutex_);
+        objects().push_back(std::move(object));
+    }
+    static std::vector<Object> take_all() {
+        const std::scoped_lock lock(mutex_);
+        return std::exchange(objects(), {});
+    }
+
+private:
+    static std::vector<Object>& objects() {
+        static auto& all = *new std::vector<Object>;
+        return all;
+    }
+    static inline std::mutex mutex_;
 };
 
 }  // namespace comm::gpu

@@ -5,11 +5,8 @@
 #include <array>
 
 namespace comm::gpu {
-namespace {
 
 constexpr const char* library_name = "libcuda.so.1";
-
-}  // namespace
 
 void check(CUresult result, const char* call) {
     if (result == CUDA_SUCCESS) return;

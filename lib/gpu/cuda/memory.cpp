@@ -1,8 +1,6 @@
 // GPU memory as regions, which network cards can register.
 #include <fcntl.h>
 
-#include <mutex>
-
 #include "lib/gpu/cuda/context.hpp"
 #include "lib/gpu/gpu.hpp"
 
@@ -10,32 +8,12 @@ namespace comm::gpu {
 namespace {
 
 // Allocations whose last hold has gone.
-class Unheld {
-public:
-    using Allocations = std::vector<std::pair<const Context*, CUdeviceptr>>;
+using Unheld = Unused<std::pair<const Context*, CUdeviceptr>>;
 
-    static Unheld& of_process() {
-        static Unheld& unheld = *new Unheld;
-        return unheld;
-    }
-    void add(const Context& context, CUdeviceptr address) {
-        const std::scoped_lock lock(mutex_);
-        allocations_.emplace_back(&context, address);
-    }
-    Allocations take_all() {
-        const std::scoped_lock lock(mutex_);
-        return std::exchange(allocations_, {});
-    }
-
-private:
-    std::mutex mutex_;
-    Allocations allocations_;
-};
-
-// With the context current. Where there is no dma-buf, a card may still register the memory by its address.
+// With the context current. Where there is no dma-buf, a NIC may still register the memory by its address.
 GpuMemory prepare_for_nics(const Context& context, MutableBytes memory) {
     const CUdeviceptr address = device_pointer(memory.data());
-    // NVIDIA's GPUDirect manual asks for this, so that cuMemcpy has ended before a card reads. Memory from cuMemCreate
+    // NVIDIA's GPUDirect manual asks for this, so that cuMemcpy has ended before a NIC reads. Memory from cuMemCreate
     // does not take it.
     const unsigned enabled = 1;
     cuda().cuPointerSetAttribute.unchecked(&enabled, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
@@ -76,12 +54,12 @@ Hold allocate_on_gpu(int ordinal, size_t bytes) {
     auto region = std::make_unique<Region>(memory, prepare_for_nics(context, memory));
     return {region.release(), [&context, address = device_pointer(owner.release())](const Region* last) {
                 delete last;
-                Unheld::of_process().add(context, address);
+                Unheld::put({&context, address});
             }};
 }
 
 void free_unheld() {
-    for (const auto& [context, address] : Unheld::of_process().take_all()) {
+    for (const auto& [context, address] : Unheld::take_all()) {
         if (context->was_reset()) continue;  // the address may be another allocation's by now
         const Current current(context->handle);
         cuda().cuMemFree(address);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <mutex>
 
 #include "lib/base/hash.hpp"
 #include "lib/base/system.hpp"
@@ -119,51 +118,24 @@ public:
         return {pointer_to(handle.address), gpu_frames_bytes};
     }
 
-    [[nodiscard]] const Context& context() const { return context_; }
-    [[nodiscard]] LaunchArguments arguments(uint64_t launch) const {
-        return {device_pointer(ring_.get()), device_pointer(counters_.get()), launch};
-    }
-    // Follows its last kernel.
-    [[nodiscard]] CUevent passed() const { return passed_.get(); }
-    // For joining streams. A wait is for what the event held at the time, so it can be recorded again at once.
-    [[nodiscard]] CUevent reached() const { return reached_.get(); }
-
 private:
+    friend void gpu::enqueue_kernel(std::span<const Launch> launches, std::span<void* const> streams);
+
     const Context& context_;
     Owner<std::byte> ring_ = make_pinned_memory(sizeof(WorkRing));
     Owner<std::byte> pinned_frames_ = make_pinned_memory(pinned_frames_bytes);
     Owner<std::byte> gpu_frames_ = make_gpu_memory(gpu_frames_bytes);
     Owner<std::byte> counters_ = make_gpu_memory(sizeof(BlockCounters));
     Owner<CUstream_st> stream_ = make_stream();
-    Owner<CUevent_st> passed_ = make_event();
+    Owner<CUevent_st> passed_ = make_event();  // follows its last kernel
+    // For joining streams. A wait is for what the event held at the time, so it can be recorded again at once.
     Owner<CUevent_st> reached_ = make_event();
     std::vector<Owner<std::byte>> scratches_;
     size_t scratch_bytes_ = 0;
     std::vector<Owner<std::byte>> opened_;
 };
 
-// Workspaces between leases. Nothing calls CUDA under its lock.
-class WorkspaceCache {
-public:
-    using Spares = std::vector<std::unique_ptr<CudaWorkspace>>;
-
-    static WorkspaceCache& of_process() {
-        static WorkspaceCache& depot = *new WorkspaceCache;
-        return depot;
-    }
-    Spares take_all() {
-        const std::scoped_lock lock(mutex_);
-        return std::exchange(spare_, {});
-    }
-    void put(std::unique_ptr<CudaWorkspace> workspace) {
-        const std::scoped_lock lock(mutex_);
-        spare_.push_back(std::move(workspace));
-    }
-
-private:
-    std::mutex mutex_;
-    Spares spare_;
-};
+using Spares = Unused<std::unique_ptr<CudaWorkspace>>;
 
 }  // namespace
 
@@ -171,45 +143,43 @@ std::shared_ptr<Workspace> lease_workspace(int ordinal) {
     const Context& context = Context::of(ordinal);
     const Current current(context.handle);
     std::unique_ptr<CudaWorkspace> leased;
-    for (std::unique_ptr<CudaWorkspace>& spare : WorkspaceCache::of_process().take_all()) {
+    for (std::unique_ptr<CudaWorkspace>& spare : Spares::take_all()) {
         if (!leased && spare->recycle(context)) std::swap(leased, spare);
-        if (spare) WorkspaceCache::of_process().put(std::move(spare));
+        if (spare) Spares::put(std::move(spare));
     }
     if (!leased) leased = std::make_unique<CudaWorkspace>(context);
-    return {leased.release(), [](CudaWorkspace* workspace) {
-                WorkspaceCache::of_process().put(std::unique_ptr<CudaWorkspace>(workspace));
-            }};
+    return {leased.release(), [](CudaWorkspace* workspace) { Spares::put(std::unique_ptr<CudaWorkspace>(workspace)); }};
 }
 
 void enqueue_kernel(std::span<const Launch> launches, std::span<void* const> streams) {
     if (launches.size() > KernelArguments::most) {
         throw Error(COMM_ERR_UNSUPPORTED, "a group has more than {} communicators on one GPU", KernelArguments::most);
     }
-    const auto workspace_of = [](const Launch& launch) -> auto& {
-        return static_cast<CudaWorkspace&>(*launch.workspace);
-    };
-    const CudaWorkspace& first = workspace_of(launches.front());
-    const Context& context = first.context();
+    const auto workspace_of = [](const Launch& one) { return static_cast<CudaWorkspace*>(one.workspace); };
+    const CudaWorkspace& first = *workspace_of(launches.front());
+    const Context& context = first.context_;
     const Current current(context.handle);
     auto* const stream = static_cast<CUstream>(streams.front());
 
     for (void* const other : streams.subspan(1)) {
-        cuda().cuEventRecord(first.reached(), static_cast<CUstream>(other));
-        cuda().cuStreamWaitEvent(stream, first.reached(), 0);
+        cuda().cuEventRecord(first.reached_.get(), static_cast<CUstream>(other));
+        cuda().cuStreamWaitEvent(stream, first.reached_.get(), 0);
     }
     KernelArguments all_arguments{};
     unsigned rows = 0;
     for (const Launch& launch : launches) {
-        cuda().cuStreamWaitEvent(stream, workspace_of(launch).passed(), 0);
-        all_arguments.at[rows++] = workspace_of(launch).arguments(launch.number);
+        const CudaWorkspace& own = *workspace_of(launch);
+        cuda().cuStreamWaitEvent(stream, own.passed_.get(), 0);
+        all_arguments.at[rows++] = {device_pointer(own.ring_.get()), device_pointer(own.counters_.get()),
+                                    launch.number};
     }
     // Blocks wait for each other, so all must fit on the GPU at once.
     void* parameter = &all_arguments;
     cuda().cuLaunchKernel(context.worker, std::max(context.blocks / std::max(rows, 1U), 1U), rows, 1, context.threads,
                           1, 1, 0, stream, &parameter, nullptr);
-    for (const Launch& launch : launches) cuda().cuEventRecord(workspace_of(launch).passed(), stream);
+    for (const Launch& launch : launches) cuda().cuEventRecord(workspace_of(launch)->passed_.get(), stream);
     for (void* const other : streams.subspan(1))
-        cuda().cuStreamWaitEvent(static_cast<CUstream>(other), first.passed(), 0);
+        cuda().cuStreamWaitEvent(static_cast<CUstream>(other), first.passed_.get(), 0);
 }
 
 }  // namespace comm::gpu

@@ -1,5 +1,3 @@
-#include "lib/transport/plugin/plugin.hpp"
-
 #include <comm/transport.h>
 #include <dlfcn.h>
 
@@ -8,6 +6,7 @@
 #include "lib/base/hash.hpp"
 #include "lib/base/parse.hpp"
 #include "lib/transport/stream_link.hpp"
+#include "lib/transport/transport.hpp"
 
 namespace comm {
 namespace {
@@ -24,21 +23,8 @@ void call(const comm_plugin_t& plugin, comm_status_t meaningful, Function functi
                 plugin.name, text.empty() ? "it failed and gave no cause" : printable(text, sizeof error.text));
 }
 
-// What a plug-in's `open` or `prepare` made. NULL is a fair value for it, so this is no unique_ptr.
-class Handle {
-public:
-    Handle(void* pointer, void (*release)(void*)) : pointer_(pointer), release_(release) {}
-    Handle(Handle&& other) noexcept : pointer_(other.pointer_), release_(std::exchange(other.release_, nullptr)) {}
-    ~Handle() {
-        if (release_ != nullptr) release_(pointer_);
-    }
-
-    [[nodiscard]] void* get() const { return pointer_; }
-
-private:
-    void* pointer_;
-    void (*release_)(void*);
-};
+// What a plug-in's `open` or `prepare` made. NULL is a fair value for it, which a unique_ptr would not release.
+using Handle = std::shared_ptr<void>;
 
 class PluginLink final : public StreamLink {
 public:
@@ -76,10 +62,9 @@ public:
     [[nodiscard]] void* handle() const { return link_.get(); }
 
 private:
-    [[nodiscard]] size_t at_most(size_t offered, size_t moved) const {
-        if (moved <= offered) return moved;
-        throw Error(COMM_ERR_SYSTEM, "plug-in {}: it claims to have moved {} of {} bytes", plugin_.name, moved,
-                    offered);
+    [[nodiscard]] size_t at_most(size_t given, size_t moved) const {
+        if (moved <= given) return moved;
+        throw Error(COMM_ERR_SYSTEM, "plug-in {}: it claims to have moved {} of {} bytes", plugin_.name, moved, given);
     }
 
     const comm_plugin_t& plugin_;
@@ -177,7 +162,7 @@ const comm_plugin_t& describe(const Handle& library, const std::string& path) {
 Handle open_state(const comm_plugin_t& plugin) {
     void* transport = nullptr;
     if (plugin.open != nullptr) call(plugin, COMM_ERR_ARGUMENT, plugin.open, &transport);
-    return {transport, plugin.close};
+    return {transport, plugin.close != nullptr ? plugin.close : +[](void*) {}};
 }
 
 class PluginTransport final : public Transport {

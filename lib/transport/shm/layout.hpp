@@ -3,7 +3,6 @@
 
 #include <array>
 #include <atomic>
-#include <cstdint>
 
 #include "lib/base/bytes.hpp"
 #include "lib/memory/mapping.hpp"

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 namespace comm::shm {
-namespace {
 
 // A zero-copy send costs the sender a wait for the peer, which a short copy does not.
 constexpr size_t smallest_zero_copy = 16 * kib;
@@ -13,8 +12,6 @@ constexpr size_t largest_copy = 128 * kib;
 constexpr size_t zero_copy_cells = cell_count / 4;
 // The receiver reports bare cells in batches, which are no longer than any window that a sender waits on.
 constexpr size_t cell_batch = zero_copy_cells;
-
-}  // namespace
 
 size_t ShmLink::send(Bytes head, Bytes body) {
     if (head.size() + body.size() > Cell::room) return send_frame(head, body);

@@ -1,12 +1,10 @@
-#include "lib/transport/shm/shm.hpp"
-
 #include "lib/base/system.hpp"
 #include "lib/net/socket.hpp"
 #include "lib/transport/shm/link.hpp"
 #include "lib/transport/shm/local_socket.hpp"
+#include "lib/transport/transport.hpp"
 
-namespace comm {
-namespace shm {
+namespace comm::shm {
 namespace {
 
 // The leader listens. The other end connects, and hands over new shared memory together with the link's key.
@@ -78,8 +76,6 @@ public:
 };
 
 }  // namespace
-}  // namespace shm
+}  // namespace comm::shm
 
-std::unique_ptr<Transport> open_shm() { return std::make_unique<shm::ShmTransport>(); }
-
-}  // namespace comm
+std::unique_ptr<comm::Transport> comm::open_shm() { return std::make_unique<shm::ShmTransport>(); }

@@ -1,5 +1,3 @@
-#include "lib/transport/tcp/tcp.hpp"
-
 #include <algorithm>
 
 #include "lib/base/hash.hpp"
@@ -7,6 +5,7 @@
 #include "lib/net/interfaces.hpp"
 #include "lib/net/socket.hpp"
 #include "lib/transport/stream_link.hpp"
+#include "lib/transport/transport.hpp"
 
 namespace comm {
 namespace {
