@@ -2,6 +2,7 @@
 // CHAOS_ROUNDS, CHAOS_SEED (of the first round), CHAOS_LANES (rounds at once) and CHAOS_FAULTS (1: only kills, 2: no
 // cuts) choose what runs.
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -64,6 +65,13 @@ void open_pool() {
     void* memory = nullptr;
     REQUIRE_OK(comm_mem_alloc(1, COMM_HOST, &memory));
     REQUIRE_OK(comm_mem_free(memory));
+}
+
+// ThreadSanitizer starts a thread of its own beside a process's first, and keeps it.
+void start_first_thread() {
+    pid_t thread = 0;
+    std::thread([&] { thread = gettid(); }).join();
+    while (std::filesystem::exists(fmt::format("/proc/self/task/{}", thread))) sleep_for(1ms);
 }
 
 class Player {
@@ -157,6 +165,7 @@ bool play(const Round& round) {
         if (hosts) hosts->enter(self.rank == round.victim ? 1 : 0);
         setenv("COMM_HOST_ID", std::to_string(self.rank % round.hosts).c_str(), 1);
         open_pool();
+        start_first_thread();
         const auto before = resources();
         Player(round, hosts ? &*hosts : nullptr, board, self).play();
         // A thread that has been joined stays listed for a moment.
