@@ -45,13 +45,16 @@ foreach run : [['shm', '1,2,5'], ['tcp', '3'], ['shm+tcp', '5'], ['some-tcp', '4
   )
 endforeach
 
+# The other cases take minutes on two cores.
+many_ranks = {'CONFORMANCE_TRANSPORT': 'shm+tcp', 'CONFORMANCE_RANKS': '64', 'CONFORMANCE_LENGTH': 'short'}
 test(
   'conformance of 64 ranks',
   conformance,
-  args: '--test-case-exclude=*boundary*,*forced*',  # which take minutes on two cores
-  env: {'CONFORMANCE_TRANSPORT': 'shm+tcp', 'CONFORMANCE_RANKS': '64', 'CONFORMANCE_LENGTH': 'short'},
+  args: '--test-case=*every root*,*leaves a barrier*,*same bits*,*split*,*round the ring*,*every rank at once*',
+  env: many_ranks,
   timeout: 1200,
 )
+test('conformance soak of 64 ranks', conformance, env: many_ranks, suite: 'soak', timeout: 3600)
 
 if mpi.found() and mpirun.found()
   test(

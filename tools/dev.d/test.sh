@@ -80,7 +80,8 @@ stage_quick() {
     cat "$scratch/quick.log"
 }
 
-# What is too long for every change: many rounds of chaos, 256 MiB through every algorithm, and real waits of a minute.
+# What is too long for every change: 1,000 rounds of chaos, 256 MiB through every algorithm, every case on 64 ranks,
+# and real waits of a minute.
 stage_soak() {
     once release_build
     meson_tests build-dev/release --suite soak
