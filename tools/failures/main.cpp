@@ -227,7 +227,7 @@ bool measure(int size, const Failure& failure, const char* transport, Duration l
 }
 
 // A whole number from `least` to `most`, with nothing after it.
-std::optional<int> number_in(std::string_view text, int least, int most) {
+std::optional<int> number_in(const std::string& text, int least, int most) {
     int number = 0;
     const char* const end = text.data() + text.size();
     if (std::from_chars(text.data(), end, number) != std::from_chars_result{end, {}}) return {};
