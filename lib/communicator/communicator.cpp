@@ -132,13 +132,13 @@ std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
     engine_.quiesce();
     const Survivors survivors = control_.agree_on_survivors(settings.timeout);
     auto part = make_part(shrink_label, {survivors.ranks.begin(), survivors.ranks.end()}, settings);
-    if (std::unique_ptr<Communicator> smaller = begin_successor(*part)) part = std::move(smaller);
+    if (std::unique_ptr<Communicator> smaller = begin_shrunk(*part)) part = std::move(smaller);
     part->parent_completed_ = survivors.completed - settings_.first_call;
     return part;
 }
 
 // Returns what takes its place if a survivor has failed since the agreement, and otherwise null.
-std::unique_ptr<Communicator> Communicator::begin_successor(Communicator& part) {
+std::unique_ptr<Communicator> Communicator::begin_shrunk(Communicator& part) {
     control_.forward_aborts_to(&part.control_);
     const OnExit stop_forwarding([this] { control_.forward_aborts_to(nullptr); });
     try {

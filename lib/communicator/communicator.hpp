@@ -49,7 +49,7 @@ private:
                                                           const Settings& settings) const;
     void begin();
     void allgather(CallKind kind, Bytes mine, MutableBytes all);
-    std::unique_ptr<Communicator> begin_successor(Communicator& part);
+    std::unique_ptr<Communicator> begin_shrunk(Communicator& part);
     void open_device();
     void place_with_gpu(Call& call);
 
