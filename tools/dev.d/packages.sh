@@ -7,7 +7,7 @@ packages_for() {
         echo g++ meson ninja-build pkg-config libfmt-dev libcli11-dev nlohmann-json3-dev libibverbs-dev \
             libopenmpi-dev openmpi-bin
         ;;
-    test-build) echo doctest-dev cmake ;;
+    test-build) echo doctest-dev cmake ccache ;;
     test) echo make binutils mpich iproute2 nftables iperf3 ;;
     softroce) echo qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers ibverbs-utils perftest ;;
     lint) echo git python3-venv libgloo-dev ;;

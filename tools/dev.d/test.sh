@@ -114,7 +114,7 @@ asan_build() {
 stage_asan() {
     require test
     once asan_build
-    export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
+    export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 AGREEMENT_SEEDS=200
     meson_tests build-dev/asan --suite short --timeout-multiplier 4
 }
 
