@@ -9,10 +9,16 @@
 namespace comm::nccl {
 namespace {
 
+// NCCL allows 128, and a job that asks for many should still start.
+const char* at_most_8(const char* value) { return std::strtol(value, nullptr, 0) > 8 ? "8" : value; }
+
+const char* auto_for_2(const char* value) { return std::string_view(value) == "2" ? "auto" : value; }
+
 struct Twin {
     const char* nccl;
     const char* own;
     const char* comm_config_t::* member;
+    const char* (*translate)(const char*) = [](const char* value) { return value; };
 };
 
 constexpr auto twins = std::to_array<Twin>({
@@ -22,6 +28,11 @@ constexpr auto twins = std::to_array<Twin>({
     {"NCCL_IB_TC", "COMM_IB_TC", &comm_config_t::ib_tc},
     {"NCCL_IB_SL", "COMM_IB_SL", &comm_config_t::ib_sl},
     {"NCCL_IB_TIMEOUT", "COMM_IB_TIMEOUT", &comm_config_t::ib_timeout},
+    {"NCCL_IB_RETRY_CNT", "COMM_IB_RETRY_COUNT", &comm_config_t::ib_retry_count},
+    {"NCCL_IB_QPS_PER_CONNECTION", "COMM_IB_QPS_PER_RAIL", &comm_config_t::ib_qps_per_rail, at_most_8},
+    {"NCCL_IB_PCI_RELAXED_ORDERING", "COMM_IB_RELAXED_ORDERING", &comm_config_t::ib_relaxed_ordering, auto_for_2},
+    {"NCCL_IB_ADDR_RANGE", "COMM_IB_ADDRESS_RANGE", &comm_config_t::ib_address_range},
+    {"NCCL_NET_GDR_LEVEL", "COMM_GPUDIRECT_LEVEL", &comm_config_t::gpudirect_level},
     {"NCCL_HOSTID", "COMM_HOST_ID", &comm_config_t::host_id},
 });
 
@@ -44,7 +55,7 @@ comm_config_t read_config(int device) {
     for (const Twin& twin : twins) {
         const char* const value = variable(twin.nccl);
         const bool automatic = value == nullptr || std::string_view(value) == "-1";
-        if (!automatic && variable(twin.own) == nullptr) config.*twin.member = value;
+        if (!automatic && variable(twin.own) == nullptr) config.*twin.member = twin.translate(value);
     }
     for (const char* const level : {"info", "trace"}) {
         if (debug_is(level) && variable("COMM_DEBUG") == nullptr) config.debug = level;

@@ -96,10 +96,18 @@ typedef struct comm_config {
     const char* debug;               /* COMM_DEBUG */
     const char* trace;               /* COMM_TRACE */
     const char* device_tiers;        /* COMM_DEVICE_TIERS */
+    const char* ib_retry_count;      /* COMM_IB_RETRY_COUNT */
+    const char* ib_qps_per_rail;     /* COMM_IB_QPS_PER_RAIL */
+    const char* ib_register;         /* COMM_IB_REGISTER */
+    const char* ib_address_range;    /* COMM_IB_ADDRESS_RANGE */
+    const char* gpudirect_level;     /* COMM_GPUDIRECT_LEVEL */
 } comm_config_t;
 
+/* clang-format off */
 #define COMM_CONFIG_INIT \
-    {sizeof(comm_config_t), COMM_CURRENT_DEVICE, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+    {sizeof(comm_config_t), COMM_CURRENT_DEVICE, \
+     0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+/* clang-format on */
 
 /* How ranks first meet. `allgather` places every rank's `bytes` from `mine` in `all`, in rank order, and should give
  * up with COMM_ERR_TIMEOUT after `timeout` seconds (negative: never). It is called only during init. */

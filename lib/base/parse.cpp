@@ -1,5 +1,7 @@
 #include "lib/base/parse.hpp"
 
+#include <arpa/inet.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -137,6 +139,20 @@ PortRange parse_port_range(std::string_view text) {
         throw Error(COMM_ERR_ARGUMENT, "give ports from 1 to 65535, the lower first, such as 50000-50100, or any");
     }
     return {static_cast<uint16_t>(*first), static_cast<uint16_t>(*last)};
+}
+
+AddressRange parse_address_range(std::string_view text) {
+    const size_t slash = text.find('/');
+    const std::string address(without_spaces(text.substr(0, slash)));
+    const bool ipv4 = address.find(':') == std::string::npos;
+    const int width = ipv4 ? 32 : 128;
+    const auto bits = slash == std::string_view::npos ? width : integer(text.substr(slash + 1), 0, width);
+    AddressRange range;
+    if (!bits || inet_pton(AF_INET6, (ipv4 ? "::ffff:" + address : address).c_str(), range.base.data()) != 1) {
+        throw Error(COMM_ERR_ARGUMENT, "give one range of addresses, such as 10.1.0.0/16 or fd00:1::/32");
+    }
+    range.prefix_bits = static_cast<size_t>(128 - width + *bits);
+    return range;
 }
 
 NameList parse_name_list(std::string_view text, bool with_ports) {

@@ -24,6 +24,8 @@ bool parse_boolean(std::string_view text);
 Duration parse_duration(std::string_view text);
 HostAndPort parse_host_and_port(std::string_view text);
 PortRange parse_port_range(std::string_view text);
+// CIDR, as in 10.0.0.0/8 or fd00::/16. An address alone is a range of one.
+AddressRange parse_address_range(std::string_view text);
 NameList parse_name_list(std::string_view text, bool with_ports);
 
 }  // namespace comm

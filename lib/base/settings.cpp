@@ -72,6 +72,17 @@ uint16_t parse_pkey(Text text) {
     throw Error(COMM_ERR_ARGUMENT, "give a partition key (not its index) from 0x0001 to 0xffff, other than 0x8000");
 }
 
+// The numbers are NCCL's older spelling, in which all above 4 mean the same. NODE is nvidia-smi's word.
+PciDistance parse_pci_distance(Text text) {
+    const std::string word = lower_case(text);
+    if (word == "loc" || word == "0") return PciDistance::loc;
+    if (word == "pix" || word == "1") return PciDistance::pix;
+    if (word == "pxb" || word == "2") return PciDistance::pxb;
+    if (word == "phb" || word == "3" || word == "node") return PciDistance::phb;
+    if (word == "sys" || (word.size() == 1 && word >= "4" && word <= "9")) return PciDistance::sys;
+    throw Error(COMM_ERR_ARGUMENT, "give LOC (never), PIX, PXB, PHB or SYS (always), or 0 to 4 for the same");
+}
+
 struct Setting {
     const char* variable;
     const char* comm_config_t::* member;
@@ -104,6 +115,14 @@ constexpr auto table = std::to_array<Setting>({
     {"COMM_DEBUG", &C::debug, [](Settings& s, Text t) { s.debug = parse_level(t); }},
     {"COMM_TRACE", &C::trace, [](Settings& s, Text t) { s.trace = t; }},
     {"COMM_DEVICE_TIERS", &C::device_tiers, [](Settings& s, Text t) { s.device_tiers = parse_device_tiers(t); }},
+    {"COMM_IB_RETRY_COUNT", &C::ib_retry_count, [](Settings& s, Text t) { s.ib_retry_count = parse_integer(t, 0, 7); }},
+    {"COMM_IB_QPS_PER_RAIL", &C::ib_qps_per_rail,
+     [](Settings& s, Text t) { s.ib_qps_per_rail = parse_integer(t, 1, 8); }},
+    {"COMM_IB_REGISTER", &C::ib_register, [](Settings& s, Text t) { s.ib_register = unless_auto(t, parse_boolean); }},
+    {"COMM_IB_ADDRESS_RANGE", &C::ib_address_range,
+     [](Settings& s, Text t) { s.ib_address_range = unless_auto(t, parse_address_range); }},
+    {"COMM_GPUDIRECT_LEVEL", &C::gpudirect_level,
+     [](Settings& s, Text t) { s.gpudirect_level = parse_pci_distance(t); }},
 });
 
 // The caller's structure in this version's layout. An older caller's is shorter; a newer one's may be longer, as long
@@ -166,6 +185,13 @@ bool NameList::takes(std::string_view name, std::optional<int> port) const {
                const bool port_matches = !entry.port || (port ? entry.port == port : !inverted);
                return port_matches && (exact ? name == entry.name : name.starts_with(entry.name));
            });
+}
+
+bool AddressRange::contains(const Address& address) const {
+    for (size_t bit = 0; bit < std::min(prefix_bits, 8 * base.size()); ++bit) {
+        if (((base[bit / 8] ^ address[bit / 8]) & (0x80 >> bit % 8)) != 0) return false;
+    }
+    return true;
 }
 
 Settings read_settings(const comm_config_t* config) { return overridden({}, config, Fallback::environment); }

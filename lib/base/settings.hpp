@@ -2,6 +2,8 @@
 
 #include <comm/comm.h>
 
+#include <array>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -38,6 +40,25 @@ struct HostAndPort {
     uint16_t port = 0;
 };
 
+// The IP addresses that begin with the same bits. IPv4 is mapped into IPv6, as in a RoCE GID.
+struct AddressRange {
+    using Address = std::array<uint8_t, 16>;
+
+    Address base{};
+    size_t prefix_bits = 0;
+
+    [[nodiscard]] bool contains(const Address& address) const;
+};
+
+// What lies between two PCI devices, nearest first. The names are NCCL's.
+enum class PciDistance : uint8_t {
+    loc,  // nothing: they are the same device
+    pix,  // one PCI switch
+    pxb,  // several switches
+    phb,  // a processor's host bridge, within a NUMA node
+    sys,  // the interconnect between NUMA nodes
+};
+
 // The ways for GPU buffers that may be tried before staging.
 struct DeviceTiers {
     bool ipc = true;
@@ -56,7 +77,7 @@ struct Settings {
     int ib_tc = 0;
     int ib_sl = 0;
     std::optional<uint16_t> ib_pkey;  // the key itself, not its index
-    int ib_timeout = 18;              // 4.096 us times two to this power
+    int ib_timeout = 20;              // 4.096 us times two to this power
     std::optional<bool> ib_relaxed_ordering;
     std::optional<HostAndPort> root;
     std::string job_id;
@@ -66,6 +87,11 @@ struct Settings {
     LogLevel debug = LogLevel::warn;
     std::string trace;
     DeviceTiers device_tiers;
+    int ib_retry_count = 6;  // not NCCL's 7, which Soft-RoCE takes for "without end"
+    int ib_qps_per_rail = 1;
+    std::optional<bool> ib_register;  // whether large ordinary buffers are registered for the call, or copied
+    std::optional<AddressRange> ib_address_range;
+    PciDistance gpudirect_level = PciDistance::pxb;  // the farthest that a card may be from a GPU that it reaches
     int device = COMM_CURRENT_DEVICE;
 
     // No user sets these. Tests do, to reach in a moment what takes a job minutes or years.

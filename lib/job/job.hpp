@@ -58,7 +58,7 @@ public:
     void wake() const { doorbell_->ring(); }
 
 private:
-    PeerInfo open(int size);
+    PeerInfo open(int rank, int size);
     void run();
     void on_message(int member, ControlMessage message);
     void on_loss(int member, const Loss& loss);

@@ -57,6 +57,7 @@ struct TransportContext {
     const Settings& settings;
     const Log& log;
     Connector* connector = nullptr;  // null where the transport is opened only to probe, and makes no link
+    int rank = 0;                    // the process's, in the job
 };
 
 // Opens an entry of COMM_TRANSPORTS. Throws COMM_ERR_UNSUPPORTED if this build or machine has no such thing,

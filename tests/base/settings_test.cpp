@@ -80,6 +80,13 @@ TEST_CASE("values are read as people type them") {
     CHECK(with("COMM_IB_GID_INDEX", "3").ib_gid_index == 3);
     CHECK_FALSE(with("COMM_IB_GID_INDEX", "AUTO").ib_gid_index.has_value());
     CHECK(with("COMM_IB_RELAXED_ORDERING", "0").ib_relaxed_ordering == false);
+    CHECK(with("COMM_IB_RETRY_COUNT", "0").ib_retry_count == 0);
+    CHECK(with("COMM_IB_QPS_PER_RAIL", " 8").ib_qps_per_rail == 8);
+    CHECK(with("COMM_IB_REGISTER", "On").ib_register == true);
+    CHECK_FALSE(with("COMM_IB_REGISTER", "auto").ib_register.has_value());
+    CHECK(with("COMM_GPUDIRECT_LEVEL", "PHB").gpudirect_level == PciDistance::phb);
+    CHECK(with("COMM_GPUDIRECT_LEVEL", "0").gpudirect_level == PciDistance::loc);
+    CHECK(with("COMM_GPUDIRECT_LEVEL", "5").gpudirect_level == PciDistance::sys);
     CHECK(with("COMM_DEBUG", "INFO").debug == LogLevel::info);
     CHECK(with("COMM_ALGORITHM", " Ring ").algorithm == "ring");
     CHECK(with("COMM_TRACE", "\"/tmp/My Trace\"").trace == "/tmp/My Trace");
@@ -102,6 +109,11 @@ TEST_CASE("a bad value is refused with the setting, the value and what is allowe
         {"COMM_IB_SL", {"16"}},
         {"COMM_IB_TIMEOUT", {"32", "18s"}},
         {"COMM_IB_RELAXED_ORDERING", {"2"}},
+        {"COMM_IB_RETRY_COUNT", {"8", "-1"}},
+        {"COMM_IB_QPS_PER_RAIL", {"0", "9"}},
+        {"COMM_IB_REGISTER", {"sometimes"}},
+        {"COMM_IB_ADDRESS_RANGE", {"10.1/16", "10.0.0.0/33", "10.0.0.0/", "/8", "fd00::/129", "eth0", "::/0,::/1"}},
+        {"COMM_GPUDIRECT_LEVEL", {"near", "-1", "true"}},
         {"COMM_REPRODUCIBLE", {"maybe"}},
         {"COMM_DEBUG", {"loud"}}};
     for (const auto& [name, values] : bad) {
@@ -112,6 +124,20 @@ TEST_CASE("a bad value is refused with the setting, the value and what is allowe
     }
     CHECK(refusal("COMM_IB_SL", "16") == "COMM_IB_SL is '16': give a whole number from 0 to 15");
     CHECK(has(refusal("COMM_DEBUG", "a\nb"), "'a\\x0ab'"));
+}
+
+TEST_CASE("an address range holds the addresses of its prefix and family") {
+    const auto holds = [](const char* range, const char* address) {
+        return with("COMM_IB_ADDRESS_RANGE", range).ib_address_range->contains(parse_address_range(address).base);
+    };
+    CHECK(holds("10.1.0.0/17", "10.1.127.255"));
+    CHECK_FALSE(holds("10.1.0.0/17", "10.1.128.0"));
+    CHECK(holds("10.1.2.3 / 16", "::ffff:10.1.9.9"));
+    CHECK(holds("10.1.2.3", "10.1.2.3"));
+    CHECK_FALSE(holds("10.1.2.3", "10.1.2.2"));
+    CHECK_FALSE(holds("0.0.0.0/0", "fd00::1"));
+    CHECK(holds("FD00:1::/32", "fd00:1:2::3"));
+    CHECK_FALSE(holds("fd00:1::/32", "fd00:2::3"));
 }
 
 TEST_CASE("name lists follow NCCL's syntax") {

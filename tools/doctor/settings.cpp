@@ -15,11 +15,13 @@ namespace {
 
 // A test holds these to the members of comm_config_t.
 constexpr auto settings = std::to_array<std::string_view>(
-    {"COMM_TRANSPORTS", "COMM_TIMEOUT", "COMM_SOCKET_IFNAME", "COMM_SOCKET_STREAMS",
-     "COMM_PORT_RANGE", "COMM_IB_HCA",  "COMM_IB_GID_INDEX",  "COMM_IB_TC",
-     "COMM_IB_SL",      "COMM_IB_PKEY", "COMM_IB_TIMEOUT",    "COMM_IB_RELAXED_ORDERING",
-     "COMM_ROOT",       "COMM_JOB_ID",  "COMM_HOST_ID",       "COMM_REPRODUCIBLE",
-     "COMM_ALGORITHM",  "COMM_DEBUG",   "COMM_TRACE",         "COMM_DEVICE_TIERS"});
+    {"COMM_TRANSPORTS",     "COMM_TIMEOUT",         "COMM_SOCKET_IFNAME", "COMM_SOCKET_STREAMS",
+     "COMM_PORT_RANGE",     "COMM_IB_HCA",          "COMM_IB_GID_INDEX",  "COMM_IB_TC",
+     "COMM_IB_SL",          "COMM_IB_PKEY",         "COMM_IB_TIMEOUT",    "COMM_IB_RELAXED_ORDERING",
+     "COMM_ROOT",           "COMM_JOB_ID",          "COMM_HOST_ID",       "COMM_REPRODUCIBLE",
+     "COMM_ALGORITHM",      "COMM_DEBUG",           "COMM_TRACE",         "COMM_DEVICE_TIERS",
+     "COMM_IB_RETRY_COUNT", "COMM_IB_QPS_PER_RAIL", "COMM_IB_REGISTER",   "COMM_IB_ADDRESS_RANGE",
+     "COMM_GPUDIRECT_LEVEL"});
 
 // Levenshtein's.
 size_t edit_distance(std::string_view a, std::string_view b) {

@@ -49,6 +49,11 @@ class Library(unittest.TestCase):
         self.assertRegex(init(NCCL_SOCKET_IFNAME="nosuch0", COMM_SOCKET_IFNAME="lo").stdout, "^0 ")
         self.assertRegex(init(NCCL_IB_HCA="mlx5_0:first").stdout, "^4 .*IB_HCA.*mlx5_0:first")
         self.assertRegex(init(NCCL_IB_HCA="^=mlx5_0:1,mlx5_1", NCCL_IB_GID_INDEX="-1").stdout, "^0 ")
+        tuned = init(NCCL_IB_QPS_PER_CONNECTION="16", NCCL_IB_PCI_RELAXED_ORDERING="2", NCCL_NET_GDR_LEVEL="PHB")
+        self.assertRegex(tuned.stdout, "^0 ")
+        self.assertRegex(init(NCCL_IB_RETRY_CNT="8").stdout, "^4 .*IB_RETRY_COUNT")
+        self.assertRegex(init(NCCL_IB_ADDR_RANGE="10/8").stdout, "^4 .*IB_ADDRESS_RANGE")
+        self.assertRegex(init(NCCL_NET_GDR_LEVEL="near").stdout, "^4 .*GPUDIRECT_LEVEL")
 
     def test_nccl_debug_shows_errors_and_transports(self):
         self.assertEqual(init(NCCL_DEBUG="VERSION", NCCL_SOCKET_IFNAME="nosuch0").stderr, "")
