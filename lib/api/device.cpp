@@ -15,10 +15,11 @@ gpu::Tiers::Tier tier_of(comm_t comm, int peer) {
 void prove_gpudirect(const gpu::Workspace& workspace, const Settings& settings) {
     const Log log(settings.debug, 0);
     const Hold frames = gpu::gpu_region(workspace.gpu_frames());
+    const TransportContext context{.settings = settings, .log = log, .gpu = frames->on_gpu()->gpu};
     std::string reasons;
     for (const std::string& entry : settings.transports) {
         try {
-            return open_transport(entry, {settings, log})->prove_reach(*frames, gpu::Workspace::mark);
+            return open_transport(entry, context)->prove_reach(*frames, gpu::Workspace::mark);
         } catch (const Error& error) {
             reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : "; ", entry, error.what());
         }

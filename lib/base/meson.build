@@ -4,6 +4,7 @@ library_sources += files(
   'error.cpp',
   'log.cpp',
   'parse.cpp',
+  'pci.cpp',
   'settings.cpp',
   'system.cpp',
 )

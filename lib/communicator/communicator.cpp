@@ -31,7 +31,8 @@ std::unique_ptr<Communicator> Communicator::init(int rank, int size, const Allga
                                                  const Settings& settings) {
     std::vector<int> members(static_cast<size_t>(size));
     std::iota(members.begin(), members.end(), 0);
-    CommInfo info{std::make_shared<Job>(rank, size, allgather, settings), 0, rank, std::move(members),
+    const auto its_gpu = settings.device < 0 ? std::nullopt : std::optional(gpu::pci_address(settings.device));
+    CommInfo info{std::make_shared<Job>(rank, size, allgather, settings, its_gpu), 0, rank, std::move(members),
                   Log(settings.debug, rank)};
     auto communicator = std::make_unique<Communicator>(std::move(info), settings);
     communicator->begin();

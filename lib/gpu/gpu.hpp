@@ -56,6 +56,7 @@ public:
 int current_gpu();
 // Loads the driver and the kernel. Throws COMM_ERR_UNSUPPORTED if this build or machine cannot.
 void require_gpu(int ordinal);
+PciAddress pci_address(int ordinal);
 
 // Ending a lease does not call CUDA: the process keeps the workspace for its next communicator. So comm_destroy never
 // waits for a stream, and never frees what a queued kernel or a peer may still read.

@@ -10,6 +10,7 @@ namespace {
 
 int current_gpu() { return COMM_HOST; }
 void require_gpu(int /*ordinal*/) { refuse(); }
+PciAddress pci_address(int /*ordinal*/) { refuse(); }
 std::shared_ptr<Workspace> lease_workspace(int /*ordinal*/) { refuse(); }
 void enqueue_kernel(std::span<const Launch> /*launches*/, std::span<void* const> /*streams*/) { refuse(); }
 Hold gpu_region(MutableBytes /*callers*/) { return nullptr; }

@@ -18,11 +18,11 @@ bool wants_reply(const Content& content) {
 
 }  // namespace
 
-Job::Job(int rank, int size, const Allgather& allgather, Settings settings)
+Job::Job(int rank, int size, const Allgather& allgather, Settings settings, std::optional<PciAddress> gpu)
     : settings_(std::move(settings)), log_(settings_.debug, rank) {
     PeerInfo info{};
     try {
-        info = open(rank, size);
+        info = open(rank, size, gpu);
     } catch (...) {
         announce_failure(size, allgather, settings_.timeout, current_error());
         throw;
@@ -45,7 +45,7 @@ Job::~Job() {
     mesh_->close(Clock::now() + longest_close);
 }
 
-PeerInfo Job::open(int rank, int size) {
+PeerInfo Job::open(int rank, int size, std::optional<PciAddress> gpu) {
     doorbell_ = std::make_unique<Doorbell>();
     connector_ = std::make_unique<Connector>(settings_, log_);
     mesh_ = std::make_unique<ControlMesh>(*connector_);
@@ -56,7 +56,7 @@ PeerInfo Job::open(int rank, int size) {
     comm_status_t status = COMM_ERR_UNSUPPORTED;
     for (const std::string& entry : settings_.transports) {
         try {
-            transports_.push_back(open_transport(entry, {settings_, log_, connector_.get(), rank}));
+            transports_.push_back(open_transport(entry, {settings_, log_, connector_.get(), rank, gpu}));
             info.member.transports.at(transports_.size() - 1) = transport_code(transports_.back()->name());
         } catch (const Error& error) {
             status = error.status();

@@ -33,7 +33,7 @@ public:
     };
 
     // Opens the transports and exchanges PeerInfo with the other members.
-    Job(int rank, int size, const Allgather& allgather, Settings settings);
+    Job(int rank, int size, const Allgather& allgather, Settings settings, std::optional<PciAddress> gpu = {});
     ~Job();
 
     // These never change, and need no lock.
@@ -58,7 +58,7 @@ public:
     void wake() const { doorbell_->ring(); }
 
 private:
-    PeerInfo open(int rank, int size);
+    PeerInfo open(int rank, int size, std::optional<PciAddress> gpu);
     void run();
     void on_message(int member, ControlMessage message);
     void on_loss(int member, const Loss& loss);

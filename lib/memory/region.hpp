@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "lib/base/pci.hpp"
 #include "lib/base/system.hpp"
 #include "lib/memory/mapping.hpp"
 
@@ -16,6 +17,7 @@ namespace comm {
 struct GpuMemory {
     Descriptor dmabuf;  // empty if the driver exports none
     size_t offset = 0;  // of the region in it
+    std::optional<PciAddress> gpu{};
 };
 
 // Memory that stays in place while the region lives, so that transports may map it into peers or register it with a

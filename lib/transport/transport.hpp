@@ -2,9 +2,11 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "lib/base/log.hpp"
+#include "lib/base/pci.hpp"
 #include "lib/base/settings.hpp"
 #include "lib/base/wire.hpp"
 #include "lib/topology/topology.hpp"
@@ -56,8 +58,9 @@ class Connector;
 struct TransportContext {
     const Settings& settings;
     const Log& log;
-    Connector* connector = nullptr;  // null where the transport is opened only to probe, and makes no link
-    int rank = 0;                    // the process's, in the job
+    Connector* connector = nullptr;   // null where the transport is opened only to probe, and makes no link
+    int rank = 0;                     // the process's, in the job
+    std::optional<PciAddress> gpu{};  // that of the job's first communicator
 };
 
 // Opens an entry of COMM_TRANSPORTS. Throws COMM_ERR_UNSUPPORTED if this build or machine has no such thing,

@@ -5,7 +5,7 @@ packages_for() {
     case $1 in
     build)
         echo g++ meson ninja-build pkg-config libfmt-dev libcli11-dev nlohmann-json3-dev libibverbs-dev \
-            libopenmpi-dev openmpi-bin
+            libhwloc-dev libopenmpi-dev openmpi-bin
         ;;
     test-build) echo doctest-dev cmake ccache ;;
     test) echo make binutils mpich iproute2 nftables iperf3 ;;

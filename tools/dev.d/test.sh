@@ -37,7 +37,7 @@ once() {
 
 release_build() {
     require build test-build test
-    configure build-dev/release -Dtests=true -Dwerror=true -Dmpi=enabled -Drdma=enabled
+    configure build-dev/release -Dtests=true -Dwerror=true -Dmpi=enabled -Drdma=enabled -Dhwloc=enabled
     compile build-dev/release
 }
 

@@ -60,6 +60,9 @@ Context open(int ordinal) {
     context.blocks = static_cast<unsigned>(
         std::clamp(attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) / share_of_multiprocessors, 1, most_blocks));
     context.exports_dmabuf = attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0;
+    context.pci_address = {.domain = static_cast<uint32_t>(attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)),
+                           .bus = static_cast<uint8_t>(attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)),
+                           .device = static_cast<uint8_t>(attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID))};
     return context;
 }
 
@@ -80,6 +83,8 @@ bool Context::was_reset() const {
 }
 
 void require_gpu(int ordinal) { Context::of(ordinal); }
+
+PciAddress pci_address(int ordinal) { return Context::of(ordinal).pci_address; }
 
 int current_gpu() {
     CUcontext context = nullptr;

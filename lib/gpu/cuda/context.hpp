@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "lib/base/pci.hpp"
 #include "lib/gpu/cuda/driver.hpp"
 
 namespace comm::gpu {
@@ -23,6 +24,7 @@ struct Context {
     unsigned blocks = 0;
     unsigned threads = 0;
     bool exports_dmabuf = false;
+    PciAddress pci_address{};
 };
 
 // The process's objects of one type that are no longer in use. Any thread may put one here, since that calls no CUDA;

@@ -17,17 +17,20 @@ GpuMemory prepare_for_nics(const Context& context, MutableBytes memory) {
     // does not take it.
     const unsigned enabled = 1;
     cuda().cuPointerSetAttribute.unchecked(&enabled, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
-    if (!context.exports_dmabuf) return {};
+    GpuMemory prepared{.dmabuf = {}, .gpu = context.pci_address};
+    if (!context.exports_dmabuf) return prepared;
 
     const size_t offset = address % page_size();
     int exported = -1;
     if (cuda().cuMemGetHandleForAddressRange.unchecked(&exported, address - offset,
                                                        round_up(offset + memory.size(), page_size()),
                                                        CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0) != CUDA_SUCCESS) {
-        return {};
+        return prepared;
     }
     fcntl(exported, F_SETFD, FD_CLOEXEC);  // which the manual does not promise
-    return {Descriptor::from([exported] { return exported; }), offset};
+    prepared.dmabuf = Descriptor::from([exported] { return exported; });
+    prepared.offset = offset;
+    return prepared;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+#include <filesystem>
 #include <system_error>
 
 #include "lib/base/system.hpp"
@@ -14,10 +15,16 @@ std::string amount(size_t bytes) {
     return bytes >= 4 * mib ? fmt::format("{} MiB", bytes / mib) : fmt::format("{} KiB", bytes / kib);
 }
 
+std::optional<PciAddress> find_on_pci(const ibv_device& device) {
+    std::error_code ignored;  // the path is then empty
+    return pci_address_in(std::filesystem::canonical(device.ibdev_path, ignored).native());
+}
+
 }  // namespace
 
 Device::Device(ibv_device& device, bool relaxed_ordering)
     : name_(device.name),
+      pci_address_(find_on_pci(device)),
       relaxed_ordering_(relaxed_ordering),
       context_(own(verbs().open_device(&device), verbs().close_device, "open a context", "ibv_open_device")),
       domain_(own(verbs().alloc_pd(context()), verbs().dealloc_pd, "make a protection domain", "ibv_alloc_pd")) {
@@ -45,10 +52,13 @@ MemoryRegion Device::pin(MutableBytes memory, Rights rights) const {
 
 // Peers still cannot read it: only a flush's queue pair allows reads.
 MemoryRegion Device::pin_on_gpu(const Region& region) const {
-    constexpr unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+    unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+    // A kernel reads only after a flush by the card that wrote, and on PCIe that read passes no write, relaxed or not.
+    if (relaxed_ordering_) access |= IBV_ACCESS_RELAXED_ORDERING;
     const MutableBytes memory = region.bytes();
     const auto address = reinterpret_cast<uintptr_t>(memory.data());
-    const auto& [dmabuf, offset] = *region.on_gpu();
+    const Descriptor& dmabuf = region.on_gpu()->dmabuf;
+    const size_t offset = region.on_gpu()->offset;
     ibv_mr* made =
         dmabuf ? verbs().reg_dmabuf_mr(domain(), offset, memory.size(), address, dmabuf.get(), access) : nullptr;
     if (made == nullptr) {

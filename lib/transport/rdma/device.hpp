@@ -1,12 +1,14 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "lib/base/bytes.hpp"
 #include "lib/base/error.hpp"
+#include "lib/base/pci.hpp"
 #include "lib/memory/region.hpp"
 #include "lib/transport/rdma/verbs.hpp"
 
@@ -29,11 +31,13 @@ public:
     [[nodiscard]] ibv_context* context() const { return context_.get(); }
     [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
     [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
+    // None for a software device.
+    [[nodiscard]] const std::optional<PciAddress>& pci_address() const { return pci_address_; }
     // The first line of one of the device's files in sysfs.
     [[nodiscard]] std::string attribute(std::string_view path) const;
 
     [[nodiscard]] MemoryRegion pin(MutableBytes memory, Rights rights) const;
-    // As an ordered target that a flush can read: by its dma-buf, or else as peer memory.
+    // As a target that a flush can read: by its dma-buf, or else as peer memory.
     [[nodiscard]] MemoryRegion pin_on_gpu(const Region& region) const;
 
     // Takes the asynchronous events that wait, in words. `context()->async_fd` is readable while there are some.
@@ -53,6 +57,7 @@ public:
 
 private:
     std::string name_;
+    std::optional<PciAddress> pci_address_;
     bool relaxed_ordering_;
     Owner<ibv_context> context_;
     Owner<ibv_pd> domain_;

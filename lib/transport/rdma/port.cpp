@@ -1,47 +1,15 @@
 #include "lib/transport/rdma/port.hpp"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
 
-#include "lib/base/hash.hpp"
+#include "lib/transport/rdma/port_tables.hpp"
 
 namespace comm::rdma {
 namespace {
-
-using Gid = std::array<uint8_t, 16>;
-
-// On RoCE a GID is an IP address, and IPv4 is mapped into IPv6.
-bool is_ipv4(const Gid& gid) {
-    const auto address = std::bit_cast<in6_addr>(gid);
-    return IN6_IS_ADDR_V4MAPPED(&address);
-}
-
-bool is_link_local(const Gid& gid) {
-    if (is_ipv4(gid)) return gid[12] == 169 && gid[13] == 254;
-    return gid[0] == 0xfe && (gid[1] & 0xc0) == 0x80;
-}
-
-// Under IPv4 the subnet is the interface's. InfiniBand and IPv6 name it in 64 bits.
-uint8_t subnet_bits(const Gid& gid) {
-    if (!is_ipv4(gid)) return 64;
-    ifaddrs* first = nullptr;
-    if (getifaddrs(&first) != 0) throw system_error("list the network interfaces");
-    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
-    const auto ipv4 = [](const sockaddr* address) { return reinterpret_cast<const sockaddr_in*>(address)->sin_addr; };
-    const auto own = load<in_addr>(bytes_of(gid).last(sizeof(in_addr)));
-    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-        if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET) continue;
-        if (ipv4(entry->ifa_addr).s_addr != own.s_addr) continue;
-        return static_cast<uint8_t>(96 + std::popcount(ipv4(entry->ifa_netmask).s_addr));
-    }
-    return 128;
-}
 
 ibv_port_attr query_port(const Device& device, uint8_t number) {
     // The exported function fills the fields that its first version had, which are all that we read.
@@ -66,170 +34,182 @@ std::vector<ibv_gid_entry> query_gids(const Device& device, uint8_t number) {
     return table;
 }
 
-// A key's top bit marks a full member of the partition. Two limited members cannot talk, so a full entry wins.
-uint16_t find_pkey(const Port& port, uint16_t entries, uint16_t wanted) {
-    constexpr uint16_t full = 0x8000;
-    std::optional<uint16_t> limited;
-    for (uint16_t index = 0; index < entries; ++index) {
-        __be16 key = 0;
-        if (verbs().query_pkey(port.device->context(), port.number, index, &key) != 0) continue;
-        if (ntohs(key) == (wanted | full)) return index;
-        if ((ntohs(key) | full) == (wanted | full)) limited = index;
+ibv_port_attr require_active(const Port& port) {
+    const ibv_port_attr state = query_port(*port.device, port.number);
+    if (state.state != IBV_PORT_ACTIVE) {
+        throw Error(COMM_ERR_SYSTEM, "{} is {} (check its cable, and its interface or subnet manager)", port.name(),
+                    verbs().port_state_str(state.state));
     }
-    if (limited) return *limited;
-    throw Error(COMM_ERR_SYSTEM, "{} is not in partition {:#06x} (check COMM_IB_PKEY)", port.name(), wanted);
+    return state;
 }
 
-bool is_near(const Device& device) {
-    unsigned node = 0;
-    return syscall(SYS_getcpu, nullptr, &node, nullptr) == 0 &&
-           device.attribute("device/numa_node") == std::to_string(node);
+Error lacks_gid(const Port& port, const Settings& settings) {
+    if (settings.ib_gid_index) {
+        return {COMM_ERR_SYSTEM, "{} has no GID at index {} (unset COMM_IB_GID_INDEX to have one chosen)", port.name(),
+                *settings.ib_gid_index};
+    }
+    if (settings.ib_address_range) {
+        return {COMM_ERR_SYSTEM, "{} has no RoCE v2 GID of this network namespace in COMM_IB_ADDRESS_RANGE",
+                port.name()};
+    }
+    return {COMM_ERR_SYSTEM,
+            "{} has no routable RoCE v2 GID (give its interface an IP address in this network namespace, or set "
+            "COMM_IB_GID_INDEX)",
+            port.name()};
+}
+
+// A port keeps its GID while the table does, which saves listing every interface of the host.
+void update_gid(Port& port, const Settings& settings) {
+    const std::vector<ibv_gid_entry> table = query_gids(*port.device, port.number);
+    const auto is_current = [&](const ibv_gid_entry& entry) {
+        // An address that has been removed and added again may have left its index to its RoCE v1 twin.
+        return entry.gid_index == port.gid_index && std::bit_cast<Gid>(entry.gid) == port.address.gid &&
+               (entry.gid_type != IBV_GID_TYPE_ROCE_V1 || settings.ib_gid_index);
+    };
+    if (std::ranges::any_of(table, is_current)) return;
+
+    const std::vector<AddressRange> own = own_subnets();
+    const std::optional<ibv_gid_entry> entry = choose_gid(table, own, settings);
+    if (!entry) throw lacks_gid(port, settings);
+    port.gid_index = static_cast<uint8_t>(entry->gid_index);
+    port.address.gid = std::bit_cast<Gid>(entry->gid);
+    port.address.subnet_bits = subnet_bits_of(*entry, own);
+}
+
+void update_address(Port& port, const ibv_port_attr& state, const Settings& settings) {
+    const bool roce = state.link_layer == IBV_LINK_LAYER_ETHERNET;
+    port.address.lid = state.lid;
+    port.address.link_layer = roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND;
+    port.address.mtu = static_cast<uint8_t>(state.active_mtu);
+    port.address.needs_header = roce || (state.flags & IBV_QPF_GRH_REQUIRED) != 0;
+    update_gid(port, settings);
+}
+
+uint16_t find_pkey(const Port& port, uint16_t entries, const Settings& settings) {
+    const auto key_at = [&](uint16_t index) -> uint16_t {
+        __be16 key = 0;
+        return verbs().query_pkey(port.device->context(), port.number, index, &key) == 0 ? ntohs(key) : 0;
+    };
+    const std::optional<uint16_t> index = choose_pkey(entries, key_at, settings.ib_pkey);
+    if (!index && settings.ib_pkey) {
+        throw Error(COMM_ERR_SYSTEM, "{} is not in partition {:#06x} (check COMM_IB_PKEY)", port.name(),
+                    *settings.ib_pkey);
+    }
+    return index.value_or(0);
 }
 
 Port examine_port(const std::shared_ptr<Device>& device, uint8_t number, const Settings& settings) {
     Port port{};
     port.device = device;
     port.number = number;
-    const ibv_port_attr state = query_port(*device, number);
-    if (state.state != IBV_PORT_ACTIVE) {
-        throw Error(COMM_ERR_SYSTEM, "{} is {} (check its cable, and its interface or subnet manager)", port.name(),
-                    verbs().port_state_str(state.state));
-    }
-    const auto gid = choose_gid(query_gids(*device, number), settings.ib_gid_index);
-    if (!gid && settings.ib_gid_index) {
-        throw Error(COMM_ERR_SYSTEM, "{} has no GID at index {} (unset COMM_IB_GID_INDEX to have one chosen)",
-                    port.name(), *settings.ib_gid_index);
-    }
-    if (!gid) {
-        throw Error(COMM_ERR_SYSTEM,
-                    "{} has no routable RoCE v2 GID (give its interface an IP address, or set COMM_IB_GID_INDEX)",
-                    port.name());
-    }
-    const bool roce = state.link_layer == IBV_LINK_LAYER_ETHERNET;
-    port.gid_index = static_cast<uint8_t>(gid->gid_index);
-    port.pkey_index = settings.ib_pkey ? find_pkey(port, state.pkey_tbl_len, *settings.ib_pkey) : 0;
-    port.address = {.gid = std::bit_cast<Gid>(gid->gid),
-                    .lid = state.lid,
-                    .link_layer = static_cast<uint8_t>(roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND),
-                    .mtu = static_cast<uint8_t>(state.active_mtu),
-                    .subnet_bits = subnet_bits(std::bit_cast<Gid>(gid->gid)),
-                    .needs_header = roce || (state.flags & IBV_QPF_GRH_REQUIRED) != 0,
-                    .name = static_cast<uint16_t>(hash(port.name()))};
+    const ibv_port_attr state = require_active(port);
+    update_address(port, state, settings);
+    port.address.pci_bus = device->pci_address().value_or(PciAddress{}).bus;
+    port.pkey_index = find_pkey(port, state.pkey_tbl_len, settings);
     port.gigabits = std::strtod(device->attribute(fmt::format("ports/{}/rate", number)).c_str(), nullptr);
-    port.near = is_near(*device);
     return port;
 }
 
-// Adds the device's usable ports, and a reason for each of the others.
-void examine_device(ibv_device& found, const Settings& settings, std::vector<Port>& ports,
-                    std::vector<std::string>& reasons) try {
+// The usable ports of a host, and why the others are not.
+struct PortSurvey {
+    std::vector<Port> ports;
+    std::string problems;
+
+    void note(const Error& error) { problems += fmt::format("{}{}", problems.empty() ? "" : "; ", error.what()); }
+};
+
+void examine_device(ibv_device& found, const Settings& settings, PortSurvey& survey) try {
+    if (!settings.ib_hca.takes(found.name)) return;
+    // EFA has no reliable-connected queue pairs, and iWARP's connect only through the RDMA connection manager.
+    if (found.transport_type != IBV_TRANSPORT_IB) {
+        throw Error(COMM_ERR_SYSTEM,
+                    "{} is {}, and libcomm speaks only InfiniBand and RoCE (put a plug-in for it, or tcp, in rdma's "
+                    "place in COMM_TRANSPORTS)",
+                    found.name, found.transport_type == IBV_TRANSPORT_IWARP ? "an iWARP device" : "a device like EFA");
+    }
     const auto device = std::make_shared<Device>(found, settings.ib_relaxed_ordering.value_or(true));
     for (int number = 1; number <= device->limits().phys_port_cnt; ++number) {
         if (!settings.ib_hca.takes(device->name(), number)) continue;
         try {
-            ports.push_back(examine_port(device, static_cast<uint8_t>(number), settings));
+            survey.ports.push_back(examine_port(device, static_cast<uint8_t>(number), settings));
         } catch (const Error& error) {
-            reasons.emplace_back(error.what());
+            survey.note(error);
         }
     }
 } catch (const Error& error) {
-    reasons.emplace_back(error.what());
+    survey.note(error);
 }
 
-void keep_the_best(std::vector<Port>& ports, const Settings& settings) {
-    // Rails take equal shares, so a slow management port would hold up the rest.
-    if (settings.ib_hca.entries.empty() || settings.ib_hca.inverted) {
-        const double fastest = std::ranges::max_element(ports, {}, &Port::gigabits)->gigabits;
-        std::erase_if(ports, [&](const Port& port) { return port.gigabits < fastest; });
-    }
-    std::ranges::sort(ports, {}, [](const Port& port) { return std::pair(!port.near, port.name()); });
-    if (ports.size() > most_rails) ports.resize(most_rails);
-}
-
-}  // namespace
-
-bool PortAddress::shares_subnet(const PortAddress& other) const {
-    const auto bits = std::min<size_t>({subnet_bits, other.subnet_bits, 8 * gid.size()});
-    for (size_t bit = 0; bit < bits; ++bit) {
-        if (((gid[bit / 8] ^ other.gid[bit / 8]) & (0x80 >> bit % 8)) != 0) return false;
-    }
-    return true;
-}
-
-std::vector<Port> find_ports(const Settings& settings, const Log& log) {
+// Only a host with no device at all is COMM_ERR_UNSUPPORTED, which draws no warning.
+std::vector<Port> usable_ports(const Settings& settings, const Log& log) {
     int count = 0;
     const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(verbs().get_device_list(&count),
                                                                     verbs().free_device_list);
-    std::vector<ibv_device*> devices(list.get(), list.get() + (list ? count : 0));
-    // iWARP and EFA have no reliable-connected queue pair that can write with an immediate.
-    std::erase_if(devices, [](const ibv_device* device) { return device->transport_type != IBV_TRANSPORT_IB; });
-    if (devices.empty()) throw Error(COMM_ERR_UNSUPPORTED, "this host has no InfiniBand or RoCE device");
+    if (!list || count == 0) throw Error(COMM_ERR_UNSUPPORTED, "this host has no InfiniBand or RoCE device");
 
     // Before Linux 5.12 a fork could take pinned pages from the parent, unless they are kept out of the child.
     if (verbs().is_fork_initialized() == IBV_FORK_DISABLED && verbs().fork_init() != 0) {
         log(LogLevel::warn, "RDMA memory was pinned before init, so fork is not safe (set RDMAV_FORK_SAFE=1)");
     }
 
-    std::vector<Port> ports;
-    std::vector<std::string> reasons;
-    for (ibv_device* device : devices) examine_device(*device, settings, ports, reasons);
-    if (ports.empty() && reasons.empty()) {
+    PortSurvey survey;
+    for (ibv_device* device : std::span(list.get(), static_cast<size_t>(count))) {
+        examine_device(*device, settings, survey);
+    }
+    if (survey.ports.empty() && survey.problems.empty()) {
         throw Error(COMM_ERR_SYSTEM, "COMM_IB_HCA={} takes no RDMA port of this host (ibv_devices lists them)",
                     settings.ib_hca.text);
     }
-    std::string problems;
-    for (const std::string& reason : reasons) problems += (problems.empty() ? "" : "; ") + reason;
-    if (ports.empty()) throw Error(COMM_ERR_SYSTEM, "{}", problems);
-    if (!problems.empty()) log(LogLevel::info, "rdma leaves out some ports: {}", problems);
+    if (survey.ports.empty()) throw Error(COMM_ERR_SYSTEM, "{}", survey.problems);
+    if (!survey.problems.empty()) log(LogLevel::info, "rdma leaves out some ports: {}", survey.problems);
+    return std::move(survey.ports);
+}
 
-    keep_the_best(ports, settings);
+std::vector<ChosenPort> choose_on_this_host(std::span<const Port> ports, const TransportContext& context) {
+    std::vector<UsablePort> usable;
     for (const Port& port : ports) {
-        log(LogLevel::info, "rdma uses {} at {} Gb/s with GID index {}", port.name(), port.gigabits, port.gid_index);
+        usable.push_back({port.device->name(), port.number, port.device->pci_address(), port.gigabits, port.address});
+    }
+    // Reading the layout takes a while on a large host, so it is left until there is a choice between cards.
+    const bool several = std::ranges::count_if(usable, [](const UsablePort& port) { return port.pci.has_value(); }) > 1;
+    const HostLayout flat;
+    const HostLayout& layout = several ? host_layout() : flat;
+    if (several && layout.devices.empty()) {
+        context.log(LogLevel::info, "rdma takes all cards as equally near, since hwloc is missing or shows none");
+    }
+    return choose_ports(usable, context.settings.ib_hca, layout, {context.gpu, allowed_cores()}, context.rank);
+}
+
+}  // namespace
+
+std::vector<Port> find_ports(const TransportContext& context) {
+    std::vector<Port> usable = usable_ports(context.settings, context.log);
+    std::vector<Port> ports;
+    for (const ChosenPort& chosen : choose_on_this_host(usable, context)) {
+        Port& port = ports.emplace_back(std::move(usable[chosen.index]));
+        port.address.order = chosen.order;
+        port.spare = chosen.spare;
+        context.log(LogLevel::info, "rdma {} {} at {} Gb/s with GID index {}", port.spare ? "has a spare," : "uses",
+                    port.name(), port.gigabits, port.gid_index);
+    }
+    for (const Port& port : usable) {
+        if (!port.device) continue;
+        context.log(LogLevel::info, "rdma leaves out {} at {} Gb/s, since other ports or fabrics have more to offer",
+                    port.name(), port.gigabits);
     }
     return ports;
 }
 
-std::optional<ibv_gid_entry> choose_gid(std::span<const ibv_gid_entry> table, std::optional<int> wanted) {
-    std::optional<ibv_gid_entry> ipv6;
-    for (const ibv_gid_entry& entry : table) {
-        const auto gid = std::bit_cast<Gid>(entry.gid);
-        if (wanted) {
-            if (static_cast<int>(entry.gid_index) == *wanted) return entry;
-        } else if (entry.gid_type == IBV_GID_TYPE_IB) {
-            return entry;
-        } else if (entry.gid_type == IBV_GID_TYPE_ROCE_V2 && !is_link_local(gid)) {
-            // Both ends need the same family, and hosts list the two in any order.
-            if (is_ipv4(gid)) return entry;
-            if (!ipv6) ipv6 = entry;
-        }
-    }
-    return ipv6;
+Port refresh(const Port& port, const Settings& settings) {
+    Port now = port;
+    update_address(now, require_active(now), settings);
+    return now;
 }
 
-std::vector<Match> match_ports(std::span<const PortAddress> leaders, std::span<const PortAddress> followers) {
-    std::vector<Match> matches;
-    const auto pair_off = [&](bool routed, bool namesakes) {
-        for (size_t leader = 0; leader < leaders.size(); ++leader) {
-            for (size_t follower = 0; follower < followers.size(); ++follower) {
-                const PortAddress& one = leaders[leader];
-                const PortAddress& other = followers[follower];
-                if (one.link_layer != other.link_layer || is_ipv4(one.gid) != is_ipv4(other.gid)) continue;
-                if ((!routed && !one.shares_subnet(other)) || (namesakes && one.name != other.name)) continue;
-                const auto taken = [&](const Match& match) {
-                    return match.leader == leader || match.follower == follower;
-                };
-                if (std::ranges::none_of(matches, taken)) matches.push_back({leader, follower});
-            }
-        }
-    };
-    // Separate InfiniBand fabrics often keep the default subnet prefix, and hosts are cabled alike.
-    for (const bool routed : {false, true}) {
-        pair_off(routed, true);
-        pair_off(routed, false);
-        if (!matches.empty()) break;
-    }
-    std::ranges::sort(matches, {}, &Match::leader);
-    return matches;
+bool may_reach(const Port& port, const GpuMemory& memory, const Settings& settings) {
+    const std::optional<PciAddress>& card = port.device->pci_address();
+    const auto distance = card && memory.gpu ? host_layout().distance(*card, *memory.gpu) : std::nullopt;
+    return within_gpudirect_level(distance, settings.gpudirect_level);
 }
 
 }  // namespace comm::rdma

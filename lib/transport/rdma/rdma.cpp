@@ -31,10 +31,7 @@ private:
 class RdmaTransport final : public Transport {
 public:
     explicit RdmaTransport(const TransportContext& context)
-        : settings_(&context.settings),
-          log_(&context.log),
-          ports_(find_ports(context.settings, context.log)),
-          cache_(ports_, context.log) {}
+        : settings_(&context.settings), log_(&context.log), ports_(find_ports(context)), cache_(ports_, context.log) {}
 
     [[nodiscard]] const char* name() const override { return "rdma"; }
     [[nodiscard]] bool crosses_hosts() const override { return true; }

@@ -157,7 +157,10 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
         const std::map<CUdevice_attribute, int> values{{CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 8},
                                                        {CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 1},
                                                        {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 12},
-                                                       {CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, 1}};
+                                                       {CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, 1},
+                                                       {CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, 0},
+                                                       {CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, 0x10 + device},
+                                                       {CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, 0}};
         require(values.contains(attribute));
         *value = values.at(attribute);
     });

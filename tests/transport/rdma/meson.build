@@ -4,6 +4,7 @@ endif
 
 rdma_tests = {}
 foreach name, uses : {
+  'port': [doctest_main, internals_dep],
   'protocol': [doctest_main, internals_dep],
   'link': [doctest_main, internals_dep],
   'job': [harness_dep],
@@ -13,6 +14,7 @@ foreach name, uses : {
   }
 endforeach
 
+test('rdma ports', rdma_tests['port'], suite: 'short')
 test('rdma protocol', rdma_tests['protocol'], suite: 'short')
 
 # Each of these boots a guest, which takes every core.
