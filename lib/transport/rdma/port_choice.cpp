@@ -113,6 +113,7 @@ std::vector<ChosenPort> choose_ports(std::span<const UsablePort> ports, const Na
     std::ranges::stable_sort(near, {}, &RankedPort::fabric);
     std::ranges::stable_sort(far, {}, &RankedPort::remoteness);
     const std::span rails = near.first(count_rails(near));
+    std::ranges::sort(rails, {}, pci_order);
     // Software devices all run on the same processor, and gain nothing by it.
     if (rails.front().port->pci) std::ranges::rotate(rails, rails.begin() + rank % std::ssize(rails));
 

@@ -126,9 +126,7 @@ TEST_CASE("ports whose place is unknown are all used") {
     SUBCASE("software devices that are named, whatever their rates and subnets") {
         host.ports = {{"rxe10", 1, {}, 40, roce("198.51.100.2/24")}, {"rxe2", 1, {}, 2.5, roce("192.0.2.1/25")}};
         host.hca = parse_name_list("rxe2,rxe10", true);
-        std::vector<ChosenPort> chosen = host.chosen(with_gpu(3), 1);
-        REQUIRE(chosen.size() == 2);
-        CHECK_FALSE(chosen.back().spare);
+        CHECK(host.choice(with_gpu(3), 1) == "1 0");
     }
     SUBCASE("ports that tell no rate") {
         for (UsablePort& port : host.ports) port.gigabits = 0;
