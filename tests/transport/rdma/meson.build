@@ -13,6 +13,14 @@ foreach name, uses : {
     name: executable(f'rdma_@name@_test', f'@name@_test.cpp', dependencies: uses, override_options: ['optimization=1']),
   }
 endforeach
+rdma_discovery_test = executable(
+  'rdma_discovery_test',
+  'discovery_test.cpp',
+  cpp_args: hwloc.found() ? ['-DLAYOUT_FILE="@0@"'.format(meson.project_source_root() / 'tests/topology/two_sockets.xml')] : [],
+  dependencies: [doctest_main, internals_dep],
+  export_dynamic: true,
+  override_options: ['optimization=0'],
+)
 
 test('rdma ports', rdma_tests['port'], suite: 'short')
 test('rdma protocol', rdma_tests['protocol'], suite: 'short')
@@ -20,6 +28,7 @@ test('rdma protocol', rdma_tests['protocol'], suite: 'short')
 # Each of these boots a guest, which takes every core.
 short = ['env', 'CONFORMANCE_LENGTH=short']
 foreach name, command : {
+  'discovery': [rdma_discovery_test],
   'link': [rdma_tests['link']],
   'jobs': [rdma_tests['job']],
   'conformance': short + ['CONFORMANCE_TRANSPORT=rdma', 'CONFORMANCE_RANKS=2', conformance],
