@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/job/control_message.hpp"
+#include "lib/job/control_channel.hpp"
 #include "lib/net/connector.hpp"
 
 namespace comm {
@@ -11,13 +11,16 @@ struct Loss {
     bool exited;  // for certain, as opposed to perhaps cut off
 };
 
-// The control connections of a job, made on demand. Messages to one member arrive in order.
+// The control connections of a job, made on demand and made again when they are reset. Messages to one member arrive
+// once and in order, until it is lost: it says goodbye, a dial to it fails, or a redial is not answered in time.
 class ControlMesh {
 public:
     using OnMessage = std::function<void(int member, ControlMessage message)>;
     using OnLoss = std::function<void(int member, const Loss& loss)>;
 
-    explicit ControlMesh(Connector& connector) : connector_(connector) {}
+    // `keep_alive` is the connector's.
+    ControlMesh(Connector& connector, Duration keep_alive, const Log& log)
+        : connector_(connector), keep_alive_(keep_alive), log_(log) {}
 
     void connect(int member);
     // Writes at once where it can, so that the message survives an exit just after.
@@ -28,22 +31,37 @@ public:
     void watch(Poller& poller) const;
     // After the connector's `serve`. A member's loss comes after its last message.
     void serve(const Poller& poller, const OnMessage& on_message, const OnLoss& on_loss);
-    // Waits for the other ends to close first. A closed socket that a message reaches is reset, and then never resends
-    // a last message that the network dropped.
+    // Says goodbye to every member, so that none dials again, and serves the connector until each has answered. Only
+    // that shows that the last messages got past a reset or a dropped packet.
     void close(Time deadline) noexcept;
 
 private:
-    // Two members that dial each other at once keep both connections, and each writes on its first.
+    // From the end of a member's last connection until something arrives on a new one.
+    struct Outage {
+        std::string cause;
+        Time deadline;
+    };
     struct Peer {
-        std::list<Connection> connections;
-        std::vector<Message> unsent;  // while there is no connection
-        Loss loss{"the connection closed", false};
-
-        std::vector<ControlMessage> receive(const Poller& poller);
+        ControlChannel channel;
+        bool active = false;  // from a dial by either end until the loss
+        std::optional<Outage> outage = {};
+        std::optional<Time> redial_at = {};
+        Time last_redial = {};
+        Duration pause{};             // before that redial
+        std::optional<Loss> failure = {};  // of this end's latest dial
     };
 
+    void take_results();
+    std::optional<Loss> follow(int member, Peer& peer, const ControlChannel::Arrivals& arrivals);
+    void plan_redial(Peer& peer, const ControlChannel::Arrivals& arrivals) const;
+    std::optional<Loss> await_connection(int member, Peer& peer);
+    void drop(int member, Peer& peer);
+
     Connector& connector_;
+    Duration keep_alive_;
+    const Log& log_;
     std::map<int, Peer> peers_;
+    bool closing_ = false;
 };
 
 }  // namespace comm

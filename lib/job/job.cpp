@@ -48,7 +48,7 @@ Job::~Job() {
 PeerInfo Job::open(int rank, int size, std::optional<PciAddress> gpu) {
     doorbell_ = std::make_unique<Doorbell>();
     connector_ = std::make_unique<Connector>(settings_, log_);
-    mesh_ = std::make_unique<ControlMesh>(*connector_);
+    mesh_ = std::make_unique<ControlMesh>(*connector_, settings_.keep_alive, log_);
     PeerInfo info = PeerInfo::of_process(settings_);
     info.member.port = connector_->port();
 

@@ -1,5 +1,6 @@
 library_sources += files(
   'connection_manager.cpp',
+  'control_channel.cpp',
   'control_mesh.cpp',
   'control_message.cpp',
   'job.cpp',

@@ -12,6 +12,11 @@ namespace {
 constexpr size_t most_unidentified = 256;
 constexpr Duration time_to_identify = 100ms;  // while that many wait
 constexpr Duration address_head_start = 100ms;
+constexpr Duration time_to_take = 1min;
+constexpr int most_resets = 10;
+
+// Half a second in all. The first is none, since a dial to a process that is just dying is reset too.
+Duration pause_after(int resets) { return ((1 << resets) / 2) * 1ms; }
 
 Connector::Result failure_of(int peer, const Dialer& dialer) {
     std::string text;
@@ -66,19 +71,35 @@ void Connector::add_peer(std::span<const Address> addresses, uint16_t port, bool
     peers_.push_back({std::move(candidates), port});
 }
 
-void Connector::dial(int peer, uint64_t key) {
+Dialer Connector::dialer_for(int peer, uint64_t key) const {
     const PeerHello hello{wire_version, token_, key, static_cast<uint32_t>(self_), static_cast<uint32_t>(peer)};
     Dialer dialer({.hello = hello.encode(),
                    .answer = hello.answer().encode(),
                    .head_start = address_head_start,
                    .keep_alive = key == control_key ? std::optional(keep_alive_) : std::nullopt});
     for (const Address& address : peers_[hello.to].candidates) dialer.add(address, peers_[hello.to].port);
-    outgoing_.push_back({peer, key, std::move(dialer)});
+    return dialer;
 }
 
+void Connector::dial(int peer, uint64_t key) { outgoing_.push_back({peer, key, dialer_for(peer, key)}); }
+
 std::optional<Connector::Result> Connector::take(uint64_t key) {
-    auto result = results_.extract(key);
-    return result ? std::optional(std::move(result.mapped())) : std::nullopt;
+    const auto oldest = results_.lower_bound(key);
+    if (oldest == results_.end() || oldest->first != key) return {};
+    return std::move(results_.extract(oldest).mapped().result);
+}
+
+void Connector::forget(uint64_t key, std::optional<int> peer) {
+    const auto matches = [&](uint64_t its_key, int its_peer) { return its_key == key && (!peer || its_peer == *peer); };
+    std::erase_if(outgoing_, [&](const Outgoing& one) { return matches(one.key, one.peer); });
+    std::erase_if(incoming_, [&](const Incoming& one) { return matches(one.key, one.peer); });
+    std::erase_if(results_, [&](const auto& one) { return matches(one.first, one.second.result.peer); });
+}
+
+// A second result with a link's key comes from a dial that started over, so the first is dead.
+void Connector::keep(uint64_t key, Result result) {
+    if (key != control_key) results_.erase(key);
+    results_.emplace(key, Kept{std::move(result), Clock::now() + time_to_take});
 }
 
 bool Connector::connecting(int peer, uint64_t key) const {
@@ -90,12 +111,17 @@ void Connector::watch(Poller& poller) {
     acceptor_.watch(poller, most_unidentified);
     for (const Incoming& one : incoming_) one.connection.watch(poller);
     for (const Outgoing& dial : outgoing_) {
-        dial.dialer.watch(poller);
-        if (dial.dialer.failed()) poller.wake_by(Clock::now());
+        if (dial.confirmed) {
+            dial.confirmed.watch(poller);
+        } else {
+            dial.dialer.watch(poller);
+            if (dial.retry_at || dial.dialer.failed()) poller.wake_by(dial.retry_at.value_or(Clock::now()));
+        }
     }
 }
 
 void Connector::serve(const Poller& poller) {
+    std::erase_if(results_, [](const auto& one) { return Clock::now() > one.second.expiry; });
     std::erase_if(incoming_, [&](Incoming& one) { return one.connection.ready(poller) && read_confirmation(one); });
     for (auto dial = outgoing_.begin(); dial != outgoing_.end();) {
         dial = advance(*dial, poller) ? outgoing_.erase(dial) : std::next(dial);
@@ -108,14 +134,46 @@ void Connector::serve(const Poller& poller) {
 }
 
 bool Connector::advance(Outgoing& dial, const Poller& poller) {
-    if (Dialer::Target* const target = dial.dialer.serve(poller)) {
-        target->connection.send(Message(1));  // the confirmation
-        peers_[static_cast<size_t>(dial.peer)].candidates = {target->address};
-        results_.emplace(dial.key, Result{dial.peer, std::move(target->connection)});
-        return true;
+    if (dial.confirmed) return dial.confirmed.ready(poller) && read_acknowledgement(dial);
+    if (dial.retry_at && Clock::now() >= *dial.retry_at) {
+        dial.retry_at.reset();
+        dial.dialer.retry();
     }
-    if (dial.dialer.failed()) results_.emplace(dial.key, failure_of(dial.peer, dial.dialer));
-    return dial.dialer.failed();
+    if (Dialer::Target* const target = dial.dialer.serve(poller)) {
+        peers_[static_cast<size_t>(dial.peer)].candidates = {target->address};
+        dial.confirmed = std::move(target->connection);
+        dial.confirmed.send(Message(1));
+        dial.dialer = dialer_for(dial.peer, dial.key);  // ends the other attempts, and is ready for a reset
+        return false;
+    }
+    if (!dial.retry_at && dial.resets < most_resets && dial.dialer.was_reset()) {
+        dial.retry_at = Clock::now() + pause_after(dial.resets++);
+    }
+    const bool exited = refused_by_its_host(dial);
+    if (!exited && (dial.retry_at || !dial.dialer.failed())) return false;
+    Result failure = failure_of(dial.peer, dial.dialer);
+    failure.refused |= exited;
+    keep(dial.key, std::move(failure));
+    return true;
+}
+
+// Then there is no need to wait for its other addresses, of which one may swallow packets.
+bool Connector::refused_by_its_host(const Outgoing& dial) const {
+    return std::ranges::any_of(dial.dialer.targets(), [&](const Dialer::Target& target) {
+        return target.error == ECONNREFUSED && target.address == peers_[static_cast<size_t>(dial.peer)].source;
+    });
+}
+
+bool Connector::read_acknowledgement(Outgoing& dial) {
+    try {
+        if (!dial.confirmed.receive(1)) return false;
+        keep(dial.key, {dial.peer, std::move(dial.confirmed)});
+    } catch (const Error& error) {
+        dial.confirmed = {};
+        if (dial.resets++ < most_resets) return false;
+        keep(dial.key, {dial.peer, {}, fmt::format("every connection to it ends at once: {}", error.what())});
+    }
+    return true;
 }
 
 bool Connector::read_hello(Connection& connection) {
@@ -140,8 +198,12 @@ bool Connector::read_hello(Connection& connection) {
 bool Connector::read_confirmation(Incoming& incoming) {
     try {
         if (!incoming.connection.receive(1)) return false;
-        results_.emplace(incoming.key, Result{incoming.peer, std::move(incoming.connection)});
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the peer got through on another address
+        incoming.connection.send(Message(1));  // the acknowledgement
+        if (const std::optional<Address> source = peer_of(incoming.connection.socket())) {
+            peers_[static_cast<size_t>(incoming.peer)].source = source;
+        }
+        keep(incoming.key, {incoming.peer, std::move(incoming.connection)});
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the peer got through on another address, or starts over
     }
     return true;
 }

@@ -25,8 +25,9 @@ struct PeerHello {
 };
 
 // Makes TCP connections between a job's processes, through one port each. The dialling end sends a hello to each of
-// the peer's addresses, and confirms the first connection that brings the right answer. Both ends then take that
-// connection by a key that they have agreed on. One thread at a time uses it.
+// the peer's addresses, and confirms the first connection that brings the right answer. Once the peer has acknowledged
+// that, both ends take the connection by a key that they have agreed on. A dial that is reset before then starts over,
+// a few times. One thread at a time uses it.
 class Connector {
 public:
     // The key of every control connection. These also notice a peer's host that has vanished.
@@ -47,8 +48,11 @@ public:
     void add_peer(std::span<const Address> addresses, uint16_t port, bool local);
 
     void dial(int peer, uint64_t key);
-    // The oldest result of a dial with that key, by either end.
+    // The oldest result of a dial with that key, by either end. Keys other than `control_key` keep only their latest.
     std::optional<Result> take(uint64_t key);
+    // Drops the dials and results with that key, of one peer or of all. A dial that the peer makes afterwards is still
+    // answered, and its result is dropped when nobody has taken it for a minute.
+    void forget(uint64_t key, std::optional<int> peer = {});
     // Whether a result with that peer and key may be on its way.
     [[nodiscard]] bool connecting(int peer, uint64_t key) const;
 
@@ -60,11 +64,15 @@ private:
     struct PeerAddress {
         std::vector<Address> candidates;  // after a success, only the one that led there
         uint16_t port;
+        std::optional<Address> source = {};  // of the peer's latest dial, and so an address of its own host
     };
     struct Outgoing {
         int peer;
         uint64_t key;
         Dialer dialer;
+        Connection confirmed = {};  // until the peer acknowledges the confirmation
+        int resets = 0;
+        std::optional<Time> retry_at = {};
     };
     // Answered, and not yet confirmed.
     struct Incoming {
@@ -73,8 +81,18 @@ private:
         Connection connection;
     };
 
+    struct Kept {
+        Result result;
+        Time expiry;
+    };
+
+    [[nodiscard]] Dialer dialer_for(int peer, uint64_t key) const;
+    [[nodiscard]] bool refused_by_its_host(const Outgoing& dial) const;
+    void keep(uint64_t key, Result result);
+
     // Each says whether it is done with its argument.
     bool advance(Outgoing& dial, const Poller& poller);
+    bool read_acknowledgement(Outgoing& dial);
     bool read_hello(Connection& connection);
     bool read_confirmation(Incoming& incoming);
 
@@ -87,7 +105,7 @@ private:
     std::vector<PeerAddress> peers_;
     std::list<Outgoing> outgoing_;
     std::list<Incoming> incoming_;
-    std::multimap<uint64_t, Result> results_;
+    std::multimap<uint64_t, Kept> results_;
 };
 
 }  // namespace comm

@@ -22,6 +22,13 @@ bool Dialer::idle() const {
     return std::ranges::none_of(targets_, [](const Target& target) { return static_cast<bool>(target.connection); });
 }
 
+bool Dialer::was_reset() const {
+    return next_ == targets_.size() && std::ranges::any_of(targets_, [](const Target& target) {
+               const int error = target.error;
+               return !target.connection && (error == ECONNRESET || error == ECONNABORTED || error == EPIPE);
+           });
+}
+
 void Dialer::watch(Poller& poller) const {
     if (next_ < targets_.size()) poller.wake_by(next_due_);
     for (const Target& target : targets_) {

@@ -35,6 +35,8 @@ public:
     // The target that has answered, whose connection the caller takes, or null. Throws if it cannot open a socket.
     Target* serve(const Poller& poller);
     [[nodiscard]] bool failed() const { return next_ == targets_.size() && idle(); }
+    // Whether every target has been dialled, and an attempt has ended in a reset, which `retry` may get past.
+    [[nodiscard]] bool was_reset() const;
     [[nodiscard]] const std::vector<Target>& targets() const { return targets_; }
 
 private:

@@ -138,6 +138,20 @@ void keep_alive(const Descriptor& socket, Duration limit) {
     set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, seconds * 1000);  // bounds both the probing and retransmission
 }
 
+Duration silence_of(const Descriptor& socket) {
+    tcp_info info{};
+    socklen_t length = sizeof info;
+    getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length);
+    return std::chrono::milliseconds(info.tcpi_last_ack_recv);
+}
+
+std::optional<Address> peer_of(const Descriptor& socket) {
+    sockaddr_storage where{};
+    socklen_t length = sizeof where;
+    if (getpeername(socket.get(), reinterpret_cast<sockaddr*>(&where), &length) != 0) return {};
+    return Address::from(reinterpret_cast<sockaddr&>(where));
+}
+
 size_t write_some(const Descriptor& socket, Bytes first, Bytes second) {
     // Joining two short parts here costs less than the kernel's handling of a message header.
     std::array<std::byte, 2 * kib> joined;  // NOLINT(*-member-init): only what is written is read
@@ -165,10 +179,7 @@ size_t read_some(const Descriptor& socket, MutableBytes into) {
 }
 
 void unpace_if_local(const Descriptor& socket) {
-    sockaddr_storage where{};
-    socklen_t length = sizeof where;
-    if (getpeername(socket.get(), reinterpret_cast<sockaddr*>(&where), &length) != 0) return;
-    const std::optional<Address> peer = Address::from(reinterpret_cast<sockaddr&>(where));
+    const std::optional<Address> peer = peer_of(socket);
     constexpr std::string_view unpaced = "reno";  // which every kernel has
     if (peer && peer->is_loopback())
         setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());

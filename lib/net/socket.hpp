@@ -26,6 +26,11 @@ int finish_connect(const Descriptor& socket);
 // Has the kernel probe an idle connection, so that a host that vanishes without a reset is noticed after `limit`.
 void keep_alive(const Descriptor& socket, Duration limit);
 
+// How long ago the other host last acknowledged anything, a probe included. It can be asked after the connection ends.
+Duration silence_of(const Descriptor& socket);
+// The other end's address, while the socket is connected.
+std::optional<Address> peer_of(const Descriptor& socket);
+
 // Both return how many bytes moved, which is 0 if they would block. A closed or failed connection throws
 // COMM_ERR_PEER_LOST. `into` must not be empty.
 size_t write_some(const Descriptor& socket, Bytes first, Bytes second = {});
