@@ -71,13 +71,8 @@ void CollectiveQueue::execute(const Call& call, ExecutionPlan& plan, Progress pr
 }
 
 void CollectiveQueue::complete() {
-    const Signature& signature = std::exchange(running_, nullptr)->call.signature;
-    if (has_root(signature.kind)) {
-        const bool root = signature.root == control_.info().rank;
-        unconfirmed_ = std::max(unconfirmed_, root ? Unconfirmed::all : Unconfirmed::linked);
-    } else if (signature.kind != CallKind::refused) {
-        unconfirmed_ = has_private_counts(signature.kind) ? Unconfirmed::all : Unconfirmed::none;
-    }
+    const CallKind kind = std::exchange(running_, nullptr)->call.signature.kind;
+    if (kind != CallKind::refused) unconfirmed_ = has_root(kind) || has_private_counts(kind);
     recorder_.complete();
     if (timeline_ != nullptr) [[unlikely]]
         timeline_->end_collective();
@@ -100,15 +95,6 @@ void CollectiveQueue::abandon(std::vector<Task*>& tasks) {
     if (running_ != nullptr) tasks.push_back(std::exchange(running_, nullptr));
     tasks.insert(tasks.end(), waiting_.begin(), waiting_.end());
     waiting_.clear();
-}
-
-std::vector<int> CollectiveQueue::unconfirmed() const {
-    std::vector<int> ranks;
-    for (int rank = 0; unconfirmed_ != Unconfirmed::none && rank < control_.info().size(); ++rank) {
-        const bool linked = control_.existing_link(Lane::collectives, rank) != nullptr;
-        if (rank != control_.info().rank && (linked || unconfirmed_ == Unconfirmed::all)) ranks.push_back(rank);
-    }
-    return ranks;
 }
 
 }  // namespace comm

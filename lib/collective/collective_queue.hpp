@@ -34,12 +34,10 @@ public:
     // From any thread.
     [[nodiscard]] const char* algorithm() const { return algorithm_.load(std::memory_order_relaxed); }
     [[nodiscard]] const PlanCache& plans() const { return plans_; }
-    // The ranks that may yet disagree with a call that this rank has finished.
-    [[nodiscard]] std::vector<int> unconfirmed() const;
+    // Whether another rank may yet disagree with a call that this rank has finished.
+    [[nodiscard]] bool unconfirmed() const { return unconfirmed_; }
 
 private:
-    enum class Unconfirmed : uint8_t { none, linked, all };
-
     Link* link(int peer);
     bool begin(Task& task);
     void trace(const Call& call, uint64_t number, const char* algorithm);
@@ -58,7 +56,7 @@ private:
 
     Task* running_ = nullptr;
     std::deque<Task*> waiting_;
-    Unconfirmed unconfirmed_ = Unconfirmed::none;
+    bool unconfirmed_ = false;
     std::atomic<const char*> algorithm_{"none"};
 };
 

@@ -308,11 +308,11 @@ void Engine::quiesce() {
 void Engine::confirm() {
     const Time since = Clock::now();
     Watchdog watchdog(control_, timeout_);
-    std::vector<int> unconfirmed = collectives_.unconfirmed();
-    bool in_doubt = !unconfirmed.empty();
+    const bool asks = collectives_.unconfirmed() && control_.info().size() > 1;
+    bool in_doubt = asks;
     for (Duration pause = 1ms; !control_.broken(); pause = std::min<Duration>(2 * pause, 50ms)) {
         const Time polled = Clock::now();
-        unconfirmed = control_.unconfirmed(std::move(unconfirmed), pause);
+        const std::vector<int> unconfirmed = asks ? control_.unconfirmed(pause) : std::vector<int>();
         std::vector<int> awaited = unconfirmed.empty() ? control_.undelivered() : unconfirmed;
         if (awaited.empty()) break;
         if (unconfirmed.empty()) control_.await_failure(pause);

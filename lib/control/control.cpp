@@ -112,17 +112,11 @@ void Control::break_with(const Error& error) {
 
 // Leaving and shrinking
 
-std::vector<int> Control::unconfirmed(std::vector<int> peers, Duration wait) {
+std::vector<int> Control::unconfirmed(Duration wait) {
     Job::Lock lock = info_.job->lock();
-    const auto settled = [&](int peer) {
-        return departed_.contains(peer) || unreachable_.contains(peer) ||
-               hang_detector_.has_confirmed(peer, recorder_.entered());
-    };
-    std::erase_if(peers, settled);
-    for (const int peer : peers) hang_detector_.query(peer);
-    info_.job->wait(lock, Clock::now() + wait, [&] { return broken() || std::ranges::all_of(peers, settled); });
-    std::erase_if(peers, settled);
-    return peers;
+    hang_detector_.ask_for_confirmation();
+    info_.job->wait(lock, Clock::now() + wait, [&] { return broken() || hang_detector_.unconfirmed().empty(); });
+    return hang_detector_.unconfirmed();
 }
 
 std::vector<int> Control::undelivered() {

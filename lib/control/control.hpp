@@ -56,8 +56,8 @@ public:
         return (hang_detector_.*method)(std::forward<Args>(args)...);
     }
 
-    // Waits briefly for `peers` to say that they made this rank's calls too, and returns those that have not.
-    std::vector<int> unconfirmed(std::vector<int> peers, Duration wait);
+    // Waits briefly to hear that all ranks made this rank's calls too, and returns the neighbours that it still awaits.
+    std::vector<int> unconfirmed(Duration wait);
     // The peers that are still there and may lack some of what this rank sent. Only while no call runs.
     std::vector<int> undelivered();
     // Tells the other ranks that this one is gone for good, in which it waits for at most `timeout`.

@@ -5,6 +5,8 @@
 namespace comm {
 
 constexpr size_t reported_calls = 64;
+// Or the questions of all ranks that wait in destroy would add up on their way to a late one.
+constexpr Duration relay_interval = 20ms;
 
 void HangDetector::begin_stall(std::vector<int> peers, std::string activity, Duration reply_timeout) {
     awaited_ = std::move(peers);
@@ -24,16 +26,34 @@ void HangDetector::end_stall() {
 }
 
 // One query at a time, so that those to a frozen peer do not pile up.
-void HangDetector::query(int peer) {
+void HangDetector::query(int peer, uint64_t to_confirm) {
     PeerStatus& status = peers_[peer];
     if (status.asked) return;
     status.asked = Clock::now();
-    info_.send(peer, StatusQuery{recorder_.entered()});
+    info_.send(peer, StatusQuery{recorder_.entered(), to_confirm});
 }
 
 void HangDetector::on_query(int peer, const StatusQuery& query) {
     queried_by_[peer] = query.number;
-    info_.send(peer, report(query.number));
+    ConfirmationTree::Branch* const branch = tree_.find(peer);
+    if (branch != nullptr && query.to_confirm > 0) relay_question(*branch, query.to_confirm);
+    send_report(peer, query.number);
+}
+
+void HangDetector::send_report(int peer, uint64_t around) {
+    // Read first, so that the history reaches as far.
+    const uint64_t confirmed = std::min(last_checked_call(), tree_.confirmed(peer));
+    StatusReport status = report(around);
+    status.confirmed = confirmed;
+    if (ConfirmationTree::Branch* const branch = tree_.find(peer)) {
+        if (confirmed >= branch->wanted) branch->wanted = 0;
+        // Even if it is in no call, this rank is then a link in the peer's chain of waits, and not its end.
+        if (branch->wanted > 0 && branch->wanted <= status.latest.number && status.activity.empty()) {
+            status.activity = fmt::format("the confirmation of {}", describe(status.latest));
+            status.suspect = suspect_among(tree_.unconfirmed(branch->wanted, peer));
+        }
+    }
+    info_.send(peer, std::move(status));
 }
 
 StatusReport HangDetector::report(uint64_t around) const {
@@ -50,15 +70,49 @@ std::optional<Error> HangDetector::on_report(int peer, const StatusReport& repor
     const StatusReport summary{report.latest, report.finished, report.leaving, report.activity, report.suspect, {}};
     peers_[peer] = {{}, summary};
     update_suspect();
-    return find_mismatch(peer, report);
+    // A peer that is too far ahead to remember the call has no history of it, and leaves nothing to compare.
+    uint64_t compared = recorder_.entered();
+    if (!report.history.empty()) compared = std::min(compared, report.history.back().number);
+    std::optional<Error> mismatch = find_mismatch(peer, report);
+    if (ConfirmationTree::Branch* const branch = tree_.find(peer); branch != nullptr && !mismatch) {
+        // A rank leaves only when all have confirmed its calls, and any further call fails for its absence.
+        branch->confirmed =
+            report.leaving ? UINT64_MAX : std::max(branch->confirmed, std::min(report.confirmed, compared));
+        send_confirmations();
+    }
+    return mismatch;
 }
 
-bool HangDetector::has_confirmed(int peer, uint64_t number) const {
-    const auto found = peers_.find(peer);
-    if (found == peers_.end()) return false;
-    const std::optional<StatusReport>& report = found->second.report;
-    if (!report || report->latest.number < number) return false;
-    return report->latest.number > number || report->finished || !has_private_counts(report->latest.signature.kind);
+void HangDetector::ask_for_confirmation() {
+    send_confirmations();
+    for (const int peer : unconfirmed()) query(peer, recorder_.entered());
+}
+
+// Counts that only a pair knows are checked when their data arrives, and all else when a call is entered.
+uint64_t HangDetector::last_checked_call() const {
+    const Record latest = recorder_.latest();
+    const bool checking = has_private_counts(latest.signature.kind) && recorder_.completed() < latest.number;
+    return checking ? latest.number - 1 : latest.number;
+}
+
+// Nothing tells the control thread when a call is made, so the asker repeats its question until it is confirmed.
+void HangDetector::relay_question(ConfirmationTree::Branch& asker, uint64_t number) {
+    asker.wanted = number;
+    if (recorder_.entered() < number) return;
+    for (const int peer : tree_.unconfirmed(number, asker.neighbour)) {
+        Time& next_relay = tree_.find(peer)->next_relay;
+        if (Clock::now() < next_relay) continue;
+        next_relay = Clock::now() + relay_interval;
+        query(peer, number);
+    }
+}
+
+void HangDetector::send_confirmations() {
+    for (const ConfirmationTree::Branch& branch : tree_.branches()) {
+        if (branch.wanted > 0 && branch.wanted <= std::min(last_checked_call(), tree_.confirmed(branch.neighbour))) {
+            send_report(branch.neighbour, branch.wanted);
+        }
+    }
 }
 
 std::optional<Error> HangDetector::find_mismatch(int peer, const StatusReport& report) const {
@@ -131,7 +185,7 @@ void HangDetector::update_suspect() {
         return one ? std::pair(one->rank, one->silent) : std::pair(UINT32_MAX, false);
     };
     if (identity(std::exchange(suspect_, suspect)) == identity(suspect)) return;
-    for (const auto& [peer, number] : queried_by_) info_.send(peer, report(number));
+    for (const auto& [peer, number] : queried_by_) send_report(peer, number);
 }
 
 std::string HangDetector::explain_stall(std::vector<int> peers, bool in_collective) const {

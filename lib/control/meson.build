@@ -1,4 +1,5 @@
 library_sources += files(
+  'confirmation_tree.cpp',
   'control.cpp',
   'failure_checks.cpp',
   'hang_detector.cpp',

@@ -47,9 +47,9 @@ Content get_link_setup(Reader& in) {
                      get_list<std::byte>(in)};
 }
 
-void put(Writer& out, const StatusQuery& query) { out.put(query.number); }
+void put(Writer& out, const StatusQuery& query) { out.put(query.number).put(query.to_confirm); }
 
-Content get_query(Reader& in) { return StatusQuery{in.get<uint64_t>()}; }
+Content get_query(Reader& in) { return StatusQuery{in.get<uint64_t>(), in.get<uint64_t>()}; }
 
 void put(Writer& out, const StatusReport& report) {
     out.put(report.latest).put(report.finished).put(report.leaving).put_text(report.activity);
@@ -58,6 +58,7 @@ void put(Writer& out, const StatusReport& report) {
         out.put(suspect->rank).put(suspect->waiter).put(suspect->silent).put(suspect->last);
     }
     put_list(out, report.history);
+    out.put(report.confirmed);
 }
 
 Content get_report(Reader& in) {
@@ -66,6 +67,7 @@ Content get_report(Reader& in) {
         report.suspect = Suspect{in.get<uint32_t>(), in.get<uint32_t>(), get_choice(in, true), in.get<Record>()};
     }
     report.history = get_list<Record>(in);
+    report.confirmed = in.get<uint64_t>();
     return report;
 }
 

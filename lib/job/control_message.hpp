@@ -29,6 +29,7 @@ struct LinkSetup {
 // "Which call are you in?", from a rank in call `number`.
 struct StatusQuery {
     uint64_t number;
+    uint64_t to_confirm = 0;  // if not 0: "and have you and the ranks beyond you made this call?"
 };
 
 // The rank that a wait leads back to.
@@ -47,6 +48,7 @@ struct StatusReport {
     std::string activity;  // the call that it is in, if any
     std::optional<Suspect> suspect;
     std::vector<Record> history;
+    uint64_t confirmed = 0;  // the last call that its branch of the ConfirmationTree has no mismatch left to find in
 };
 
 struct Survivors {
