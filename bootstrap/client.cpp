@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "bootstrap/relay.hpp"
 #include "bootstrap/root_finder.hpp"
 #include "bootstrap/server.hpp"
 #include "lib/base/system.hpp"
@@ -15,9 +16,10 @@ constexpr Duration extra_wait = 3s;
 
 class BootstrapClient {
 public:
-    BootstrapClient(const LaunchInfo& launch, Bytes payload, Duration timeout, const Log& log)
-        : log_(log),
-          timeout_(timeout),
+    BootstrapClient(const LaunchInfo& launch, Bytes payload, const Settings& settings)
+        : settings_(settings),
+          log_(settings.debug, launch.rank),
+          timeout_(settings.timeout),
           pause_(retry_interval(launch.size)),
           must_serve_(launch.rank == 0 && !launch.root.started),
           root_(launch.root),
@@ -25,7 +27,7 @@ public:
                                     .nonce = random_number(),
                                     .rank = launch.rank,
                                     .size = launch.size,
-                                    .timeout = timeout,
+                                    .timeout = timeout_,
                                     .process = this_process(),
                                     .payload = {payload.begin(), payload.end()}})) {}
 
@@ -86,20 +88,30 @@ private:
             }
             const Reply reply = decode_reply(*message);
             if (reply.kind == Reply::Kind::failure) throw Error(reply.status, "{}", reply.text);
-            if (reply.kind == Reply::Kind::success) {
-                if (reply.payloads.size() != all.size())
-                    throw Error(COMM_ERR_SYSTEM, "the ranks' cards came cut short");
-                copy_bytes(all, reply.payloads);
-                return true;
-            }
             registered = true;
             extend_deadline();
+            if (reply.kind >= Reply::Kind::success) {
+                if (take_table(reply, server.connection, all)) return true;
+                continue;
+            }
             warn_if_slow(reply.text);
             if (reply.kind == Reply::Kind::retry) {
                 root_ = {root_.job, {server.address.text()}, {server.port}, root_.owner, true};
                 return false;
             }
         }
+    }
+
+    // False if the server must send it after all.
+    bool take_table(const Reply& reply, Connection& server, MutableBytes all) const {
+        if (reply.kind == Reply::Kind::fetch) {
+            if (!fetch_table(Reader(reply.payloads).get<RelayAddress>(), all, server, deadline_)) return false;
+        } else {
+            if (reply.payloads.size() != all.size()) throw Error(COMM_ERR_SYSTEM, "the table of ranks came cut short");
+            copy_bytes(all, reply.payloads);
+        }
+        if (reply.kind != Reply::Kind::success) relay_table(all, server, settings_, timeout_ + pause_);
+        return true;
     }
 
     void await(const Connection& connection, bool registered) {
@@ -125,7 +137,8 @@ private:
         return {COMM_ERR_TIMEOUT, "init timed out after {:g} s: {}", to_seconds(timeout_), cause};
     }
 
-    const Log& log_;
+    const Settings& settings_;
+    Log log_;
     Duration timeout_;
     Duration pause_;
     bool must_serve_;
@@ -140,8 +153,8 @@ private:
 
 }  // namespace
 
-void allgather(const LaunchInfo& launch, Bytes mine, MutableBytes all, Duration timeout, const Log& log) {
-    BootstrapClient(launch, mine, timeout, log).run(all);
+void allgather(const LaunchInfo& launch, Bytes mine, MutableBytes all, const Settings& settings) {
+    BootstrapClient(launch, mine, settings).run(all);
 }
 
 }  // namespace comm::bootstrap

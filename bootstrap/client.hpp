@@ -2,8 +2,6 @@
 
 #include "bootstrap/root_address.hpp"
 #include "lib/base/bytes.hpp"
-#include "lib/base/clock.hpp"
-#include "lib/base/log.hpp"
 
 namespace comm::bootstrap {
 
@@ -14,8 +12,8 @@ struct LaunchInfo {
     RootAddress root = {};
 };
 
-// An allgather through the bootstrap server, which rank 0 starts unless it runs already. `timeout` counts from the
+// An allgather through the bootstrap server, which rank 0 starts unless it runs already. The timeout counts from the
 // latest arrival. A failure that the server knows of is thrown on every rank that has come.
-void allgather(const LaunchInfo& launch, Bytes mine, MutableBytes all, Duration timeout, const Log& log);
+void allgather(const LaunchInfo& launch, Bytes mine, MutableBytes all, const Settings& settings);
 
 }  // namespace comm::bootstrap

@@ -49,7 +49,7 @@ Reply decode_reply(Bytes message) {
     reply.status = static_cast<comm_status_t>(reader.get<int32_t>());
     reply.text = printable(reader.get_text(), longest_text);
     reply.payloads = reader.get_bytes();
-    require_protocol(reply.kind <= Reply::Kind::success && reply.status >= COMM_OK &&
+    require_protocol(reply.kind <= Reply::Kind::fetch && reply.status >= COMM_OK &&
                      reply.status <= COMM_ERR_UNSUPPORTED);
     require_protocol((reply.kind == Reply::Kind::failure) == (reply.status != COMM_OK));
     return reply;

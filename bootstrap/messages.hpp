@@ -6,6 +6,7 @@
 
 #include "lib/base/clock.hpp"
 #include "lib/base/wire.hpp"
+#include "lib/net/address.hpp"
 
 namespace comm::bootstrap {
 
@@ -25,18 +26,28 @@ struct ClientHello {
     Message payload;      // the rank's part of the allgather
 };
 
-// Server to client, any number of `wait` and then one of the others.
+// Server to client, any number of `wait` and then one of the others. `success` follows a `fetch` that has failed.
 struct Reply {
     enum class Kind : uint8_t {
         wait,   // `text` says for whom
         retry,  // the same, from a server that has no descriptor to spare for this client
         failure,
-        success
+        success,
+        seed,   // the same, to a client that is to relay the payloads to others
+        fetch,  // `payloads` is a RelayAddress, where the client gets them, and then it relays them too
     };
     Kind kind = Kind::wait;
     comm_status_t status = COMM_OK;
     std::string text = {};
     Bytes payloads = {};  // in rank order
+};
+
+// Client to server, as the receipt for a `seed` or `fetch`. Without a port it says that the fetch has failed.
+struct RelayAddress {
+    uint64_t secret = 0;  // which a rank must show there
+    uint16_t port = 0;
+    std::array<uint16_t, 3> unused{};
+    std::array<Address, 6> addresses{};  // ended by an empty one
 };
 
 // How long a client waits before it reconnects, such that the server sees a few thousand a second at most.

@@ -14,6 +14,8 @@ namespace {
 // How long a silent connection keeps its place when others need one. A rank that loses it dials again.
 constexpr Duration hello_grace = 500ms;
 constexpr Duration timer_interval = 100ms;
+// Up to this, sending every rank its own copy of the table is quicker than having ranks relay it.
+constexpr size_t most_bytes_sent_directly = 1 * mib;
 
 // Half of what is free: the rest is for the process's other threads.
 size_t descriptors_to_spare() {
@@ -83,6 +85,7 @@ void BootstrapServer::run() noexcept {
     }
     acceptor_.reset();
     clients_.clear();
+    distributor_.reset();
 }
 
 void BootstrapServer::step() {
@@ -90,7 +93,8 @@ void BootstrapServer::step() {
     if (!result_) poller.watch(stop_.descriptor(), POLLIN);
     if (result_ || !registry_.empty()) poller.wake_by(Clock::now() + timer_interval);
     for (const Client& client : clients_) client.connection.watch(poller);
-    acceptor_->watch(poller, capacity_ - std::min(capacity_, clients_.size()));
+    if (distributor_) distributor_->watch(poller);
+    acceptor_->watch(poller, capacity_ - std::min(capacity_, identified()));
     poller.wait();
 
     // Counted late, as a unique id may be made long before it is used.
@@ -100,9 +104,10 @@ void BootstrapServer::step() {
     try {
         acceptor_->serve(poller, [this](Connection& connection) { return identify(connection); });
     } catch (const Error&) {
-        if (connections() <= waiting_) throw;
+        if (!distributor_ && connections() <= waiting_) throw;
         capacity_ = connections();
     }
+    if (distributor_) distribute(poller);
     check_timers();
     clients_.remove_if([](const Client& client) { return client.closing && client.connection.flushed(); });
 }
@@ -131,7 +136,7 @@ void BootstrapServer::admit(Client& client) {
     } catch (const Error& error) {
         return fail(error);
     }
-    if (registry_.complete()) return decide({.kind = Reply::Kind::success, .payloads = registry_.payloads()}, 10s);
+    if (registry_.complete()) return succeed();
 
     // Some places stay free for the clients that retry.
     client.closing = waiting_ >= capacity_ * 3 / 4;
@@ -157,31 +162,50 @@ bool BootstrapServer::serve(Client& client) {
 }
 
 void BootstrapServer::check_timers() {
-    if (result_ || registry_.empty()) return;
+    if ((result_ && !distributor_) || registry_.empty()) return;
     const Time now = Clock::now();
-    if (now - progress_ >= registry_.timeout()) {
+    if (!result_ && now - progress_ >= registry_.timeout()) {
         return fail({COMM_ERR_TIMEOUT, "init timed out after {:g} s: {}", to_seconds(registry_.timeout()),
                      registry_.absence()});
     }
     // Shows the clients that the server is neither frozen nor cut off.
     if (now - last_heartbeat_ < std::min<Duration>(registry_.timeout() / 2, 10s)) return;
     last_heartbeat_ = now;
-    const Connection::Shared heartbeat = Connection::share(encode(Reply{.text = registry_.absence()}));
+    const std::string reason = result_ ? "all ranks have come, and pass their addresses on" : registry_.absence();
+    const Connection::Shared heartbeat = Connection::share(encode(Reply{.text = reason}));
+    if (distributor_) distributor_->send_to_waiting(heartbeat);
     for (Client& client : clients_) {
         if (!client.closing) client.connection.send(heartbeat);
     }
+}
+
+void BootstrapServer::succeed() {
+    const Message table = registry_.payloads();
+    const Connection::Shared success = Connection::share(encode(Reply{.kind = Reply::Kind::success, .payloads = table}));
+    if (table.size() * static_cast<size_t>(registry_.size()) > most_bytes_sent_directly) {
+        // A busy relay takes two places, and as many again stay free for the clients that retry.
+        distributor_.emplace(table, success, std::max<size_t>(capacity_ / 4, 1));
+    }
+    decide(success, 10s);
+}
+
+// Relays stay for as long as a client that was asked to retry may take to come back.
+void BootstrapServer::distribute(const Poller& poller) {
+    if (distributor_->serve(poller)) progress_ = Clock::now();
+    if (all_told() || Clock::now() - progress_ >= 2 * retry_interval(largest_size_)) distributor_->dismiss_relays();
 }
 
 // Ranks that are still starting would wait for a server that is gone, so it stays a little to tell them. A mismatch
 // shows as soon as two ranks have come, when the others are seldom far behind.
 void BootstrapServer::fail(const Error& error) {
     const Duration linger = error.status() == COMM_ERR_MISMATCH ? 2s : 300ms;
-    decide({.kind = Reply::Kind::failure, .status = error.status(), .text = error.what()}, linger);
+    const Reply failure{.kind = Reply::Kind::failure, .status = error.status(), .text = error.what()};
+    decide(Connection::share(encode(failure)), linger);
 }
 
-void BootstrapServer::decide(const Reply& result, Duration linger) {
+void BootstrapServer::decide(Connection::Shared result, Duration linger) {
     if (result_) return;
-    result_ = Connection::share(encode(result));
+    result_ = std::move(result);
     linger_ = linger + 2 * retry_interval(largest_size_);
     progress_ = Clock::now();
     // Last comes a rank in this process, which may exit as soon as it hears of a failure.
@@ -196,13 +220,17 @@ void BootstrapServer::decide(const Reply& result, Duration linger) {
 void BootstrapServer::send_result(Client& client) {
     told_.insert(client.hello.rank);
     client.closing = true;
-    client.connection.send(result_);
+    if (distributor_) {
+        distributor_->add(std::exchange(client.connection, {}), client.hello.process == this_process());
+    } else {
+        client.connection.send(result_);
+    }
     progress_ = Clock::now();
 }
 
 bool BootstrapServer::finished() const {
     if (!result_) return false;
-    return (std::ssize(told_) >= largest_size_ && clients_.empty()) || Clock::now() - progress_ >= linger_;
+    return (all_told() && identified() == 0) || Clock::now() - progress_ >= linger_;
 }
 
 }  // namespace comm::bootstrap

@@ -3,13 +3,14 @@
 #include <set>
 #include <thread>
 
+#include "bootstrap/distributor.hpp"
 #include "bootstrap/registry.hpp"
 #include "lib/net/acceptor.hpp"
 
 namespace comm::bootstrap {
 
-// Serves one allgather on a thread: it takes each rank's payload, and gives every rank all of them or the same
-// failure. It keeps as many clients connected as it can spare descriptors for, and asks the rest to retry, so the
+// Serves one allgather on a thread: it takes each rank's payload, and gives every rank the table of them all or the
+// same failure. It keeps as many clients connected as it can spare descriptors for, and asks the rest to retry, so the
 // number of ranks is not bound by the descriptor limit.
 class BootstrapServer {
 public:
@@ -38,10 +39,14 @@ private:
     void admit(Client& client);
     bool serve(Client& client);
     void check_timers();
+    void succeed();
+    void distribute(const Poller& poller);
     void fail(const Error& error);
-    void decide(const Reply& result, Duration linger);
+    void decide(Connection::Shared result, Duration linger);
     void send_result(Client& client);
-    [[nodiscard]] size_t connections() const { return clients_.size() + acceptor_->unidentified(); }
+    [[nodiscard]] size_t identified() const { return clients_.size() + (distributor_ ? distributor_->connections() : 0); }
+    [[nodiscard]] size_t connections() const { return identified() + acceptor_->unidentified(); }
+    [[nodiscard]] bool all_told() const { return std::ssize(told_) >= largest_size_; }
     [[nodiscard]] bool finished() const;
 
     uint64_t job_;
@@ -56,8 +61,9 @@ private:
     Time progress_;  // when the last new rank came, or after the result when the last took some of it
     Time last_heartbeat_;
     Connection::Shared result_;
+    std::optional<Distributor> distributor_;  // takes over the clients' connections if the table is large
     Duration linger_{};
-    std::set<int> told_;  // the ranks that were sent the result
+    std::set<int> told_;  // the ranks that were sent the result, or left to the distributor
     Doorbell stop_;
     std::thread thread_;
 };

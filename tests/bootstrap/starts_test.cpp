@@ -113,8 +113,7 @@ TEST_CASE("a thousand ranks pass through a bootstrap server that has 64 descript
         std::vector<int> all(size);
         const comm::bootstrap::LaunchInfo launch{rank, size, {.job = 1, .names = {"127.0.0.1"}, .ports = {port}}};
         CHECK_NOTHROW(comm::bootstrap::allgather(launch, comm::bytes_of(rank * 7),
-                                                 std::as_writable_bytes(std::span(all)), std::chrono::minutes(2),
-                                                 comm::Log(comm::LogLevel::warn, rank)));
+                                                 std::as_writable_bytes(std::span(all)), comm::Settings{}));
         CHECK(std::ranges::all_of(all, [next = -7](int value) mutable { return value == (next += 7); }));
     };
     run_processes({.size = 1 + size / per_process}, [&](Process& self) {
