@@ -102,7 +102,8 @@ void Distributor::start_transfers() {
             transfer.rank.send(seed_);
         } else {
             transfer.relay = take_first(idle_);
-            transfer.rank.send(encode(Reply{.kind = Reply::Kind::fetch, .payloads = bytes_of(transfer.relay->address)}));
+            transfer.rank.send(
+                encode(Reply{.kind = Reply::Kind::fetch, .payloads = bytes_of(transfer.relay->address)}));
         }
     }
 }
@@ -110,7 +111,8 @@ void Distributor::start_transfers() {
 void Distributor::send_directly(Connection rank) { closing_.emplace_back(std::move(rank)).send(success_); }
 
 size_t Distributor::connections() const {
-    const auto busy_relays = std::ranges::count_if(transfers_, [](const Transfer& one) { return one.relay.has_value(); });
+    const auto busy_relays =
+        std::ranges::count_if(transfers_, [](const Transfer& one) { return one.relay.has_value(); });
     return waiting_.size() + local_.size() + transfers_.size() + static_cast<size_t>(busy_relays) + idle_.size() +
            closing_.size();
 }

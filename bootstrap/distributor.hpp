@@ -13,7 +13,8 @@ public:
     // `success` is the reply that holds `table`. At most `most_relays` ranks stay connected to serve as relays.
     Distributor(Bytes table, Connection::Shared success, size_t most_relays);
 
-    // A rank that is `local` to the server's process relays nothing, and comes last, since it may exit on what it reads.
+    // A rank that is `local` to the server's process relays nothing, and comes last, since it may exit on what it
+    // reads.
     void add(Connection rank, bool local);
     void send_to_waiting(const Connection::Shared& message);
     // Lets the relays go on with their init, unless a rank is still without the table.

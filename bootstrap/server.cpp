@@ -181,7 +181,8 @@ void BootstrapServer::check_timers() {
 
 void BootstrapServer::succeed() {
     const Message table = registry_.payloads();
-    const Connection::Shared success = Connection::share(encode(Reply{.kind = Reply::Kind::success, .payloads = table}));
+    const Connection::Shared success =
+        Connection::share(encode(Reply{.kind = Reply::Kind::success, .payloads = table}));
     if (table.size() * static_cast<size_t>(registry_.size()) > most_bytes_sent_directly) {
         // A busy relay takes two places, and as many again stay free for the clients that retry.
         distributor_.emplace(table, success, std::max<size_t>(capacity_ / 4, 1));

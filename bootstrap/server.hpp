@@ -44,7 +44,9 @@ private:
     void fail(const Error& error);
     void decide(Connection::Shared result, Duration linger);
     void send_result(Client& client);
-    [[nodiscard]] size_t identified() const { return clients_.size() + (distributor_ ? distributor_->connections() : 0); }
+    [[nodiscard]] size_t identified() const {
+        return clients_.size() + (distributor_ ? distributor_->connections() : 0);
+    }
     [[nodiscard]] size_t connections() const { return identified() + acceptor_->unidentified(); }
     [[nodiscard]] bool all_told() const { return std::ssize(told_) >= largest_size_; }
     [[nodiscard]] bool finished() const;

@@ -8,7 +8,8 @@ namespace comm {
 void Control::on_loss(int member, const Loss& loss) {
     const auto peer = static_cast<int>(std::ranges::find(info_.members, member) - info_.members.begin());
     if (peer == info_.size()) return;
-    agreement_.on_disconnect(peer, loss.exited);
+    // A shrink dials for its own proof, so that who may go on does not depend on who was a dead rank's neighbour.
+    agreement_.on_disconnect(peer, loss.exited && shrinking_);
     unreachable_.insert(peer);
     if (!watched_.contains(peer) || departed_.contains(peer)) return;
     break_with(Error(COMM_ERR_PEER_LOST,

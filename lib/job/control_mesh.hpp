@@ -47,7 +47,7 @@ private:
         std::optional<Outage> outage = {};
         std::optional<Time> redial_at = {};
         Time last_redial = {};
-        Duration pause{};             // before that redial
+        Duration pause{};                  // before that redial
         std::optional<Loss> failure = {};  // of this end's latest dial
     };
 

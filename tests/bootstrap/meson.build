@@ -20,6 +20,19 @@ foreach part : ['parsing', 'starts', 'failures', 'networks']
   )
 endforeach
 
+# A program of its own, since it replaces socket calls.
+test(
+  'bootstrap relay',
+  executable(
+    'relay_test',
+    'relay_test.cpp',
+    'support.cpp',
+    dependencies: [processes_dep, internals_dep],
+    override_options: ['optimization=0'],
+  ),
+  timeout: 600,
+)
+
 test(
   'bootstrap launchers',
   executable(

@@ -18,6 +18,7 @@ faults_for_guest = static_library(
 faults_test = executable(
   'faults_test',
   'confinement_test.cpp',
+  'control_test.cpp',
   'network_test.cpp',
   'shrink_test.cpp',
   'strangers_test.cpp',
@@ -34,6 +35,7 @@ foreach name, suites : {
   'mismatch': ['short', 'threads'],
   'shrink': ['short', 'threads'],
   'strangers': ['short', 'threads'],
+  'control': [],
   'network': ['threads'],
   'confinement': [],
   'chaos': ['short', 'threads'],
