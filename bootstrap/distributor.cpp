@@ -21,7 +21,7 @@ T take_first(std::list<T>& list) {
 bool delivered(Connection& rank, const Poller& poller) {
     try {
         if (rank.ready(poller)) rank.receive(sizeof(RelayAddress));
-        return rank.flushed() && all_acknowledged(rank.socket());
+        return rank.flushed() && unacknowledged_bytes(rank.socket()) == 0;
     } catch (const Error&) {
         return true;
     }

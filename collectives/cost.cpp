@@ -9,6 +9,7 @@ namespace comm::algorithms {
 
 constexpr double scratch_budget = 4 << 20;
 constexpr size_t cache_line = 64;
+constexpr double most_slices_in_flight = 16;
 
 Cost Level::price(const Traffic& traffic, size_t block) const {
     if (traffic.blocks == 0) return {};
@@ -25,6 +26,7 @@ Cost Level::price(const Traffic& traffic, size_t block) const {
             .busy = busy * bytes * link.per_byte,
             .path = std::max(busy, traffic.path) * bytes * link.per_byte,
             .widest_slice = link.slice,
+            .window = link.window,
             .scratch_bytes = traffic.scratch * bytes};
 }
 
@@ -36,6 +38,7 @@ Cost overlap(size_t row, const Cost& near, const Cost& far) {
             .busy = std::max(near.busy, far.busy),
             .path = near.path + far.path,
             .widest_slice = far.widest_slice,
+            .window = std::max(near.window, far.window),
             .scratch_bytes = near.scratch_bytes + far.scratch_bytes};
 }
 
@@ -48,10 +51,17 @@ Timing best_timing(const Cost& cost) {
     const double fewest =
         std::max(static_cast<double>(cost.row) / cost.widest_slice, cost.scratch_bytes / scratch_budget);
     const size_t lines = divide_up(cost.row, cache_line);
-    const double wanted = std::max({2.0, std::sqrt(fill / cost.per_slice), fewest});
-    const double slices = std::min(std::ceil(wanted), static_cast<double>(lines));
-    const Timing sliced{cost.latency + slices * cost.per_slice + cost.busy + fill / slices,
-                        divide_up(lines, static_cast<size_t>(slices)) * cache_line};
+    double best = std::sqrt(fill / cost.per_slice);
+    if (cost.window > 0)
+        best = std::min(best, std::floor(most_slices_in_flight * static_cast<double>(cost.row) / cost.window));
+    const double slices = std::min(std::ceil(std::max({2.0, best, fewest})), static_cast<double>(lines));
+    const size_t slice = divide_up(lines, static_cast<size_t>(slices)) * cache_line;
+    // While one slice waits for its acknowledgement, the others must fill the window. Each of them needs scratch.
+    const double lag =
+        std::min({std::ceil(cost.window / static_cast<double>(slice)) + 1, most_slices_in_flight + 1,
+                  std::max(2.0, 4 * scratch_budget * slices / std::max(cost.scratch_bytes, 1.0)), slices});
+    const Timing sliced{cost.latency + slices * cost.per_slice + cost.busy + fill / slices, slice,
+                        static_cast<size_t>(lag)};
     return fewest > 1 || sliced.seconds < whole.seconds ? sliced : whole;
 }
 

@@ -42,6 +42,7 @@ struct Cost {
     double busy = 0;           // for which the busiest link carries bytes
     double path = 0;           // for which bytes move one after another, if nothing is sliced
     double widest_slice = 0;   // bytes, as the links like it
+    double window = 0;         // bytes that the links need in flight
     double scratch_bytes = 0;  // if every slice in flight were a whole row
     bool last_resort = false;  // it has a drawback that is not time
 };
@@ -52,6 +53,7 @@ Cost overlap(size_t row, const Cost& near, const Cost& far);
 struct Timing {
     double seconds;
     size_t slice;  // as in Plan
+    size_t lag = 1;
 };
 
 // Chooses the number of slices, and says how long the call then takes.

@@ -116,7 +116,7 @@ struct Choice {
     const Algorithm* algorithm = nullptr;
     Radix radix;
     size_t row = 0;
-    size_t slice = 0;
+    Timing timing{};
 };
 
 // Comes before time in the choice.
@@ -136,7 +136,7 @@ Choice choose(const CallView& call, const Policy& policy) {
             const Standing unasked = cost.last_resort ? Standing::last_resort : Standing::ordinary;
             if (const std::pair score{asked_for ? Standing::asked_for : unasked, timing.seconds}; score < best) {
                 best = score;
-                choice = {&algorithm, radix, cost.row, timing.slice};
+                choice = {&algorithm, radix, cost.row, timing};
             }
         });
         if (call.size == 1 || (policy.algorithm.empty() && best < std::pair{Standing::ordinary, unbeatable})) break;
@@ -152,7 +152,8 @@ Plan plan(const Shape& shape, const Topology& topology, const Policy& policy, Sc
     const auto choice = algorithms::choose(call, policy);
     schedule.set_row(choice.row);
     choice.algorithm->write(schedule, call, choice.radix);
-    return {choice.algorithm->name, choice.slice};
+    return {choice.algorithm->name, choice.timing.slice, choice.timing.lag,
+            call.flat.link.window > 0 || call.near.link.window > 0};
 }
 
 std::vector<std::string_view> algorithm_names(CallKind collective) {

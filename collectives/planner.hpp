@@ -36,7 +36,9 @@ struct Policy {
 
 struct Plan {
     const char* algorithm;
-    size_t slice;  // bytes of each row in one pass of the pipeline: whole elements, alike on all ranks; 0 for all
+    size_t slice;    // bytes of each row in one pass of the pipeline: whole elements, alike on all ranks; 0 for all
+    size_t lag = 1;  // slices by which each round trails the one before, and so the slices in flight on a link
+    bool grants = false;  // whether some links are faster for knowing what they will receive
 };
 
 // Chooses an algorithm, alike on every rank, and appends this rank's part to `schedule`, which has been reset.

@@ -8,7 +8,7 @@
 //    reduce may write exactly the block that it reads, or that its round sends. A copy onto itself is dropped.
 //  - Blocks are made of rows (see `set_row`), and a byte depends only on bytes at the same place in their rows.
 //    The executor may then cut every row into slices and pipeline them, with round r of one slice beside round r + 1
-//    of the slice before. Scratch memory is needed only for the slices in flight.
+//    of an earlier one. Scratch memory is needed only for the slices in flight.
 #pragma once
 
 #include <cstddef>

@@ -16,7 +16,8 @@ class Error : public std::exception {
 public:
     template <class... Args>
     Error(comm_status_t status, fmt::format_string<Args...> format, Args&&... args)
-        : text_(std::make_shared<const std::string>(fmt::format(format, std::forward<Args>(args)...))), status_(status) {}
+        : text_(std::make_shared<const std::string>(fmt::format(format, std::forward<Args>(args)...))),
+          status_(status) {}
     // No move, which would leave an error without its text.
     Error(const Error&) = default;
     Error& operator=(const Error&) = default;

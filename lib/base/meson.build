@@ -7,4 +7,5 @@ library_sources += files(
   'pci.cpp',
   'settings.cpp',
   'system.cpp',
+  'waker.cpp',
 )

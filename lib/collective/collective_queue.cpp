@@ -95,6 +95,7 @@ void CollectiveQueue::abandon(std::vector<Task*>& tasks) {
     if (running_ != nullptr) tasks.push_back(std::exchange(running_, nullptr));
     tasks.insert(tasks.end(), waiting_.begin(), waiting_.end());
     waiting_.clear();
+    executor_.abandon();
 }
 
 }  // namespace comm

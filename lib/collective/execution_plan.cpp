@@ -14,7 +14,8 @@ bool coincide(const Block& a, const Block& b, ptrdiff_t shift) {
 
 void ExecutionPlan::prepare(const Plan& plan) {
     algorithm_ = plan.algorithm;
-    slicing_ = {schedule, plan.slice};
+    slicing_ = {schedule, plan.slice, plan.lag};
+    grants_ = plan.grants;
     overlaps_shift_.reset();
     span_ = 0;
     is_short_ = slicing_.slices() == 1;

@@ -16,58 +16,129 @@ void Executor::start(ExecutionPlan& plan, const Binding& binding, Progress progr
               binding.scratch != nullptr ? binding.scratch : scratch_.bytes().data()};
     shift_ = reinterpret_cast<intptr_t>(binding.output) - reinterpret_cast<intptr_t>(binding.input);
     claimed_.resize(2 * static_cast<size_t>(schedule_->size()));
-    unsettled_.clear();
-    steps_.clear();
-    const std::vector<bool>& overlaps = plan.overlaps(shift_);
-    for (size_t i = progress.steps; i < overlaps.size(); ++i) {
-        steps_.push_back({.step = &schedule_->steps()[i], .overlaps = overlaps[i]});
+    if (binding.scratch == nullptr && slicing_.scratch_bytes() >= ZeroCopy::smallest_direct && plan.grants() &&
+        (binding.input_region != nullptr || binding.output_region != nullptr)) {
+        scratch_region_ = Region::for_one_call(scratch_.bytes().first(slicing_.scratch_bytes()));
     }
-    first_ = last_ = tick_ = 0;
-    begin_tick();
+    overlaps_ = &plan.overlaps(shift_);
+    grants_ = plan.grants();
+    if (grants_) expected_.resize(static_cast<size_t>(schedule_->size()));
+    active_.clear();
+    tick_ = announced_ = 0;
+    awaits_tickets_ = false;
+    first_ = last_ = progress.steps;
+    open_ticks();
     if (progress.sent == 0) return;
-    steps_.front().headers = static_cast<uint32_t>(std::min(progress.sent, sizeof(StepHeader)));
-    steps_.front().done = progress.sent - steps_.front().headers;
+    active_.front().headers = static_cast<uint32_t>(std::min(progress.sent, sizeof(StepHeader)));
+    active_.front().done = progress.sent - active_.front().headers;
 }
 
-void Executor::begin_tick() {
-    const auto round_of = [this](size_t active) { return static_cast<size_t>(steps_[active].step->round); };
-    while (first_ < last_ && round_of(first_) + slicing_.slices() <= tick_) ++first_;
-    if (done()) return;
-    if (first_ == last_) tick_ = round_of(first_);
-    while (last_ < steps_.size() && round_of(last_) <= tick_) ++last_;
-    for (size_t i = first_; i < last_; ++i) {
-        ActiveStep& active = steps_[i];
-        active.slice = tick_ - round_of(i);
-        active.bytes = slicing_.bytes_in(active.step->block, active.slice);
-        active.done = 0;
-        active.finished = false;
+void Executor::open_ticks() {
+    const std::span<const Step> steps = schedule_->steps();
+    const auto first_tick_of = [&](size_t step) { return static_cast<size_t>(steps[step].round) * slicing_.lag(); };
+    for (;; ++tick_) {
+        while (first_ < last_ && first_tick_of(first_) + slicing_.slices() <= tick_) ++first_;
+        if (first_ == steps.size()) return;
+        if (first_ == last_) tick_ = std::max(tick_, first_tick_of(first_));
+        if (!active_.empty() && tick_ >= active_.front().tick + slicing_.lag()) return;
+        while (last_ < steps.size() && first_tick_of(last_) <= tick_) ++last_;
+        for (size_t i = first_; i < last_; ++i) open_step(i);
     }
-    unfinished_ = last_ - first_;
+}
+
+void Executor::open_step(size_t index) {
+    const Step& step = schedule_->steps()[index];
+    const size_t slice = tick_ - static_cast<size_t>(step.round) * slicing_.lag();
+    const size_t bytes = slicing_.bytes_in(step.block, slice);
+    if (slice > 0 && bytes == 0) return;
+    // Only the first slice has headers.
+    const uint32_t all_headers = step.kind == Step::Kind::reduce ? step.operand_count : sizeof(StepHeader);
+    active_.push_back({.step = &step,
+                       .tick = tick_,
+                       .slice = slice,
+                       .bytes = bytes,
+                       .headers = slice == 0 ? 0 : all_headers,
+                       .overlaps = (*overlaps_)[index]});
 }
 
 bool Executor::advance() {
-    bool moved = false;
     try {
+        bool moved = false;
+        if (grants_) announce();
         ++pass_;
-        for (size_t i = first_; i < last_; ++i) {
-            if (!steps_[i].finished) moved |= take_turn(steps_[i]);
+        for (size_t i = 0; i < active_.size(); ++i) {
+            ActiveStep& active = active_[i];
+            const bool held_back = grants_ && i >= announced_ && !active.step->outbound();
+            if (!active.finished && !held_back) moved |= take_turn(active);
         }
-        if (!unsettled_.empty()) moved |= settle_sends();
+        return retire_ticks() || moved;
     } catch (const Error& error) {
         throw LinkFailure{peer_in_use_, error};
     }
-    if (unfinished_ > 0 || !unsettled_.empty() || done()) return moved;
-    ++tick_;
-    begin_tick();
+}
+
+// Tells the links what the open ticks will receive, in order, as far as they have been made.
+void Executor::announce() {
+    bool in_order = true;
+    for (size_t i = announced_; i < active_.size(); ++i) {
+        ActiveStep& active = active_[i];
+        active.blocker = nobody;
+        if (!active.step->outbound()) {
+            for_each_peer(*active.step, [&](int peer) {
+                if (link_to_(peer) == nullptr) active.blocker = peer;
+            });
+        }
+        in_order &= active.blocker == nobody;
+        if (!in_order) continue;
+        ++announced_;
+        if (active.step->kind != Step::Kind::receive && active.step->kind != Step::Kind::reduce) continue;
+        for_each_peer(*active.step, [&](int peer) { expect(active, peer, *link_to_(peer_in_use_ = peer)); });
+    }
+}
+
+void Executor::expect(const ActiveStep& active, int peer, Link& link) {
+    ZeroCopy* const zero_copy = link.zero_copy();
+    if (zero_copy == nullptr) return;
+    const Block& block = active.step->block;
+    Region* const region = active.step->kind == Step::Kind::receive ? region_of(block) : nullptr;
+    uint64_t& offset = expected_[static_cast<size_t>(peer)];
+    offset = std::max(offset, zero_copy->consumed()) + (active.slice == 0 ? sizeof(StepHeader) : 0);
+    for (ActiveStep rest = active; rest.done < rest.bytes;) {
+        const MutableBytes run = rest_of(block, rest);
+        if (run.size() >= ZeroCopy::smallest_direct) {
+            zero_copy->expect({offset, run.size(), region != nullptr ? run.data() : nullptr, region});
+        }
+        offset += run.size();
+        rest.done += run.size();
+    }
+}
+
+bool Executor::retire_ticks() {
+    auto retired = active_.begin();
+    awaits_tickets_ = false;
+    while (retired != active_.end()) {
+        const auto end =
+            std::find_if(retired, active_.end(), [&](const auto& one) { return one.tick != retired->tick; });
+        if (!std::all_of(retired, end, std::mem_fn(&ActiveStep::finished))) break;
+        for (ActiveStep& active : std::ranges::subrange(retired, end)) {
+            if (active.ticket != 0 && use(active, active.step->peer)->completed(active.ticket)) active.ticket = 0;
+        }
+        awaits_tickets_ = std::any_of(retired, end, [](const ActiveStep& active) { return active.ticket != 0; });
+        if (awaits_tickets_) break;
+        retired = end;
+    }
+    if (retired == active_.begin()) return false;
+    announced_ -= std::min(announced_, static_cast<size_t>(retired - active_.begin()));
+    active_.erase(active_.begin(), retired);
+    open_ticks();
+    if (done()) scratch_region_.reset();
     return true;
 }
 
 bool Executor::take_turn(ActiveStep& active) {
     active.blocker = nobody;
     bool moved = false;
-    if (active.bytes == 0 && active.slice > 0) {
-        active.finished = true;
-    } else if (claim(active, false)) {
+    if (claim(active, false)) {
         switch (active.step->kind) {
         case Step::Kind::send: moved = send(active); break;
         case Step::Kind::receive: moved = receive(active); break;
@@ -77,10 +148,7 @@ bool Executor::take_turn(ActiveStep& active) {
         case Step::Kind::wait: moved = exchange_signal(active); break;
         }
     }
-    if (active.finished) {
-        --unfinished_;
-        return true;
-    }
+    if (active.finished) return true;
     claim(active, true);
     return moved;
 }
@@ -89,15 +157,11 @@ bool Executor::take_turn(ActiveStep& active) {
 bool Executor::claim(const ActiveStep& active, bool keep) {
     const Step& step = *active.step;
     bool free = true;
-    const auto visit = [&](int peer) {
+    for_each_peer(step, [&](int peer) {
         uint64_t& claimed = claimed_[2 * static_cast<size_t>(peer) + (step.outbound() ? 1 : 0)];
         free &= claimed != pass_;
         if (keep) claimed = pass_;
-    };
-    if (step.operand_count == 0) visit(step.peer);
-    for (const Operand& operand : schedule_->operands(step)) {
-        if (operand.peer != Operand::local) visit(operand.peer);
-    }
+    });
     return free;
 }
 
@@ -116,7 +180,7 @@ bool Executor::take_header(Link& link, const ActiveStep& active) {
 }
 
 Region* Executor::region_of(const Block& block) const {
-    if (block.buffer == Buffer::scratch) return nullptr;
+    if (block.buffer == Buffer::scratch) return scratch_region_.get();
     return block.buffer == Buffer::input ? binding_.input_region : binding_.output_region;
 }
 
@@ -126,8 +190,9 @@ bool Executor::send(ActiveStep& active) {
     if (link == nullptr) return false;
     const StepHeader header = header_of(active);
     const Bytes head = bytes_of(header).subspan(active.headers);
-    Region* const region = active.overlaps ? nullptr : region_of(step.block);
-    const size_t accepted = link->send_from(region, head, rest_of(step.block, active));
+    const Bytes body = rest_of(step.block, active);
+    const size_t accepted =
+        active.overlaps ? link->stream().send(head, body) : link->send_in_place(region_of(step.block), head, body);
     if (accepted == 0) return false;
 
     const size_t of_head = std::min(accepted, head.size());
@@ -135,9 +200,7 @@ bool Executor::send(ActiveStep& active) {
     active.done += accepted - of_head;
     active.finished = active.headers == sizeof header && active.done == active.bytes;
     link->counters().sent.add(accepted - of_head);
-    if (region != nullptr && std::ranges::find(unsettled_, step.peer) == unsettled_.end()) {
-        unsettled_.push_back(step.peer);
-    }
+    if (active.finished && !active.overlaps) active.ticket = link->ticket();
     return true;
 }
 
@@ -164,11 +227,7 @@ bool Executor::reduce(ActiveStep& active) {
         const int peer = operands[active.headers].peer;
         if (peer == Operand::local) continue;
         Link* const link = use(active, peer);
-        if (link == nullptr) {
-            for (const Operand& later : operands) {  // so that all are made side by side
-                if (later.peer != Operand::local) link_to_(later.peer);
-            }
-        }
+        if (link == nullptr) for_each_peer(*active.step, link_to_);  // so that all are made side by side
         if (link == nullptr || !take_header(*link, active)) return active.headers > headers_before;
     }
     const bool took_header = active.headers > headers_before;
@@ -181,7 +240,8 @@ bool Executor::reduce(ActiveStep& active) {
     bytes &= ~(binding_.reduction.element - 1);
     if (bytes == 0) return took_header;
 
-    const bool shared = region_of(active.step->block) != nullptr;
+    const Region* const region = region_of(active.step->block);
+    const bool shared = region != nullptr && !region->transient();
     bytes = binding_.processor->reduce(out.first(bytes), sources_, binding_.reduction, active.step->divisor, shared);
     for (const Operand& operand : operands) {
         if (operand.peer == Operand::local) continue;
@@ -214,10 +274,9 @@ size_t Executor::gather_operands(ActiveStep& active, size_t wanted) {
 
 size_t Executor::sent_by_round(const ActiveStep& reduce) const {
     size_t sent = reduce.bytes;
-    for (size_t i = first_; i < last_; ++i) {
-        const ActiveStep& send = steps_[i];
-        if (send.overlaps && !send.finished && send.step->kind == Step::Kind::send && send.slice == reduce.slice &&
-            coincide(send.step->block, reduce.step->block, shift_)) {
+    for (const ActiveStep& send : active_) {
+        if (send.overlaps && !send.finished && send.step->kind == Step::Kind::send && send.tick == reduce.tick &&
+            send.slice == reduce.slice && coincide(send.step->block, reduce.step->block, shift_)) {
             sent = std::min(sent, send.done);
         }
     }
@@ -244,18 +303,13 @@ bool Executor::exchange_signal(ActiveStep& active) {
     return active.finished = arrival == Arrival::matching;
 }
 
-bool Executor::settle_sends() {
-    return 0 < std::erase_if(unsettled_, [this](int peer) { return link_to_(peer_in_use_ = peer)->settled(); });
-}
-
 void Executor::blockers(std::vector<Blocker>& blockers) const {
-    for (size_t i = first_; i < last_; ++i) {
-        const ActiveStep& active = steps_[i];
-        if (active.finished || active.blocker == nobody) continue;
+    for (const ActiveStep& active : active_) {
+        const bool awaited = awaits_tickets_ && active.ticket != 0 && active.tick == active_.front().tick;
+        if (active.blocker == nobody || (active.finished && !awaited)) continue;
         const bool sending = active.step->outbound();
         blockers.push_back({active.blocker, link_to_(active.blocker), {.arrival = !sending, .departure = sending}});
     }
-    for (const int peer : unsettled_) blockers.push_back({peer, link_to_(peer), {.departure = true}});
 }
 
 }  // namespace comm

@@ -39,8 +39,9 @@ struct HeaderMismatch {
 
 // Runs any schedule over any mix of links, one call at a time, and never blocks.
 //
-// Rows longer than the slice are pipelined: tick t runs round r on slice t - r, for all rounds at once. Both ends of a
-// link therefore see its traffic in one order, by tick and then by step.
+// Rows longer than the slice are pipelined: tick t runs round r on slice t - r * lag, for all rounds at once. A tick
+// opens when the one `lag` before it has retired, which is when its steps are done and no link reads their data any
+// more. So `lag` ticks are in flight, and both ends of a link see its traffic in one order, by tick and then by step.
 class Executor {
 public:
     explicit Executor(LinkSource link_to) : link_to_(std::move(link_to)) {}
@@ -49,26 +50,34 @@ public:
     void start(ExecutionPlan& plan, const Binding& binding, Progress progress = {});
     // Does what can be done now, and says whether anything moved.
     bool advance();
-    [[nodiscard]] bool done() const { return first_ == steps_.size(); }
+    [[nodiscard]] bool done() const { return active_.empty(); }
     // Appends whom the call waits for, after an `advance` in which nothing moved.
     void blockers(std::vector<Blocker>& blockers) const;
+    // Once no link touches the buffers of a call that has failed.
+    void abandon() { scratch_region_.reset(); }
 
 private:
     static constexpr int nobody = -1;
 
-    // A step's progress through its slice of the present tick.
+    // A step's progress through its slice of one tick.
     struct ActiveStep {
         const Step* step = nullptr;
+        size_t tick = 0;
         size_t slice = 0;
         size_t bytes = 0;
         size_t done = 0;
+        Ticket ticket = 0;      // of a send that the link may still read
         uint32_t headers = 0;   // bytes of the header sent, or operands whose header was checked
         int blocker = nobody;   // the peer that stopped its latest turn
         bool overlaps = false;  // see ExecutionPlan
         bool finished = false;
     };
 
-    void begin_tick();
+    void open_ticks();
+    void open_step(size_t index);
+    void announce();
+    void expect(const ActiveStep& active, int peer, Link& link);
+    bool retire_ticks();
     bool take_turn(ActiveStep& active);
     bool claim(const ActiveStep& active, bool keep);
     bool send(ActiveStep& active);
@@ -77,8 +86,14 @@ private:
     size_t gather_operands(ActiveStep& active, size_t wanted);
     bool copy(ActiveStep& active);
     bool exchange_signal(ActiveStep& active);
-    bool settle_sends();
 
+    template <class Visit>
+    void for_each_peer(const Step& step, const Visit& visit) const {
+        if (step.operand_count == 0) visit(step.peer);
+        for (const Operand& operand : schedule_->operands(step)) {
+            if (operand.peer != Operand::local) visit(operand.peer);
+        }
+    }
     Link* use(ActiveStep& active, int peer);
     bool take_header(Link& link, const ActiveStep& active);
     [[nodiscard]] size_t sent_by_round(const ActiveStep& reduce) const;
@@ -99,16 +114,21 @@ private:
     std::array<std::byte*, 3> bases_{};  // by Buffer
     ptrdiff_t shift_ = 0;                // from the input to the output
     Mapping scratch_;
+    Hold scratch_region_;
 
-    std::vector<ActiveStep> steps_;
-    size_t first_ = 0;  // the tick's steps are [first_, last_)
+    const std::vector<bool>* overlaps_ = nullptr;
+    size_t tick_ = 0;   // the next to open
+    size_t first_ = 0;  // the steps that have begun and have slices left are [first_, last_)
     size_t last_ = 0;
-    size_t unfinished_ = 0;
-    size_t tick_ = 0;
+    std::vector<ActiveStep> active_;  // of the open ticks, in order
+    bool awaits_tickets_ = false;     // they are all that holds up the oldest tick
+
+    bool grants_ = false;
+    size_t announced_ = 0;            // how many of `active_` their links know of
+    std::vector<uint64_t> expected_;  // per peer: the offset in its stream up to which that is
 
     uint64_t pass_ = 0;
     std::vector<uint64_t> claimed_;  // per peer and direction: the last pass in which an unfinished step held it
-    std::vector<int> unsettled_;     // peers whose links may still read this tick's sends
     std::vector<const std::byte*> sources_;
     int peer_in_use_ = nobody;
 };

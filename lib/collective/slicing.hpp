@@ -12,8 +12,11 @@ namespace comm {
 class Slicing {
 public:
     Slicing() = default;
-    Slicing(const Schedule& schedule, size_t width)
-        : row_(schedule.row()), width_(width), slices_(width == 0 || row_ <= width ? 1 : divide_up(row_, width)) {
+    Slicing(const Schedule& schedule, size_t width, size_t lag)
+        : row_(schedule.row()),
+          width_(width),
+          slices_(width == 0 || row_ <= width ? 1 : divide_up(row_, width)),
+          lag_(std::min(lag, slices_)) {
         int first_round = 0;
         int last_round = 0;
         schedule.for_each_block([&](const Block& block, int round) {
@@ -24,11 +27,12 @@ public:
         });
         if (slices_ == 1) return;
         scratch_rows_ = divide_up(scratch_bytes_, row_);
-        scratch_slices_ = std::min(slices_, static_cast<size_t>(last_round - first_round) + 1);
+        scratch_slices_ = std::min(slices_, lag_ * (static_cast<size_t>(last_round - first_round) + 1));
         scratch_bytes_ = scratch_slices_ * scratch_rows_ * width_;
     }
 
     [[nodiscard]] size_t slices() const { return slices_; }
+    [[nodiscard]] size_t lag() const { return lag_; }
     [[nodiscard]] size_t scratch_bytes() const { return scratch_bytes_; }
 
     [[nodiscard]] size_t bytes_in(const Block& block, size_t slice) const {
@@ -55,6 +59,7 @@ private:
     size_t row_ = 0;
     size_t width_ = 0;
     size_t slices_ = 1;
+    size_t lag_ = 1;
     size_t scratch_rows_ = 0;
     size_t scratch_slices_ = 1;
     size_t scratch_bytes_ = 0;

@@ -84,6 +84,18 @@ void Communicator::place_with_gpu(Call& call) {
     call.scratch = scratch + for_copy;
 }
 
+// Lets network cards reach the call's large buffers of ordinary memory.
+void Communicator::give_regions(Call& call) {
+    if (call.processor != &engine_.host()) return;
+    const auto lacks_one = [](const Hold& hold, Bytes buffer) {
+        return !hold && buffer.size() >= Region::smallest_transient;
+    };
+    if (lacks_one(call.output_hold, call.output)) call.output_hold = Region::for_one_call(call.output);
+    if (!lacks_one(call.input_hold, call.input)) return;
+    const bool in_place = call.input.data() == call.output.data() && call.input.size() == call.output.size();
+    call.input_hold = in_place ? call.output_hold : Region::for_one_call(call.input);
+}
+
 void Communicator::fail(const Error& error, const char* where) {
     control_.fail(Error(error.status(), "{} failed {}: {}", info().describe(rank()), where, error.what()));
 }

@@ -14,8 +14,9 @@ public:
 
     // Decides which processor a call is for and whether it is ordered on its stream, and refuses what cannot work.
     void place(Call& call) {
-        const auto on_gpu = [](const Hold& hold) { return hold && hold->on_gpu() != nullptr; };
-        if (stream_queue_ || on_gpu(call.input_hold) || on_gpu(call.output_hold)) place_with_gpu(call);
+        if (stream_queue_ || is_on_gpu(call.input_hold.get()) || is_on_gpu(call.output_hold.get()))
+            place_with_gpu(call);
+        if ((call.input.size() | call.output.size()) >= Region::smallest_transient) give_regions(call);
     }
 
     // Null for COMM_NO_COLOR.
@@ -52,6 +53,7 @@ private:
     std::unique_ptr<Communicator> begin_shrunk(Communicator& part);
     void open_device();
     void place_with_gpu(Call& call);
+    void give_regions(Call& call);
 
     Settings settings_;
     unsigned generation_ = fork_generation();

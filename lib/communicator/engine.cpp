@@ -82,7 +82,7 @@ void Engine::submit(std::span<Task* const> tasks, std::optional<Duration> patien
     submitted_.insert(submitted_.end(), tasks.begin(), tasks.end());
     const unsigned before = state_.fetch_or(pending);
     if ((before & driven) != 0) {
-        if (sleeping_) control_.doorbell().ring();
+        if (sleeping_) control_.waker().wake();
         return;
     }
     // With tasks pending, only a holder of the mutex can become the driver.
@@ -278,6 +278,7 @@ void Engine::fail() noexcept {
     control_.halt_links();
     watchdog_.rest();
     sleeping_ = false;
+    control_.waker().end_sleep();
     if (stream_queue_ != nullptr) stream_queue_->keep(completed_);
     if (timeline_) timeline_->moved(completed_);
     finish(nullptr);

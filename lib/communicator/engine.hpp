@@ -80,7 +80,7 @@ private:
     CollectiveQueue collectives_;
     P2pEngine p2p_;
     gpu::StreamQueue* stream_queue_ = nullptr;  // null without a device
-    Sleep sleep_{control_.doorbell()};
+    Sleep sleep_{control_.waker()};
     std::vector<Blocker> blockers_;
     Watchdog watchdog_{control_, timeout_};
     Motion of_collective_;

@@ -42,7 +42,7 @@ bool Backoff::pause() {
 void Sleep::begin(std::span<const Blocker> blockers) {
     blockers_.assign(blockers.begin(), blockers.end());
     poller_.reset();
-    poller_.watch(doorbell_.descriptor(), POLLIN);
+    poller_.watch(waker_.begin_sleep(), POLLIN);
     for (const Blocker& blocker : blockers_) {
         if (blocker.link != nullptr) blaming(blocker.peer, [&] { blocker.link->arm(blocker.interest, poller_); });
     }
@@ -56,10 +56,10 @@ void Sleep::until(Time deadline) {
     for (const Blocker& blocker : blockers_) {
         if (blocker.link != nullptr) blocker.link->counters().nanoseconds_stalled.add(slept);
     }
-    if (poller_.ready(doorbell_.descriptor())) doorbell_.clear();
 }
 
 void Sleep::end() {
+    waker_.end_sleep();
     for (const Blocker& blocker : blockers_) {
         if (blocker.link != nullptr) blaming(blocker.peer, [&] { blocker.link->disarm(); });
     }

@@ -1,6 +1,7 @@
 // How a thread waits for its peers: it spins briefly, yields, then sleeps.
 #pragma once
 
+#include "lib/base/waker.hpp"
 #include "lib/transport/link.hpp"
 
 namespace comm {
@@ -28,11 +29,11 @@ private:
     Time since_;
 };
 
-// A thread's sleep, which any of the blockers' links or the doorbell can end. After `begin` the owner must poll the
+// A thread's sleep, which any of the blockers' links or the waker can end. After `begin` the owner must poll the
 // links once more before `until`, or it could miss what came just before.
 class Sleep {
 public:
-    explicit Sleep(const Doorbell& doorbell) : doorbell_(doorbell) {}
+    explicit Sleep(Waker& waker) : waker_(waker) {}
 
     void begin(std::span<const Blocker> blockers);
     [[nodiscard]] bool covers(std::span<const Blocker> blockers) const {
@@ -43,7 +44,7 @@ public:
     void end();
 
 private:
-    const Doorbell& doorbell_;
+    Waker& waker_;
     std::vector<Blocker> blockers_;
     Poller poller_;
 };

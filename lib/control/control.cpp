@@ -7,7 +7,8 @@ namespace comm {
 Control::Control(CommInfo info, const FlightRecorder& recorder)
     : info_(std::move(info)),
       recorder_(recorder),
-      connections_(info_, doorbell_),
+      waker_(info_.job->doorbells()),
+      connections_(info_, waker_),
       hang_detector_(info_, recorder),
       agreement_(info_.rank, info_.size(), [this](int peer, const Vote& vote) { info_.send(peer, vote); }) {
     const Job::Lock lock = info_.job->lock();
@@ -19,6 +20,7 @@ Control::Control(CommInfo info, const FlightRecorder& recorder)
     try {
         info_.job->subscribe(info_.id, *this);  // also delivers the messages that came early, which may throw
     } catch (...) {
+        connections_.stop();
         info_.job->unsubscribe(info_.id, {info_.message(agreement_.tombstone())});
         throw;
     }
@@ -29,6 +31,7 @@ Control::~Control() { leave(longest_delay); }
 void Control::leave(Duration timeout) {
     Job::Lock lock = info_.job->lock();
     if (std::exchange(left_, true)) return;
+    connections_.stop();
     StatusReport last_report = hang_detector_.report(recorder_.entered());
     last_report.leaving = true;
     std::vector<ControlMessage> tombstone{info_.message(broken() ? Content(cause_) : Content(last_report)),
@@ -106,7 +109,7 @@ void Control::break_with(const Error& error) {
     info_.log(error.status() == COMM_ERR_ABORTED ? LogLevel::info : LogLevel::warn,
               "{}. This rank's last collectives: {}", error.what(), calls);
     broken_.store(true, std::memory_order_release);
-    doorbell_.ring();
+    waker_.wake();
     info_.job->wake();
 }
 
@@ -165,6 +168,7 @@ void Control::handle(int peer, const LinkSetup& setup) {
 void Control::handle(int peer, const StatusQuery& query) {
     if (broken()) return info_.send(peer, cause_);
     hang_detector_.on_query(peer, query);
+    connections_.check_links_to(peer);
 }
 
 void Control::handle(int peer, const Vote& vote) { agreement_.on_vote(peer, vote, Clock::now()); }

@@ -17,8 +17,8 @@ public:
     ~Control();
 
     [[nodiscard]] const CommInfo& info() const { return info_; }
-    // Rings when a link is ready or the communicator breaks.
-    [[nodiscard]] const Doorbell& doorbell() const { return doorbell_; }
+    // Wakes the driver when a link is ready or the communicator breaks.
+    [[nodiscard]] Waker& waker() { return waker_; }
 
     // Null while it is being made. For the thread that runs calls.
     Link* link(Lane lane, int peer) {
@@ -88,6 +88,7 @@ private:
     void handle(int peer, const StatusQuery& query);
     void handle(int peer, const StatusReport& report);
     void handle(int peer, const Vote& vote);
+    void handle(int /*peer*/, const TransportMessage& /*the job takes these*/) {}
 
     void want_link(Lane lane, int peer);
     void break_with(const Error& error);
@@ -98,7 +99,7 @@ private:
 
     CommInfo info_;
     const FlightRecorder& recorder_;
-    Doorbell doorbell_;
+    Waker waker_;
     ConnectionManager connections_;
     HangDetector hang_detector_;
     ShrinkAgreement agreement_;

@@ -25,6 +25,7 @@ void Control::handle(int peer, const StatusReport& report) {
     if (const std::optional<Error> mismatch = hang_detector_.on_report(peer, report)) break_with(*mismatch);
     if (!report.leaving) return;
     departed_.try_emplace(peer, Departure{report.latest, Clock::now()});
+    connections_.on_departure(peer);
     last_common_call_ = std::min(last_common_call_.load(), report.latest.number);
     break_if_peer_left_early();
 }

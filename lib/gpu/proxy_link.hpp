@@ -11,10 +11,12 @@ class ProxyLink final : ByteStream, ZeroCopy, public Link {
 public:
     // `number` tells it from the communicator's other links.
     ProxyLink(const ProxyContext& context, size_t number)
-        : Link({*this, &context.link.signal(), this, nullptr, &context.link.counters()}),
+        : Link({*this, &context.link.signal(), this}),
           context_(context),
           sender_(context_, 2 * number),
-          receiver_(context_, 2 * number + 1) {}
+          receiver_(context_, 2 * number + 1) {
+        count_in(context.link.counters());
+    }
 
     void arm(Interest interest, Poller& poller) override { context_.link.arm(interest, poller); }
     void disarm() override { context_.link.disarm(); }
@@ -36,8 +38,9 @@ private:
     void consume(size_t bytes) override { in_head_ ? context_.link.stream().consume(bytes) : receiver_.consume(bytes); }
     size_t receive(MutableBytes into) override { return receiver_.receive(into, nullptr); }
 
-    size_t send(Bytes head, Bytes body, Region& region) override { return sender_.send(head, body, &region); }
-    bool sends_completed() override { return context_.link.settled(); }
+    size_t send(Bytes head, Bytes body, Region* region) override { return sender_.send(head, body, region); }
+    Ticket ticket() override { return context_.link.ticket(); }
+    bool completed(Ticket ticket) override { return context_.link.completed(ticket); }
     size_t receive(MutableBytes into, Region& region) override { return receiver_.receive(into, &region); }
     void revoke() noexcept override { context_.link.halt(); }
 

@@ -11,9 +11,9 @@ Bytes ReceiveProxy::peek(size_t wanted) {
 
 void ReceiveProxy::open_frame(size_t wanted) {
     if (sharing_) return open_peer_frame();
-    const Ahead ahead = context_.look_ahead();
-    if (ahead == Ahead::nothing) return;
     StagingPool& pool = context_.pool;
+    const Ahead ahead = context_.look_ahead(pool.gpu_region.get());
+    if (ahead == Ahead::nothing) return;
     if (ahead == Ahead::request && !context_.peer_frames.empty()) {
         context_.link.ipc()->accept();
         sharing_ = pool.progressed = true;
@@ -43,7 +43,15 @@ void ReceiveProxy::open_peer_frame() {
 void ReceiveProxy::fill() {
     while (!room_.empty()) {
         const size_t bytes = context_.link.receive_into(region_, room_);
-        if (bytes == 0) return;
+        if (bytes == 0) {
+            // After a change of path the bytes may come in a way that only a pinned frame can take.
+            if (is_on_gpu(region_) && context_.look_ahead(region_) == Ahead::bytes) {
+                room_ = {};
+                frame_ = {};
+                context_.pool.progressed = true;
+            }
+            return;
+        }
         ready_ = {ready_.data(), ready_.size() + bytes};
         // What follows a request's bytes may be for the CPU to copy, which it cannot do into a frame on the GPU.
         room_ = region_->on_gpu() != nullptr ? MutableBytes{} : room_.subspan(bytes);
@@ -58,7 +66,7 @@ void ReceiveProxy::consume(size_t bytes) {
 
 size_t ReceiveProxy::receive(MutableBytes into, Region* region) {
     if (!in_place_ && !open() && context_.direct(region)) {
-        const Ahead ahead = context_.look_ahead();
+        const Ahead ahead = context_.look_ahead(region);
         if (ahead == Ahead::nothing) return 0;
         if (ahead == Ahead::request) in_place_ = context_.pool.work_queue.ticket();
     }
@@ -75,7 +83,9 @@ size_t ReceiveProxy::receive(MutableBytes into, Region* region) {
 
 size_t ReceiveProxy::receive_in_place(MutableBytes into, Region& region) {
     const size_t bytes = context_.pool.work_queue.done(*in_place_) ? context_.link.receive_into(&region, into) : 0;
-    if (bytes > 0) in_place_.reset();
+    if (bytes == 0 && context_.look_ahead(&region) != Ahead::bytes) return 0;
+    in_place_.reset();
+    context_.pool.progressed = true;
     return bytes;
 }
 

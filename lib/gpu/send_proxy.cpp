@@ -22,7 +22,7 @@ SendProxy::Path SendProxy::choose(Bytes body, Region* region) const {
 
 size_t SendProxy::send_open(Bytes head, Bytes body, Region* region) {
     const WorkQueue& work_queue = context_.pool.work_queue;
-    if (path_ == Path::in_place) return work_queue.done(written_) ? context_.link.send_from(region, head, body) : 0;
+    if (path_ == Path::in_place) return work_queue.done(written_) ? context_.link.send_in_place(region, head, body) : 0;
     if (path_ == Path::unrequested && !head.empty()) return context_.link.stream().send(head, {});
     negotiate();
     if (path_ != Path::framed && path_ != Path::shared) return 0;
@@ -67,9 +67,12 @@ void SendProxy::copy_ahead(Bytes body) {
 }
 
 size_t SendProxy::send_frame(Bytes head, Piece& piece) {
-    const size_t accepted = context_.link.send_from(piece.region, head, piece.unsent);
+    const size_t accepted = piece.region != nullptr ? context_.link.send_in_place(piece.region, head, piece.unsent)
+                                                    : context_.link.stream().send(head, piece.unsent);
     piece.unsent = piece.unsent.subspan(accepted - std::min(accepted, head.size()));
-    if (piece.unsent.empty() && piece.region != nullptr) with_nic_.push_back(std::move(piece.frame));
+    if (piece.unsent.empty() && piece.region != nullptr) {
+        with_nic_.emplace_back(std::move(piece.frame), context_.link.ticket());
+    }
     return accepted;
 }
 
@@ -83,8 +86,8 @@ size_t SendProxy::send_ipc_frame(Piece& piece, bool last) {
 }
 
 void SendProxy::reclaim() {
-    if (!with_nic_.empty() && context_.link.settled()) {
-        with_nic_.clear();
+    while (!with_nic_.empty() && context_.link.completed(with_nic_.front().second)) {
+        with_nic_.pop_front();
         context_.pool.progressed = true;
     }
     for (; !with_peer_.empty() && released_ < context_.link.ipc()->released(); ++released_) {

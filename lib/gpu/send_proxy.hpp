@@ -13,7 +13,7 @@ public:
           pinned_reserve_(context.pool.pinned.reserve(owner)),
           gpu_reserve_(context.pool.on_gpu.reserve(owner)) {}
 
-    // As Link::send_from. After a body's first call, each passes what is left of it.
+    // As ZeroCopy::send. After a body's first call, each passes what is left of it.
     size_t send(Bytes head, Bytes body, Region* region);
     // Takes back the frames that a peer or a network card has finished with.
     void reclaim();
@@ -49,7 +49,7 @@ private:
     WorkQueue::Ticket written_ = 0;  // all that wrote the body
     size_t ahead_ = 0;               // of the body's unsent bytes, those in `pieces_`
     std::deque<Piece> pieces_;
-    std::vector<Frame> with_nic_;
+    std::deque<std::pair<Frame, Ticket>> with_nic_;
     std::deque<Frame> with_peer_;
     uint64_t released_ = 0;
 };

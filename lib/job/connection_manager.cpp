@@ -2,14 +2,17 @@
 
 #include <algorithm>
 
-#include "lib/base/hash.hpp"
-
 namespace comm {
 namespace {
 
 using Stage = LinkSetup::Stage;
+using Purpose = Pairing::Purpose;
 
-constexpr Duration longest_proof = 30s;
+constexpr Duration first_upgrade_pause = 1s;
+constexpr Duration longest_upgrade_pause = 64s;
+// Of a replay that the link's user is not moving on.
+constexpr Duration replay_interval = 10ms;
+constexpr int most_fruitless_paths = 3;
 
 bool offers(const ProcessInfo& member, const Transport& transport) {
     return std::ranges::find(member.transports, transport_code(transport.name())) != member.transports.end();
@@ -17,8 +20,8 @@ bool offers(const ProcessInfo& member, const Transport& transport) {
 
 }  // namespace
 
-ConnectionManager::ConnectionManager(const CommInfo& info, const Doorbell& on_ready)
-    : info_(info), on_ready_(on_ready), slots_(2 * info.members.size()) {}
+ConnectionManager::ConnectionManager(const CommInfo& info, Waker& waker)
+    : info_(info), waker_(waker), slots_(2 * info.members.size()) {}
 
 // In the order that the lower rank prefers, so that both ends agree.
 std::vector<Transport*> ConnectionManager::common_transports(int peer) const {
@@ -47,138 +50,242 @@ std::string ConnectionManager::passed_over(int peer, const Transport* chosen) co
     return reasons;
 }
 
+std::vector<Transport*> ConnectionManager::better_transports(int peer, const Transport* present) const {
+    std::vector<Transport*> better = common_transports(peer);
+    better.erase(std::ranges::find(better, present), better.end());
+    std::erase_if(better, [](const Transport* transport) { return !transport->may_recover(); });
+    return better;
+}
+
 const char* ConnectionManager::transport_to(int peer) const {
     if (peer == info_.rank) return "self";
-    if (const auto made = made_.lower_bound({peer, Lane::collectives});
-        made != made_.end() && made->first.first == peer) {
-        return made->second.transport->name();
+    for (const Lane lane : {Lane::collectives, Lane::messages}) {
+        const auto found = pairs_.find({peer, lane});
+        if (found != pairs_.end() && found->second.link) return found->second.transport->name();
     }
     const std::vector<Transport*> common = common_transports(peer);
     return common.empty() ? "none" : common.front()->name();
 }
 
-void ConnectionManager::want(Lane lane, int peer) {
-    if (!made_.contains({peer, lane}) && attempts_.try_emplace({peer, lane}).second) info_.job->wake();
+Error ConnectionManager::no_link(const Key& key, const Pair& pair) const {
+    const std::string reasons = passed_over(key.first, nullptr) + pair.attempt->reasons();
+    if (const std::optional<Error> failure = pair.resumable != nullptr ? pair.resumable->failure() : std::nullopt) {
+        return {COMM_ERR_PEER_LOST,     "its {} link to {} failed ({}), and no entry of COMM_TRANSPORTS replaces it{}",
+                pair.transport->name(), info_.describe(key.first),
+                failure->what(),        reasons};
+    }
+    return {common_transports(key.first).empty() ? COMM_ERR_UNSUPPORTED : COMM_ERR_SYSTEM,
+            "no entry of COMM_TRANSPORTS links it with {}{}", info_.describe(key.first), reasons};
 }
+
+// Beginning an attempt
+
+ConnectionManager::Pair& ConnectionManager::pair_of(const Key& key) {
+    const auto [place, is_new] = pairs_.try_emplace(key);
+    if (is_new) begin(key, place->second, 0);
+    return place->second;
+}
+
+void ConnectionManager::want(Lane lane, int peer) {
+    if (stopped_) return;
+    pair_of({peer, lane});
+    info_.job->wake();
+}
+
+void ConnectionManager::begin(const Key& key, Pair& pair, uint32_t epoch) {
+    const auto [peer, lane] = key;
+    LinkAttempt::Goal goal{peer, lane, epoch, common_transports(peer), Purpose::first};
+    if (epoch % 2 == 1) {
+        goal.purpose = Purpose::upgrade;
+        goal.transports = better_transports(peer, pair.transport);
+    } else if (epoch > 0) {
+        goal.purpose = Purpose::repair;
+        if (pair.resumable->fruitless_paths() >= most_fruitless_paths) goal.shunned = pair.transport;
+    }
+    pair.epoch = epoch;
+    pair.attempt.emplace(info_, waker_, std::move(goal));
+    pair.suspended = false;
+    unsettled_.insert(key);
+}
+
+void ConnectionManager::repair_if_failed(const Key& key, Pair& pair) {
+    if (pair.resumable == nullptr || (pair.attempt && pair.attempt->purpose() == Purpose::repair)) return;
+    const std::optional<Error> failure = pair.resumable->failure();
+    if (!failure) return;
+    begin(key, pair, (pair.epoch | 1) + 1);
+    const bool deliberate = failure->status() == COMM_ERR_ABORTED;
+    pair.attempt->send(Stage::broken, Writer().put(uint8_t{deliberate}).put_text(failure->what()).message());
+}
+
+void ConnectionManager::check_links_to(int peer) {
+    for (auto next = pairs_.lower_bound({peer, Lane::collectives}); next != pairs_.end() && next->first.first == peer;
+         ++next) {
+        if (next->second.resumable != nullptr) next->second.resumable->check();
+    }
+}
+
+void ConnectionManager::follow_transports() {
+    Transport::Events events;
+    for (const std::unique_ptr<Transport>& transport : info_.job->transports()) {
+        events.failures += transport->events().failures;
+        events.recoveries += transport->events().recoveries;
+    }
+    const Transport::Events before = std::exchange(seen_, events);
+    if (!path_failed_.exchange(false) && events == before) return;
+    for (auto& [key, pair] : pairs_) {
+        if (pair.resumable == nullptr) continue;
+        if (events.failures != before.failures && pair.transport->may_recover()) pair.resumable->check();
+        if (events.recoveries != before.recoveries) {
+            pair.upgrade_pause = {};
+            if (pair.next_upgrade != Time::max()) pair.next_upgrade = Clock::now();
+        }
+        repair_if_failed(key, pair);
+    }
+}
+
+// Following it through
 
 void ConnectionManager::on_setup(int peer, const LinkSetup& setup) {
+    if (stopped_) return;
     const Key key{peer, setup.lane};
-    if (made_.contains(key)) return;
-    Attempt& attempt = attempts_[key];
-    prepare(key, attempt);
-    if (attempt.handshake && setup.attempt == attempt.index) follow(key, attempt, setup);  // unless it has failed here
-    // An end's own failure may only echo its peer's death or broken communicator, so the peer declares the last one.
-    if (setup.stage == Stage::failed && size_t{setup.attempt} + 1 == common_transports(peer).size()) {
-        throw no_link(COMM_ERR_SYSTEM, peer, attempt);
-    }
-}
+    Pair& pair = pair_of(key);
+    if (setup.epoch > pair.epoch && pair.resumable != nullptr) begin(key, pair, setup.epoch);
+    if (setup.epoch != pair.epoch || !pair.attempt) return;
 
-void ConnectionManager::follow(const Key& key, Attempt& attempt, const LinkSetup& setup) {
-    switch (setup.stage) {
-    case Stage::prepared:
-        return try_stage(key, attempt, [&] {
-            attempt.handshake->connect(setup.detail);
-            send_stage(key, attempt, Stage::connected);
-        });
-    case Stage::connected: attempt.proving_since = Clock::now(); return;
-    case Stage::proven: attempt.proven_by_peer = true; return;
-    case Stage::failed: return give_up(key, attempt, key.first, Reader(setup.detail).get_text());
+    Reader detail(setup.detail);
+    if (setup.stage == Stage::broken && pair.attempt->purpose() == Purpose::repair) {
+        const comm_status_t status = detail.get<uint8_t>() != 0 ? COMM_ERR_ABORTED : COMM_ERR_PEER_LOST;
+        pair.resumable->suspend(Error(status, "on rank {}: {}", peer, detail.get_text()));
+    } else if (setup.stage == Stage::suspended && pair.suspended) {
+        pair.attempt->send(Stage::sealed, Writer().put(pair.resumable->seal()).message());
+    } else if (setup.stage == Stage::sealed && pair.suspended) {
+        resume(key, pair, detail.get<uint64_t>());
+    } else {
+        pair.attempt->on_setup(setup);
     }
-}
-
-Error ConnectionManager::no_link(comm_status_t status, int peer, const Attempt& attempt) const {
-    return {status, "no entry of COMM_TRANSPORTS links it with {}{}{}", info_.describe(peer),
-            passed_over(peer, nullptr), attempt.reasons};
+    advance(key, pair);  // at once, since the peer's next message may count on it
 }
 
 void ConnectionManager::tick(Poller& poller) {
-    for (auto next = attempts_.begin(); next != attempts_.end();) {
-        auto& [key, attempt] = *next;
-        const bool made = prove(key, attempt);
-        if (!made) prepare(key, attempt);
-        if (!made && attempt.proving_since && !attempt.link) poller.wake_by(Clock::now() + 1ms);
-        next = made ? attempts_.erase(next) : std::next(next);
+    if (stopped_) return;
+    follow_transports();
+    for (auto next = unsettled_.begin(); next != unsettled_.end();) {
+        Pair& pair = pairs_.at(*next);
+        const Time due = advance(*next, pair);
+        poller.wake_by(due);
+        next = pair.attempt || due != Time::max() ? std::next(next) : unsettled_.erase(next);
     }
 }
 
-// Leaves the attempt with a handshake, on its present transport or a later one, unless all have failed.
-void ConnectionManager::prepare(const Key& key, Attempt& attempt) {
-    const int peer = key.first;
-    while (!attempt.handshake) {
-        const std::vector<Transport*> common = common_transports(peer);
-        if (common.empty()) throw no_link(COMM_ERR_UNSUPPORTED, peer, attempt);
-        if (attempt.index == common.size()) return;
-        uint64_t secret = mix(info_.job->peer_table().token, info_.id);
-        for (const int part : {std::min(peer, info_.rank), std::max(peer, info_.rank), static_cast<int>(key.second),
-                               int{attempt.index}}) {
-            secret = mix(secret, static_cast<uint64_t>(part));
-        }
-        try_stage(key, attempt, [&] {
-            attempt.handshake = common[attempt.index]->prepare({info_.member_of(peer), info_.rank < peer, secret});
-            send_stage(key, attempt, Stage::prepared, attempt.handshake->address());
-        });
-    }
+// Returns when the pair next needs a turn, if no message comes first.
+Time ConnectionManager::advance(const Key& key, Pair& pair) {
+    repair_if_failed(key, pair);
+    if (!pair.attempt && Clock::now() >= pair.next_upgrade) begin(key, pair, (pair.epoch + 1) | 1);
+    Time due = pair.attempt ? advance_attempt(key, pair) : Time::max();
+    if (!pair.attempt) due = pair.next_upgrade;
+    if (pair.replaying != nullptr && pair.replaying->replay()) pair.replaying = nullptr;
+    return pair.replaying != nullptr ? std::min(due, Clock::now() + replay_interval) : due;
 }
 
-// Says whether both ends have proved the link, which is then handed to the communicator.
-bool ConnectionManager::prove(const Key& key, Attempt& attempt) {
-    if (attempt.proving_since && !attempt.link) {
-        const Time deadline = *attempt.proving_since + longest_proof;
-        try_stage(key, attempt, [&] {
-            attempt.link = attempt.handshake->prove();
-            if (attempt.link) return send_stage(key, attempt, Stage::proven);
-            if (Clock::now() > deadline) throw Error(COMM_ERR_TIMEOUT, "the first write did not get through");
-        });
+Time ConnectionManager::advance_attempt(const Key& key, Pair& pair) {
+    const Time due = pair.attempt->advance();
+    if (pair.attempt->proven() && !pair.link) {
+        hand_over(key, pair);
+    } else if (pair.attempt->proven() && !std::exchange(pair.suspended, true)) {
+        pair.resumable->suspend();
+        pair.attempt->send(Stage::suspended);
+    } else if (pair.attempt->exhausted() && pair.attempt->purpose() == Purpose::upgrade) {
+        end_attempt(key, pair);
+    } else if (pair.attempt->given_up_by_peer() || common_transports(key.first).empty()) {
+        throw no_link(key, pair);
     }
-    if (!attempt.link || !attempt.proven_by_peer) return false;
+    return due;
+}
 
+void ConnectionManager::hand_over(const Key& key, Pair& pair) {
     const auto [peer, lane] = key;
-    const Transport* const transport = common_transports(peer)[attempt.index];
-    info_.log(attempt.reasons.empty() ? LogLevel::info : LogLevel::warn, "using {} to {}{}{}", transport->name(),
-              info_.describe(peer), passed_over(peer, transport), attempt.reasons);
-    Link* const link = attempt.link.get();
-    made_.emplace(key, Made{std::move(attempt.link), transport});
-    find(lane, peer).link.store(link, std::memory_order_release);
-    on_ready_.ring();
-    return true;
-}
-
-template <class Action>
-void ConnectionManager::try_stage(const Key& key, Attempt& attempt, Action action) {
-    try {
-        action();
-    } catch (const Error& error) {
-        send_stage(key, attempt, Stage::failed, Writer().put_text(error.what()).message());
-        give_up(key, attempt, info_.rank, error.what());
+    pair.transport = &pair.attempt->transport();
+    const std::string& reasons = pair.attempt->reasons();
+    info_.log(reasons.empty() ? LogLevel::info : LogLevel::warn, "using {} to {}{}{}", pair.transport->name(),
+              info_.describe(peer), passed_over(peer, pair.transport), reasons);
+    pair.link = pair.attempt->take_link();
+    if (pair.link->resumable() != nullptr) {
+        auto resumable = std::make_unique<ResumableLink>(std::move(pair.link), [this] {
+            path_failed_ = true;
+            info_.job->wake();
+        });
+        pair.resumable = resumable.get();
+        pair.link = std::move(resumable);
     }
+    end_attempt(key, pair);
+    find(lane, peer).link.store(pair.link.get(), std::memory_order_release);
+    waker_.wake();
 }
 
-void ConnectionManager::give_up(const Key& key, Attempt& attempt, int failed_on, std::string_view reason) const {
-    Attempt next;
-    next.index = attempt.index + 1;
-    next.reasons = fmt::format("{}; {} failed on rank {}: {}", attempt.reasons,
-                               common_transports(key.first)[attempt.index]->name(), failed_on, reason);
-    attempt = std::move(next);
+void ConnectionManager::resume(const Key& key, Pair& pair, uint64_t peer_has) {
+    const Transport* const before = std::exchange(pair.transport, &pair.attempt->transport());
+    const std::string peer = info_.describe(key.first);
+    if (const std::optional<Error> failure = pair.resumable->failure()) {
+        const bool news =
+            failure->status() != COMM_ERR_ABORTED && info_.job->is_first_warning(info_.member_of(key.first));
+        info_.log(news ? LogLevel::warn : LogLevel::info, "the {} link to {} failed ({}); going on over {}{}",
+                  before->name(), peer, failure->what(), pair.transport->name(), pair.attempt->reasons());
+    } else {
+        info_.log(LogLevel::info, "the link to {} moves from {} to {}", peer, before->name(), pair.transport->name());
+    }
+    std::unique_ptr<Link> path = pair.attempt->take_link();
+    const bool replaceable = path->resumable() != nullptr;
+    pair.resumable->resume(std::move(path), peer_has);
+    pair.replaying = pair.resumable;
+    if (pair.attempt->purpose() == Purpose::repair && pair.resumable->fruitless_paths() == 0) pair.upgrade_pause = {};
+    if (!replaceable) pair.resumable = nullptr;
+    end_attempt(key, pair);
+    waker_.wake();
 }
 
-void ConnectionManager::send_stage(const Key& key, const Attempt& attempt, Stage stage, Message detail) const {
-    info_.send(key.first, LinkSetup{key.second, attempt.index, stage, std::move(detail)});
+void ConnectionManager::end_attempt(const Key& key, Pair& pair) const {
+    pair.attempt.reset();
+    pair.next_upgrade = Time::max();
+    if (pair.resumable == nullptr || better_transports(key.first, pair.transport).empty()) return;
+    pair.upgrade_pause = std::clamp(2 * pair.upgrade_pause, first_upgrade_pause, longest_upgrade_pause);
+    pair.next_upgrade = Clock::now() + pair.upgrade_pause;
+}
+
+// Leaving
+
+void ConnectionManager::on_departure(int peer) {
+    for (auto next = pairs_.lower_bound({peer, Lane::collectives}); next != pairs_.end() && next->first.first == peer;
+         ++next) {
+        Pair& pair = next->second;
+        pair.replaying = nullptr;
+        if (pair.resumable == nullptr) continue;
+        std::exchange(pair.resumable, nullptr)->make_final();
+        end_attempt(next->first, pair);
+    }
+    waker_.wake();
 }
 
 std::vector<int> ConnectionManager::undelivered() const {
     std::vector<int> peers;
-    for (const auto& [key, made] : made_) {
+    for (const auto& [key, pair] : pairs_) {
         try {
-            if (!made.link->delivered()) peers.push_back(key.first);
+            if (pair.link && !pair.link->delivered()) peers.push_back(key.first);
         } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a peer that lacks something will say so
         }
     }
     return peers;
 }
 
+void ConnectionManager::stop() noexcept {
+    stopped_ = true;
+    for (const Key& key : unsettled_) pairs_.find(key)->second.attempt.reset();
+}
+
 void ConnectionManager::halt() noexcept {
-    attempts_.clear();
-    for (const auto& [key, made] : made_) made.link->halt();
+    stop();
+    for (const auto& [key, pair] : pairs_) {
+        if (pair.link) pair.link->halt();
+    }
 }
 
 }  // namespace comm

@@ -2,16 +2,21 @@
 
 #include <atomic>
 #include <map>
+#include <set>
 
-#include "lib/job/comm_info.hpp"
+#include "lib/job/link_attempt.hpp"
+#include "lib/transport/resumable_link.hpp"
 
 namespace comm {
 
-// Makes and owns a communicator's links. Either end may start one; both then go through the same stages, telling each
-// other of each, and on a failure at either end both take the next transport. All but `find` needs the job's lock.
+// Makes and owns a communicator's links, gives one a new path when its own fails, and moves it back when a better
+// transport recovers. Either end may begin any of these. All but `find` needs the job's lock.
+//
+// Attempts are numbered by an *epoch*, and a higher one replaces a lower. The first is 0, a repair is even and an
+// upgrade odd, so that of two begun at once the repair wins.
 class ConnectionManager {
 public:
-    ConnectionManager(const CommInfo& info, const Doorbell& on_ready);
+    ConnectionManager(const CommInfo& info, Waker& waker);
 
     // Whether anyone has asked for the link, and the link once it is made.
     struct Slot {
@@ -23,10 +28,15 @@ public:
     }
 
     void want(Lane lane, int peer);
-    // These two throw if a pair has no transport in common, and `on_setup` if the peer says that the last has failed.
+    // These two throw if no transport is left for a pair.
     void on_setup(int peer, const LinkSetup& setup);
     void tick(Poller& poller);
+    // The peer waits, perhaps for bytes that were lost with a path which nobody here is using.
+    void check_links_to(int peer);
+    void on_departure(int peer);
 
+    // Ends all attempts. `halt` also revokes what the links may do with callers' buffers.
+    void stop() noexcept;
     void halt() noexcept;
     [[nodiscard]] std::vector<int> undelivered() const;
     [[nodiscard]] const char* transport_to(int peer) const;
@@ -34,35 +44,43 @@ public:
 private:
     using Key = std::pair<int, Lane>;
 
-    struct Attempt {
-        uint8_t index = 0;
-        std::unique_ptr<Handshake> handshake;
+    struct Pair {
         std::unique_ptr<Link> link;
-        std::optional<Time> proving_since;
-        bool proven_by_peer = false;
-        std::string reasons;  // why earlier transports failed
-    };
-    struct Made {
-        std::unique_ptr<Link> link;
-        const Transport* transport;
+        ResumableLink* resumable = nullptr;  // the same, while its path can be replaced
+        ResumableLink* replaying = nullptr;  // the same, while the peer lacks what an earlier path lost
+        const Transport* transport = nullptr;
+
+        uint32_t epoch = 0;
+        std::optional<LinkAttempt> attempt;
+        bool suspended = false;  // for this attempt
+
+        Time next_upgrade = Time::max();
+        Duration upgrade_pause{};
     };
 
     [[nodiscard]] std::vector<Transport*> common_transports(int peer) const;
+    [[nodiscard]] std::vector<Transport*> better_transports(int peer, const Transport* present) const;
     [[nodiscard]] std::string passed_over(int peer, const Transport* chosen) const;
-    [[nodiscard]] Error no_link(comm_status_t status, int peer, const Attempt& attempt) const;
-    void follow(const Key& key, Attempt& attempt, const LinkSetup& setup);
-    void prepare(const Key& key, Attempt& attempt);
-    bool prove(const Key& key, Attempt& attempt);
-    template <class Action>
-    void try_stage(const Key& key, Attempt& attempt, Action action);
-    void give_up(const Key& key, Attempt& attempt, int failed_on, std::string_view reason) const;
-    void send_stage(const Key& key, const Attempt& attempt, LinkSetup::Stage stage, Message detail = {}) const;
+    [[nodiscard]] Error no_link(const Key& key, const Pair& pair) const;
+
+    Pair& pair_of(const Key& key);
+    void begin(const Key& key, Pair& pair, uint32_t epoch);
+    void repair_if_failed(const Key& key, Pair& pair);
+    void follow_transports();
+    Time advance(const Key& key, Pair& pair);
+    Time advance_attempt(const Key& key, Pair& pair);
+    void hand_over(const Key& key, Pair& pair);
+    void resume(const Key& key, Pair& pair, uint64_t peer_has);
+    void end_attempt(const Key& key, Pair& pair) const;
 
     const CommInfo& info_;
-    const Doorbell& on_ready_;
+    Waker& waker_;
     std::vector<Slot> slots_;
-    std::map<Key, Attempt> attempts_;
-    std::map<Key, Made> made_;
+    std::map<Key, Pair> pairs_;
+    std::set<Key> unsettled_;  // those with an attempt, a replay or an upgrade to come
+    std::atomic<bool> path_failed_{false};
+    Transport::Events seen_;
+    bool stopped_ = false;
 };
 
 }  // namespace comm

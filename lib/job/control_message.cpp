@@ -39,13 +39,17 @@ Content get_failure(Reader& in) {
 }
 
 void put(Writer& out, const LinkSetup& setup) {
-    out.put(setup.lane).put(setup.attempt).put(setup.stage).put_bytes(setup.detail);
+    out.put(setup.lane).put(setup.epoch).put(setup.transport).put(setup.stage).put_bytes(setup.detail);
 }
 
 Content get_link_setup(Reader& in) {
-    return LinkSetup{get_choice(in, Lane::messages), in.get<uint8_t>(), get_choice(in, LinkSetup::Stage::failed),
-                     get_list<std::byte>(in)};
+    return LinkSetup{get_choice(in, Lane::messages), in.get<uint32_t>(), in.get<uint8_t>(),
+                     get_choice(in, LinkSetup::Stage::failed), get_list<std::byte>(in)};
 }
+
+void put(Writer& out, const TransportMessage& message) { out.put(message.transport).put_bytes(message.bytes); }
+
+Content get_transport_message(Reader& in) { return TransportMessage{in.get<uint16_t>(), get_list<std::byte>(in)}; }
 
 void put(Writer& out, const StatusQuery& query) { out.put(query.number).put(query.to_confirm); }
 
@@ -99,7 +103,7 @@ Message encode(const ControlMessage& message) {
 }
 
 ControlMessage decode(Bytes bytes) {
-    constexpr std::array readers{get_failure, get_link_setup, get_query, get_report, get_vote};
+    constexpr std::array readers{get_failure, get_link_setup, get_query, get_report, get_vote, get_transport_message};
     static_assert(readers.size() == std::variant_size_v<Content>);
     Reader in(bytes);
     ControlMessage message{in.get<uint64_t>(), in.get<uint32_t>(), readers[get_choice(in, readers.size() - 1)](in)};

@@ -16,14 +16,29 @@ struct Failure {
     std::string text;
 };
 
-// One end's progress in making a link on the `attempt`th transport that the pair has in common.
+// One end's progress in making a link, or in replacing its path.
 struct LinkSetup {
-    enum class Stage : uint8_t { prepared, connected, proven, failed };
+    enum class Stage : uint8_t {
+        broken,     // the old path has failed; the detail is why
+        prepared,   // the detail is the transport's address
+        connected,  //
+        proven,     //
+        suspended,  // nothing more is sent on the old path
+        sealed,     // the detail is how many bytes have arrived
+        failed,     // the detail is why
+    };
 
     Lane lane;
-    uint8_t attempt;
+    uint32_t epoch;     // of the attempt
+    uint8_t transport;  // its place among those that the attempt tries
     Stage stage;
-    Message detail;  // the transport's address, or why it failed
+    Message detail;
+};
+
+// From a transport to its counterpart in another process. It belongs to no communicator.
+struct TransportMessage {
+    uint16_t transport;  // its code
+    Message bytes;
 };
 
 // "Which call are you in?", from a rank in call `number`.
@@ -68,7 +83,7 @@ struct Vote {
     Survivors proposal;
 };
 
-using Content = std::variant<Failure, LinkSetup, StatusQuery, StatusReport, Vote>;
+using Content = std::variant<Failure, LinkSetup, StatusQuery, StatusReport, Vote, TransportMessage>;
 
 struct ControlMessage {
     uint64_t communicator;

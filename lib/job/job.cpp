@@ -9,6 +9,7 @@ namespace {
 
 constexpr size_t most_unexpected = 4 * size_t{COMM_MAX_RANKS};
 constexpr size_t most_tombstones = 1024;
+constexpr Duration warning_interval = 5s;
 constexpr Duration longest_close = std::chrono::milliseconds(700);  // two retransmissions
 
 bool wants_reply(const Content& content) {
@@ -47,6 +48,7 @@ Job::~Job() {
 
 PeerInfo Job::open(int rank, int size, std::optional<PciAddress> gpu) {
     doorbell_ = std::make_unique<Doorbell>();
+    doorbells_ = std::make_unique<DoorbellPool>();
     connector_ = std::make_unique<Connector>(settings_, log_);
     mesh_ = std::make_unique<ControlMesh>(*connector_, settings_.keep_alive, log_);
     PeerInfo info = PeerInfo::of_process(settings_);
@@ -56,7 +58,8 @@ PeerInfo Job::open(int rank, int size, std::optional<PciAddress> gpu) {
     comm_status_t status = COMM_ERR_UNSUPPORTED;
     for (const std::string& entry : settings_.transports) {
         try {
-            transports_.push_back(open_transport(entry, {settings_, log_, connector_.get(), rank, gpu}));
+            transports_.push_back(
+                open_transport(entry, {settings_, log_, connector_.get(), rank, gpu, [this] { wake(); }}));
             info.member.transports.at(transports_.size() - 1) = transport_code(transports_.back()->name());
         } catch (const Error& error) {
             status = error.status();
@@ -88,6 +91,7 @@ void Job::run() {
     for (Poller poller; !stopping_; poller.reset()) {
         reporting_errors([&] {
             poller.watch(doorbell_->descriptor(), POLLIN);
+            send_for_transports();
             for (const auto& [id, subscriber] : subscribers_) subscriber->tick(poller);
             connector_->watch(poller);
             mesh_->watch(poller);
@@ -120,7 +124,30 @@ void Job::send(int member, const ControlMessage& message) {
     if (!mesh_->flushed(member)) wake();
 }
 
+void Job::send_for_transports() {
+    for (const std::unique_ptr<Transport>& transport : transports_) {
+        for (auto& [member, bytes] : transport->take_messages()) {
+            mesh_->send(member, {0, 0, TransportMessage{transport_code(transport->name()), std::move(bytes)}});
+        }
+    }
+}
+
+bool Job::is_first_warning(int member) {
+    const Time now = Clock::now();
+    const auto [last, is_new] = warned_.try_emplace(member, now);
+    if (!is_new && now - last->second < warning_interval) return false;
+    last->second = now;
+    return true;
+}
+
 void Job::on_message(int member, ControlMessage message) {
+    if (const auto* const addressed = std::get_if<TransportMessage>(&message.content)) {
+        for (const std::unique_ptr<Transport>& transport : transports_) {
+            if (transport_code(transport->name()) == addressed->transport)
+                transport->on_message(member, addressed->bytes);
+        }
+        return;
+    }
     if (const auto found = subscribers_.find(message.communicator); found != subscribers_.end()) {
         return found->second->on_message(member, message);
     }

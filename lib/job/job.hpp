@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "lib/base/waker.hpp"
 #include "lib/job/control_mesh.hpp"
 #include "lib/job/peer_table.hpp"
 #include "lib/transport/transport.hpp"
@@ -41,6 +42,8 @@ public:
     [[nodiscard]] const Settings& settings() const { return settings_; }
     [[nodiscard]] std::span<const std::unique_ptr<Transport>> transports() const { return transports_; }
 
+    [[nodiscard]] DoorbellPool& doorbells() { return *doorbells_; }
+
     [[nodiscard]] Lock lock() { return Lock(mutex_); }
     // Sleeps until `done`, which is tried after each round of the control thread, and returns false at the deadline.
     template <class Done>
@@ -54,12 +57,15 @@ public:
     void connect(int member) { mesh_->connect(member); }  // in the round that `subscribe` or `wake` starts
     void send(int member, const ControlMessage& message);
     [[nodiscard]] bool flushed(int member) const { return mesh_->flushed(member); }
+    // A fault breaks all the links to a member at once, and only the first of them is to warn of it.
+    bool is_first_warning(int member);
     // Has the control thread make a round soon.
     void wake() const { doorbell_->ring(); }
 
 private:
     PeerInfo open(int rank, int size, std::optional<PciAddress> gpu);
     void run();
+    void send_for_transports();
     void on_message(int member, ControlMessage message);
     void on_loss(int member, const Loss& loss);
 
@@ -67,6 +73,7 @@ private:
     Log log_;
     PeerTable peer_table_;
     std::unique_ptr<Doorbell> doorbell_;
+    std::unique_ptr<DoorbellPool> doorbells_;
     std::unique_ptr<Connector> connector_;
     std::unique_ptr<ControlMesh> mesh_;
     std::vector<std::unique_ptr<Transport>> transports_;
@@ -76,6 +83,7 @@ private:
     std::map<uint64_t, Subscriber*> subscribers_;
     std::deque<std::pair<int, ControlMessage>> unexpected_;  // for communicators that this process has yet to make
     std::deque<std::vector<ControlMessage>> tombstones_;
+    std::map<int, Time> warned_;
     bool stopping_ = false;
     std::thread thread_;
 };

@@ -4,5 +4,6 @@ library_sources += files(
   'control_mesh.cpp',
   'control_message.cpp',
   'job.cpp',
+  'link_attempt.cpp',
   'peer_table.cpp',
 )

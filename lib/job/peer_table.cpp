@@ -90,7 +90,7 @@ constexpr LinkCost through_gpu{.latency = 1e-5F, .overhead = 3e-6F, .per_byte = 
 
 LinkCost worse(const LinkCost& a, const LinkCost& b) {
     return {std::max(a.latency, b.latency), std::max(a.overhead, b.overhead), std::max(a.per_byte, b.per_byte),
-            std::max(a.slice, b.slice)};
+            std::max(a.slice, b.slice), std::max(a.window, b.window)};
 }
 
 std::vector<PeerInfoEnvelope> exchange(int size, const Allgather& allgather, Duration timeout,

@@ -13,6 +13,13 @@ Region::Region(size_t bytes)
 
 Region::Region(MutableBytes bytes, std::optional<GpuMemory> gpu) : bytes_(bytes), gpu_(std::move(gpu)) {}
 
+// A transport asks for the right to write only where it receives.
+std::shared_ptr<Region> Region::for_one_call(Bytes bytes) {
+    auto region = std::make_shared<Region>(MutableBytes(const_cast<std::byte*>(bytes.data()), bytes.size()));
+    region->transient_ = true;
+    return region;
+}
+
 Region::~Region() {
     attachments_.clear();
     // Peers may keep their mappings for a while, which must not keep the pages.

@@ -26,6 +26,9 @@ class Region : public std::enable_shared_from_this<Region> {
 public:
     explicit Region(size_t bytes);                                           // new memory, which local peers can map
     explicit Region(MutableBytes bytes, std::optional<GpuMemory> gpu = {});  // memory that exists already
+    // An ordinary buffer, for as long as one call lasts. A transport registers it only if that is cheaper than copying.
+    static std::shared_ptr<Region> for_one_call(Bytes bytes);
+    static constexpr size_t smallest_transient = 1 * mib;
     ~Region();
 
     [[nodiscard]] uint64_t id() const { return id_; }
@@ -33,6 +36,7 @@ public:
     [[nodiscard]] size_t offset_of(Bytes part) const { return static_cast<size_t>(part.data() - bytes_.data()); }
     // The memory file behind the region. Empty for the caller's memory, and in a forked child.
     [[nodiscard]] const Descriptor& file() const { return file_; }
+    [[nodiscard]] bool transient() const { return transient_; }
     // Null for memory that the CPU can touch.
     [[nodiscard]] const GpuMemory* on_gpu() const { return gpu_ ? &*gpu_ : nullptr; }
 
@@ -46,9 +50,12 @@ private:
     Mapping mapping_;
     MutableBytes bytes_;
     std::optional<GpuMemory> gpu_;
+    bool transient_ = false;
     std::mutex mutex_;
     std::vector<std::pair<const void*, std::shared_ptr<void>>> attachments_;
 };
+
+inline bool is_on_gpu(const Region* region) { return region != nullptr && region->on_gpu() != nullptr; }
 
 // Keeps a buffer of the pool, and its region, alive even after the caller frees it.
 using Hold = std::shared_ptr<Region>;

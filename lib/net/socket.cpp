@@ -2,6 +2,7 @@
 
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/uio.h>
 
@@ -185,9 +186,14 @@ void unpace_if_local(const Descriptor& socket) {
         setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
 }
 
-bool all_acknowledged(const Descriptor& socket) {
-    int unacknowledged = 0;
-    return ioctl(socket.get(), SIOCOUTQ, &unacknowledged) != 0 || unacknowledged == 0;
+size_t unacknowledged_bytes(const Descriptor& socket) {
+    int bytes = 0;
+    return ioctl(socket.get(), SIOCOUTQ, &bytes) == 0 ? static_cast<size_t>(bytes) : 0;
+}
+
+void require_open(const Descriptor& socket) {
+    pollfd state{socket.get(), POLLRDHUP, 0};
+    if (poll(&state, 1, 0) > 0) throw Error(COMM_ERR_PEER_LOST, "the connection closed");
 }
 
 }  // namespace comm

@@ -39,7 +39,9 @@ size_t read_some(const Descriptor& socket, MutableBytes into);
 // On loopback there is no path to share, yet a congestion control such as BBR would pace the connection by timers.
 void unpace_if_local(const Descriptor& socket);
 
-// Whether the other host has acknowledged all that was written.
-bool all_acknowledged(const Descriptor& socket);
+// How much of what was written the other host has yet to acknowledge.
+size_t unacknowledged_bytes(const Descriptor& socket);
+// Throws COMM_ERR_PEER_LOST if the connection has ended. What arrived before that can still be read.
+void require_open(const Descriptor& socket);
 
 }  // namespace comm

@@ -94,10 +94,10 @@ Task* MatchQueue::match(const Header& header) {
 
 bool MatchQueue::advance(Link& link, std::vector<Task*>& completed) {
     bool moved = !send_queue_.empty() && write(link);
-    if (!unsettled_.empty() && link.settled()) {
-        completed_.insert(completed_.end(), unsettled_.begin(), unsettled_.end());
-        unsettled_.clear();
-    }
+    auto settled = unsettled_.begin();
+    for (; settled != unsettled_.end() && link.completed(settled->second); ++settled)
+        completed_.push_back(settled->first);
+    unsettled_.erase(unsettled_.begin(), settled);
     // Blocked sends read too, or two ranks that both send first would fill the link and wait for each other.
     const bool receiving = !posted_.empty() || !cleared_.empty() || !awaiting_clear_.empty() || incoming_;
     if (completed_.size() < pending_.size() && (receiving || !moved)) moved |= read(link);
@@ -119,16 +119,22 @@ bool MatchQueue::write(Link& link) {
     const Bytes body = next.task == nullptr ? Bytes{} : next.task->call.input;
     const size_t of_header = std::min(next.sent, sizeof(Header));
     // An eager message is always copied, since its receiver may be far from reading it.
-    Region* const region = next.header.kind == Header::Kind::data ? next.task->call.input_hold.get() : nullptr;
-    const size_t accepted =
-        link_for(next.task, link)
-            .send_from(region, bytes_of(next.header).subspan(of_header), body.subspan(next.sent - of_header));
+    const bool in_place = next.header.kind == Header::Kind::data;
+    const Bytes head = bytes_of(next.header).subspan(of_header);
+    const Bytes rest = body.subspan(next.sent - of_header);
+    Link& adapted = link_for(next.task, link);
+    const size_t accepted = in_place ? adapted.send_in_place(next.task->call.input_hold.get(), head, rest)
+                                     : adapted.stream().send(head, rest);
     next.sent += accepted;
     if (next.sent < sizeof(Header) + body.size()) return accepted > 0;
 
     credit_told_ = next.header.credit;
     link.counters().sent.add(body.size());
-    if (next.task != nullptr) (region == nullptr ? completed_ : unsettled_).push_back(next.task);
+    if (in_place) {
+        unsettled_.emplace_back(next.task, link.ticket());
+    } else if (next.task != nullptr) {
+        completed_.push_back(next.task);
+    }
     send_queue_.erase(send_queue_.begin());
     return true;
 }

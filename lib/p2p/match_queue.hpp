@@ -79,7 +79,7 @@ private:
 
     std::vector<Outgoing> send_queue_;
     std::vector<Rendezvous> awaiting_clear_;
-    std::vector<Task*> unsettled_;
+    std::vector<std::pair<Task*, Ticket>> unsettled_;  // sends that the link may still read
     uint32_t requests_made_ = first_count;
     uint32_t credit_spent_ = first_count;  // on eager messages; these four wrap, and only their differences count
     uint32_t peer_credit_ = first_count;

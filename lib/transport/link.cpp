@@ -9,7 +9,7 @@ Link::Link(const Parts& parts)
       signal_(parts.signal != nullptr ? *parts.signal : stream_signal_),
       zero_copy_(parts.zero_copy),
       ipc_(parts.ipc),
-      counters_(parts.counters != nullptr ? *parts.counters : own_counters_) {}
+      resumable_(parts.resumable) {}
 
 size_t Link::receive_by_copy(MutableBytes into) {
     const Bytes arrived = stream_.peek(1, into.size());
@@ -17,7 +17,7 @@ size_t Link::receive_by_copy(MutableBytes into) {
     const size_t bytes = std::min(arrived.size(), into.size());
     copy_bytes(into, arrived.first(bytes));
     stream_.consume(bytes);
-    counters_.copied.add(bytes);
+    counters_->copied.add(bytes);
     return bytes;
 }
 

@@ -61,27 +61,72 @@ protected:
 // What comes next in the stream. A request stands for a body whose sender waits to be told how to send it.
 enum class Ahead : uint8_t { nothing, bytes, request };
 
-// Moves bodies of the stream from and to registered regions without a copy, where that pays.
+// Stands for a link's sends up to some moment.
+using Ticket = uint64_t;
+
+// Bytes of the stream that the receiver is ready for before they come.
+struct Expectation {
+    uint64_t offset;  // in the stream
+    size_t bytes;
+    std::byte* into = nullptr;  // where they will be received, if that is in a region; null if they will be peeked at
+    Region* region = nullptr;
+
+    [[nodiscard]] uint64_t end() const { return offset + bytes; }
+    void drop_front(size_t count) {
+        offset += count;
+        bytes -= count;
+        if (into != nullptr) into += count;
+    }
+};
+
+// Moves bodies of the stream from and to their own memory without a copy, where that pays.
 class ZeroCopy {
 public:
     static constexpr size_t smallest_direct = 64 * kib;
 
-    // As ByteStream::send, but `body` may still be read until `sends_completed`.
-    virtual size_t send(Bytes head, Bytes body, Region& region) = 0;
-    virtual bool sends_completed() = 0;
+    // As ByteStream::send, but `body` may still be read until a ticket taken afterwards is completed.
+    // `region` holds the body, or is null.
+    virtual size_t send(Bytes head, Bytes body, Region* region) = 0;
+    virtual Ticket ticket() = 0;
+    virtual bool completed(Ticket ticket) = 0;
+
     // As ByteStream::receive, but the peer may be granted `into`: call again with the rest until all is filled.
     virtual size_t receive(MutableBytes into, Region& region) = 0;
+    // Lets the peer write a body without asking first. Expectations come in the order of the stream, whose first
+    // unread byte is at offset `consumed`.
+    virtual void expect(const Expectation& /*expectation*/) {}
+    virtual uint64_t consumed() { return 0; }
+
     // After a failure: once this returns, nothing writes the caller's memory, and a peer that reads it knows not to
     // trust it. The link is only destroyed afterwards.
     virtual void revoke() noexcept = 0;
 
-    // Whether the CPU never touches the region, given that a body sent from it has `smallest_direct` bytes or
-    // more, and one is received into it only when a request is ahead.
+    // Whether the CPU never touches the region, given that a body sent from it has `smallest_direct` bytes or more.
+    // Nothing is received into one on a GPU except while a request is ahead that can be written there.
     virtual bool reaches(Region& /*region*/) { return false; }
-    virtual Ahead look_ahead() { return Ahead::bytes; }
+    virtual Ahead look_ahead(Region& /*region*/) { return Ahead::bytes; }
 
 protected:
     ~ZeroCopy() = default;
+};
+
+// Lets another link take this one's place when it fails. Offsets count from its own first byte each way.
+class Resumable {
+public:
+    // Its failure, as opposed to its user's. COMM_ERR_ABORTED is for one that was brought about on purpose.
+    static bool is_failure(const Error& error) {
+        return error.status() == COMM_ERR_PEER_LOST || error.status() == COMM_ERR_ABORTED;
+    }
+
+    // How many of the bytes sent will reach the peer's user whatever happens to the link, and are no longer read here.
+    virtual uint64_t kept_by_peer() = 0;
+    // Throws if the link has failed, whether or not it is in use.
+    virtual void check() = 0;
+    // Takes nothing more from the peer, and returns how many bytes have arrived. The rest of them can still be read.
+    virtual uint64_t seal() = 0;
+
+protected:
+    ~Resumable() = default;
 };
 
 // Lets two ranks of one host agree that a body bypasses the stream, through memory that they have shared themselves.
@@ -119,7 +164,7 @@ struct Counters {
 // What a thread that is about to sleep needs from a link.
 struct Interest {
     bool arrival = false;    // bytes or a signal
-    bool departure = false;  // room to send, or the end of what `settled` and `delivered` wait for
+    bool departure = false;  // room to send, or the end of what `completed` and `delivered` wait for
 
     bool operator==(const Interest&) const = default;
 };
@@ -132,7 +177,7 @@ public:
         Signal* signal = nullptr;  // without one, signals travel in the stream
         ZeroCopy* zero_copy = nullptr;
         IpcChannel* ipc = nullptr;
-        Counters* counters = nullptr;  // of the link beneath, if there is one
+        Resumable* resumable = nullptr;
     };
 
     explicit Link(const Parts& parts);
@@ -147,17 +192,21 @@ public:
     [[nodiscard]] Signal& signal() const { return signal_; }
     [[nodiscard]] ZeroCopy* zero_copy() const { return zero_copy_; }
     [[nodiscard]] IpcChannel* ipc() const { return ipc_; }
-    [[nodiscard]] Counters& counters() const { return counters_; }
+    [[nodiscard]] Resumable* resumable() const { return resumable_; }
+    [[nodiscard]] Counters& counters() const { return *counters_; }
+    // For a link that is part of another, before it is used.
+    void count_in(Counters& counters) { counters_ = &counters; }
 
-    // These take the zero-copy part where the link has one and the buffer has a region, and else the stream.
-    size_t send_from(Region* region, Bytes head, Bytes body) {
-        return zero_copy_ && region ? zero_copy_->send(head, body, *region) : stream_.send(head, body);
+    // These take the zero-copy part where the link has one, and else the stream.
+    size_t send_in_place(Region* region, Bytes head, Bytes body) {
+        return zero_copy_ != nullptr ? zero_copy_->send(head, body, region) : stream_.send(head, body);
     }
     size_t receive_into(Region* region, MutableBytes into) {
         return zero_copy_ && region ? zero_copy_->receive(into, *region) : stream_.receive(into);
     }
-    bool settled() { return zero_copy_ == nullptr || zero_copy_->sends_completed(); }
-    bool delivered() { return stream_.acknowledged() && settled(); }
+    Ticket ticket() { return zero_copy_ != nullptr ? zero_copy_->ticket() : 0; }
+    bool completed(Ticket ticket) { return ticket == 0 || zero_copy_->completed(ticket); }
+    bool delivered() { return stream_.acknowledged() && completed(ticket()); }
     void halt() noexcept {
         if (zero_copy_ != nullptr) zero_copy_->revoke();
     }
@@ -182,7 +231,8 @@ private:
     Signal& signal_;
     ZeroCopy* zero_copy_;
     IpcChannel* ipc_;
-    Counters& counters_;
+    Resumable* resumable_;
+    Counters* counters_ = &own_counters_;
 };
 
 // Collectives and messages between two ranks use separate links, so that neither waits behind the other.

@@ -9,7 +9,7 @@ namespace comm {
 // passes through one frame, so that a header and small data cost one read.
 class StreamLink : public ByteStream, public Link {
 public:
-    StreamLink() : Link({.stream = *this}) {}
+    explicit StreamLink(Resumable* resumable = nullptr) : Link({.stream = *this, .resumable = resumable}) {}
 
     Bytes peek(size_t least, size_t wanted) final {
         if (staged_.size() >= least) return staged_;

@@ -31,7 +31,7 @@ size_t scratch_bytes(const Planned& planned) {
     const size_t row = planned.schedule.row();
     const auto live = static_cast<size_t>(*usage.scratch_rounds.rbegin() - *usage.scratch_rounds.begin()) + 1;
     return comm::divide_up(usage.scratch_end, row) * planned.plan.slice *
-           std::min(live, comm::divide_up(row, planned.plan.slice));
+           std::min(live * planned.plan.lag, comm::divide_up(row, planned.plan.slice));
 }
 
 TEST_CASE("a short allreduce takes one round, and a long one is scattered and gathered") {

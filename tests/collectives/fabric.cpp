@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <list>
 #include <memory>
 #include <random>
 
@@ -65,7 +66,7 @@ public:
     [[nodiscard]] bool made() const { return made_; }
 
     size_t send(comm::Bytes head, comm::Bytes body) override { return accept(head, body, false); }
-    size_t send(comm::Bytes head, comm::Bytes body, comm::Region& /*region*/) override {
+    size_t send(comm::Bytes head, comm::Bytes body, comm::Region* /*region*/) override {
         return accept(head, body, zero_copies_);
     }
     size_t receive(comm::MutableBytes into) override { return receive_by_copy(into); }
@@ -75,11 +76,11 @@ public:
     size_t accept(comm::Bytes head, comm::Bytes body, bool in_place) {
         check();
         End& to = *other_;
-        if (!to.in_place_.empty()) return 0;
         size_t accepted = to.hold(head);
-        if (accepted == head.size() && in_place) {
-            to.in_place_ = body;
+        if (accepted == head.size() && in_place && !body.empty()) {
+            to.pieces_.push_back({body, {}});
             accepted += body.size();
+            ticket_ = to.accepted_ += body.size();
         } else if (accepted == head.size()) {
             accepted += to.hold(body);
         }
@@ -87,25 +88,29 @@ public:
         return accepted;
     }
 
-    bool sends_completed() override {
+    comm::Ticket ticket() override { return ticket_; }
+    bool completed(comm::Ticket ticket) override {
         check();
-        return other_->in_place_.empty();
+        return other_->consumed_ >= ticket;
     }
 
     comm::Bytes peek(size_t least, size_t /*wanted*/) override {
         check();
-        const comm::Bytes next = held_.empty() ? in_place_ : comm::Bytes(held_);
-        const size_t bytes = std::min(next.size(), arrived_);
+        const comm::Bytes next = pieces_.empty() ? comm::Bytes() : pieces_.front().bytes();
+        const size_t bytes = std::min(next.size(), arrived_ - consumed_);
         return bytes >= least ? next.first(bytes) : comm::Bytes();
     }
 
     void consume(size_t bytes) override {
-        if (held_.empty()) {
-            in_place_ = in_place_.subspan(bytes);
+        auto& [in_place, copy] = pieces_.front();
+        if (copy.empty()) {
+            in_place = in_place.subspan(bytes);
         } else {
-            held_.erase(held_.begin(), held_.begin() + static_cast<ptrdiff_t>(bytes));
+            copy.erase(copy.begin(), copy.begin() + static_cast<ptrdiff_t>(bytes));
+            held_ -= bytes;
         }
-        arrived_ -= bytes;
+        if (pieces_.front().bytes().empty()) pieces_.pop_front();
+        consumed_ += bytes;
         other_->wake_if(other_->awaited_.departure);
     }
 
@@ -118,7 +123,7 @@ public:
     void happen() override {
         if (!made_) return change_both(&End::made_);
         if (agenda_.is_time_to_cut()) return change_both(&End::cut_);
-        const size_t on_the_way = held_.size() + in_place_.size() - arrived_;
+        const size_t on_the_way = accepted_ - arrived_;
         const size_t late = agenda_.below(4) == 0 ? agenda_.below(on_the_way) : 0;
         arrived_ += on_the_way - late;
         if (late > 0) agenda_.add(*this);
@@ -126,9 +131,21 @@ public:
     }
 
 private:
+    // A body that is read in place shows whether the sender leaves it alone for long enough.
+    struct Piece {
+        comm::Bytes in_place;
+        std::vector<std::byte> copy;
+
+        [[nodiscard]] comm::Bytes bytes() const { return copy.empty() ? in_place : comm::Bytes(copy); }
+    };
+
     size_t hold(comm::Bytes bytes) {
-        const comm::Bytes taken = bytes.first(std::min(bytes.size(), agenda_.conditions().capacity - held_.size()));
-        held_.insert(held_.end(), taken.begin(), taken.end());
+        const comm::Bytes taken = bytes.first(std::min(bytes.size(), agenda_.conditions().capacity - held_));
+        if (taken.empty()) return 0;
+        if (pieces_.empty() || pieces_.back().copy.empty()) pieces_.emplace_back();
+        pieces_.back().copy.insert(pieces_.back().copy.end(), taken.begin(), taken.end());
+        held_ += taken.size();
+        accepted_ += taken.size();
         return taken.size();
     }
 
@@ -153,9 +170,12 @@ private:
     End* other_ = nullptr;
     bool made_ = false;
     bool cut_ = false;
-    std::vector<std::byte> held_;
-    comm::Bytes in_place_;  // follows what is held
-    size_t arrived_ = 0;    // how much of the two may be seen
+    std::list<Piece> pieces_;
+    size_t held_ = 0;  // in copies
+    size_t accepted_ = 0;
+    size_t arrived_ = 0;
+    size_t consumed_ = 0;
+    comm::Ticket ticket_ = 0;
     comm::Interest awaited_;
 };
 
@@ -167,7 +187,10 @@ public:
 
     void start(const Part& part) {
         plan_.schedule = *part.schedule;
-        plan_.prepare({.algorithm = "", .slice = part.slice});
+        plan_.prepare({.algorithm = "",
+                       .slice = part.slice,
+                       .lag = agenda_.conditions().lag,
+                       .grants = agenda_.conditions().lag > 1});
         comm::Binding binding = part.binding;
         binding.processor = &processor_;
         executor_.start(plan_, binding);

@@ -15,6 +15,7 @@ struct Conditions {
     bool zero_copy = false;  // every other link then reads the caller's buffers in place
     int absent = -1;         // a rank that never makes the call
     int64_t cut_after = -1;  // the link that makes the next delivery after so many fails
+    size_t lag = 1;          // slices in flight
 };
 
 // One rank's call.

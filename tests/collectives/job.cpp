@@ -115,6 +115,7 @@ Case vary(Case base, int ranks, uint64_t seed) {
     base.root = is_any(base.collective, reduce, broadcast, gather, scatter) ? below(ranks) : 0;
     base.in_place = below(2) == 0;
     base.conditions = {.seed = seed, .capacity = pick(std::array<size_t, 3>{16, 37, 4096}), .zero_copy = below(2) == 0};
+    base.conditions.lag = pick(std::array<size_t, 4>{1, 1, 2, 3});
 
     // Short links and narrow slices take many turns, so among many ranks only some calls get them.
     if (ranks > 32 && below(8) != 0) {

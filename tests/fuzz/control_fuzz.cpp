@@ -77,8 +77,8 @@ private:
 
     const CommInfo& info_;
     FlightRecorder recorder_{0, 0};
-    Doorbell doorbell_;
-    ConnectionManager connections_{info_, doorbell_};
+    Waker waker_{info_.job->doorbells()};
+    ConnectionManager connections_{info_, waker_};
     HangDetector hang_detector_{info_, recorder_};
     ShrinkAgreement agreement_{self, size, [](int peer, const Vote& /*vote*/) { expect(peer != self && peer < size); }};
     Time now_;

@@ -68,14 +68,14 @@ TEST_CASE("a rank whose card cannot reach its GPU stages, while its peer need no
     }
 }
 
-TEST_CASE("a flush that fails breaks the communicator, and releases the streams") {
+TEST_CASE("a flush that keeps failing breaks the communicator, and releases the streams") {
     harness::run(rdma_job(nullptr), [](Rank& self) {
         const Array array(Numbers(many, 1));
         if (self.rank == 1) standin_fail("flush");
         static_cast<void>(array.sum(self.comm, nullptr));
         REQUIRE_CUDA(cuStreamSynchronize, nullptr);
         await([&] { return comm_async_error(self.comm) != COMM_OK; });
-        REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_SYSTEM, "cannot read back from the GPU");
+        REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_PEER_LOST, "cannot read back from the GPU");
     });
 }
 

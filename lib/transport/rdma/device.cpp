@@ -41,9 +41,9 @@ std::string Device::attribute(std::string_view path) const {
 MemoryRegion Device::pin(MutableBytes memory, Rights rights) const {
     unsigned access = 0;
     if (rights != Rights::source) access |= IBV_ACCESS_LOCAL_WRITE;
-    if (rights != Rights::source && rights != Rights::sink) access |= IBV_ACCESS_REMOTE_WRITE;
+    if (rights == Rights::target) access |= IBV_ACCESS_REMOTE_WRITE;
     // An optional flag, which a device or kernel that lacks it ignores.
-    if (rights != Rights::ordered_target && relaxed_ordering_) access |= IBV_ACCESS_RELAXED_ORDERING;
+    if (relaxed_ordering_) access |= IBV_ACCESS_RELAXED_ORDERING;
     const std::string action = "pin " + amount(memory.size());
     const auto address = reinterpret_cast<uintptr_t>(memory.data());
     return own(verbs().reg_mr_iova2(domain(), memory.data(), memory.size(), address, access), verbs().dereg_mr, action,
@@ -73,19 +73,6 @@ MemoryRegion Device::pin_on_gpu(const Region& region) const {
         }
     }
     return {made, Destroyer<ibv_mr>{verbs().dereg_mr}};
-}
-
-std::vector<std::string> Device::take_events() {
-    std::vector<std::string> events;
-    ibv_async_event event{};
-    while (verbs().get_async_event(context(), &event) == 0) {
-        const ibv_event_type type = event.event_type;
-        // At once, since destroying the object that an event names waits for this.
-        verbs().ack_async_event(&event);
-        if (type == IBV_EVENT_DEVICE_FATAL) dead_.store(true, std::memory_order_relaxed);
-        if (type != IBV_EVENT_COMM_EST) events.emplace_back(verbs().event_type_str(type));
-    }
-    return events;
 }
 
 Error Device::error(std::string_view action, const char* call, int code) const {

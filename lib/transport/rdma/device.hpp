@@ -1,10 +1,8 @@
 #pragma once
 
-#include <atomic>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "lib/base/bytes.hpp"
 #include "lib/base/error.hpp"
@@ -16,10 +14,9 @@ namespace comm::rdma {
 
 // Who may write registered memory. The card may always read it for this rank's own writes, and peers never may.
 enum class Rights : uint8_t {
-    source,          // nobody
-    sink,            // this rank's own reads
-    ordered_target,  // peers, in the order of their writes
-    target,          // peers, in any order where COMM_IB_RELAXED_ORDERING allows it
+    source,  // nobody
+    sink,    // this rank's own receives and reads
+    target,  // peers
 };
 
 // An open RDMA device and its protection domain. Any thread may use it.
@@ -40,10 +37,6 @@ public:
     // As a target that a flush can read: by its dma-buf, or else as peer memory.
     [[nodiscard]] MemoryRegion pin_on_gpu(const Region& region) const;
 
-    // Takes the asynchronous events that wait, in words. `context()->async_fd` is readable while there are some.
-    std::vector<std::string> take_events();
-    [[nodiscard]] bool dead() const { return dead_.load(std::memory_order_relaxed); }
-
     // The error of a verbs call, with the cure where the memlock limit is the likely cause.
     [[nodiscard]] Error error(std::string_view action, const char* call, int code) const;
     void never_block(int descriptor) const;
@@ -62,7 +55,6 @@ private:
     Owner<ibv_context> context_;
     Owner<ibv_pd> domain_;
     ibv_device_attr limits_{};
-    std::atomic<bool> dead_{false};
 };
 
 }  // namespace comm::rdma

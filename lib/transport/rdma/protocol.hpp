@@ -1,4 +1,4 @@
-// What the two ends of an RDMA link agree on. Any change here needs a new wire version.
+// What travels on the queue pairs of an RDMA connection. Any change here needs a new wire version.
 #pragma once
 
 #include <array>
@@ -9,69 +9,50 @@
 
 namespace comm::rdma {
 
-// Each end has a send buffer and a receive buffer of one layout: a page of single slots, then the frames of each size
-// class. A write goes from a place in the one to the same place in the peer's other.
-constexpr size_t grant_offset = 0;
-constexpr size_t epoch_offset = 128;
-constexpr size_t probe_offset = 192;
-
-// The frames of a class are used in turn.
-struct FrameClass {
-    size_t start;
-    size_t bytes;
-    size_t count;
-    size_t credit_batch;  // credits go out alone once this many are owed
-
-    [[nodiscard]] constexpr size_t offset(uint64_t turn) const { return start + turn % count * bytes; }
-    [[nodiscard]] constexpr size_t end() const { return start + count * bytes; }
-};
-
-constexpr FrameClass small_frames{4 * kib, 4 * kib, 32, 16};
-constexpr FrameClass large_frames{small_frames.end(), 64 * kib, 8, 2};
-constexpr std::array frame_classes{small_frames, large_frames};
-constexpr size_t buffer_bytes = large_frames.end();
-
-constexpr size_t class_of(size_t bytes) { return bytes <= small_frames.bytes ? 0 : 1; }
-
-// A number for each size class.
-using PerClass = std::array<uint64_t, frame_classes.size()>;
-
-// Rails overtake each other, so frames carry their place in the stream, modulo this.
-constexpr size_t window = 64;
-static_assert(small_frames.count + large_frames.count <= window);
+// A message is one SEND into a cell of the peer's shared receive queue: a header, then a payload.
+constexpr size_t cell_bytes = 4 * kib;
+constexpr size_t frame_bytes = 64 * kib;
 
 enum class Kind : uint8_t {
-    data,     // a frame of the stream; the detail is its place
-    request,  // the same, but its last 8 bytes are the length of a body that waits for a grant
-    grant,    // the grant slot holds the answer to a request
-    granted,  // bytes that went straight to a granted range
-    signal,   // the epoch slot has changed; the detail is some bits of the header
-    credits,  // nothing but credits
+    eager,    // the payload is the stream from `offset` on; the `length` bytes after it wait for a grant
+    written,  // the writes before this message have put `length` bytes from `offset` on where they were granted
+    grants,   // the payload is grants, perhaps none
 };
 
-constexpr unsigned detail_bits = 19;
+// A set of a connection's rails.
+using RailMask = uint8_t;
+static_assert(most_rails <= 8 * sizeof(RailMask));
 
-// The immediate of every write. Credits are frames of the other direction that have been emptied since the last write.
-struct Immediate {
-    uint32_t kind : 3;
-    uint32_t small_credits : 6;
-    uint32_t large_credits : 4;
-    uint32_t detail : detail_bits;
+// Offsets and credits are cumulative, so messages may overtake each other.
+struct Header {
+    uint64_t channel;
+    uint64_t offset : 56;
+    uint64_t kind : 7;
+    uint64_t wants_ack : 1;  // as soon as all up to this message's end has arrived
+    uint64_t received : 56;  // of the stream in the other direction
+    uint64_t rails : 8;      // that can read the bytes which wait for a grant
+    uint32_t credit;         // the cost of the eager messages that have been read
+    uint32_t length;
 };
-static_assert(sizeof(Immediate) == sizeof(uint32_t) && small_frames.count < 64 && large_frames.count < 16);
+static_assert(sizeof(Header) == 32);
+constexpr uint64_t offset_mask = (uint64_t{1} << 56) - 1;
 
-// Where the next bytes of a requested write may go. A length of zero sends all the rest to frames.
+constexpr size_t longest_payload = cell_bytes - sizeof(Header);
+constexpr size_t longest_range = 1024 * mib;  // of a request or a grant
+
+// A channel may have sent this much in eager messages that have not been read.
+constexpr uint32_t eager_window = 256 * kib;
+constexpr uint32_t eager_cost(size_t payload) { return payload == 0 ? 0 : static_cast<uint32_t>(payload + cache_line); }
+
+// Where a range of the stream may be written. With no rails, it is to come in eager messages.
 struct Grant {
-    uint64_t region_address;
-    uint64_t region_bytes;
     uint64_t offset;
-    uint64_t length;
+    uint64_t address;
+    uint32_t length;
+    uint32_t rails;
     std::array<uint32_t, most_rails> keys;
 
-    [[nodiscard]] constexpr bool fits(uint64_t requested) const {
-        return length <= requested && offset <= region_bytes && length <= region_bytes - offset;
-    }
+    [[nodiscard]] uint64_t end() const { return offset + length; }
 };
-static_assert(grant_offset + sizeof(Grant) <= epoch_offset);
 
 }  // namespace comm::rdma

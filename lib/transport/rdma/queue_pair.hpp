@@ -1,109 +1,126 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <span>
+#include <list>
 
 #include "lib/base/settings.hpp"
+#include "lib/transport/link.hpp"
+#include "lib/transport/rdma/device_queues.hpp"
 #include "lib/transport/rdma/port.hpp"
 
 namespace comm::rdma {
 
-// What the other end needs in order to connect. It travels in the handshake.
+// What the other end needs in order to connect, besides the port's address.
 struct Endpoint {
-    PortAddress address;
-    uint16_t unused;
     uint32_t number;
     uint32_t first_packet;
 };
 
-struct Write {
-    Bytes source;
-    uint32_t source_key;
-    uint64_t target;
-    uint32_t target_key;
-    std::optional<uint32_t> immediate;
-    bool signalled;       // whether the caller will wait for this very write to complete
-    bool on_gpu = false;  // so that the processor cannot copy it inline
+// Registered memory that a request reads or, for a read, fills.
+struct Span {
+    Bytes bytes;
+    uint32_t key = 0;
 };
 
-// A peer's write with an immediate, all of whose bytes are in place.
-struct WriteCompletion {
-    uint32_t immediate;
-    uint32_t bytes;
+// Requests that are posted with one doorbell, and complete as one.
+class Chain {
+public:
+    static constexpr size_t most_writes = 4;
+    using Buffers = std::array<Buffer, most_writes + 1>;
+
+    Chain() = default;
+    Chain(const Chain&) = delete;
+    Chain& operator=(const Chain&) = delete;
+
+    void write(Span source, uint64_t target, uint32_t target_key);
+    void read(Span sink, uint64_t source, uint32_t source_key);
+    void send(Span first, Span second = {});
+    // The bytes need no registration, and must stay only until the chain is posted.
+    void send_inline(Bytes bytes);
+    // Until the chain has completed.
+    void keep(Buffer buffer) { buffers_[buffer_count_++] = std::move(buffer); }
+    [[nodiscard]] size_t size() const { return request_count_; }
+
+private:
+    friend class QueuePair;
+
+    ibv_send_wr& add(ibv_wr_opcode opcode, Span first, Span second = {});
+
+    std::array<ibv_send_wr, most_writes + 1> requests_;  // only what is written is read
+    std::array<ibv_sge, most_writes + 2> entries_;
+    Buffers buffers_;
+    size_t request_count_ = 0;
+    size_t entry_count_ = 0;
+    size_t buffer_count_ = 0;
+    size_t bytes_ = 0;
 };
 
-// A reliable-connected queue pair that writes, or reads for a flush, with a completion queue and channel of its own.
-// Once connected it does not throw: the first failure is kept, since what landed before it is still good.
+// A reliable-connected queue pair on a device's shared queues. Only setting it up throws.
 class QueuePair {
 public:
-    class Builder;
-    static constexpr size_t batch = 16;
+    enum class Access : uint8_t { writes, reads };  // what the other end may do
+    // With its headers, the most that fits a 256-byte request. A send queue then takes 16 KiB.
+    static constexpr uint32_t wanted_inline = 220;
+
+    // Completions and events carry `serial`, which no other queue pair of the job has.
+    QueuePair(DeviceQueues& queues, const Port& port, uint64_t serial, Access access);
+    QueuePair(const QueuePair&) = delete;
+    QueuePair& operator=(const QueuePair&) = delete;
+    ~QueuePair() { destroy(); }
+    static uint64_t serial_of(const ibv_wc& completion) { return completion.wr_id / 2; }
 
     [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
-    void connect(const Endpoint& peer, const Settings& settings);
+    // May block for a second, while the kernel asks for the peer's link-layer address.
+    void connect(const PortAddress& address, const Endpoint& peer, const Settings& settings);
 
-    // Writes are numbered from 1, and complete in order.
-    [[nodiscard]] uint64_t posted() const { return posted_; }
-    [[nodiscard]] uint64_t signalled() const { return signalled_; }
-    [[nodiscard]] uint64_t completed() const { return completed_; }
-    [[nodiscard]] size_t room() const { return granted_.max_send_wr - (posted_ - completed_); }
+    [[nodiscard]] uint64_t serial() const { return serial_; }
+    [[nodiscard]] const Port& port() const { return port_; }
+    [[nodiscard]] DeviceQueues& queues() const { return *queues_; }
+    [[nodiscard]] size_t most_inline() const { return most_inline_; }
+    [[nodiscard]] size_t room() const { return depth_ - requests_; }
+    [[nodiscard]] size_t bytes_in_flight() const { return bytes_; }
+    [[nodiscard]] bool idle() const { return in_flight_.empty(); }
+    // Whether the peer's card has ever answered.
+    [[nodiscard]] bool proven() const { return completed_ > 0; }
+
     // Needs room.
-    void post(const Write& write);
-    void post_read(MutableBytes sink, uint32_t sink_key, uint64_t source, uint32_t source_key);
-
-    // Takes completions until there are none left or `landings` is full, and returns how many it filled.
-    size_t poll(std::span<WriteCompletion, batch> completions);
-
-    // Makes the descriptor that it returns readable at the next completion.
-    int arm();
-    void disarm();
-
-    // Once this returns, the card neither reads nor writes memory for this queue pair.
-    void reset() noexcept;
+    Ticket post(Chain& chain);
+    [[nodiscard]] bool completed(Ticket ticket) const { return ticket <= completed_; }
+    void on_completion(ibv_wc_status status);
 
     [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }
+    void fail(const Error& error);
+    // Ends its work. What had arrived can then be polled.
+    void halt() noexcept;
+    // Once this returns, the card neither reads nor writes memory for it.
+    void destroy() noexcept;
 
 private:
-    explicit QueuePair(const Port& port) : port_(&port) {}
+    struct InFlight {
+        size_t requests;
+        size_t bytes;
+        Chain::Buffers buffers;
+    };
 
+    ibv_qp* create(uint32_t inline_bytes);
     void modify(ibv_qp_attr attributes, int mask, const char* action);
-    void post_receives(size_t count);
-    void fail(const char* action, const char* call, int code);
-    void fail(ibv_wc_status status);
+    void retire();
 
-    const Port* port_;
-    Owner<ibv_comp_channel> channel_;
-    Owner<ibv_cq> completions_;
+    DeviceQueues* queues_;
+    Port port_;
+    uint64_t serial_;
     Owner<ibv_qp> pair_;
-    ibv_qp_cap granted_{};
+    size_t depth_ = 0;
+    size_t most_inline_ = 0;
     Endpoint endpoint_{};
-    uint64_t posted_ = 0;
-    uint64_t signalled_ = 0;
-    uint64_t completed_ = 0;
-    size_t receives_used_ = 0;
+    std::list<InFlight> in_flight_;
+    size_t requests_ = 0;
+    size_t bytes_ = 0;
+    Ticket posted_ = 0;
+    Ticket completed_ = 0;
     std::optional<Error> failure_;
-    bool cause_known_ = false;
 };
 
-// Fits what is wanted to the device's limits. The queue pair then works with what the device really gave.
-class QueuePair::Builder {
-public:
-    explicit Builder(const Port& port) : port_(&port) {}
-
-    Builder& sends(uint32_t depth);
-    Builder& receives(uint32_t depth);
-    Builder& scatter_entries(uint32_t entries);
-    Builder& inline_bytes(uint32_t bytes);
-    // The other end may read, and not write.
-    Builder& for_reads();
-
-    [[nodiscard]] QueuePair build() const;
-
-private:
-    const Port* port_;
-    ibv_qp_cap wanted_{};
-    unsigned access_ = IBV_ACCESS_REMOTE_WRITE;
-};
+// How long a card tries before it gives up on a packet.
+Duration retry_time(const Settings& settings);
 
 }  // namespace comm::rdma

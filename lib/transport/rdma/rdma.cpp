@@ -1,74 +1,141 @@
 #include "lib/transport/rdma/rdma.hpp"
 
-#include <thread>
-
-#include "lib/transport/rdma/link.hpp"
+#include "lib/transport/rdma/channel.hpp"
+#include "lib/transport/rdma/connection_setup.hpp"
 
 namespace comm {
 namespace rdma {
 namespace {
 
+// How long a link waits for a probe's answer before it takes the next transport. It comes back if the answer does.
+constexpr Duration patience = 5s;
+constexpr Duration patience_with_a_dead_fabric = 200ms;
+constexpr Duration reconnect_pause = 250ms;
+
+// The connection is the job's, so a link has only to wait for it.
 class RdmaHandshake final : public Handshake {
 public:
-    RdmaHandshake(std::unique_ptr<RdmaLink> link, bool leads, const Settings& settings)
-        : link_(std::move(link)), address_(link_->rails().address()), leads_(leads), settings_(&settings) {}
+    RdmaHandshake(ConnectionSetup& setup, RegistrationCache& cache, const Pairing& pairing)
+        : setup_(setup), worker_(setup.worker()), cache_(cache), pairing_(pairing) {
+        const Worker::Lock lock = worker_.lock();
+        setup_.want(pairing_.member);
+    }
 
-    [[nodiscard]] Message address() const override { return address_; }
-    void connect(Bytes peer_address) override { link_->rails().connect(peer_address, leads_, *settings_); }
+    [[nodiscard]] Message address() const override { return {}; }
+    void connect(Bytes /*peer_address*/) override {}
+    [[nodiscard]] Duration longest_proof() const override { return forever; }  // the card's retries end it
 
     std::unique_ptr<Link> prove() override {
-        link_->poll();
-        return link_->rails().proven() ? std::move(link_) : nullptr;
+        const Time now = Clock::now();
+        const Worker::Lock lock = worker_.lock();
+        worker_.poll();
+        const std::shared_ptr<Connection> connection = setup_.find(pairing_.member);
+        if (connection->failure) {
+            reconnect(*connection, now);
+        } else if (connection->proven) {
+            return std::make_unique<Channel>(worker_, cache_, setup_.flusher(), connection, pairing_);
+        } else if (connection->probing_since) {
+            require_patience(*connection, now - *connection->probing_since);
+        }
+        return nullptr;
     }
 
 private:
-    std::unique_ptr<RdmaLink> link_;
-    Message address_;
-    bool leads_;
-    const Settings* settings_;
+    // With nothing to fall back on, a port gets as long to come back as a card would have given it.
+    void reconnect(const Connection& failed, Time now) {
+        const Error& error = *failed.failure;
+        if (!failed.proven && error.status() != COMM_ERR_ABORTED &&
+            !(failed.unanswered() && has_untried_spares(failed))) {
+            const bool last_hope = !pairing_.has_fallback && pairing_.purpose != Pairing::Purpose::upgrade;
+            if (!last_hope || error.status() != COMM_ERR_PEER_LOST || now - began_ > retry_time(worker_.settings())) {
+                throw Error(error);
+            }
+            if (now - last_try_ < reconnect_pause) return;
+        }
+        last_try_ = now;
+        setup_.want(pairing_.member);
+    }
+
+    [[nodiscard]] bool has_untried_spares(const Connection& connection) const {
+        return !connection.with_spares && worker_.ports().back().spare;
+    }
+
+    void require_patience(Connection& connection, Duration waited) {
+        const bool known_dead = std::ranges::all_of(connection.rails, [this](const Connection::Rail& rail) {
+            const Worker::PortState& state = worker_.state_of(rail.port);
+            return state.unanswered && state.live_pairs == 0;
+        });
+        if (waited < (known_dead ? patience_with_a_dead_fabric : patience)) return;
+        for (const Connection::Rail& rail : connection.rails) worker_.state_of(rail.port).unanswered = true;
+        const Error error(COMM_ERR_PEER_LOST, "RDMA writes on {} get no answer (check the peer and the fabric)",
+                          worker_.ports()[connection.rails.front().port].name());
+        if (has_untried_spares(connection)) return worker_.fail(connection, error);
+        if (pairing_.has_fallback && pairing_.purpose != Pairing::Purpose::upgrade) throw Error(error);
+    }
+
+    ConnectionSetup& setup_;
+    Worker& worker_;
+    RegistrationCache& cache_;
+    Pairing pairing_;
+    Time began_ = Clock::now();
+    Time last_try_ = began_;
 };
 
 class RdmaTransport final : public Transport {
 public:
     explicit RdmaTransport(const TransportContext& context)
-        : settings_(&context.settings), log_(&context.log), ports_(find_ports(context)), cache_(ports_, context.log) {}
-
-    [[nodiscard]] const char* name() const override { return "rdma"; }
-    [[nodiscard]] bool crosses_hosts() const override { return true; }
-    // Typical of a 100 Gb/s fabric, and the same on every rank whatever its cards.
-    [[nodiscard]] LinkCost cost() const override {
-        return {.latency = 2e-6F, .overhead = 0.3e-6F, .per_byte = 1 / 12e9F, .slice = 512 * kib};
-    }
-
-    std::unique_ptr<Handshake> prepare(const Pairing& pairing) override {
-        auto link = std::make_unique<RdmaLink>(ports_, cache_, *log_);
-        return std::make_unique<RdmaHandshake>(std::move(link), pairing.leads, *settings_);
-    }
-
-    // A card may accept the memory and still have no path to the GPU, which a flush shows.
-    void prove_reach(Region& region, std::byte last) override {
-        const Registration& registration = cache_.require(region);
-        const Time deadline = Clock::now() + std::chrono::seconds(30);
-        for (size_t port = 0; port < ports_.size(); ++port) {
-            Flush flush(ports_[port], *settings_);
-            flush.start(&region.bytes().back(), registration.regions[port]->rkey);
-            while (!flush.done()) {
-                if (Clock::now() > deadline)
-                    throw Error(COMM_ERR_TIMEOUT, "{} gets no answer from the GPU", ports_[port].name());
-                std::this_thread::sleep_for(std::chrono::microseconds(100));
-            }
-            if (flush.byte_read() != last) {
-                throw Error(COMM_ERR_DEVICE, "{} reads wrong bytes from the GPU (check the IOMMU and PCIe ACS)",
-                            ports_[port].name());
-            }
+        : setup_(context), cache_(setup_.worker().ports(), context.settings, context.log) {
+        for (const Port& port : setup_.worker().ports()) {
+            if (port.spare) continue;
+            gigabits_ += std::max(port.gigabits, 1.0);
+            rails_ += 1;
         }
     }
 
+    [[nodiscard]] const char* name() const override { return "rdma"; }
+    [[nodiscard]] bool crosses_hosts() const override { return true; }
+    [[nodiscard]] LinkCost cost() const override {
+        constexpr double cycle_seconds = 24e-6;  // three crossings, each with its queue and its software
+        const double bytes_per_second = gigabits_ * 1e9 / 8;
+        return {.latency = 2e-6F,
+                .overhead = 0.3e-6F,
+                .per_byte = static_cast<float>(1 / bytes_per_second),
+                .slice = 512 * kib,
+                .window = static_cast<float>(std::max(rails_ * mib, bytes_per_second * cycle_seconds))};
+    }
+
+    std::unique_ptr<Handshake> prepare(const Pairing& pairing) override {
+        return std::make_unique<RdmaHandshake>(setup_, cache_, pairing);
+    }
+    void on_message(int member, Bytes message) override { setup_.on_message(member, message); }
+    std::vector<std::pair<int, Message>> take_messages() override { return setup_.take_messages(); }
+    [[nodiscard]] bool may_recover() const override { return true; }
+    [[nodiscard]] Events events() const override { return setup_.events(); }
+
+    // One port that reaches the GPU is enough.
+    void prove_reach(Region& region, std::byte last) override {
+        const Worker& worker = setup_.worker();
+        Error failure(COMM_ERR_UNSUPPORTED, "no port is as near to the GPU as COMM_GPUDIRECT_LEVEL asks");
+        bool reached = false;
+        for (size_t port = 0; port < worker.ports().size(); ++port) {
+            const Port& one = worker.ports()[port];
+            if (one.spare || !may_reach(one, *region.on_gpu(), worker.settings())) continue;
+            try {
+                setup_.flusher().prove(port, &region.bytes().back(), cache_.require(region, port).rkey, last);
+                cache_.trust_with_gpu(port);
+                reached = true;
+            } catch (const Error& error) {
+                failure = error;
+            }
+        }
+        if (!reached) throw Error(failure);
+    }
+
 private:
-    const Settings* settings_;
-    const Log* log_;
-    std::vector<Port> ports_;
+    ConnectionSetup setup_;
     RegistrationCache cache_;
+    double gigabits_ = 0;
+    double rails_ = 0;
 };
 
 }  // namespace

@@ -5,102 +5,265 @@
 namespace comm::rdma {
 namespace {
 
-// Long enough to hide a round trip, and short enough that the deadline sees progress on a slow fabric.
-constexpr size_t longest_grant = 8 * mib;
+// Frames go round in a grant's journey, the data's, and the queues before both.
+constexpr size_t frames_per_rail = 12;
+// Frames are granted this many at a time. It is also all that a channel gets before its user reads it.
+constexpr size_t frame_batch = 4;
+// How far ahead of the reader a buffer is registered for its call.
+constexpr size_t registration_window = 2 * RegistrationCache::piece_bytes;
+// Bytes on a GPU are handed over a whole grant at a time, so a grant must be short enough to show progress, and must
+// end between elements.
+constexpr size_t longest_on_gpu = 8 * mib;
+constexpr size_t gpu_grain = 16;
 
 }  // namespace
 
-Bytes Receiver::peek() {
-    open_frame();
-    if (must_answer()) {
-        send_grant({});
-        requested_ = 0;
-    }
-    return unread_;
-}
+// Reading
+
+Bytes Receiver::peek() const { return consumed_ < landed_ && !next_is_on_gpu() ? segments_.front().bytes : Bytes{}; }
 
 void Receiver::consume(size_t bytes) {
-    unread_ = unread_.subspan(bytes);
-    if (bytes > 0 && unread_.empty()) rails_->release_frame(open_class_);
+    consumed_ += bytes;
+    for (; !segments_.empty() && segments_.front().end() <= consumed_; segments_.pop_front()) {
+        outbox_.receipt.credit += segments_.front().cost;
+        unread_cost_ -= segments_.front().cost;
+    }
+    if (!segments_.empty() && segments_.front().offset < consumed_) {
+        Segment& open = segments_.front();
+        open.bytes = open.bytes.subspan(consumed_ - std::exchange(open.offset, consumed_));
+    }
+    if (targets_.empty()) return;
+    for (; !targets_.empty() && targets_.front().end() <= consumed_; targets_.pop_front()) {
+        if (targets_.front().frame) --frames_;
+    }
+    acknowledge();
+    count_frame_use();
 }
 
-size_t Receiver::receive(MutableBytes into, Region* region) {
-    if (granted_ > 0) {
-        if (filled_ < granted_ || (unflushed_ != nullptr && !flushed(into.data()))) return 0;
-        filled_ = 0;
-        return std::exchange(granted_, 0);
+size_t Receiver::take_in_place(MutableBytes into) {
+    if (consumed_ == landed_ || segments_.front().bytes.data() != into.data()) return 0;
+    uint64_t end = segments_.front().end();
+    if (next_is_on_gpu()) {
+        end = targets_.front().end();
+        if (landed_ < end || !flusher_.flush(connection_, into.data(), gpu_keys_, flush_)) return 0;
     }
-    if (into.empty()) return 0;
-    open_frame();
-    if (must_answer() && region != nullptr && grant_range(into, *region)) return 0;
-    const Bytes arrived = peek();
-    const size_t bytes = std::min(arrived.size(), into.size());
-    copy_bytes(into, arrived.first(bytes));
+    const size_t bytes = std::min<uint64_t>(end - consumed_, into.size());
     consume(bytes);
-    copied_->add(bytes);
     return bytes;
 }
 
-Ahead Receiver::look_ahead() {
-    open_frame();
-    if (!unread_.empty()) return Ahead::bytes;
-    return requested_ > 0 ? Ahead::request : Ahead::nothing;
+Ahead Receiver::look_ahead(RailMask reaching) const {
+    if (next_is_on_gpu()) return Ahead::request;
+    if (consumed_ < landed_ || !targets_.empty() || !expected_.empty()) return Ahead::bytes;
+    if (!requested()) return Ahead::nothing;
+    return (reaching & request_.rails) != 0 && request_.end - consumed_ >= gpu_grain ? Ahead::request : Ahead::bytes;
 }
 
-// Nothing wakes a sleeper for it, but a thread that waits for a GPU looks again soon anyway.
-bool Receiver::flushed(const std::byte* start) {
-    if (!flushing_) rails_->start_flush(start, *unflushed_);
-    flushing_ = !rails_->flushed();
-    return !flushing_;
-}
+// Granting
 
-void Receiver::take_frame(uint32_t place, size_t bytes, bool is_request) {
-    Landed& entry = landed_[place % window];
-    if (entry.bytes > 0 || bytes < (is_request ? sizeof(uint64_t) : 1) || bytes > large_frames.bytes) {
-        throw Error(COMM_ERR_SYSTEM, "a peer wrote {} bytes that fit no free RDMA frame", bytes);
-    }
-    entry = {bytes, is_request};
-}
+void Receiver::expect(const Expectation& expectation) { expected_.push_back({expectation, {}}); }
 
-void Receiver::take_granted(size_t bytes) {
-    if (bytes > granted_ - filled_) throw Error(COMM_ERR_SYSTEM, "a peer wrote more than it was granted");
-    filled_ += bytes;
-}
-
-// Moves on to the stream's next frame, if the last is done with and the next has landed.
-void Receiver::open_frame() {
-    Landed& next = landed_[(opened_[0] + opened_[1]) % window];
-    if (!unread_.empty() || requested_ > 0 || next.bytes == 0 || !rails_->can_reply()) return;
-    const Landed frame = std::exchange(next, {});
-    open_class_ = class_of(frame.bytes);
-    unread_ = rails_->receive_buffer().subspan(frame_classes[open_class_].offset(opened_[open_class_]++), frame.bytes);
-    if (!frame.is_request) return;
-    requested_ = load<uint64_t>(unread_.last(sizeof(uint64_t)));
-    unread_ = unread_.first(frame.bytes - sizeof(uint64_t));
-    if (unread_.empty()) rails_->release_frame(open_class_);
-}
-
-bool Receiver::grant_range(MutableBytes into, Region& region) {
-    const Registration* const registration = cache_->find(region);
-    if (registration == nullptr) return false;
-    const Grant range{.region_address = reinterpret_cast<uintptr_t>(region.bytes().data()),
-                      .region_bytes = region.bytes().size(),
-                      .offset = region.offset_of(into),
-                      .length = std::min({into.size(), requested_, longest_grant}),
-                      .keys = rails_->remote_keys(*registration)};
-    if (!range.fits(requested_))
-        throw Error(COMM_ERR_ARGUMENT, "a receive buffer reaches outside its registered memory");
-    send_grant(range);
-    granted_ = range.length;
-    unflushed_ = registration->on_gpu ? registration : nullptr;
-    requested_ -= granted_;
+bool Receiver::await(MutableBytes into, Region* region) {
+    if (consumed_ < landed_ || !requested() || next_is_granted()) return false;
+    if (!targets_.empty() || !expected_.empty()) return true;
+    size_t bytes = request_.end - consumed_;
+    if (is_on_gpu(region))
+        bytes = bytes < into.size() ? std::min(bytes, longest_on_gpu) / gpu_grain * gpu_grain
+                                    : std::min(into.size(), longest_on_gpu);
+    if (region != nullptr) bytes = std::min(bytes, into.size());
+    expect({consumed_, bytes, region != nullptr ? into.data() : nullptr, region});
     return true;
 }
 
-// One slot is enough: there is nothing more to answer until the peer has acted on this.
-void Receiver::send_grant(const Grant& grant) {
-    copy_bytes(rails_->send_buffer().subspan(grant_offset), bytes_of(grant));
-    rails_->write_buffer(0, grant_offset, sizeof grant, Kind::grant, 0);
+// Cuts the expectations where their registrations end. One that has none will go through frames.
+void Receiver::register_ahead(RegistrationCache& cache) {
+    for (auto next = expected_.begin(); next != expected_.end(); ++next) {
+        if (next->into == nullptr || next->keys) continue;
+        if (next->region->transient() && next->offset >= consumed_ + registration_window) return;
+        const Keys keys = cache.find(*next->region, {next->into, next->bytes}, connection_, Rights::target);
+        if (keys.rails == 0) {
+            if (is_on_gpu(next->region)) throw Error(COMM_ERR_SYSTEM, "no rail reaches a buffer on the GPU");
+            next->into = nullptr;
+            continue;
+        }
+        if (keys.bytes < next->bytes) {
+            Expected rest = *next;
+            rest.drop_front(keys.bytes);
+            next = std::prev(expected_.insert(std::next(next), rest));
+            next->bytes = keys.bytes;
+        }
+        next->keys = keys;
+    }
+}
+
+// Channels share the frames evenly, and leave some for sending, which gives them back without the peers' help.
+size_t Receiver::frame_allowance(Need need) const {
+    const BufferPool& frames = worker_.pools().frames;
+    const size_t share = std::max<size_t>(frames.count() / 4 * 3 / std::max<size_t>(worker_.frame_users, 1), 1);
+    const size_t most = std::min(share, need == Need::later ? frame_batch : frames_per_rail * connection_.rails.size());
+    return frames_ + std::min(frame_batch, divide_up(most, 2)) <= most ? most : 0;
+}
+
+void Receiver::grant(Need need) {
+    if (connection_.failure) return;
+    count_frame_use();
+    const size_t allowance = frame_allowance(need);
+    while (!expected_.empty()) {
+        Expected& next = expected_.front();
+        const uint64_t covered = std::max(granted_until_, landed_);
+        if (next.offset < covered) next.drop_front(std::min<uint64_t>(covered - next.offset, next.bytes));
+        if (next.bytes == 0) {
+            expected_.pop_front();
+        } else if (next.keys) {
+            grant_in_place(next, std::min(next.bytes, longest_range));
+        } else if (next.into == nullptr && frames_ < allowance && worker_.pools().frames.plentiful()) {
+            grant_frame(next.offset, std::min(next.bytes, frame_bytes));
+        } else {
+            break;
+        }
+    }
+    if (need == Need::at_once && consumed_ == landed_ && requested() && !next_is_granted()) grant_eagerly();
+    count_frame_use();
+}
+
+void Receiver::grant_in_place(const Expected& expected, size_t bytes) {
+    const Keys& keys = *expected.keys;
+    const bool on_gpu = is_on_gpu(expected.region);
+    if (on_gpu) {
+        gpu_keys_ = keys;
+        flush_ = {};
+    }
+    targets_.push_back({expected.offset, bytes, expected.into, {}, on_gpu});
+    unsent_.push_back(
+        {expected.offset, address_of(expected.into), static_cast<uint32_t>(bytes), keys.rails, keys.remote});
+    granted_until_ = expected.offset + bytes;
+}
+
+void Receiver::grant_frame(uint64_t offset, size_t bytes) {
+    Buffer frame = worker_.pools().frames.take();
+    std::byte* const memory = frame.get();
+    Grant made{offset, address_of(memory), static_cast<uint32_t>(bytes), connection_.all_rails(), {}};
+    for (size_t rail = 0; rail < connection_.rails.size(); ++rail)
+        made.keys[rail] = connection_.rails[rail].queues->pools().rkey;
+    targets_.push_back({offset, bytes, memory, std::move(frame)});
+    ++frames_;
+    unsent_.push_back(made);
+    granted_until_ = offset + bytes;
+}
+
+// Eager messages need no frame, so a channel moves on even if others hold them all.
+void Receiver::grant_eagerly() {
+    uint64_t end = std::min<uint64_t>(request_.end, consumed_ + eager_window);
+    if (!targets_.empty()) end = std::min(end, targets_.front().offset);
+    targets_.push_front({consumed_, end - consumed_});
+    unsent_.push_back({consumed_, 0, static_cast<uint32_t>(end - consumed_), 0, {}});
+    granted_until_ = std::max(granted_until_, end);
+}
+
+void Receiver::count_frame_use() {
+    const bool uses = frames_ > 0 || (!expected_.empty() && expected_.front().into == nullptr);
+    if (uses != std::exchange(uses_frames_, uses)) uses ? ++worker_.frame_users : --worker_.frame_users;
+}
+
+// Landing
+
+void Receiver::on_message(const Header& header, Bytes payload, Buffer cell) {
+    uint64_t end = header.offset;
+    if (static_cast<Kind>(header.kind) == Kind::eager) {
+        end += payload.size();
+        if (!payload.empty()) {
+            Segment segment{header.offset, payload, eager_cost(payload.size()), std::move(cell)};
+            if (!segment.cell) segment.bytes = segment.copy = Message(payload.begin(), payload.end());
+            land(std::move(segment));
+        }
+        if (header.length > 0 && end + header.length > request_.end) {
+            request_ = {end, end + header.length, static_cast<RailMask>(header.rails)};
+        }
+    } else {
+        auto target = std::ranges::upper_bound(targets_, end, {}, &Target::end);
+        for (const uint64_t last = end + header.length; end < last; ++target) {
+            if (target == targets_.end() || target->offset > end || target->memory == nullptr) {
+                throw Error(COMM_ERR_SYSTEM, "a peer wrote bytes that it was not granted");
+            }
+            const Bytes granted(target->memory, target->bytes);
+            const Bytes written =
+                granted.first(std::min(last, target->end()) - target->offset).subspan(end - target->offset);
+            land({end, written});
+            end += written.size();
+        }
+    }
+    if (header.wants_ack != 0) ack_wanted_until_ = std::max(ack_wanted_until_, end);
+}
+
+void Receiver::land(Segment segment) {
+    auto place = segments_.end();
+    while (place != segments_.begin() && std::prev(place)->offset > segment.offset) --place;
+    const uint64_t before = place == segments_.begin() ? consumed_ : std::prev(place)->end();
+    unread_cost_ += segment.cost;
+    if (segment.offset < before || (place != segments_.end() && segment.end() > place->offset) ||
+        unread_cost_ > eager_window + eager_cost(longest_payload)) {
+        throw Error(COMM_ERR_SYSTEM, "a peer sent bytes twice, or more than it may");
+    }
+    for (place = segments_.insert(place, std::move(segment)); place != segments_.end() && place->offset == landed_;
+         ++place) {
+        landed_ = place->end();
+    }
+    acknowledge();
+}
+
+// Bytes on a GPU count only once they have been flushed. Until then the peer must be ready to send them again.
+void Receiver::acknowledge() {
+    if (!next_is_on_gpu()) outbox_.receipt.received = landed_;
+}
+
+bool Receiver::owes_reply() const {
+    const Outbox::Receipt& now = outbox_.receipt;
+    const Outbox::Receipt& told = outbox_.told();
+    return !unsent_.empty() || now.credit - told.credit >= eager_window / 4 ||
+           (told.received < ack_wanted_until_ && told.received < now.received);
+}
+
+bool Receiver::reply() {
+    while (owes_reply() && !connection_.failure) {
+        const auto grants = std::span(unsent_).first(std::min(unsent_.size(), longest_payload / sizeof(Grant)));
+        Connection::Pair* const pair = outbox_.choose(Worker::Traffic::reply, grants.size_bytes());
+        if (pair == nullptr) return false;
+        Header header{};
+        header.kind = static_cast<uint8_t>(Kind::grants);
+        Chain chain;
+        outbox_.post(*pair, chain, header, std::as_bytes(grants));
+        unsent_.erase(unsent_.begin(), unsent_.begin() + std::ssize(grants));
+    }
+    return true;
+}
+
+// Ending
+
+bool Receiver::has_open_grants() const {
+    return std::ranges::any_of(targets_,
+                               [this](const Target& one) { return one.memory != nullptr && one.end() > landed_; });
+}
+
+uint64_t Receiver::seal() noexcept {
+    landed_ = outbox_.receipt.received;
+    while (!segments_.empty() && segments_.back().offset >= landed_) segments_.pop_back();
+    for (; !targets_.empty() && targets_.back().offset >= landed_; targets_.pop_back()) {
+        if (targets_.back().frame) --frames_;
+    }
+    expected_.clear();
+    unsent_.clear();
+    request_ = {};
+    count_frame_use();
+    return landed_;
+}
+
+void Receiver::clear() noexcept {
+    outbox_.receipt.received = consumed_;
+    seal();
+    targets_.clear();
+    frames_ = 0;
+    flush_ = {};
+    count_frame_use();
 }
 
 }  // namespace comm::rdma

@@ -5,110 +5,172 @@
 namespace comm::rdma {
 namespace {
 
-// Below this, copying costs less than the round trip of a write request.
-constexpr size_t smallest_request = 32 * kib;
-static_assert(smallest_request <= ZeroCopy::smallest_direct);
+using Traffic = Worker::Traffic;
+
+// What one rail takes at a time. It is long enough to make its closing message cheap, and short enough that rails end
+// together and that the receiver can begin on it early.
+constexpr size_t longest_stripe = 128 * kib;
 
 }  // namespace
 
-size_t Sender::send(Bytes head, Bytes body, Region* region) {
-    if (requested_ > 0) {
-        if (!grant_) return 0;
-        const Bytes rest = body.first(std::min(body.size(), requested_));
-        const size_t written = grant_->length > 0 ? write_to_grant(rest) : write_to_frames(rest);
-        requested_ -= written;
-        if (requested_ == 0) grant_.reset();
-        return written;
-    }
-    registration_ = region != nullptr && body.size() >= smallest_request ? cache_->find(*region) : nullptr;
-    if (registration_ == nullptr) return copy(head, body);
-    if (!write_frame(head, bytes_of(uint64_t{body.size()}), Kind::request)) return 0;
-    requested_ = body.size();
-    return head.size();
+Header Sender::header(Kind kind, size_t length, bool wants_ack) const {
+    Header made{};
+    made.offset = offset_ & offset_mask;
+    made.kind = static_cast<uint8_t>(kind) & 0x7fU;
+    made.wants_ack = wants_ack;
+    made.length = static_cast<uint32_t>(length);
+    return made;
 }
 
-// A credit frees the frame of the send buffer too: the peer has had its bytes, and would discard a retransmission.
-void Sender::take_credits(const PerClass& credits) {
-    for (size_t size_class = 0; size_class < credits.size(); ++size_class) {
-        credited_[size_class] += credits[size_class];
-        if (credited_[size_class] > claimed_[size_class]) {
-            throw Error(COMM_ERR_SYSTEM, "a peer returned RDMA frames that it never had");
+size_t Sender::send(Bytes head, const Body& body) {
+    const bool bulk = body.in_place || body.bytes.size() >= ZeroCopy::smallest_direct || offset_ < requested_until_;
+    if (!bulk || body.bytes.empty()) return send_eager(head, body.bytes);
+    if (!head.empty() && !request(head, body)) return 0;
+
+    const size_t reach = body.keys.rails != 0 ? body.keys.bytes : body.bytes.size();
+    size_t done = 0;
+    while (done < reach) {
+        const Grant* const grant = next_grant();
+        if (grant == nullptr) {
+            if (offset_ >= requested_until_) request({}, {body.bytes.subspan(done), body.in_place, body.keys});
+            break;
         }
+        const size_t bytes = grant->rails == 0 ? send_granted_eagerly(body, done) : write_stripe(body, done);
+        if (bytes == 0) break;
+        done += bytes;
     }
+    return head.size() + done;
 }
 
-void Sender::take_grant() {
-    const auto grant = load<Grant>(rails_->receive_buffer().subspan(grant_offset));
-    if (requested_ == 0 || grant_ || !grant.fits(requested_)) {
-        throw Error(COMM_ERR_SYSTEM, "a peer granted {} bytes at offset {} of a region of {}, for a request of {}",
-                    grant.length, grant.offset, grant.region_bytes, requested_);
-    }
-    grant_ = grant;
-}
-
-std::optional<Sender::Frame> Sender::claim_frame(size_t bytes) {
-    const size_t size_class = class_of(bytes);
-    const FrameClass& frames = frame_classes[size_class];
-    const size_t rail = size_class == 0 ? 0 : rails_->next_stripe();
-    if (claimed_[size_class] - credited_[size_class] == frames.count || !rails_->can_send(rail)) return {};
-    const auto place = static_cast<uint32_t>((claimed_[0] + claimed_[1]) % window);
-    return Frame{rail, frames.offset(claimed_[size_class]++), place};
-}
-
-bool Sender::write_frame(Bytes first, Bytes second, Kind kind) {
-    const size_t bytes = first.size() + second.size();
-    const auto frame = claim_frame(bytes);
-    if (!frame) return false;
-    const MutableBytes memory = rails_->send_buffer().subspan(frame->offset, bytes);
-    copy_bytes(memory, first);
-    copy_bytes(memory.subspan(first.size()), second);
-    rails_->write_buffer(frame->rail, frame->offset, bytes, kind, frame->place);
-    return true;
-}
-
-// Each frame is posted as soon as it is full, so that the card works while the next is copied.
-size_t Sender::copy(Bytes head, Bytes body) {
+// The first message is whole elements long, so that no later one begins in the middle of one.
+size_t Sender::send_eager(Bytes head, Bytes body) {
     size_t accepted = 0;
-    while (!head.empty() || !body.empty()) {
-        const size_t room = large_frames.bytes - round_up(head.size(), cache_line);
-        const Bytes part = body.first(std::min(body.size(), room));
-        if (!write_frame(head, part, Kind::data)) break;
-        copied_->add(part.size());
-        accepted += head.size() + part.size();
+    while ((!head.empty() || !body.empty()) && has_credit()) {
+        const Bytes part = body.first(std::min(body.size(), longest_payload - round_up(head.size(), sizeof(uint64_t))));
+        const size_t bytes = head.size() + part.size();
+        Connection::Pair* const pair = outbox_.choose(Traffic::message, bytes);
+        if (pair == nullptr) break;
+        Chain chain;
+        outbox_.post(*pair, chain, header(Kind::eager), head, part);
+        link_.counters().copied.add(part.size());
+        credit_spent_ += eager_cost(bytes);
+        offset_ += bytes;
+        accepted += bytes;
         head = {};
         body = body.subspan(part.size());
     }
     return accepted;
 }
 
-size_t Sender::write_to_frames(Bytes body) {
-    size_t written = 0;
-    while (written < body.size()) {
-        const Bytes part = body.subspan(written, std::min(body.size() - written, large_frames.bytes));
-        const auto frame = claim_frame(part.size());
-        if (!frame) break;
-        rails_->write_to_frame(frame->rail, part, *registration_, frame->offset, frame->place);
-        written += part.size();
-    }
-    return written;
+// Sends `head`, and says that `body` follows. That costs nothing if the receiver has granted it already.
+bool Sender::request(Bytes head, const Body& body) {
+    Connection::Pair* const pair = outbox_.choose(Traffic::message, head.size());
+    if (pair == nullptr || (!head.empty() && !has_credit())) return false;
+    Header message = header(Kind::eager, std::min(body.bytes.size(), longest_range));
+    message.rails = body.keys.rails != 0 ? body.keys.rails : connection_.all_rails();
+    Chain chain;
+    outbox_.post(*pair, chain, message, head);
+    credit_spent_ += eager_cost(head.size());
+    offset_ += head.size();
+    requested_until_ = offset_ + message.length;
+    return true;
 }
 
-size_t Sender::write_to_grant(Bytes body) {
-    Grant& grant = *grant_;
-    const size_t total = std::min<size_t>(body.size(), grant.length);
-    const size_t share = round_up(divide_up(total, rails_->count()), large_frames.bytes);
-    size_t written = 0;
-    while (written < total) {
-        const size_t rail = rails_->next_stripe();
-        if (!rails_->can_send(rail)) break;
-        const Bytes part = body.subspan(written, std::min(total - written, share));
-        rails_->write_to_grant(rail, part, *registration_, grant);
-        grant.offset += part.size();
-        grant.length -= part.size();
-        written += part.size();
+// The grant for the next byte, if it has come.
+const Grant* Sender::next_grant() {
+    while (!grants_.empty() && grants_.front().end() <= offset_) grants_.pop_front();
+    return !grants_.empty() && grants_.front().offset <= offset_ ? &grants_.front() : nullptr;
+}
+
+size_t Sender::send_granted_eagerly(const Body& body, size_t done) {
+    const bool registered = body.keys.rails != 0;
+    const Bytes rest = body.bytes.first(registered ? body.keys.bytes : body.bytes.size()).subspan(done);
+    const Bytes part = rest.first(std::min<uint64_t>({rest.size(), longest_payload, grants_.front().end() - offset_}));
+    Connection::Pair* const pair =
+        outbox_.choose(Traffic::message, longest_payload, registered ? body.keys.rails : connection_.all_rails());
+    if (pair == nullptr || !has_credit()) return 0;
+    const Header message = header(Kind::eager, 0, done + part.size() == body.bytes.size());
+    Chain chain;
+    if (registered) {
+        reads_.push_back({offset_, {}});
+        reads_.back().chain = outbox_.post(*pair, chain, message, {}, {}, {part, body.keys.local[pair->rail]});
+    } else {
+        outbox_.post(*pair, chain, message, part);
+        link_.counters().copied.add(part.size());
     }
-    if (grant.length == 0) grant_.reset();
-    return written;
+    credit_spent_ += eager_cost(part.size());
+    offset_ += part.size();
+    return part.size();
+}
+
+// Plain writes, which a fabric may route adaptively, and then one small message that says they are there.
+size_t Sender::write_stripe(const Body& body, size_t done) {
+    const bool registered = body.keys.rails != 0;
+    const auto rails = static_cast<RailMask>(grants_.front().rails & (registered ? body.keys.rails : UINT8_MAX));
+    const size_t least_in_flight =
+        registered && body.transient ? RegistrationCache::piece_bytes / connection_.pairs.size() : longest_stripe;
+    Connection::Pair* const pair = outbox_.choose(Traffic::bulk, 0, rails, least_in_flight);
+    if (pair == nullptr) return 0;
+
+    BufferPool& frames = worker_.pools().frames;
+    const Bytes rest = body.bytes.first(registered ? body.keys.bytes : body.bytes.size()).subspan(done);
+    const Bytes stripe = rest.first(std::min(rest.size(), longest_stripe));
+    Chain chain;
+    size_t bytes = 0;
+    for (auto grant = grants_.begin();
+         grant != grants_.end() && bytes < stripe.size() && chain.size() < Chain::most_writes;) {
+        const uint64_t at = offset_ + bytes;
+        if (grant->offset > at || grant->end() <= at || (grant->rails >> pair->rail & 1) == 0) break;
+        Span source{stripe.subspan(bytes, std::min<uint64_t>(stripe.size() - bytes, grant->end() - at)),
+                    body.keys.local[pair->rail]};
+        if (!registered) {
+            // A few frames are kept for queue pairs that have none.
+            if (frames.available() <= (pair->queue->idle() ? 0 : frames.count() / 8)) break;
+            Buffer frame = frames.take();
+            const MutableBytes copy(frame.get(), std::min(source.bytes.size(), frame_bytes));
+            copy_bytes(copy, source.bytes.first(copy.size()));
+            link_.counters().copied.add(copy.size());
+            source = {copy, pair->queue->queues().pools().lkey};
+            chain.keep(std::move(frame));
+        }
+        chain.write(source, grant->address + (at - grant->offset), grant->keys[pair->rail]);
+        bytes += source.bytes.size();
+        if (offset_ + bytes == grant->end()) ++grant;
+    }
+    if (bytes == 0) return 0;
+    if (registered) reads_.push_back({offset_, {}});
+    const Outbox::Posted posted =
+        outbox_.post(*pair, chain, header(Kind::written, bytes, done + bytes == body.bytes.size()));
+    if (registered) reads_.back().chain = posted;
+    offset_ += bytes;
+    return bytes;
+}
+
+bool Sender::reads_in_place() {
+    while (!reads_.empty() && (connection_.stopped || reads_.front().chain.completed())) reads_.pop_front();
+    return !reads_.empty();
+}
+
+// The card's own acknowledgement is not enough, since a card that dies may lose what it has acknowledged. Nor is the
+// peer's, since this card reads the bytes again if it has missed the other.
+uint64_t Sender::kept_by_peer() { return reads_in_place() ? std::min(received_, reads_.front().offset) : received_; }
+
+void Sender::on_receipt(uint64_t received, uint32_t credit) {
+    const auto gained = static_cast<int32_t>(credit - credit_);
+    if (received > offset_ || (gained > 0 && static_cast<uint32_t>(gained) > credit_spent_ - credit_)) {
+        throw Error(COMM_ERR_SYSTEM, "a peer acknowledged bytes that were never sent");
+    }
+    received_ = std::max(received_, received);
+    if (gained > 0) credit_ = credit;
+}
+
+void Sender::on_grants(Bytes payload) {
+    for (Reader reader(payload); !reader.rest().empty();) {
+        const auto grant = reader.get<Grant>();
+        if (grant.offset > offset_mask) throw Error(COMM_ERR_SYSTEM, "a peer granted bytes beyond any stream");
+        if (grant.end() > offset_)
+            grants_.insert(std::ranges::upper_bound(grants_, grant.offset, {}, &Grant::offset), grant);
+    }
 }
 
 }  // namespace comm::rdma

@@ -1,45 +1,62 @@
 #pragma once
 
-#include <optional>
+#include <deque>
 
-#include "lib/transport/rdma/rails.hpp"
+#include "lib/transport/rdma/outbox.hpp"
+#include "lib/transport/rdma/registration_cache.hpp"
 
 namespace comm::rdma {
 
-// The outgoing half of a link's stream. It copies a body through frames, or requests a grant and writes from the
-// caller's memory to wherever that says. It never polls: the link tells it what has landed.
+// The outgoing half of a channel's stream. Short bodies go in eager messages. A long one is written where the receiver
+// has granted it, from its own memory if that is registered and else from frames. Bytes are accepted only as they are
+// posted, so nothing is left to do afterwards. It never polls.
 class Sender {
 public:
-    Sender(Rails& rails, RegistrationCache& cache, Counter& copied)
-        : rails_(&rails), cache_(&cache), copied_(&copied) {}
-
-    // As Link::send_from.
-    size_t send(Bytes head, Bytes body, Region* region);
-
-    void take_credits(const PerClass& credits);
-    void take_grant();
-
-private:
-    struct Frame {
-        size_t rail;
-        size_t offset;
-        uint32_t place;
+    struct Body {
+        Bytes bytes;
+        bool in_place = false;  // the peer is to say when it has all of it
+        Keys keys = {};
+        bool transient = false;  // the next piece will be registered while this one travels
     };
 
-    std::optional<Frame> claim_frame(size_t bytes);
-    bool write_frame(Bytes first, Bytes second, Kind kind);
-    size_t copy(Bytes head, Bytes body);
-    size_t write_to_frames(Bytes body);
-    size_t write_to_grant(Bytes body);
+    Sender(Worker& worker, Connection& connection, Outbox& outbox, Link& link)
+        : worker_(worker), connection_(connection), outbox_(outbox), link_(link) {}
 
-    Rails* rails_;
-    RegistrationCache* cache_;
-    Counter* copied_;
-    PerClass claimed_{};
-    PerClass credited_{};
-    size_t requested_ = 0;  // the bytes of the open request that have not been written
-    const Registration* registration_ = nullptr;
-    std::optional<Grant> grant_;  // what is left of it
+    // As ByteStream::send.
+    size_t send(Bytes head, const Body& body);
+    // As that of Resumable.
+    uint64_t kept_by_peer();
+    // Whether the card may still read the caller's memory.
+    bool reads_in_place();
+
+    void on_receipt(uint64_t received, uint32_t credit);
+    void on_grants(Bytes payload);
+
+private:
+    struct Read {
+        uint64_t offset;
+        Outbox::Posted chain;
+    };
+
+    size_t send_eager(Bytes head, Bytes body);
+    bool request(Bytes head, const Body& body);
+    const Grant* next_grant();
+    size_t send_granted_eagerly(const Body& body, size_t done);
+    size_t write_stripe(const Body& body, size_t done);
+    [[nodiscard]] Header header(Kind kind, size_t length = 0, bool wants_ack = false) const;
+    [[nodiscard]] bool has_credit() const { return credit_spent_ - credit_ < eager_window; }
+
+    Worker& worker_;
+    Connection& connection_;
+    Outbox& outbox_;
+    Link& link_;
+    uint64_t offset_ = 0;
+    uint64_t requested_until_ = 0;
+    uint64_t received_ = 0;      // by the peer
+    uint32_t credit_spent_ = 0;  // these two wrap, and only their difference counts
+    uint32_t credit_ = 0;
+    std::deque<Grant> grants_;  // by offset
+    std::deque<Read> reads_;    // of the caller's memory
 };
 
 }  // namespace comm::rdma

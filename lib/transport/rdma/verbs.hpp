@@ -49,6 +49,8 @@ public:
     decltype(&ibv_destroy_cq) destroy_cq = find("ibv_destroy_cq");
     decltype(&ibv_get_cq_event) get_cq_event = find("ibv_get_cq_event");
     decltype(&ibv_ack_cq_events) ack_cq_events = find("ibv_ack_cq_events");
+    decltype(&ibv_create_srq) create_srq = find("ibv_create_srq");
+    decltype(&ibv_destroy_srq) destroy_srq = find("ibv_destroy_srq");
     decltype(&ibv_create_qp) create_qp = find("ibv_create_qp");
     decltype(&ibv_modify_qp) modify_qp = find("ibv_modify_qp");
     decltype(&ibv_destroy_qp) destroy_qp = find("ibv_destroy_qp");
@@ -76,5 +78,7 @@ template <class Object>
 using Owner = std::unique_ptr<Object, Destroyer<Object>>;
 
 using MemoryRegion = Owner<ibv_mr>;
+
+inline uint64_t address_of(const std::byte* memory) { return reinterpret_cast<uintptr_t>(memory); }
 
 }  // namespace comm::rdma

@@ -49,12 +49,12 @@ size_t ShmLink::send_frame(Bytes head, Bytes body) {
     return frame.bytes;
 }
 
-size_t ShmLink::send(Bytes head, Bytes body, Region& region) {
-    if (body.size() < smallest_zero_copy || !side_.share(region)) return send(head, body);
+size_t ShmLink::send(Bytes head, Bytes body, Region* region) {
+    if (body.size() < smallest_zero_copy || region == nullptr || !side_.share(*region)) return send(head, body);
     if (!has_room(zero_copy_cells, frames_sent_)) return 0;
     if (body.size() >= largest_zero_copy + smallest_zero_copy) body = body.first(largest_zero_copy);
     copy_bytes(next_cell().payload, head);
-    describe({region.id(), region.offset_of(body), body.size()});
+    describe({region->id(), region->offset_of(body), body.size()});
     publish(Placement::zero_copy, head.size());
     last_zero_copy_ = cells_sent_;
     return head.size() + body.size();
@@ -84,8 +84,8 @@ bool ShmLink::has_room(size_t cells, uint64_t frames_end) {
     return false;
 }
 
-bool ShmLink::sends_completed() {
-    return last_zero_copy_ <= cells_freed_ || has_room(cells_sent_ - last_zero_copy_ + 1, frames_sent_);
+bool ShmLink::completed(Ticket ticket) {
+    return ticket <= cells_freed_ || has_room(cells_sent_ - ticket + 1, frames_sent_);
 }
 
 Bytes ShmLink::peek(size_t /*least*/, size_t /*wanted*/) {

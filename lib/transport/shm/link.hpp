@@ -32,13 +32,15 @@ private:
     bool notify(const StepHeader& header) override;
     Arrival test(const StepHeader& expected) override;
 
-    size_t send(Bytes head, Bytes body, Region& region) override;
-    bool sends_completed() override;
-    size_t receive(MutableBytes into, Region& /*region*/) override { return copy_out(into, true); }
+    size_t send(Bytes head, Bytes body, Region* region) override;
+    Ticket ticket() override { return last_zero_copy_; }
+    bool completed(Ticket ticket) override;
+    size_t receive(MutableBytes into, Region& region) override { return copy_out(into, !region.transient()); }
     void revoke() noexcept override;
 
     bool request() override;
     std::optional<bool> reply() override;
+    using ZeroCopy::look_ahead;
     Ahead look_ahead() override;
     void accept() override { send_reply(true); }
     void release() override;

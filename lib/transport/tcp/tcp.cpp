@@ -16,9 +16,9 @@ constexpr int megabits_per_stream = 25'000;
 constexpr size_t stripe = 256 * kib;
 
 // Stripe i of each direction travels on socket i modulo their number, so the streams need no framing.
-class TcpLink final : public StreamLink {
+class TcpLink final : Resumable, public StreamLink {
 public:
-    explicit TcpLink(std::vector<Descriptor> sockets) : sockets_(std::move(sockets)) {}
+    explicit TcpLink(std::vector<Descriptor> sockets) : StreamLink(this), sockets_(std::move(sockets)) {}
 
     size_t send(Bytes head, Bytes body) override {
         const size_t room = room_at(written_);
@@ -30,7 +30,7 @@ public:
         return bytes;
     }
 
-    bool acknowledged() override { return std::ranges::all_of(sockets_, all_acknowledged); }
+    bool acknowledged() override { return kept_by_peer() == written_; }
 
     void arm(Interest interest, Poller& poller) override {
         if (interest.arrival) poller.watch(socket_at(read_).get(), POLLIN);
@@ -38,7 +38,40 @@ public:
     }
 
 private:
+    // What a host has acknowledged can still be read there after a reset.
+    uint64_t kept_by_peer() override {
+        const size_t lap = stripe * sockets_.size();
+        uint64_t kept = written_;
+        for (size_t i = 0; i < sockets_.size(); ++i) {
+            const uint64_t written =
+                written_ / lap * stripe + std::clamp(written_ % lap, i * stripe, (i + 1) * stripe) - i * stripe;
+            const uint64_t taken = written - std::min(written, unacknowledged_bytes(sockets_[i]));
+            kept = std::min(kept, taken / stripe * lap + i * stripe + taken % stripe);
+        }
+        return kept;
+    }
+
+    void check() override { std::ranges::for_each(sockets_, require_open); }
+
+    uint64_t seal() override {
+        Message rest;
+        try {
+            for (Message part(64 * kib); const size_t bytes = read(part);) {
+                rest.insert(rest.end(), part.begin(), part.begin() + static_cast<ptrdiff_t>(bytes));
+            }
+        } catch (const Error&) {  // NOLINT(bugprone-empty-catch): that is the end of what has arrived
+        }
+        unread_ = rest_.emplace(std::move(rest));
+        return read_;
+    }
+
     size_t read(MutableBytes into) override {
+        if (rest_) {
+            const size_t bytes = std::min(into.size(), unread_.size());
+            copy_bytes(into, unread_.first(bytes));
+            unread_ = unread_.subspan(bytes);
+            return bytes;
+        }
         const size_t bytes = read_some(socket_at(read_), into.first(std::min(into.size(), room_at(read_))));
         read_ += bytes;
         return bytes;
@@ -54,6 +87,8 @@ private:
     std::vector<Descriptor> sockets_;
     uint64_t written_ = 0;
     uint64_t read_ = 0;
+    std::optional<Message> rest_;  // what the sockets held when the link was sealed
+    Bytes unread_;                 // of that
 };
 
 // The connector's hellos have proved each connection both ways by the time that it can be taken.
@@ -61,6 +96,9 @@ class TcpHandshake final : public Handshake {
 public:
     TcpHandshake(Connector& connector, const Pairing& pairing, uint32_t streams)
         : connector_(connector), pairing_(pairing), streams_(streams) {}
+    ~TcpHandshake() override {
+        for (uint32_t i = 0; i < streams_; ++i) connector_.forget(mix(pairing_.key, i));
+    }
 
     [[nodiscard]] Message address() const override { return Writer().put(streams_).message(); }
 

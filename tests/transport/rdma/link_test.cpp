@@ -37,18 +37,27 @@ struct Transfer {
     size_t received = 0;
     bool has_header = false;
 
+    // Grants the body ahead.
+    void expect() const {
+        std::byte* const into = peeks || target_region == nullptr ? nullptr : target.data();
+        to.zero_copy()->expect({to.zero_copy()->consumed() + sizeof header, target.size(), into, target_region});
+    }
+
     bool advance() {
         if (sent < sizeof header + source.size()) {
             const size_t of_head = std::min(sent, sizeof header);
-            sent += from.send_from(source_region, bytes_of(header).subspan(of_head), source.subspan(sent - of_head));
+            const Bytes head = bytes_of(header).subspan(of_head);
+            const Bytes body = source.subspan(sent - of_head);
+            sent += source_region != nullptr ? from.send_in_place(source_region, head, body)
+                                             : from.stream().send(head, body);
         }
         if (!has_header) take_header();
         if (has_header && received < target.size()) take_body();
-        return from.settled() && has_header && received == target.size();
+        return from.completed(from.ticket()) && has_header && received == target.size();
     }
 
     void take_header() {
-        const Bytes head = to.stream().peek(sizeof header, sizeof header);
+        const Bytes head = to.stream().peek(1, sizeof header);
         if (head.empty()) return;
         REQUIRE(load<StepHeader>(head) == header);
         to.stream().consume(sizeof header);
@@ -95,15 +104,17 @@ struct Fixture : Ends {
     }
 };
 
-TEST_CASE_FIXTURE(Fixture, "bytes arrive in order at every frame boundary, with a region at either end or both") {
-    for (const size_t bytes : {0U, 1U, 204U, 205U, 4080U, 4081U, 32767U, 32768U, 65472U, 65473U, 65537U, 700001U}) {
-        for (unsigned way = 0; way < 8; ++way) {
+TEST_CASE_FIXTURE(
+    Fixture, "bytes arrive in order at every boundary, with a region at either end or both, granted ahead or not") {
+    for (const size_t bytes : {0U, 1U, 172U, 173U, 4048U, 4049U, 65535U, 65536U, 131073U, 700001U}) {
+        for (unsigned way = 0; way < 16; ++way) {
             CAPTURE(bytes);
             CAPTURE(way);
             Transfer step = forward(bytes);
             step.source_region = (way & 1U) != 0 ? &source : nullptr;
             step.target_region = (way & 2U) != 0 ? &target : nullptr;
             step.peeks = (way & 4U) != 0;
+            if ((way & 8U) != 0) step.expect();
             step.run();
         }
     }
@@ -117,9 +128,10 @@ TEST_CASE_FIXTURE(Fixture, "random steps in both directions at once arrive whole
         step.target_region = random() % 2 == 0 ? &target : nullptr;
         step.peeks = random() % 3 == 0;
         step.part = 20000 + random() % 200000;
+        if (random() % 2 == 0) step.expect();
         return step;
     };
-    for (int round = 0; round < 300; ++round) {
+    for (int round = 0; round < 200; ++round) {
         Transfer there = any(*a.link, *b.link, 0);
         Transfer back = any(*b.link, *a.link, mib);
         until([&] {
@@ -162,17 +174,76 @@ TEST_CASE_FIXTURE(Fixture, "a small message is one write, credits included") {
     CHECK(b->counters().messages.get() == 200);
 }
 
-TEST_CASE_FIXTURE(Fixture, "a link holds a bounded amount, and what it has delivered outlives it") {
-    uint64_t sent = 0;
-    while (a->send_from(nullptr, {}, bytes_of(sent)) > 0) REQUIRE(++sent < 1000);
+TEST_CASE_FIXTURE(Fixture, "a body that is granted ahead is written without a word from its receiver") {
+    Transfer step = zero_copy(2 * mib);
+    step.expect();
+    until([&] {
+        const size_t of_head = std::min(step.sent, sizeof step.header);
+        if (step.sent == sizeof step.header + step.source.size()) return same(step.source, step.target);
+        step.sent +=
+            a->send_in_place(&source, bytes_of(step.header).subspan(of_head), step.source.subspan(step.sent - of_head));
+        return false;
+    });
+    CHECK(b->counters().messages.get() == 1);
+    CHECK_FALSE(a->completed(a->ticket()));
+    step.run();
+}
+
+// Together they leave more unread than the receive queues hold, and take all the frames.
+TEST_CASE_FIXTURE(Fixture, "links that nobody reads hold a bounded amount, block no other, and lose nothing") {
+    std::vector<std::pair<std::unique_ptr<Link>, std::unique_ptr<Link>>> idle;
+    const Message block(4000);
+    std::vector<uint64_t> sent;
+    for (int channel = 0; channel < 24; ++channel) {
+        const auto& [from, to] = idle.emplace_back(open_channel());
+        uint64_t& count = sent.emplace_back();
+        until([&] {
+            const bool drained = from->delivered();
+            while (from->stream().send(bytes_of(count), block) > 0) REQUIRE(++count < 100);
+            b->stream().peek(1, 1);
+            return drained && from->delivered();
+        });
+        to->zero_copy()->expect({count * (sizeof count + block.size()), mib});
+        to->stream().peek(1, 1);
+    }
+    forward(8).run();
+    forward(mib).run();
+    for (size_t channel = 0; channel < idle.size(); ++channel) {
+        CHECK(sent[channel] > 50);
+        ByteStream& stream = idle[channel].second->stream();
+        for (uint64_t expected = 0; expected < sent[channel]; ++expected) {
+            REQUIRE(load<uint64_t>(stream.peek(1, 1)) == expected);
+            stream.consume(sizeof expected + block.size());
+        }
+    }
+}
+
+TEST_CASE_FIXTURE(Fixture, "what a link has delivered outlives it") {
+    until([&] { return a->stream().send({}, bytes_of(uint64_t{7})) > 0; });
     until([&] { return a->delivered(); });
     a.link.reset();
-    for (uint64_t expected = 0; expected < sent; ++expected) {
-        uint64_t value = 0;
-        until([&] { return b->receive_into(nullptr, mutable_bytes_of(value)) == sizeof value; });
-        REQUIRE(value == expected);
-    }
-    CHECK(sent > 1);
+    a.transport.reset();
+    uint64_t value = 0;
+    until([&] { return b->stream().receive(mutable_bytes_of(value)) == sizeof value; });
+    CHECK(value == 7);
+}
+
+TEST_CASE_FIXTURE(Fixture, "a sleeper is woken when another link's user takes its message from the shared queue") {
+    DoorbellPool doorbells;
+    Waker waker(doorbells);
+    const auto [from, to] = open_channel(&waker);
+    const int doorbell = waker.begin_sleep();
+    Poller unused;
+    to->arm({.arrival = true}, unused);
+    REQUIRE(from->signal().notify({1, 0}));
+    until([&] {
+        b->stream().peek(1, 1);
+        pollfd state{doorbell, POLLIN, 0};
+        return poll(&state, 1, 0) == 1;
+    });
+    to->disarm();
+    waker.end_sleep();
+    CHECK(to->signal().test({1, 0}) == Arrival::matching);
 }
 
 TEST_CASE_FIXTURE(Fixture, "signals flow one way for ever, and one that differs is told") {
@@ -206,39 +277,65 @@ TEST_CASE_FIXTURE(Fixture, "a signal wakes a sleeper, and nothing else does") {
     CHECK(b->signal().test({1, 0}) == Arrival::matching);
 }
 
-TEST_CASE("after halt a granted buffer is left alone, and the writer gets an error") {
-    Settings impatient;
-    impatient.ib_timeout = 14;
-    Fixture ends(impatient);
-    Transfer step = ends.zero_copy(mib);
-    REQUIRE(ends.a->send_from(&ends.source, {}, step.source) == 0);
-    until([&] {
-        ends.b->receive_into(&ends.target, step.target);
-        return ends.b->counters().messages.get() > 0;
-    });
-    ends.b->halt();
+TEST_CASE_FIXTURE(Fixture,
+                  "after halt a granted buffer is left alone, and the connection's other links keep what had arrived") {
+    const auto [from, to] = open_channel();
+    REQUIRE(from->signal().notify({1, 0}));
+    until([&] { return from->delivered(); });
+    const Transfer step = zero_copy(mib);
+    step.expect();
+    until([&] { return b->delivered(); });
+    b->halt();
     const auto write = [&] {
-        until([&] { return ends.a->send_from(&ends.source, {}, step.source) > 0; });
-        until([&] { return ends.a->settled(); });
+        until([&] { return a->send_in_place(&source, bytes_of(step.header), step.source) > 0; });
+        until([&] {
+            pass_messages();
+            return a->delivered();
+        });
     };
-    CHECK_THROWS_WITH(write(), doctest::Contains("get no answer"));
+    CHECK_THROWS_WITH(write(), doctest::Contains("revoked its grants"));
     CHECK(same(step.target, Mapping(mib).bytes()));
+    CHECK_THROWS_WITH(to->resumable()->check(), doctest::Contains("revoked its grants"));
+    CHECK(to->resumable()->seal() == sizeof(StepHeader));
+    CHECK(to->signal().test({1, 0}) == Arrival::matching);
 }
 
-TEST_CASE_FIXTURE(Fixture, "a link survives a child that halts and destroys its copy") {
+TEST_CASE_FIXTURE(Fixture, "halting a link with no grant out leaves the connection alone") {
+    open_channel().second->halt();
     zero_copy(mib).run();
+}
+
+TEST_CASE("an ordinary buffer is registered for its call, in pieces, only where that is chosen") {
+    for (const bool chosen : {false, true}) {
+        Settings settings;
+        settings.ib_register = chosen;
+        Fixture ends(settings, settings);
+        Transfer step = ends.forward(7 * mib);
+        const Hold source = Region::for_one_call(step.source);
+        const Hold target = Region::for_one_call(step.target);
+        step.source_region = source.get();
+        step.target_region = target.get();
+        step.expect();
+        step.run();
+        CHECK(ends.a->counters().copied.get() == (chosen ? 0 : 7 * mib));
+        CHECK(ends.b->counters().copied.get() == (chosen ? 0 : 7 * mib));
+    }
+}
+
+TEST_CASE_FIXTURE(Fixture, "a link survives a child that frees its copy of a registered region") {
+    auto memory = std::make_unique<Region>(source.bytes());
+    Transfer step = zero_copy(mib);
+    step.source_region = memory.get();
+    Transfer(step).run();
     const pid_t child = fork();
     if (child == 0) {
-        a->halt();
-        a.link.reset();
-        a.transport.reset();
+        memory.reset();
         _exit(0);
     }
     int status = -1;
     REQUIRE(waitpid(child, &status, 0) == child);
     CHECK(status == 0);
-    forward(mib).run();
-    zero_copy(mib).run();
+    step.run();
 }
 
 TEST_CASE("a setting that fits no port is named") {

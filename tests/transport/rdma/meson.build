@@ -5,7 +5,6 @@ endif
 rdma_tests = {}
 foreach name, uses : {
   'port': [doctest_main, internals_dep],
-  'protocol': [doctest_main, internals_dep],
   'link': [doctest_main, internals_dep],
   'job': [harness_dep],
 }
@@ -23,7 +22,6 @@ rdma_discovery_test = executable(
 )
 
 test('rdma ports', rdma_tests['port'], suite: 'short')
-test('rdma protocol', rdma_tests['protocol'], suite: 'short')
 
 # Each of these boots a guest, which takes every core.
 short = ['env', 'CONFORMANCE_LENGTH=short']

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "lib/transport/rdma/protocol.hpp"
+#include "lib/transport/rdma/queue_pair.hpp"
+
+namespace comm::rdma {
+
+// A job's queue pairs to one peer, which all channels to it share. It fails as a whole, and is never mended: its
+// successor has the next generation.
+struct Connection : std::enable_shared_from_this<Connection> {
+    // One of this rank's ports, paired with one of the peer's. Both ends number them alike.
+    struct Rail {
+        size_t port;
+        DeviceQueues* queues;
+        uint64_t probe_address;  // at the peer
+        uint32_t probe_key;
+    };
+    struct Pair {
+        std::unique_ptr<QueuePair> queue;
+        size_t rail;
+        Connection* connection;
+
+        // A rail joins in once its probe has been answered.
+        [[nodiscard]] bool live() const { return queue->proven() && !queue->failure(); }
+    };
+
+    Connection(int peer, uint32_t number) : member(peer), generation(number) {}
+
+    int member;
+    uint32_t generation;
+    // Once the nearest ports have not reached the peer, as on a fabric that joins only rails of one number.
+    bool with_spares = false;
+    // These three never change once it is probing.
+    std::vector<Rail> rails;
+    std::vector<Pair> pairs;
+    size_t first_pair = 0;  // on this rank's first port, which differs among a host's ranks
+
+    std::optional<Time> probing_since;
+    Time last_ping;
+    bool proven = false;  // on any rail
+    std::optional<Error> failure;
+    bool failed_here = false;  // so that the peer has yet to be told
+    bool stopped = false;      // after a failure: all that arrived has been handed on, and no more will
+
+    [[nodiscard]] bool unanswered() const {
+        return failure && failure->status() == COMM_ERR_PEER_LOST && !rails.empty() && !proven;
+    }
+    [[nodiscard]] RailMask all_rails() const { return static_cast<RailMask>((1U << rails.size()) - 1); }
+    // Those that are live or may yet be.
+    [[nodiscard]] RailMask hopeful_rails() const {
+        unsigned mask = 0;
+        for (const Pair& pair : pairs) mask |= pair.queue->failure() ? 0 : 1U << pair.rail;
+        return static_cast<RailMask>(mask);
+    }
+    [[nodiscard]] bool uses(size_t port) const { return std::ranges::count(rails, port, &Rail::port) > 0; }
+};
+
+}  // namespace comm::rdma

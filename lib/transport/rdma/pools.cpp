@@ -1,0 +1,41 @@
+#include "lib/transport/rdma/pools.hpp"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <set>
+
+namespace comm::rdma {
+namespace {
+
+constexpr size_t full_budget = 15 * mib;
+constexpr size_t least_share = 1 * mib;
+
+// A quarter of a tight limit is left for queues and for callers' regions.
+size_t budget_for(const Device& device) {
+    rlimit limit{};
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur / 4 * 3 >= full_budget) return full_budget;
+    try {
+        // A process with CAP_IPC_LOCK is exempt.
+        const Mapping trial(limit.rlim_cur + page_size());
+        static_cast<void>(device.pin(trial.bytes(), Rights::sink));
+        return full_budget;
+    } catch (const Error&) {
+        return limit.rlim_cur / 4 * 3;
+    }
+}
+
+}  // namespace
+
+MemoryPlan MemoryPlan::of(std::span<const Port> ports) {
+    std::set<const Device*> devices;
+    for (const Port& port : ports) {
+        if (!port.spare) devices.insert(port.device.get());
+    }
+    const size_t share = std::clamp(budget_for(*ports.front().device) / devices.size(), least_share, full_budget / 2);
+    return {.frames = share * 9 / 15 / frame_bytes,
+            .send_cells = share * 2 / 15 / cell_bytes,
+            .receive_cells = share * 4 / 15 / cell_bytes};
+}
+
+}  // namespace comm::rdma
