@@ -1,4 +1,4 @@
-// Tables that are large enough to be relayed. Rank 0 is one process, and the other ranks are threads of a second.
+// Tables that are large enough to be relayed. Where bytes are counted, most ranks are threads of one process.
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -46,20 +46,27 @@ void be_rank(int rank, uint16_t port, const comm::Settings& settings) {
     for (int other = 0; const Payload& payload : all) CHECK(std::ranges::count(payload, other++) == payload.size());
 }
 
-// Checks that rank 0 moves at most `copies` times the table. With `fate`, rank 1 is a process that meets it as a relay.
-void meet(size_t copies, const std::function<void(uint16_t port, comm::Settings&)>& prepare = {}, int fate = 0) {
+struct Conditions {
+    std::function<void(uint16_t root_port, comm::Settings&)> prepare = {};  // the ranks other than 0
+    int fate = 0;                                                           // a signal for rank 1, once it is a relay
+    int descriptors = 1024;                                                 // of rank 0
+};
+
+// Checks that every rank gets the table, and that rank 0 moves at most `copies` times its bytes.
+void meet(size_t copies, const Conditions& conditions = {}) {
     const uint16_t port = free_port();
     harness::run_processes({.size = 3, .victims = {2}, .watchdog = std::chrono::minutes(1)}, [&](Process& self) {
         comm::Settings settings;
         if (self.rank == 0) {
+            limit_descriptors(conditions.descriptors);
             be_rank(0, port, settings);
             CHECK(network().bytes > table_bytes);
             CHECK(network().bytes <= copies * table_bytes);
             return;
         }
-        if (prepare) prepare(port, settings);
+        if (conditions.prepare) conditions.prepare(port, settings);
         if (self.rank == 2) {
-            if (fate != 0) network().on_accept = [&] { raise(fate); };
+            if (conditions.fate != 0) network().on_accept = [&] { raise(conditions.fate); };
             return be_rank(1, port, settings);
         }
         pause_for(300);  // so that rank 1 is among the first to get the table
@@ -100,22 +107,33 @@ extern "C" int connect(int socket, const sockaddr* to, socklen_t length) {
 
 TEST_CASE("rank 0 moves a few copies of the table, and not one for each rank") { meet(few); }
 
+TEST_CASE("ranks relay the table even if rank 0 lacks the descriptors to keep them connected") {
+    meet(size / 3, {.descriptors = 48});
+}
+
 TEST_CASE("the table goes round a relay that dies or freezes") {
-    for (const int fate : {SIGKILL, SIGSTOP}) meet(few + 2, {}, fate);
+    for (const int fate : {SIGKILL, SIGSTOP}) meet(few + 2, {.fate = fate});
 }
 
 TEST_CASE("ranks that reach only rank 0 get the table from there" * doctest::skip(!isolated())) {
     for (const bool refused : {true, false}) {
         const comm::Descriptor silent = comm::listen_on(0);
         const uint16_t dead_end = refused ? 1 : comm::port_of(silent);
-        meet(all, [&](uint16_t root, comm::Settings&) {
+        const auto cut_off = [&](uint16_t root, comm::Settings&) {
             network().route = [=](uint16_t port) { return port == root ? root : dead_end; };
-        });
+        };
+        meet(all, {cut_off});
     }
 }
 
 TEST_CASE("ranks that have no port to spare get the table from rank 0") {
     const comm::Descriptor taken = comm::listen_on(0);
     const uint16_t port = comm::port_of(taken);
-    meet(all, [&](uint16_t, comm::Settings& settings) { settings.port_range = {port, port}; });
+    meet(all, {[&](uint16_t, comm::Settings& settings) { settings.port_range = {port, port}; }});
+}
+
+TEST_CASE("a job that is large enough for relays starts, and starts again") {
+    harness::run_processes(by_hand(56, free_port()), [](Process& self) {
+        for (int start = 0; start < 2; ++start) init_and_check(self.rank, self.size);
+    });
 }
