@@ -59,10 +59,14 @@ TEST_CASE("after ss -K on a whole host, the job goes on and a death is still nam
 }
 
 TEST_CASE("a root's destroy dials no rank") {
-    harness::run_processes({.size = 24, .environment = on_shm}, [](Process& self) {
+    // These algorithms link few ranks, so most have no control connection yet.
+    const harness::Environment in_a_ring{{"COMM_TRANSPORTS", "shm"}, {"COMM_ALGORITHM", "ring"}};
+    harness::run_processes({.size = 24, .environment = in_a_ring}, [](Process& self) {
         const Comm parent(self);  // which keeps the job's connections open
         Comm comm;
-        comm.copy(parent, nullptr);
+        comm_config_t config = COMM_CONFIG_INIT;
+        config.algorithm = "chain";
+        REQUIRE_OK(comm_split(parent, 0, 0, &comm.handle, &config));
         REQUIRE_OK(broadcast(comm));
         sleep_for(300ms);  // for the second of two dials that crossed
         self.barrier();
