@@ -9,7 +9,10 @@ namespace comm::algorithms {
 
 constexpr double scratch_budget = 4 << 20;
 constexpr size_t cache_line = 64;
+// On links with a window. Two slices let one round travel while the last one's acknowledgements do.
+constexpr double fewest_slices_in_flight = 2;
 constexpr double most_slices_in_flight = 16;
+constexpr double narrowest_slice = 1.0 / 16;  // of the widest
 
 Cost Level::price(const Traffic& traffic, size_t block) const {
     if (traffic.blocks == 0) return {};
@@ -22,7 +25,7 @@ Cost Level::price(const Traffic& traffic, size_t block) const {
     return {.row = traffic.rounds > 1 || traffic.scratch > 0 ? block : 0,
             .latency = traffic.rounds * round_latency(),
             .overhead = turns * (traffic.messages * link.overhead + copies),
-            .per_slice = turns * (traffic.rows * link.overhead + copies) + round_latency(),
+            .per_slice = turns * (traffic.rows * link.overhead + copies) + (link.window > 0 ? 0 : round_latency()),
             .busy = busy * bytes * link.per_byte,
             .path = std::max(busy, traffic.path) * bytes * link.per_byte,
             .widest_slice = link.slice,
@@ -48,12 +51,16 @@ Timing best_timing(const Cost& cost) {
     const Timing whole{cost.latency + cost.overhead + cost.path, 0};
     if (cost.row <= cache_line) return whole;
     const double fill = cost.path - cost.busy;
-    const double fewest =
-        std::max(static_cast<double>(cost.row) / cost.widest_slice, cost.scratch_bytes / scratch_budget);
+    const auto row = static_cast<double>(cost.row);
     const size_t lines = divide_up(cost.row, cache_line);
+    double fewest = std::max(row / cost.widest_slice, cost.scratch_bytes / scratch_budget);
     double best = std::sqrt(fill / cost.per_slice);
-    if (cost.window > 0)
-        best = std::min(best, std::floor(most_slices_in_flight * static_cast<double>(cost.row) / cost.window));
+    if (cost.window > 0) {
+        const double most = std::floor(row / (narrowest_slice * cost.widest_slice));
+        if (most < 2 && fewest <= 1) return whole;
+        fewest = std::max(fewest, std::min(most, fewest_slices_in_flight));
+        best = std::min(best, most);
+    }
     const double slices = std::min(std::ceil(std::max({2.0, best, fewest})), static_cast<double>(lines));
     const size_t slice = divide_up(lines, static_cast<size_t>(slices)) * cache_line;
     // While one slice waits for its acknowledgement, the others must fill the window. Each of them needs scratch.

@@ -3,13 +3,21 @@
 #include "lib/transport/link.hpp"
 
 namespace comm {
+namespace {
+
+ptrdiff_t start_of(const Block& block, ptrdiff_t shift) {
+    return static_cast<ptrdiff_t>(block.offset) + (block.buffer == Buffer::output ? shift : 0);
+}
+
+ptrdiff_t end_of(const Block& block, ptrdiff_t shift) {
+    return start_of(block, shift) + static_cast<ptrdiff_t>(block.bytes);
+}
+
+}  // namespace
 
 bool coincide(const Block& a, const Block& b, ptrdiff_t shift) {
-    const auto start = [shift](const Block& block) {
-        return static_cast<ptrdiff_t>(block.offset) + (block.buffer == Buffer::output ? shift : 0);
-    };
     return a.bytes > 0 && b.bytes > 0 && (a.buffer == Buffer::scratch) == (b.buffer == Buffer::scratch) &&
-           start(a) == start(b);
+           start_of(a, shift) == start_of(b, shift);
 }
 
 void ExecutionPlan::prepare(const Plan& plan) {
@@ -44,8 +52,29 @@ const std::vector<bool>& ExecutionPlan::overlaps(ptrdiff_t shift) {
             }
         }
     }
+    if (grants_) find_early_grants(shift);
     overlaps_shift_ = shift;
     return overlaps_;
+}
+
+// Only a receive lets the peer write this rank's buffers. Scratch is never free early, since slices take turns in it.
+void ExecutionPlan::find_early_grants(ptrdiff_t shift) {
+    const std::span<const Step> steps = schedule.steps();
+    grants_early_.assign(steps.size(), true);
+    for (size_t i = 0; i < steps.size(); ++i) {
+        const Step& receive = steps[i];
+        if (receive.kind != Step::Kind::receive) continue;
+        const auto touches = [&](const Block& block) {
+            return block.buffer != Buffer::scratch && start_of(block, shift) < end_of(receive.block, shift) &&
+                   start_of(receive.block, shift) < end_of(block, shift);
+        };
+        const auto uses_it = [&](const Step& step) {
+            return touches(step.block) || std::ranges::any_of(schedule.operands(step), touches, &Operand::block);
+        };
+        grants_early_[i] =
+            receive.block.buffer != Buffer::scratch &&
+            std::ranges::none_of(std::ranges::equal_range(steps, receive.round - 1, {}, &Step::round), uses_it);
+    }
 }
 
 }  // namespace comm

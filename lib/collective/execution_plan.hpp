@@ -24,14 +24,19 @@ public:
     // For each step: whether it is a reduce that overwrites what its round sends, or such a send. The reduce must trail
     // those sends, and they must copy, since with zero copy each rank would wait for the other.
     const std::vector<bool>& overlaps(ptrdiff_t shift);
+    // For each step, after `overlaps`: whether its peer may be granted its bytes while the round before still runs.
+    [[nodiscard]] bool grants_early(size_t step) const { return grants_early_[step]; }
 
 private:
+    void find_early_grants(ptrdiff_t shift);
+
     const char* algorithm_ = nullptr;
     Slicing slicing_;
     bool grants_ = false;
     bool is_short_ = false;
     ptrdiff_t span_ = 0;  // of the input or output, whichever is longer
     std::vector<bool> overlaps_;
+    std::vector<bool> grants_early_;
     std::optional<ptrdiff_t> overlaps_shift_;
 };
 

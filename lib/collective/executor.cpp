@@ -5,6 +5,7 @@
 namespace comm {
 
 void Executor::start(ExecutionPlan& plan, const Binding& binding, Progress progress) {
+    plan_ = &plan;
     schedule_ = &plan.schedule;
     slicing_ = plan.slicing();
     binding_ = binding;
@@ -27,26 +28,26 @@ void Executor::start(ExecutionPlan& plan, const Binding& binding, Progress progr
     tick_ = announced_ = 0;
     awaits_tickets_ = false;
     first_ = last_ = progress.steps;
-    open_ticks();
+    add_ticks();
     if (progress.sent == 0) return;
     active_.front().headers = static_cast<uint32_t>(std::min(progress.sent, sizeof(StepHeader)));
     active_.front().done = progress.sent - active_.front().headers;
 }
 
-void Executor::open_ticks() {
+void Executor::add_ticks() {
     const std::span<const Step> steps = schedule_->steps();
     const auto first_tick_of = [&](size_t step) { return static_cast<size_t>(steps[step].round) * slicing_.lag(); };
     for (;; ++tick_) {
         while (first_ < last_ && first_tick_of(first_) + slicing_.slices() <= tick_) ++first_;
         if (first_ == steps.size()) return;
         if (first_ == last_) tick_ = std::max(tick_, first_tick_of(first_));
-        if (!active_.empty() && tick_ >= active_.front().tick + slicing_.lag()) return;
+        if (!active_.empty() && tick_ >= active_.front().tick + slicing_.lag() * (grants_ ? 2 : 1)) return;
         while (last_ < steps.size() && first_tick_of(last_) <= tick_) ++last_;
-        for (size_t i = first_; i < last_; ++i) open_step(i);
+        for (size_t i = first_; i < last_; ++i) add_step(i);
     }
 }
 
-void Executor::open_step(size_t index) {
+void Executor::add_step(size_t index) {
     const Step& step = schedule_->steps()[index];
     const size_t slice = tick_ - static_cast<size_t>(step.round) * slicing_.lag();
     const size_t bytes = slicing_.bytes_in(step.block, slice);
@@ -58,7 +59,8 @@ void Executor::open_step(size_t index) {
                        .slice = slice,
                        .bytes = bytes,
                        .headers = slice == 0 ? 0 : all_headers,
-                       .overlaps = (*overlaps_)[index]});
+                       .overlaps = (*overlaps_)[index],
+                       .early = grants_ && plan_->grants_early(index)});
 }
 
 bool Executor::advance() {
@@ -66,7 +68,7 @@ bool Executor::advance() {
         bool moved = false;
         if (grants_) announce();
         ++pass_;
-        for (size_t i = 0; i < active_.size(); ++i) {
+        for (size_t i = 0; i < active_.size() && is_open(active_[i]); ++i) {
             ActiveStep& active = active_[i];
             const bool held_back = grants_ && i >= announced_ && !active.step->outbound();
             if (!active.finished && !held_back) moved |= take_turn(active);
@@ -77,11 +79,12 @@ bool Executor::advance() {
     }
 }
 
-// Tells the links what the open ticks will receive, in order, as far as they have been made.
+// Tells the links what they will receive, in order, as far as they have been made and the memory is free.
 void Executor::announce() {
     bool in_order = true;
     for (size_t i = announced_; i < active_.size(); ++i) {
         ActiveStep& active = active_[i];
+        if (!is_open(active) && !(in_order && active.early)) return;
         active.blocker = nobody;
         if (!active.step->outbound()) {
             for_each_peer(*active.step, [&](int peer) {
@@ -130,7 +133,7 @@ bool Executor::retire_ticks() {
     if (retired == active_.begin()) return false;
     announced_ -= std::min(announced_, static_cast<size_t>(retired - active_.begin()));
     active_.erase(active_.begin(), retired);
-    open_ticks();
+    add_ticks();
     if (done()) scratch_region_.reset();
     return true;
 }
@@ -306,7 +309,7 @@ bool Executor::exchange_signal(ActiveStep& active) {
 void Executor::blockers(std::vector<Blocker>& blockers) const {
     for (const ActiveStep& active : active_) {
         const bool awaited = awaits_tickets_ && active.ticket != 0 && active.tick == active_.front().tick;
-        if (active.blocker == nobody || (active.finished && !awaited)) continue;
+        if (!is_open(active) || active.blocker == nobody || (active.finished && !awaited)) continue;
         const bool sending = active.step->outbound();
         blockers.push_back({active.blocker, link_to_(active.blocker), {.arrival = !sending, .departure = sending}});
     }

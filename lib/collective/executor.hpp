@@ -42,6 +42,7 @@ struct HeaderMismatch {
 // Rows longer than the slice are pipelined: tick t runs round r on slice t - r * lag, for all rounds at once. A tick
 // opens when the one `lag` before it has retired, which is when its steps are done and no link reads their data any
 // more. So `lag` ticks are in flight, and both ends of a link see its traffic in one order, by tick and then by step.
+// Links that grant are told what they will receive up to `lag` ticks before that, so that no sender waits to ask.
 class Executor {
 public:
     explicit Executor(LinkSource link_to) : link_to_(std::move(link_to)) {}
@@ -70,11 +71,12 @@ private:
         uint32_t headers = 0;   // bytes of the header sent, or operands whose header was checked
         int blocker = nobody;   // the peer that stopped its latest turn
         bool overlaps = false;  // see ExecutionPlan
+        bool early = false;     // the same
         bool finished = false;
     };
 
-    void open_ticks();
-    void open_step(size_t index);
+    void add_ticks();
+    void add_step(size_t index);
     void announce();
     void expect(const ActiveStep& active, int peer, Link& link);
     bool retire_ticks();
@@ -96,6 +98,9 @@ private:
     }
     Link* use(ActiveStep& active, int peer);
     bool take_header(Link& link, const ActiveStep& active);
+    [[nodiscard]] bool is_open(const ActiveStep& active) const {
+        return active.tick < active_.front().tick + slicing_.lag();
+    }
     [[nodiscard]] size_t sent_by_round(const ActiveStep& reduce) const;
     [[nodiscard]] StepHeader header_of(const ActiveStep& active) const {
         return {binding_.digest, active.step->block.bytes};
@@ -108,6 +113,7 @@ private:
     [[nodiscard]] Region* region_of(const Block& block) const;
 
     LinkSource link_to_;
+    const ExecutionPlan* plan_ = nullptr;
     const Schedule* schedule_ = nullptr;
     Binding binding_;
     Slicing slicing_;
@@ -117,10 +123,10 @@ private:
     Hold scratch_region_;
 
     const std::vector<bool>* overlaps_ = nullptr;
-    size_t tick_ = 0;   // the next to open
+    size_t tick_ = 0;   // the next to add
     size_t first_ = 0;  // the steps that have begun and have slices left are [first_, last_)
     size_t last_ = 0;
-    std::vector<ActiveStep> active_;  // of the open ticks, in order
+    std::vector<ActiveStep> active_;  // of the open ticks and, with grants, of as many more
     bool awaits_tickets_ = false;     // they are all that holds up the oldest tick
 
     bool grants_ = false;

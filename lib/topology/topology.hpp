@@ -8,12 +8,11 @@ namespace comm {
 
 // What a transport expects of its links, for choosing algorithms. Only the ratios matter.
 struct LinkCost {
-    float latency;   // seconds from a send until the peer has it
-    float overhead;  // seconds of processor time that a message costs at each end
-    float per_byte;  // seconds
-    float slice;     // bytes that one link should carry in a step of a pipeline
-    float window =
-        0;  // bytes that keep it busy for as long as a grant, data and an acknowledgement take; 0 if it needs no grant
+    float latency;     // seconds from a send until the peer has it
+    float overhead;    // seconds of processor time that a message costs at each end
+    float per_byte;    // seconds
+    float slice;       // bytes that one link should carry in a step of a pipeline
+    float window = 0;  // bytes that it likes to have in flight, if its receiver must grant them; else 0
 };
 
 // What all the ranks of a communicator agreed at init, and so all that the choice of an algorithm may depend on.

@@ -62,7 +62,6 @@ size_t Channel::send(Bytes head, Bytes body, Region* region) {
     Sender::Body described{body, true};
     if (region != nullptr && !body.empty()) {
         described.keys = cache_.find(*region, body, *connection_, Rights::source);
-        described.transient = region->transient();
     }
     if (is_on_gpu(region) && !body.empty()) {
         const Worker::Lock lock = worker_.lock();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ranges>
+
 #include "lib/transport/rdma/protocol.hpp"
 #include "lib/transport/rdma/queue_pair.hpp"
 
@@ -30,10 +32,10 @@ struct Connection : std::enable_shared_from_this<Connection> {
     uint32_t generation;
     // Once the nearest ports have not reached the peer, as on a fabric that joins only rails of one number.
     bool with_spares = false;
-    // These three never change once it is probing.
+    // These two never change once it is probing. The first pair, of the first rail, takes no bulk data, so that
+    // messages need not queue behind any. The others take messages when it cannot.
     std::vector<Rail> rails;
     std::vector<Pair> pairs;
-    size_t first_pair = 0;  // on this rank's first port, which differs among a host's ranks
 
     std::optional<Time> probing_since;
     Time last_ping;
@@ -49,7 +51,7 @@ struct Connection : std::enable_shared_from_this<Connection> {
     // Those that are live or may yet be.
     [[nodiscard]] RailMask hopeful_rails() const {
         unsigned mask = 0;
-        for (const Pair& pair : pairs) mask |= pair.queue->failure() ? 0 : 1U << pair.rail;
+        for (const Pair& pair : pairs | std::views::drop(1)) mask |= pair.queue->failure() ? 0 : 1U << pair.rail;
         return static_cast<RailMask>(mask);
     }
     [[nodiscard]] bool uses(size_t port) const { return std::ranges::count(rails, port, &Rail::port) > 0; }

@@ -8,7 +8,7 @@
 namespace comm::rdma {
 namespace {
 
-constexpr size_t most_pairs_per_rail = 8;
+constexpr size_t most_pairs_per_rail = 9;
 
 // One port of an offer.
 struct Offered {
@@ -23,7 +23,7 @@ std::vector<Offered> read_offer(Bytes offer) {
     for (Reader reader(offer); !reader.rest().empty();) {
         Offered port{reader.get<PortAddress>(), reader.get<uint64_t>(), reader.get<uint32_t>(), {}};
         const size_t count = reader.get<uint8_t>();
-        if (ports.size() == most_rails || count == 0 || count > most_pairs_per_rail) {
+        if (ports.size() == most_rails || count < 2 || count > most_pairs_per_rail) {
             throw Error(COMM_ERR_SYSTEM, "a peer's offer of RDMA ports is malformed");
         }
         while (port.pairs.size() < count) port.pairs.push_back(reader.get<Endpoint>());
@@ -178,8 +178,9 @@ ConnectionSetup::Candidate ConnectionSetup::make_candidate(size_t port) {
     }
     flusher_.mend(port);
     Candidate candidate{port, {}};
-    while (std::ssize(candidate.pairs) < worker_.settings().ib_qps_per_rail) {
-        candidate.pairs.push_back(worker_.make_pair(*now, QueuePair::Access::writes));
+    candidate.pairs.push_back(worker_.make_pair(*now, QueuePair::Role::messages));
+    for (int i = 0; i < worker_.settings().ib_qps_per_rail; ++i) {
+        candidate.pairs.push_back(worker_.make_pair(*now, QueuePair::Role::bulk));
     }
     return candidate;
 }
@@ -235,7 +236,7 @@ void ConnectionSetup::connect(Worker::Lock& lock, Peer& peer) {
             const Offered& other = theirs[leads ? match.follower : match.leader];
             rails.push_back({own.port, &own.pairs.front()->queues(), other.probe_address, other.probe_key});
             std::optional<Error> failure;
-            for (size_t i = 0; i < std::min(own.pairs.size(), other.pairs.size()); ++i) {
+            for (size_t i = pairs.empty() ? 0 : 1; i < std::min(own.pairs.size(), other.pairs.size()); ++i) {
                 try {
                     if (!failure) own.pairs[i]->connect(other.address, other.pairs[i], worker_.settings());
                 } catch (const Error& error) {
@@ -253,11 +254,9 @@ void ConnectionSetup::connect(Worker::Lock& lock, Peer& peer) {
                     "the two ranks have no RDMA ports of one link layer and IP version (check COMM_IB_HCA and "
                     "COMM_IB_GID_INDEX)");
     }
-    const auto port_of = [&](const Connection::Pair& pair) { return rails[pair.rail].port; };
-    connection->first_pair = static_cast<size_t>(std::ranges::min_element(pairs, {}, port_of) - pairs.begin());
     connection->rails = std::move(rails);
     connection->pairs = std::move(pairs);
-    if (connection->hopeful_rails() == 0) throw Error(*connection->pairs.front().queue->failure());
+    if (connection->hopeful_rails() == 0) throw Error(*connection->pairs.back().queue->failure());
     RailMask ready = connection->all_rails();
     for (Connection::Pair& pair : connection->pairs) {
         worker_.adopt(*pair.queue, connection->rails[pair.rail].port, &pair);
@@ -276,7 +275,7 @@ void ConnectionSetup::probe(Connection& connection, RailMask peer_ready) {
         if ((peer_ready >> pair.rail & 1) != 0) continue;
         pair.queue->fail(Error(COMM_ERR_PEER_LOST, "the peer finds no route to {}", pair.queue->port().name()));
     }
-    if (connection.hopeful_rails() == 0) throw Error(*connection.pairs.front().queue->failure());
+    if (connection.hopeful_rails() == 0) throw Error(*connection.pairs.back().queue->failure());
     connection.probing_since = Clock::now();
     worker_.probe(connection);
     wake_control_();

@@ -39,7 +39,7 @@ private:
     // A port of this rank, before it has been paired.
     struct Candidate {
         size_t port;
-        std::vector<std::unique_ptr<QueuePair>> pairs;
+        std::vector<std::unique_ptr<QueuePair>> pairs;  // the first is for messages, if this becomes the first rail
     };
     struct Peer {
         std::shared_ptr<Connection> connection;

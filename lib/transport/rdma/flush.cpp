@@ -6,7 +6,7 @@ namespace comm::rdma {
 
 void Flusher::make_pair(size_t port) {
     const Port now = refresh(worker_.ports()[port], worker_.settings());
-    std::shared_ptr<QueuePair> made = worker_.make_pair(now, QueuePair::Access::reads);
+    std::shared_ptr<QueuePair> made = worker_.make_pair(now, QueuePair::Role::flush);
     made->connect(now.address, made->endpoint(), worker_.settings());
     const Worker::Lock lock = worker_.lock();
     if (pairs_[port] && !pairs_[port]->failure()) return;  // another thread was quicker

@@ -2,9 +2,8 @@
 
 namespace comm::rdma {
 
-Connection::Pair* Outbox::choose(Worker::Traffic traffic, size_t payload, RailMask rails,
-                                 size_t least_in_flight) const {
-    Connection::Pair* const pair = worker_.choose(connection_, traffic, rails, least_in_flight);
+Connection::Pair* Outbox::choose(Worker::Traffic traffic, size_t payload, RailMask rails) const {
+    Connection::Pair* const pair = worker_.choose(connection_, traffic, rails);
     if (pair == nullptr || sizeof(Header) + payload <= pair->queue->most_inline()) return pair;
     const BufferPool& cells = worker_.pools().cells;
     const bool privileged = traffic == Worker::Traffic::reply || pair->queue->idle();

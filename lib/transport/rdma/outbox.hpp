@@ -24,8 +24,7 @@ public:
         : worker_(worker), connection_(connection), key_(key), link_(link), last_(connection.pairs.size()) {}
 
     // A queue pair that has room for a message with `payload` bytes to be copied, or null.
-    [[nodiscard]] Connection::Pair* choose(Worker::Traffic traffic, size_t payload, RailMask rails = all,
-                                           size_t least_in_flight = 0) const;
+    [[nodiscard]] Connection::Pair* choose(Worker::Traffic traffic, size_t payload, RailMask rails = all) const;
     // Ends the chain with a message and posts it. Its payload is `first` and `second`, copied, and then `in_place`.
     Posted post(Connection::Pair& pair, Chain& chain, Header header, Bytes first = {}, Bytes second = {},
                 Span in_place = {});

@@ -32,10 +32,10 @@ MemoryPlan MemoryPlan::of(std::span<const Port> ports) {
     for (const Port& port : ports) {
         if (!port.spare) devices.insert(port.device.get());
     }
-    const size_t share = std::clamp(budget_for(*ports.front().device) / devices.size(), least_share, full_budget / 2);
-    return {.frames = share * 9 / 15 / frame_bytes,
-            .send_cells = share * 2 / 15 / cell_bytes,
-            .receive_cells = share * 4 / 15 / cell_bytes};
+    const size_t share = std::max(budget_for(*ports.front().device) / devices.size(), least_share);
+    const size_t receiving = std::min(share / 5, 2 * mib);
+    const size_t sending = receiving / 2;
+    return {(share - receiving - sending) / frame_bytes, sending / cell_bytes, receiving / cell_bytes};
 }
 
 }  // namespace comm::rdma

@@ -9,8 +9,7 @@
 namespace comm::rdma {
 namespace {
 
-constexpr uint32_t wanted_depth = 64;
-constexpr uint32_t least_depth = 32;
+constexpr size_t least_depth = 32;
 constexpr uint32_t packet_number_mask = 0xffffff;
 constexpr uint8_t retries_when_not_ready = 7;  // without end
 constexpr int tries_to_find_a_route = 3;
@@ -64,22 +63,16 @@ void Chain::send(Span first, Span second) { add(IBV_WR_SEND, first, second); }
 
 void Chain::send_inline(Bytes bytes) { add(IBV_WR_SEND, {bytes}).send_flags = IBV_SEND_INLINE; }
 
-QueuePair::QueuePair(DeviceQueues& queues, const Port& port, uint64_t serial, Access access)
+// The two send queues of a peer's first rail take 16 KiB together.
+QueuePair::QueuePair(DeviceQueues& queues, const Port& port, uint64_t serial, Role role)
     : queues_(&queues), port_(port), serial_(serial) {
     const Device& device = queues.device();
-    ibv_qp* made = create(queues.most_inline.value_or(wanted_inline));
-    if (made == nullptr && !queues.most_inline) {
-        // No query tells how much a device can inline, so search for the most that it agrees to.
-        uint32_t agreed = 0;
-        for (uint32_t refused = wanted_inline; refused - agreed > 1;) {
-            const uint32_t middle = (agreed + refused) / 2;
-            const Owner<ibv_qp> trial(create(middle), {verbs().destroy_qp});
-            (trial ? agreed : refused) = middle;
-        }
-        made = create(agreed);
-    }
+    depth_ =
+        std::min(role == Role::bulk ? 2 * least_depth : least_depth, static_cast<size_t>(device.limits().max_qp_wr));
+    ibv_qp* const made = role == Role::messages
+                             ? create_with_most_inline()
+                             : create(std::min<uint32_t>(sizeof(Header), queues.most_inline.value_or(0)));
     pair_ = device.own(made, verbs().destroy_qp, "make a queue pair", "ibv_create_qp");
-    queues.most_inline = static_cast<uint32_t>(most_inline_);
     if (depth_ < least_depth) {
         throw Error(COMM_ERR_SYSTEM, "the queues of {} hold fewer than {} requests", device.name(), least_depth);
     }
@@ -89,13 +82,28 @@ QueuePair::QueuePair(DeviceQueues& queues, const Port& port, uint64_t serial, Ac
     initial.qp_state = IBV_QPS_INIT;
     initial.pkey_index = port_.pkey_index;
     initial.port_num = port_.number;
-    initial.qp_access_flags = access == Access::reads ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+    initial.qp_access_flags = role == Role::flush ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
     modify(initial, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "set up a queue pair");
+}
+
+// No query tells how much a device can inline, so its first queue pair searches for the most that it agrees to.
+ibv_qp* QueuePair::create_with_most_inline() {
+    ibv_qp* made = create(queues_->most_inline.value_or(wanted_inline));
+    if (made == nullptr && !queues_->most_inline) {
+        uint32_t agreed = 0;
+        for (uint32_t refused = wanted_inline; refused - agreed > 1;) {
+            const uint32_t middle = (agreed + refused) / 2;
+            const Owner<ibv_qp> trial(create(middle), {verbs().destroy_qp});
+            (trial ? agreed : refused) = middle;
+        }
+        made = create(agreed);
+    }
+    if (made != nullptr) queues_->most_inline = static_cast<uint32_t>(most_inline_);
+    return made;
 }
 
 ibv_qp* QueuePair::create(uint32_t inline_bytes) {
     const Device& device = queues_->device();
-    depth_ = std::min<size_t>(wanted_depth, static_cast<size_t>(device.limits().max_qp_wr));
     most_inline_ = inline_bytes;
     ibv_qp_init_attr request{};
     request.qp_context = std::bit_cast<void*>(serial_);
@@ -178,6 +186,7 @@ void QueuePair::retire() {
     queues_->sends -= oldest.requests;
     bytes_ -= oldest.bytes;
     in_flight_.pop_front();
+    refilling_ = bytes_ <= low_water;
 }
 
 void QueuePair::fail(const Error& error) {

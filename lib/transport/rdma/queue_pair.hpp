@@ -5,7 +5,7 @@
 #include "lib/base/settings.hpp"
 #include "lib/transport/link.hpp"
 #include "lib/transport/rdma/device_queues.hpp"
-#include "lib/transport/rdma/port.hpp"
+#include "lib/transport/rdma/protocol.hpp"
 
 namespace comm::rdma {
 
@@ -24,7 +24,7 @@ struct Span {
 // Requests that are posted with one doorbell, and complete as one.
 class Chain {
 public:
-    static constexpr size_t most_writes = 4;
+    static constexpr size_t most_writes = 8;
     using Buffers = std::array<Buffer, most_writes + 1>;
 
     Chain() = default;
@@ -57,12 +57,20 @@ private:
 // A reliable-connected queue pair on a device's shared queues. Only setting it up throws.
 class QueuePair {
 public:
-    enum class Access : uint8_t { writes, reads };  // what the other end may do
-    // With its headers, the most that fits a 256-byte request. A send queue then takes 16 KiB.
+    enum class Role : uint8_t {
+        messages,  // a short queue, with as much inline data as the device allows
+        bulk,      // a longer one of small requests
+        flush,     // the other end may read, and not write
+    };
+    // With its headers, the most that fits a 256-byte request.
     static constexpr uint32_t wanted_inline = 220;
+    // Bulk data is posted in batches, from when the queue has drained to the one mark until it has reached the other.
+    // The low one is a longest stripe, which completes at once, and a round trip's worth at 400 Gb/s.
+    static constexpr size_t low_water = 3 * mib / 2;
+    static constexpr size_t high_water = 4 * mib;
 
     // Completions and events carry `serial`, which no other queue pair of the job has.
-    QueuePair(DeviceQueues& queues, const Port& port, uint64_t serial, Access access);
+    QueuePair(DeviceQueues& queues, const Port& port, uint64_t serial, Role role);
     QueuePair(const QueuePair&) = delete;
     QueuePair& operator=(const QueuePair&) = delete;
     ~QueuePair() { destroy(); }
@@ -78,6 +86,8 @@ public:
     [[nodiscard]] size_t most_inline() const { return most_inline_; }
     [[nodiscard]] size_t room() const { return depth_ - requests_; }
     [[nodiscard]] size_t bytes_in_flight() const { return bytes_; }
+    // Whether bulk data may be posted now.
+    [[nodiscard]] bool refilling() const { return refilling_ && bytes_ < high_water; }
     [[nodiscard]] bool idle() const { return in_flight_.empty(); }
     // Whether the peer's card has ever answered.
     [[nodiscard]] bool proven() const { return completed_ > 0; }
@@ -102,6 +112,7 @@ private:
     };
 
     ibv_qp* create(uint32_t inline_bytes);
+    ibv_qp* create_with_most_inline();
     void modify(ibv_qp_attr attributes, int mask, const char* action);
     void retire();
 
@@ -115,6 +126,7 @@ private:
     std::list<InFlight> in_flight_;
     size_t requests_ = 0;
     size_t bytes_ = 0;
+    bool refilling_ = true;
     Ticket posted_ = 0;
     Ticket completed_ = 0;
     std::optional<Error> failure_;

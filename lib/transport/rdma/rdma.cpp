@@ -95,13 +95,12 @@ public:
     [[nodiscard]] const char* name() const override { return "rdma"; }
     [[nodiscard]] bool crosses_hosts() const override { return true; }
     [[nodiscard]] LinkCost cost() const override {
-        constexpr double cycle_seconds = 24e-6;  // three crossings, each with its queue and its software
         const double bytes_per_second = gigabits_ * 1e9 / 8;
         return {.latency = 2e-6F,
                 .overhead = 0.3e-6F,
                 .per_byte = static_cast<float>(1 / bytes_per_second),
-                .slice = 512 * kib,
-                .window = static_cast<float>(std::max(rails_ * mib, bytes_per_second * cycle_seconds))};
+                .slice = static_cast<float>(rails_ * 2 * mib),
+                .window = static_cast<float>(rails_ * QueuePair::high_water)};
     }
 
     std::unique_ptr<Handshake> prepare(const Pairing& pairing) override {

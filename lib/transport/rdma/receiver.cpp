@@ -5,10 +5,10 @@
 namespace comm::rdma {
 namespace {
 
-// Frames go round in a grant's journey, the data's, and the queues before both.
-constexpr size_t frames_per_rail = 12;
-// Frames are granted this many at a time. It is also all that a channel gets before its user reads it.
-constexpr size_t frame_batch = 4;
+// A channel is granted frames in batches, whenever half of its allowance is free.
+constexpr size_t frames_per_rail = 64;
+// What it gets while its user announces a call, so that every peer has some before any has many.
+constexpr size_t first_frames = 4;
 // How far ahead of the reader a buffer is registered for its call.
 constexpr size_t registration_window = 2 * RegistrationCache::piece_bytes;
 // Bytes on a GPU are handed over a whole grant at a time, so a grant must be short enough to show progress, and must
@@ -100,8 +100,9 @@ void Receiver::register_ahead(RegistrationCache& cache) {
 size_t Receiver::frame_allowance(Need need) const {
     const BufferPool& frames = worker_.pools().frames;
     const size_t share = std::max<size_t>(frames.count() / 4 * 3 / std::max<size_t>(worker_.frame_users, 1), 1);
-    const size_t most = std::min(share, need == Need::later ? frame_batch : frames_per_rail * connection_.rails.size());
-    return frames_ + std::min(frame_batch, divide_up(most, 2)) <= most ? most : 0;
+    const size_t most =
+        std::min(share, need == Need::later ? first_frames : frames_per_rail * connection_.rails.size());
+    return frames_ <= most / 2 ? most : 0;
 }
 
 void Receiver::grant(Need need) {

@@ -7,9 +7,11 @@ namespace {
 
 using Traffic = Worker::Traffic;
 
-// What one rail takes at a time. It is long enough to make its closing message cheap, and short enough that rails end
-// together and that the receiver can begin on it early.
-constexpr size_t longest_stripe = 128 * kib;
+// What one rail takes at a time.
+constexpr size_t shortest_stripe = 2 * frame_bytes;
+// Each write is acknowledged, which keeps the window of a card with few packets in flight open.
+constexpr size_t longest_write = 128 * kib;
+constexpr size_t longest_stripe = Chain::most_writes * longest_write;
 
 }  // namespace
 
@@ -103,18 +105,23 @@ size_t Sender::send_granted_eagerly(const Body& body, size_t done) {
     return part.size();
 }
 
+// A long stripe costs fewer doorbells and completions. But the wire must stay busy while it is prepared, and the last
+// ones must be short, so that the rails end together and the receiver has little left to do.
+size_t Sender::stripe_for(const QueuePair& queue, size_t rest) const {
+    const size_t wanted = std::min(queue.bytes_in_flight(), rest / (2 * (connection_.pairs.size() - 1)));
+    return std::clamp(wanted / frame_bytes * frame_bytes, shortest_stripe, longest_stripe);
+}
+
 // Plain writes, which a fabric may route adaptively, and then one small message that says they are there.
 size_t Sender::write_stripe(const Body& body, size_t done) {
     const bool registered = body.keys.rails != 0;
     const auto rails = static_cast<RailMask>(grants_.front().rails & (registered ? body.keys.rails : UINT8_MAX));
-    const size_t least_in_flight =
-        registered && body.transient ? RegistrationCache::piece_bytes / connection_.pairs.size() : longest_stripe;
-    Connection::Pair* const pair = outbox_.choose(Traffic::bulk, 0, rails, least_in_flight);
+    Connection::Pair* const pair = outbox_.choose(Traffic::bulk, 0, rails);
     if (pair == nullptr) return 0;
 
     BufferPool& frames = worker_.pools().frames;
     const Bytes rest = body.bytes.first(registered ? body.keys.bytes : body.bytes.size()).subspan(done);
-    const Bytes stripe = rest.first(std::min(rest.size(), longest_stripe));
+    const Bytes stripe = rest.first(std::min(rest.size(), stripe_for(*pair->queue, rest.size())));
     Chain chain;
     size_t bytes = 0;
     for (auto grant = grants_.begin();
@@ -123,6 +130,7 @@ size_t Sender::write_stripe(const Body& body, size_t done) {
         if (grant->offset > at || grant->end() <= at || (grant->rails >> pair->rail & 1) == 0) break;
         Span source{stripe.subspan(bytes, std::min<uint64_t>(stripe.size() - bytes, grant->end() - at)),
                     body.keys.local[pair->rail]};
+        source.bytes = source.bytes.first(std::min(source.bytes.size(), longest_write));
         if (!registered) {
             // A few frames are kept for queue pairs that have none.
             if (frames.available() <= (pair->queue->idle() ? 0 : frames.count() / 8)) break;

@@ -16,7 +16,6 @@ public:
         Bytes bytes;
         bool in_place = false;  // the peer is to say when it has all of it
         Keys keys = {};
-        bool transient = false;  // the next piece will be registered while this one travels
     };
 
     Sender(Worker& worker, Connection& connection, Outbox& outbox, Link& link)
@@ -43,6 +42,7 @@ private:
     const Grant* next_grant();
     size_t send_granted_eagerly(const Body& body, size_t done);
     size_t write_stripe(const Body& body, size_t done);
+    [[nodiscard]] size_t stripe_for(const QueuePair& queue, size_t rest) const;
     [[nodiscard]] Header header(Kind kind, size_t length = 0, bool wants_ack = false) const;
     [[nodiscard]] bool has_credit() const { return credit_spent_ - credit_ < eager_window; }
 

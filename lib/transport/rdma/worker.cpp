@@ -6,13 +6,7 @@ namespace comm::rdma {
 namespace {
 
 // Entries of a send queue that only replies may take, so that a peer never waits for one behind this rank's data.
-constexpr size_t reply_reserve = 8;
-
-// More in flight would gain nothing, and would delay the grants and acknowledgements that queue behind it.
-size_t most_in_flight(const Port& port) {
-    constexpr double round_trip_seconds = 16e-6;  // with the software at both ends, and some congestion
-    return std::max(512 * kib, static_cast<size_t>(port.gigabits * 1e9 / 8 * round_trip_seconds));
-}
+constexpr size_t reply_reserve = 4;
 
 }  // namespace
 
@@ -38,9 +32,9 @@ DeviceQueues& Worker::queues_for(const Port& port) {
     return made;
 }
 
-std::unique_ptr<QueuePair> Worker::make_pair(const Port& port, QueuePair::Access access) {
+std::unique_ptr<QueuePair> Worker::make_pair(const Port& port, QueuePair::Role role) {
     const std::scoped_lock setup(setup_mutex_);
-    return std::make_unique<QueuePair>(queues_for(port), port, ++serials_, access);
+    return std::make_unique<QueuePair>(queues_for(port), port, ++serials_, role);
 }
 
 // Connections
@@ -132,22 +126,21 @@ void Worker::stop(Connection& connection) noexcept {
 // Sending
 
 // A message takes the first queue pair that has room, and bulk data the port that will be free first.
-Connection::Pair* Worker::choose(Connection& connection, Traffic traffic, RailMask rails, size_t least_in_flight) {
+Connection::Pair* Worker::choose(Connection& connection, Traffic traffic, RailMask rails) {
     if (connection.failure) return nullptr;
-    const size_t requests = traffic == Traffic::bulk ? Chain::most_writes + 1 : 1;
+    const bool bulk = traffic == Traffic::bulk;
+    const size_t requests = bulk ? Chain::most_writes + 1 : 1;
     Connection::Pair* best = nullptr;
     std::pair<double, size_t> best_load;
-    for (size_t turn = 0; turn < connection.pairs.size(); ++turn) {
-        Connection::Pair& pair = connection.pairs[(connection.first_pair + turn) % connection.pairs.size()];
+    for (Connection::Pair& pair : std::span(connection.pairs).subspan(bulk ? 1 : 0)) {
         const QueuePair& queue = *pair.queue;
         const bool privileged = traffic == Traffic::reply || queue.idle();
-        if (!pair.live() || (rails >> pair.rail & 1) == 0) continue;
+        if (!pair.live() || (rails >> pair.rail & 1) == 0 || (bulk && !queue.refilling())) continue;
         if (queue.room() < requests + (privileged ? 0 : reply_reserve)) continue;
         if (!queue.queues().has_room(requests, privileged)) continue;
-        if (traffic != Traffic::bulk) return &pair;
+        if (!bulk) return &pair;
 
         const size_t on_port = port_states_[connection.rails[pair.rail].port].bytes_in_flight;
-        if (on_port >= most_in_flight(queue.port()) && queue.bytes_in_flight() >= least_in_flight) continue;
         const std::pair load{static_cast<double>(on_port) / std::max(queue.port().gigabits, 1.0),
                              queue.bytes_in_flight()};
         if (best == nullptr || load < best_load) {
@@ -229,7 +222,8 @@ void Worker::on_completion(const ibv_wc& completion) {
     if (proven_before) return;
     ++state.live_pairs;
     state.unanswered = false;
-    pair->connection->proven = true;
+    // The one for messages alone could not carry bulk data.
+    pair->connection->proven |= pair != &pair->connection->pairs.front();
 }
 
 void Worker::defer_reply(Client& client) {

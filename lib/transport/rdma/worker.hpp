@@ -46,7 +46,7 @@ public:
     [[nodiscard]] const Settings& settings() const { return settings_; }
     [[nodiscard]] const Log& log() const { return log_; }
     // Makes a queue pair, and first what it shares with the others of its device. Call it without the lock.
-    std::unique_ptr<QueuePair> make_pair(const Port& port, QueuePair::Access access);
+    std::unique_ptr<QueuePair> make_pair(const Port& port, QueuePair::Role role);
 
     // Once there is a queue pair.
     [[nodiscard]] Pools& pools() const { return *pools_; }
@@ -77,8 +77,7 @@ public:
 
     enum class Traffic : uint8_t { reply, message, bulk };
     // The queue pair for the next chain on one of `rails`, or null if none has room now.
-    [[nodiscard]] Connection::Pair* choose(Connection& connection, Traffic traffic, RailMask rails,
-                                           size_t least_in_flight = 0);
+    [[nodiscard]] Connection::Pair* choose(Connection& connection, Traffic traffic, RailMask rails);
     Ticket post(Connection::Pair& pair, Chain& chain);
 
     // Channels
