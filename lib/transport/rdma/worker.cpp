@@ -54,16 +54,34 @@ void Worker::disown(const QueuePair& queue) noexcept {
     pairs_.erase(found);
 }
 
-// A first probe is a whole packet long, since a path with too small an MTU passes short ones.
 void Worker::probe(Connection& connection) {
     for (Connection::Pair& pair : connection.pairs) {
-        const QueuePair& queue = *pair.queue;
-        if (connection.failure || queue.failure() || !queue.idle()) continue;
-        const Connection::Rail& rail = connection.rails[pair.rail];
-        Chain chain;
-        chain.write({{pools_->probe.get(), queue.proven() ? 0 : cell_bytes}, queue.queues().pools().lkey},
-                    rail.probe_address, rail.probe_key);
-        post(pair, chain);
+        if (probe(pair) || pair.queue->proven()) continue;
+        unprobed_.emplace(connection.rails[pair.rail].port, pair.queue->serial());
+    }
+}
+
+// Returns false if the completion queue has no room. A first probe is a whole packet long, since a path with too small
+// an MTU passes short ones.
+bool Worker::probe(Connection::Pair& pair) {
+    const QueuePair& queue = *pair.queue;
+    if (pair.connection->failure || queue.failure() || !queue.idle()) return true;
+    if (!queue.queues().has_room(1, queue.proven())) return false;
+    const Connection::Rail& rail = pair.connection->rails[pair.rail];
+    Chain chain;
+    chain.write({{pools_->probe.get(), queue.proven() ? 0 : cell_bytes}, queue.queues().pools().lkey},
+                rail.probe_address, rail.probe_key);
+    post(pair, chain);
+    return true;
+}
+
+// A port that has no room does not hold up the next.
+void Worker::probe_unprobed() {
+    for (auto next = unprobed_.begin(); next != unprobed_.end();) {
+        const auto [port, serial] = *next;
+        const auto found = pairs_.find(serial);
+        const bool done = found == pairs_.end() || probe(*found->second.pair);
+        next = done ? unprobed_.erase(next) : unprobed_.lower_bound({port + 1, 0});
     }
 }
 
@@ -189,6 +207,7 @@ void Worker::poll() {
         }
     });
     std::erase_if(due_, [](Client* client) { return !(client->due_ = !client->reply()); });
+    if (!unprobed_.empty()) probe_unprobed();
     if (!sends_completed) return;
     for (const Client* sleeper : sleepers_) {
         if (sleeper->waits_for_room_) wake(*sleeper);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -105,6 +106,8 @@ private:
     void for_each_device(Action action);
     void on_receive(DeviceQueues& queues, const ibv_wc& completion);
     void on_completion(const ibv_wc& completion);
+    bool probe(Connection::Pair& pair);
+    void probe_unprobed();
     void note_failure(Connection::Pair& pair);
     static void wake(const Client& client);
 
@@ -123,6 +126,7 @@ private:
     std::vector<DeviceQueues*> working_;
     std::vector<PortState> port_states_;
     std::unordered_map<uint64_t, Adopted> pairs_;
+    std::set<std::pair<size_t, uint64_t>> unprobed_;  // ports and serials, whose first probes wait for room
     std::unordered_map<uint64_t, Client*> clients_;
     std::vector<Client*> due_;
     std::unordered_set<Client*> sleepers_;
