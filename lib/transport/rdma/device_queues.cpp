@@ -7,7 +7,7 @@
 namespace comm::rdma {
 namespace {
 
-constexpr int completion_entries = 4096;
+constexpr int completion_entries = 4095;  // ConnectX adds one, and rounds up to a power of two
 constexpr size_t receive_batch = 16;
 
 size_t cells_for(const Device& device, size_t wanted) {

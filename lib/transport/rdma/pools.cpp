@@ -9,6 +9,9 @@ namespace comm::rdma {
 namespace {
 
 constexpr size_t full_budget = 15 * mib;
+// With the devices' shared queues, which a card pins too.
+constexpr size_t budget_with_queues = 16 * mib;
+constexpr size_t queue_bytes = 288 * kib;
 constexpr size_t least_share = 1 * mib;
 
 // A quarter of a tight limit is left for queues and for callers' regions.
@@ -32,7 +35,9 @@ MemoryPlan MemoryPlan::of(std::span<const Port> ports) {
     for (const Port& port : ports) {
         if (!port.spare) devices.insert(port.device.get());
     }
-    const size_t share = std::max(budget_for(*ports.front().device) / devices.size(), least_share);
+    const size_t budget =
+        std::min(budget_for(*ports.front().device), budget_with_queues - devices.size() * queue_bytes);
+    const size_t share = std::max(budget / devices.size(), least_share);
     const size_t receiving = std::min(share / 5, 2 * mib);
     const size_t sending = receiving / 2;
     return {(share - receiving - sending) / frame_bytes, sending / cell_bytes, receiving / cell_bytes};
