@@ -9,7 +9,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <sstream>
 #include <string>
+#include <vector>
 
 namespace guest {
 
@@ -75,8 +77,17 @@ public:
         // Without moving the offset, at which the library's threads write.
         const int file = fileno(file_.get());
         std::string all(static_cast<size_t>(lseek(file, 0, SEEK_CUR)), '\0');
-        REQUIRE(pread(file, all.data(), all.size(), 0) == std::ssize(all));
-        return all.c_str();
+        // No assertion, since the report of one that failed calls this.
+        return pread(file, all.data(), all.size(), 0) == std::ssize(all) ? all.c_str() : "the log cannot be read";
+    }
+
+    [[nodiscard]] std::vector<std::string> lines_with(std::string_view words) const {
+        std::vector<std::string> found;
+        std::istringstream lines(text().c_str());
+        for (std::string line; std::getline(lines, line);) {
+            if (line.find(words) != std::string::npos) found.push_back(line);
+        }
+        return found;
     }
 
 private:

@@ -7,22 +7,15 @@
 #include <thread>
 #include <vector>
 
-#include "tests/harness/ranks.hpp"
-#include "tests/transport/rdma/guest.hpp"
+#include "tests/transport/rdma/jobs.hpp"
+
+using namespace rdma_jobs;
+
+TEST_SUITE_BEGIN("job");
 
 namespace {
 
-using doctest::Contains;
-using harness::Environment;
-using harness::Process;
-using harness::Rank;
-
-constexpr size_t mib = size_t{1} << 20;
 constexpr size_t packet = 4096;
-
-harness::Job job(int size, const char* transports = "rdma") {
-    return {.size = size, .environment = {{"COMM_TRANSPORTS", transports}}};
-}
 
 // Rank 0 is at one end of the cable and rank 1 at the other.
 harness::Job job_on_cable(const std::string& other_devices = "") {
@@ -34,54 +27,8 @@ harness::Job job_on_cable(const std::string& other_devices = "") {
     return made;
 }
 
-// As harness::run, but the body sees the rank's log, and `before` runs before init.
-void run_logged(const harness::Job& job, const std::function<void(Rank&, const guest::Log&)>& body,
-                const std::function<void(int rank)>& before = {}) {
-    harness::run_processes(job, [&](Process& process) {
-        const guest::Log log;
-        if (before) before(process.rank);
-        Rank self{process};
-        const comm_bootstrap_t bootstrap = self.bootstrap();
-        REQUIRE_OK(comm_init_custom(&self.comm, &bootstrap, nullptr));
-        body(self, log);
-        comm_destroy(self.comm);
-    });
-}
-
 bool anyone_logged(Rank& self, const guest::Log& log, const char* words) {
     return std::ranges::count(self.allgather(log.text() == Contains(words) ? 1 : 0), 1) > 0;
-}
-
-void check_sum(const Rank& self, std::span<int> send, std::span<int> receive) {
-    for (size_t i = 0; i < send.size(); ++i) send[i] = static_cast<int>(i) + self.rank;
-    REQUIRE_OK(comm_allreduce(send.data(), receive.data(), send.size(), COMM_INT32, COMM_SUM, self.comm, nullptr));
-    size_t wrong = 0;
-    for (size_t i = 0; i < send.size(); ++i) {
-        wrong += receive[i] != static_cast<int>(i) * self.size + self.size * (self.size - 1) / 2 ? 1U : 0U;
-    }
-    REQUIRE(wrong == 0);
-}
-
-void check_sum(const Rank& self, size_t bytes) {
-    std::vector<int> data(bytes / sizeof(int));
-    check_sum(self, data, data);
-}
-
-std::span<int> from_pool(size_t bytes) {
-    void* memory = nullptr;
-    REQUIRE_OK(comm_mem_alloc(bytes, COMM_HOST, &memory));
-    return {static_cast<int*>(memory), bytes / sizeof(int)};
-}
-
-uint64_t total(const Rank& self, uint64_t comm_counters_t::* counter) {
-    uint64_t sum = 0;
-    for (int peer = 0; peer < self.size; ++peer) {
-        comm_counters_t counters{};
-        counters.size = sizeof counters;
-        if (peer != self.rank) REQUIRE_OK(comm_get_counters(self.comm, peer, &counters));
-        sum += counters.*counter;
-    }
-    return sum;
 }
 
 // Root may pin any amount, so this also becomes an ordinary user.
@@ -99,20 +46,6 @@ void check_tcp_to_rank_1_alone(const Rank& self) {
         if (peer == self.rank) continue;
         CHECK(comm_get_transport(self.comm, peer) == std::string(self.rank == 1 || peer == 1 ? "tcp" : "rdma"));
     }
-}
-
-comm_status_t sum_until_failure(const Rank& self, std::span<int> data) {
-    comm_status_t status = COMM_OK;
-    for (int call = 0; call < 10000 && status == COMM_OK; ++call) {
-        status = comm_allreduce(data.data(), data.data(), data.size(), COMM_INT32, COMM_SUM, self.comm, nullptr);
-    }
-    return status;
-}
-
-void check_left_alone(std::span<int> data) {
-    std::ranges::fill(data, -1);
-    std::this_thread::sleep_for(std::chrono::milliseconds(200));
-    CHECK(std::ranges::count(data, -1) == std::ssize(data));
 }
 
 // Does `fault` a moment into the calls that follow.
@@ -141,11 +74,10 @@ TEST_CASE("the kernel counts a large broadcast's packets, half on each rail") {
     }
 }
 
-TEST_CASE("a small allreduce costs one write for each peer and round") {
+TEST_CASE("a small allreduce costs one message for each peer and round") {
     constexpr size_t calls = 200;
     for (const int size : {2, 4}) {
         harness::run(job(size), [](Rank& self) {
-            // The kernel counts each write with an immediate as a receive.
             const auto count = [&] {
                 REQUIRE_OK(comm_barrier(self.comm));
                 self.barrier();
@@ -191,24 +123,26 @@ TEST_CASE("only the pairs of a rank without a device fall back to TCP") {
 }
 
 TEST_CASE("only the pairs of a rank with a memlock limit of 64 KiB fall back to TCP") {
-    const auto body = [](Rank& self, const guest::Log& log) {
+    harness::Job three = job(3, "rdma,tcp");
+    three.prepare = [](int rank) {
+        if (rank == 1) limit_memlock(64 * kib);
+    };
+    run_logged(three, [](Rank& self, const guest::Log& log) {
         check_tcp_to_rank_1_alone(self);
         if (self.rank == 1) CHECK(log.text() == Contains("the memlock limit is 64 KiB (raise it with ulimit -l)"));
-    };
-    run_logged(job(3, "rdma,tcp"), body, [](int rank) {
-        if (rank == 1) limit_memlock(64 << 10);
     });
 }
 
 TEST_CASE("a pool buffer beyond the memlock limit still goes by RDMA") {
-    const auto body = [](Rank& self, const guest::Log& log) {
+    harness::Job two = job(2, "rdma,tcp");
+    two.prepare = [](int rank) {
+        if (rank == 1) limit_memlock(8 * mib);
+    };
+    run_logged(two, [](Rank& self, const guest::Log& log) {
         const std::span<int> data = from_pool(8 * mib);
         check_sum(self, data, data);
         CHECK(comm_get_transport(self.comm, 1 - self.rank) == std::string("rdma"));
         if (self.rank == 1) CHECK(log.text() == Contains("ulimit -l); copying that buffer through frames"));
-    };
-    run_logged(job(2, "rdma,tcp"), body, [](int rank) {
-        if (rank == 1) limit_memlock(8 * mib);
     });
 }
 
@@ -241,7 +175,7 @@ TEST_CASE_FIXTURE(guest::Cable, "a pair whose only rail carries nothing falls ba
     run_logged(two, [](Rank& self, const guest::Log& /*log*/) { check_tcp_to_rank_1_alone(self); });
 }
 
-TEST_CASE_FIXTURE(guest::Cable, "a queue pair that fails in mid-call gives both ranks an error that names the port") {
+TEST_CASE_FIXTURE(guest::Cable, "when the only path fails in mid-call, both ranks get an error that names the port") {
     void (*fault)() = nullptr;
     SUBCASE("packets are lost") { fault = lose_every_packet; }
     SUBCASE("the port goes down") { fault = unplug; }
@@ -259,16 +193,15 @@ TEST_CASE_FIXTURE(guest::Cable, "a queue pair that fails in mid-call gives both 
     });
 }
 
-TEST_CASE_FIXTURE(guest::Cable, "a port that goes down is logged, and small calls go on without it") {
+TEST_CASE_FIXTURE(guest::Cable, "a port that goes down between calls is logged, and small calls go on without it") {
     run_logged(job_on_cable("rxe0,"), [](Rank& self, const guest::Log& log) {
+        check_sum(self, 8);
         if (self.rank == 0) unplug();
-        self.barrier();
-        for (int call = 0; !anyone_logged(self, log, "reports: port error"); ++call) {
-            REQUIRE(call < 1000);
-            // Events are read by a rank that sleeps.
-            if (self.rank == call % 2) std::this_thread::sleep_for(std::chrono::milliseconds(50));
-            REQUIRE_OK(comm_barrier(self.comm));
-        }
+        await("the warning", [&] {
+            check_sum(self, 8);
+            return anyone_logged(self, log, "went down); going on over rdma");
+        });
+        check_sum(self, 8);
     });
 }
 
@@ -297,3 +230,5 @@ TEST_CASE("a barrier after calls that differ is a mismatch") {
 }
 
 }  // namespace
+
+TEST_SUITE_END();
