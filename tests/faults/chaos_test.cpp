@@ -188,11 +188,6 @@ bool play(const Round& round) {
     return recovered;
 }
 
-unsigned number_from(const char* variable, unsigned otherwise) {
-    const char* const text = std::getenv(variable);
-    return text == nullptr ? otherwise : static_cast<unsigned>(std::stoul(text));
-}
-
 }  // namespace
 
 TEST_CASE("chaos brings no hang, wrong result, late write, leak or second job") {

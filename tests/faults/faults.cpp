@@ -56,6 +56,11 @@ void Tally::meet(int count) const {
     await(count);
 }
 
+unsigned number_from(const char* variable, unsigned otherwise) {
+    const char* const text = std::getenv(variable);
+    return text == nullptr ? otherwise : static_cast<unsigned>(std::stoul(text));
+}
+
 void side_by_side(size_t count, const std::function<void(size_t)>& body) {
     harness::run_processes({.size = static_cast<int>(count), .watchdog = 60min},
                            [&](Process& lane) { body(static_cast<size_t>(lane.rank)); });

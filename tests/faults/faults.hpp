@@ -56,6 +56,8 @@ private:
     std::atomic<int>* count_;
 };
 
+unsigned number_from(const char* variable, unsigned otherwise);
+
 // Runs `body` for each index at once, in processes of their own, since most of these tests sleep.
 void side_by_side(size_t count, const std::function<void(size_t index)>& body);
 // Runs `test` for shared memory and for TCP, or for the transport that FAULTS_TRANSPORT names.

@@ -72,6 +72,49 @@ if ibverbs.found()
   )
 endif
 
+link_chaos_dep = declare_dependency(
+  link_with: [
+    static_library(
+      'link_chaos',
+      'link_chaos.cpp',
+      'resets.cpp',
+      dependencies: conformance_dep,
+      override_options: ['optimization=0'],
+    ),
+    faults_support,
+  ],
+  dependencies: conformance_dep,
+)
+reset_test = executable('reset_test', 'reset_test.cpp', dependencies: link_chaos_dep, override_options: ['optimization=0'])
+test('faults reset', reset_test, suite: ['faults', 'short', 'threads'], timeout: 900)
+test('faults reset for 2,000 rounds', reset_test, env: {'LINK_CHAOS_ROUNDS': '2000'}, suite: 'soak', timeout: 3600)
+
+if ibverbs.found()
+  rdma_chaos = [
+    fabric,
+    '5',
+    '0',
+    executable(
+      'rdma_chaos_test',
+      'rdma_chaos_test.cpp',
+      dependencies: [link_chaos_dep, rdma_jobs_dep],
+      export_dynamic: true,
+      override_options: ['optimization=0'],
+    ),
+  ]
+  in_guest = find_program('../softroce/run')
+  test('link chaos on rdma', in_guest, args: rdma_chaos, suite: 'softroce', is_parallel: false, timeout: 1260)
+  test(
+    'link chaos on rdma for 200 rounds',
+    in_guest,
+    args: ['env', 'LINK_CHAOS_ROUNDS=200', rdma_chaos],
+    env: {'VM_TIMEOUT': '3600'},
+    suite: 'soak',
+    is_parallel: false,
+    timeout: 3660,
+  )
+endif
+
 injection_test = executable(
   'injection_test',
   'counters_test.cpp',

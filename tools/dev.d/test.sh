@@ -80,9 +80,10 @@ stage_quick() {
     cat "$scratch/quick.log"
 }
 
-# What is too long for every change: 1,000 rounds of chaos, 256 MiB through every algorithm, every case on 64 ranks,
-# and real waits of a minute.
+# What is too long for every change: long runs of chaos among ranks and links, 256 MiB through every algorithm, every
+# case on 64 ranks, and real waits of a minute.
 stage_soak() {
+    [ "$(uname -m)" != x86_64 ] || require softroce
     once release_build
     meson_tests build-dev/release --suite soak
 }
