@@ -12,6 +12,9 @@ Error gpu_data_stranded() {
     return {COMM_ERR_PEER_LOST, "its RDMA rails failed while they read from the GPU, which no other transport can"};
 }
 
+// Null unless the path reads large bodies in place until the peer has them.
+ZeroCopy* direct_part(const Link& path) { return path.resumable() != nullptr ? path.zero_copy() : nullptr; }
+
 }  // namespace
 
 ResumableLink::ResumableLink(std::unique_ptr<Link> path, std::function<void()> on_failure)
@@ -19,6 +22,8 @@ ResumableLink::ResumableLink(std::unique_ptr<Link> path, std::function<void()> o
     path->count_in(counters());
     paths_.push_back({std::move(path)});
 }
+
+ZeroCopy* ResumableLink::direct() const { return direct_part(path()); }
 
 // Runs a step on a path. One that meets the path's failure gets nothing done.
 template <class Step>
@@ -124,11 +129,10 @@ bool ResumableLink::completed(Ticket ticket) {
     const std::scoped_lock lock(mutex_);
     if (!unacknowledged_.refers_below(ticket)) return true;
     can_send();
-    if (!suspended_) {
-        trim();
-        // A socket tells of no acknowledgement, and may delay the last for 40 ms, so what it lacks is copied.
-        if (direct() == nullptr) unacknowledged_.copy_held();
-    }
+    // A socket goes on acknowledging bytes that come too late for the peer's seal.
+    if (direct() != nullptr || !suspended_) trim();
+    // It also tells of no acknowledgement, and may delay the last for 40 ms, so what it lacks is copied.
+    if (direct() == nullptr) unacknowledged_.copy_held();
     if (!unacknowledged_.refers_below(ticket)) return true;
     note_no_progress();
     return false;
@@ -197,7 +201,7 @@ size_t ResumableLink::receive_any(MutableBytes into, Region* region) {
         return receive_by_copy(into);
     }
     Link& from = source();
-    const bool by_card = from.resumable() != nullptr && from.zero_copy() != nullptr;
+    const bool by_card = direct_part(from) != nullptr;
     if (!by_card && is_on_gpu(region)) return 0;
     const size_t bytes = attempt([&] { return from.receive_into(by_card ? region : nullptr, into); });
     if (bytes == 0) note_no_progress();
@@ -233,7 +237,7 @@ bool ResumableLink::reaches(Region& region) {
 Ahead ResumableLink::look_ahead(Region& region) {
     const std::scoped_lock lock(mutex_);
     Link& from = source();
-    if (joint_size_ > 0 || from.resumable() == nullptr || from.zero_copy() == nullptr) return Ahead::bytes;
+    if (joint_size_ > 0 || direct_part(from) == nullptr) return Ahead::bytes;
     const Ahead ahead = attempt([&] { return from.zero_copy()->look_ahead(region); });
     if (ahead == Ahead::nothing) note_no_progress();
     return ahead;
@@ -281,14 +285,15 @@ void ResumableLink::resume(std::unique_ptr<Link> path, uint64_t peer_has) {
         throw Error(COMM_ERR_SYSTEM, "a peer has {} bytes of a link on which it acknowledged {} and was sent {}",
                     peer_has, unacknowledged_.begin(), written_);
     }
+    unacknowledged_.trim(peer_has);
+    if (direct_part(*path) == nullptr && unacknowledged_.refers_to_gpu()) throw gpu_data_stranded();
     const bool fruitless = failure_ && failure_->status() == COMM_ERR_PEER_LOST && peer_has < written_ &&
                            peer_has == paths_.back().sent_before;
     fruitless_paths_ = fruitless ? fruitless_paths_ + 1 : 0;
-    unacknowledged_.trim(written_ = peer_has);
+    written_ = peer_has;
     if (taken_ == received) paths_.clear();
     path->count_in(counters());
     paths_.push_back({std::move(path), peer_has, received});
-    if (direct() == nullptr && unacknowledged_.refers_to_gpu()) throw gpu_data_stranded();
     suspended_ = false;
     failure_.reset();
     path_knows_expectations_ = false;

@@ -64,8 +64,7 @@ private:
     Ahead look_ahead(Region& region) override;
 
     [[nodiscard]] Link& path() const { return *paths_.back().link; }
-    // Null unless the path reads large bodies in place until the peer has them.
-    [[nodiscard]] ZeroCopy* direct() const { return path().resumable() != nullptr ? path().zero_copy() : nullptr; }
+    [[nodiscard]] ZeroCopy* direct() const;
     template <class Step>
     auto attempt(Step step);
     void note_no_progress() const;

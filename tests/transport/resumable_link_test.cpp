@@ -200,6 +200,21 @@ TEST_CASE("a failed link stands still until it is final, and what had arrived ca
     CHECK_THROWS_WITH(stream.peek(1, 1), "the path was cut");
 }
 
+TEST_CASE("a send that the peer has acknowledged completes, though the path then fails and the peer leaves") {
+    for (const bool direct : {false, true}) {
+        CAPTURE(direct);
+        Pair pair(5, direct);
+        const Message body(ZeroCopy::smallest_direct);
+        Link& link = *pair.a;
+        for (size_t sent = 0; sent < body.size();) sent += link.send_in_place(nullptr, {}, Bytes(body).subspan(sent));
+        pair.wires[0]->arrived = pair.wires[0]->acknowledged = body.size();
+        pair.cut();
+        pair.a->check();
+        pair.a->make_final();
+        CHECK(link.completed(link.ticket()));
+    }
+}
+
 TEST_CASE("paths that fail without bringing a byte are counted, until one does") {
     Pair pair(2);
     while (pair.a->stream().send(bytes_of(uint64_t{}), {}) == 0) {
@@ -229,6 +244,8 @@ TEST_CASE("data on a GPU is never read by a path that cannot reach it") {
     }
     pair.always_direct = false;
     CHECK_THROWS_WITH(pair.change_path(), doctest::Contains("read from the GPU"));
+    Link& link = *pair.a;
+    CHECK_FALSE(link.completed(link.ticket()));
 }
 
 }  // namespace
