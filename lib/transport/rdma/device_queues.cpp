@@ -8,13 +8,12 @@ namespace comm::rdma {
 namespace {
 
 constexpr int completion_entries = 4095;  // ConnectX adds one, and rounds up to a power of two
-constexpr size_t receive_batch = 16;
 
 size_t cells_for(const Device& device, size_t wanted) {
     const ibv_device_attr& limits = device.limits();
     const size_t cells =
         std::min({wanted, static_cast<size_t>(limits.max_srq_wr), static_cast<size_t>(limits.max_cqe) / 2});
-    if (limits.max_srq == 0 || cells < 4 * receive_batch) {
+    if (limits.max_srq == 0 || cells < DeviceQueues::least_cells) {
         throw Error(COMM_ERR_SYSTEM, "{} has no shared receive queues", device.name());
     }
     return cells;

@@ -12,6 +12,9 @@ namespace comm::rdma {
 // cells, and the registration of the job's send cells and frames.
 class DeviceQueues {
 public:
+    static constexpr size_t receive_batch = 16;
+    static constexpr size_t least_cells = 4 * receive_batch;
+
     DeviceQueues(std::shared_ptr<Device> device, MutableBytes pools, size_t cells, int rank);
 
     [[nodiscard]] Device& device() const { return *device_; }

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "lib/transport/rdma/device_queues.hpp"
+
 namespace comm::rdma {
 namespace {
 
@@ -38,7 +40,7 @@ MemoryPlan MemoryPlan::of(std::span<const Port> ports) {
     const size_t budget =
         std::min(budget_for(*ports.front().device), budget_with_queues - devices.size() * queue_bytes);
     const size_t share = std::max(budget / devices.size(), least_share);
-    const size_t receiving = std::min(share / 5, 2 * mib);
+    const size_t receiving = std::clamp(share / 5, DeviceQueues::least_cells * cell_bytes, 2 * mib);
     const size_t sending = receiving / 2;
     return {(share - receiving - sending) / frame_bytes, sending / cell_bytes, receiving / cell_bytes};
 }
