@@ -172,6 +172,8 @@ void QueuePair::on_completion(ibv_wc_status status) {
         ++completed_;
         return retire();
     }
+    // Its connection may go on without it, so a first probe must not keep its room in the shared queue.
+    if (!proven() && !idle()) retire();
     const char* const words = verbs().wc_status_str(status);
     fail(status == IBV_WC_RETRY_EXC_ERR
              ? Error(COMM_ERR_PEER_LOST,

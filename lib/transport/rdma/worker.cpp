@@ -235,9 +235,9 @@ void Worker::on_completion(const ibv_wc& completion) {
     const bool proven_before = queue->proven();
     queue->on_completion(completion.status);
     if (pair == nullptr) return;
-    if (queue->failure()) return note_failure(*pair);
     PortState& state = port_states_[port];
     state.bytes_in_flight -= bytes_before - queue->bytes_in_flight();
+    if (queue->failure()) return note_failure(*pair);
     if (proven_before) return;
     ++state.live_pairs;
     state.unanswered = false;
