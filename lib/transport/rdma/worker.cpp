@@ -95,12 +95,12 @@ void Worker::fail(Connection& connection, const Error& error) {
 // A rail that never answered has carried nothing of ours, so the others go on without it.
 void Worker::note_failure(Connection::Pair& pair) {
     Connection& connection = *pair.connection;
+    if (connection.failure) return;  // halting it flushes its probes, which says nothing of the port
     const Error& error = *pair.queue->failure();
     PortState& state = port_states_[connection.rails[pair.rail].port];
     const bool news = !pair.queue->proven() && !std::exchange(state.unanswered, true);
     if (pair.queue->proven() || connection.hopeful_rails() == 0) return fail(connection, error);
-    if (!connection.failure)
-        log_(news ? LogLevel::warn : LogLevel::info, "{}; a link goes without that rail", error.what());
+    log_(news ? LogLevel::warn : LogLevel::info, "{}; a link goes without that rail", error.what());
 }
 
 void Worker::fail_pair(uint64_t serial, const Error& error) {
