@@ -28,7 +28,7 @@ DeviceQueues& Worker::queues_for(const Port& port) {
         std::make_unique<DeviceQueues>(port.device, pools_->memory.bytes(), pools_->plan.receive_cells, rank_));
     const Lock held = lock();
     working_.push_back(&made);
-    for (const Client* sleeper : sleepers_) wake(*sleeper);  // to watch this device too
+    for (const auto& [waker, sleeper] : sleepers_) wake(waker);  // to watch this device too
     return made;
 }
 
@@ -138,7 +138,7 @@ void Worker::stop(Connection& connection) noexcept {
     }
     poll();
     connection.stopped = true;
-    for (const Client* sleeper : sleepers_) wake(*sleeper);
+    for (const auto& [waker, sleeper] : sleepers_) wake(waker);
 }
 
 // Sending
@@ -209,8 +209,8 @@ void Worker::poll() {
     std::erase_if(due_, [](Client* client) { return !(client->due_ = !client->reply()); });
     if (!unprobed_.empty()) probe_unprobed();
     if (!sends_completed) return;
-    for (const Client* sleeper : sleepers_) {
-        if (sleeper->waits_for_room_) wake(*sleeper);
+    for (const auto& [waker, sleeper] : sleepers_) {
+        if (sleeper.waits_for_room) wake(waker);
     }
 }
 
@@ -224,7 +224,7 @@ void Worker::on_receive(DeviceQueues& queues, const ibv_wc& completion) {
     if (found == clients_.end()) return;
     Client& client = *found->second;
     client.on_message(header, message.subspan(sizeof header), queues.short_of_cells() ? Buffer{} : std::move(cell));
-    if (client.asleep_) wake(client);
+    if (client.asleep_) wake(client.waker_);
 }
 
 void Worker::on_completion(const ibv_wc& completion) {
@@ -254,26 +254,31 @@ void Worker::defer_reply(Client& client) {
 void Worker::detach(uint64_t key, Client& client) noexcept {
     clients_.erase(key);
     if (std::exchange(client.due_, false)) std::erase(due_, &client);
-    sleepers_.erase(&client);
+    end_sleep(client);
 }
 
-void Worker::wake(const Client& client) {
-    if (client.waker_ != nullptr) client.waker_->wake();
+void Worker::end_sleep(Client& client) noexcept {
+    if (!std::exchange(client.asleep_, false)) return;
+    if (const auto found = sleepers_.find(client.waker_); --found->second.clients == 0) sleepers_.erase(found);
+}
+
+void Worker::wake(Waker* waker) {
+    if (waker != nullptr) waker->wake();
 }
 
 void Worker::arm(Client& client, Interest interest, Poller& poller) {
-    sleepers_.insert(&client);
-    client.asleep_ = events_possible_ = true;
-    client.waits_for_room_ |= interest.departure;
+    Sleeper& sleeper = sleepers_[client.waker_];
+    if (!std::exchange(client.asleep_, true)) ++sleeper.clients;
+    sleeper.waits_for_room |= interest.departure;
+    events_possible_ = true;
     for_each_device([&](DeviceQueues& queues) { poller.watch(queues.arm(), POLLIN); });
 }
 
 // Taking a device's event disarms it for all, and another sleeper may not have woken for it.
 void Worker::disarm(Client& client) {
-    client.asleep_ = client.waits_for_room_ = false;
-    sleepers_.erase(&client);
+    end_sleep(client);
     if (!std::exchange(events_possible_, false)) return;
-    const bool others = std::ranges::any_of(sleepers_, [&](const Client* one) { return one->waker_ != client.waker_; });
+    const bool others = sleepers_.size() > sleepers_.count(client.waker_);
     for_each_device([&](DeviceQueues& queues) {
         queues.take_event();
         if (others) queues.arm();

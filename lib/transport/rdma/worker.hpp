@@ -3,7 +3,6 @@
 #include <mutex>
 #include <set>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "lib/transport/rdma/connection.hpp"
 #include "lib/transport/rdma/pools.hpp"
@@ -35,7 +34,6 @@ public:
         Waker* waker_;
         bool due_ = false;
         bool asleep_ = false;
-        bool waits_for_room_ = false;
     };
 
     // `on_failure` is called, with the lock, when a connection has failed and must be stopped.
@@ -101,6 +99,12 @@ private:
         Connection::Pair* pair;
     };
 
+    // A thread, which may wait on a channel to each of thousands of peers.
+    struct Sleeper {
+        size_t clients = 0;
+        bool waits_for_room = false;
+    };
+
     DeviceQueues& queues_for(const Port& port);
     template <class Action>
     void for_each_device(Action action);
@@ -109,7 +113,8 @@ private:
     bool probe(Connection::Pair& pair);
     void probe_unprobed();
     void note_failure(Connection::Pair& pair);
-    static void wake(const Client& client);
+    void end_sleep(Client& client) noexcept;
+    static void wake(Waker* waker);
 
     const Settings& settings_;
     const Log& log_;
@@ -129,7 +134,7 @@ private:
     std::set<std::pair<size_t, uint64_t>> unprobed_;  // ports and serials, whose first probes wait for room
     std::unordered_map<uint64_t, Client*> clients_;
     std::vector<Client*> due_;
-    std::unordered_set<Client*> sleepers_;
+    std::unordered_map<Waker*, Sleeper> sleepers_;
     bool events_possible_ = false;
 };
 
