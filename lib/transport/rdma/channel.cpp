@@ -133,6 +133,12 @@ void Channel::consume(size_t bytes) {
     grant(lock, Need::soon);
 }
 
+// The caller may have seen its request on an earlier path, and this one's may have no rail in common with the GPU.
+size_t Channel::receive(MutableBytes into, Region& region) {
+    if (is_on_gpu(&region) && look_ahead(region) != Ahead::request) return 0;
+    return receive_any(into, &region);
+}
+
 size_t Channel::receive_any(MutableBytes into, Region* region) {
     Worker::Lock lock = worker_.lock();
     size_t bytes = 0;

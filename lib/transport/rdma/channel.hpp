@@ -26,7 +26,7 @@ private:
     size_t send(Bytes head, Bytes body, Region* region) override;
     Ticket ticket() override { return ticket_; }
     bool completed(Ticket ticket) override { return kept_by_peer() >= ticket; }
-    size_t receive(MutableBytes into, Region& region) override { return receive_any(into, &region); }
+    size_t receive(MutableBytes into, Region& region) override;
     void expect(const Expectation& expectation) override;
     uint64_t consumed() override { return receiver_.consumed(); }
     void revoke() noexcept override;
