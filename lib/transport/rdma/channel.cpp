@@ -16,7 +16,7 @@ Channel::Channel(Worker& worker, RegistrationCache& cache, Flusher& flusher, std
       key_(pairing.key),
       outbox_(worker, *connection_, key_, *this),
       sender_(worker, *connection_, outbox_, *this),
-      receiver_(worker, *connection_, outbox_, flusher, *this) {
+      receiver_(worker, *connection_, outbox_, flusher) {
     worker_.attach(key_, *this);
 }
 

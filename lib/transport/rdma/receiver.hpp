@@ -11,8 +11,8 @@ namespace comm::rdma {
 // what lands back in order. It never polls.
 class Receiver {
 public:
-    Receiver(Worker& worker, Connection& connection, Outbox& outbox, Flusher& flusher, Link& link)
-        : worker_(worker), connection_(connection), outbox_(outbox), flusher_(flusher), link_(link) {}
+    Receiver(Worker& worker, Connection& connection, Outbox& outbox, Flusher& flusher)
+        : worker_(worker), connection_(connection), outbox_(outbox), flusher_(flusher) {}
 
     // As those of ByteStream and ZeroCopy.
     [[nodiscard]] Bytes peek() const;
@@ -92,7 +92,6 @@ private:
     Connection& connection_;
     Outbox& outbox_;
     Flusher& flusher_;
-    Link& link_;
 
     uint64_t consumed_ = 0;
     uint64_t landed_ = 0;           // with no gap
