@@ -196,7 +196,7 @@ Time ConnectionManager::advance_attempt(const Key& key, Pair& pair) {
         pair.attempt->send(Stage::suspended);
     } else if (pair.attempt->exhausted() && pair.attempt->purpose() == Purpose::upgrade) {
         end_attempt(key, pair);
-    } else if (pair.attempt->given_up_by_peer() || common_transports(key.first).empty()) {
+    } else if (pair.attempt->hopeless()) {
         throw no_link(key, pair);
     }
     return due;

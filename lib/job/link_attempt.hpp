@@ -28,7 +28,7 @@ public:
     [[nodiscard]] bool proven() const { return link_ && proven_by_peer_; }
     [[nodiscard]] bool exhausted() const { return index_ >= goal_.transports.size(); }
     // An end's own failure may only echo its peer's death or broken communicator, so it is the peer's word that counts.
-    [[nodiscard]] bool given_up_by_peer() const { return given_up_by_peer_; }
+    [[nodiscard]] bool hopeless() const { return given_up_by_peer_ || goal_.transports.empty(); }
     [[nodiscard]] Pairing::Purpose purpose() const { return goal_.purpose; }
     // Why transports have failed, each after a semicolon.
     [[nodiscard]] const std::string& reasons() const { return reasons_; }
