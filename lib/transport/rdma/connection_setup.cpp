@@ -256,7 +256,10 @@ void ConnectionSetup::connect(Worker::Lock& lock, Peer& peer) {
     }
     connection->rails = std::move(rails);
     connection->pairs = std::move(pairs);
-    if (connection->hopeful_rails() == 0) throw Error(*connection->pairs.back().queue->failure());
+    if (connection->hopeful_rails() == 0) {
+        for (const Connection::Rail& rail : connection->rails) worker_.state_of(rail.port).unanswered = true;
+        throw Error(*connection->pairs.back().queue->failure());
+    }
     RailMask ready = connection->all_rails();
     for (Connection::Pair& pair : connection->pairs) {
         worker_.adopt(*pair.queue, connection->rails[pair.rail].port, &pair);

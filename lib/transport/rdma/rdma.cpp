@@ -36,6 +36,9 @@ public:
             return std::make_unique<Channel>(worker_, cache_, setup_.flusher(), connection, pairing_);
         } else if (connection->probing_since) {
             require_patience(*connection, now - *connection->probing_since);
+        } else if (may_fall_back() && now - began_ > patience && fabric_seems_dead()) {
+            // Connections are made in turn, and each search for a route that fails takes seconds.
+            throw Error(COMM_ERR_PEER_LOST, "no RDMA port has reached any peer (check the fabric)");
         }
         return nullptr;
     }
@@ -60,17 +63,27 @@ private:
         return !connection.with_spares && worker_.ports().back().spare;
     }
 
+    [[nodiscard]] bool may_fall_back() const {
+        return pairing_.has_fallback && pairing_.purpose != Pairing::Purpose::upgrade;
+    }
+
+    [[nodiscard]] bool fabric_seems_dead() const {
+        for (size_t port = 0; port < worker_.ports().size(); ++port) {
+            if (!worker_.ports()[port].spare && !worker_.state_of(port).seems_dead()) return false;
+        }
+        return true;
+    }
+
     void require_patience(Connection& connection, Duration waited) {
         const bool known_dead = std::ranges::all_of(connection.rails, [this](const Connection::Rail& rail) {
-            const Worker::PortState& state = worker_.state_of(rail.port);
-            return state.unanswered && state.live_pairs == 0;
+            return worker_.state_of(rail.port).seems_dead();
         });
         if (waited < (known_dead ? patience_with_a_dead_fabric : patience)) return;
         for (const Connection::Rail& rail : connection.rails) worker_.state_of(rail.port).unanswered = true;
         const Error error(COMM_ERR_PEER_LOST, "RDMA writes on {} get no answer (check the peer and the fabric)",
                           worker_.ports()[connection.rails.front().port].name());
         if (has_untried_spares(connection)) return worker_.fail(connection, error);
-        if (pairing_.has_fallback && pairing_.purpose != Pairing::Purpose::upgrade) throw Error(error);
+        if (may_fall_back()) throw Error(error);
     }
 
     ConnectionSetup& setup_;

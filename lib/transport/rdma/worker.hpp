@@ -67,8 +67,10 @@ public:
     struct PortState {
         size_t bytes_in_flight = 0;
         size_t live_pairs = 0;
-        bool unanswered = false;  // a probe has been, and none has been answered since
+        bool unanswered = false;  // a probe or a search for a route has been, and no probe has been answered since
         std::optional<Error> fatal;
+
+        [[nodiscard]] bool seems_dead() const { return unanswered && live_pairs == 0; }
     };
     [[nodiscard]] PortState& state_of(size_t port) { return port_states_[port]; }
 
