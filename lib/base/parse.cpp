@@ -148,7 +148,8 @@ AddressRange parse_address_range(std::string_view text) {
     const int width = ipv4 ? 32 : 128;
     const auto bits = slash == std::string_view::npos ? width : integer(text.substr(slash + 1), 0, width);
     AddressRange range;
-    if (!bits || inet_pton(AF_INET6, (ipv4 ? "::ffff:" + address : address).c_str(), range.base.data()) != 1) {
+    const bool dotted = address.find('.') != std::string::npos;
+    if (!bits || (ipv4 && !dotted) || inet_pton(AF_INET6, (ipv4 ? "::ffff:" + address : address).c_str(), range.base.data()) != 1) {
         throw Error(COMM_ERR_ARGUMENT, "give one range of addresses, such as 10.1.0.0/16 or fd00:1::/32");
     }
     range.prefix_bits = static_cast<size_t>(128 - width + *bits);

@@ -68,6 +68,26 @@ TEST_CASE("a rank whose card cannot reach its GPU stages, while its peer need no
     }
 }
 
+TEST_CASE("one card that cannot reach the GPU leaves GPUDirect to the other") {
+    for (const char* const card : {"rxe0", "rxe1"}) {
+        harness::run(rdma_job(card), [](Rank& self) {
+            CHECK(tier(self.comm, 1 - self.rank) == "gpudirect");
+            const long probes = standin_calls("flush");
+            swap_and_sum(self, many, true);
+            CHECK(standin_calls("flush") > probes);
+        });
+    }
+}
+
+TEST_CASE("ranks whose GPUs are reached by different rails still exchange their data") {
+    harness::Job two = rdma_job(nullptr);
+    two.prepare = [](int rank) {
+        cuda::use_gpu(rank);
+        standin_fail(rank == 0 ? "rxe0" : "rxe1");
+    };
+    harness::run(two, [](Rank& self) { swap_and_sum(self, many, true); });
+}
+
 TEST_CASE("a flush that keeps failing breaks the communicator, and releases the streams") {
     harness::run(rdma_job(nullptr), [](Rank& self) {
         const Array array(Numbers(many, 1));

@@ -1,5 +1,6 @@
 // Framing, dialling and accepting, over loopback.
 #include <doctest/doctest.h>
+#include <sys/resource.h>
 
 #include "lib/net/acceptor.hpp"
 #include "lib/net/dialer.hpp"
@@ -84,6 +85,20 @@ TEST_CASE_FIXTURE(ConnectedPair, "a released socket still has the bytes that fol
     uint8_t next = 0;
     repeat_until([&] { return read_some(socket, mutable_bytes_of(next)) == 1; });
     CHECK(next == 42);
+}
+
+TEST_CASE("a descriptor may be watched more often than the process may have descriptors") {
+    rlimit limit{};
+    REQUIRE(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+    const Doorbell doorbell;
+    const rlimit low{1024, limit.rlim_max};
+    REQUIRE(setrlimit(RLIMIT_NOFILE, &low) == 0);
+    const OnExit restore([&] { setrlimit(RLIMIT_NOFILE, &limit); });
+    doorbell.ring();
+    Poller poller;
+    for (int link = 0; link < 2000; ++link) poller.watch(doorbell.descriptor(), POLLIN);
+    poller.wait();
+    CHECK(poller.ready(doorbell.descriptor()));
 }
 
 TEST_CASE("a silent connection gives way to a new one, but only after its grace") {

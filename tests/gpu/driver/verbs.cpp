@@ -1,6 +1,6 @@
 // Lets Soft-RoCE reach the stand-in's GPU memory, if the stand-in is preloaded: it registers the alias, under the GPU's
 // address. STANDIN_FAIL takes ibv_reg_dmabuf_mr and peer_memory, and standin_calls counts those and "flush".
-// With card_reads, the card is given other memory than it should be.
+// With card_reads, the card is given other memory than it should be. With a device's name, that card reaches no GPU.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <infiniband/verbs.h>
@@ -37,7 +37,7 @@ ibv_mr* really_register(ibv_pd* domain, void* memory, size_t bytes, uint64_t add
 ibv_mr* register_alias(const char* way, ibv_pd* domain, size_t bytes, uint64_t address, unsigned access) {
     std::byte* alias = alias_of(nullptr, address, bytes);
     if (alias == nullptr) die("a card was given memory that is not all on a GPU");
-    if (fails(way)) {
+    if (fails(way) || fails(domain->context->device->name)) {
         errno = EOPNOTSUPP;
         return nullptr;
     }
