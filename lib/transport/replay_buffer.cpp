@@ -4,8 +4,13 @@
 
 namespace comm {
 
-// Short copies share a piece of up to this length.
-constexpr size_t shared_piece = 16 * kib;
+// Not a vector, which would clear its bytes first, or copy them with a slower routine.
+ReplayBuffer::Piece ReplayBuffer::copy_of(Bytes bytes, uint64_t end, size_t capacity) {
+    Piece piece{end, {}, nullptr, std::make_unique_for_overwrite<std::byte[]>(capacity), capacity};
+    copy_bytes({piece.copy.get(), capacity}, bytes);
+    piece.bytes = {piece.copy.get(), bytes.size()};
+    return piece;
+}
 
 // Counts `bytes` in, and returns the part of them that is to be kept.
 Bytes ReplayBuffer::advance(Bytes bytes) {
@@ -13,14 +18,16 @@ Bytes ReplayBuffer::advance(Bytes bytes) {
     return end_ <= begin_ ? Bytes{} : bytes.last(std::min<uint64_t>(bytes.size(), end_ - begin_));
 }
 
-void ReplayBuffer::copy(Bytes bytes) {
+void ReplayBuffer::copy(Bytes bytes, size_t least_capacity) {
     bytes = advance(bytes);
     if (bytes.empty()) return;
-    if (pieces_.empty() || pieces_.back().copy.empty() || pieces_.back().copy.size() + bytes.size() > shared_piece) {
-        pieces_.push_back({end_, {}});
+    if (pieces_.empty() || pieces_.back().bytes.size() + bytes.size() > pieces_.back().capacity) {
+        return pieces_.push_back(copy_of(bytes, end_, std::max(bytes.size(), least_capacity)));
     }
     Piece& last = pieces_.back();
-    last.copy.insert(last.copy.end(), bytes.begin(), bytes.end());
+    const MutableBytes joined(last.copy.get(), last.bytes.size() + bytes.size());
+    copy_bytes(joined.last(bytes.size()), bytes);
+    last.bytes = joined;
     last.end = end_;
 }
 
@@ -28,8 +35,9 @@ void ReplayBuffer::hold(Bytes bytes, Region* region) {
     bytes = advance(bytes);
     if (bytes.empty()) return;
     if (!pieces_.empty()) {
-        if (Piece& last = pieces_.back(); last.region == region && std::to_address(last.held.end()) == bytes.data()) {
-            last = {end_, {last.held.data(), last.held.size() + bytes.size()}, region};
+        Piece& last = pieces_.back();
+        if (!last.copy && last.region == region && std::to_address(last.bytes.end()) == bytes.data()) {
+            last = {end_, {last.bytes.data(), last.bytes.size() + bytes.size()}, region};
             return;
         }
     }
@@ -43,9 +51,9 @@ void ReplayBuffer::trim(uint64_t offset) {
 
 void ReplayBuffer::copy_held() {
     for (Piece& piece : pieces_) {
-        if (piece.held.empty()) continue;
-        const Bytes needed = piece.held.last(std::min<uint64_t>(piece.held.size(), piece.end - begin_));
-        piece = {piece.end, {}, nullptr, Message(needed.begin(), needed.end())};
+        if (piece.copy) continue;
+        const Bytes needed = piece.bytes.last(std::min<uint64_t>(piece.bytes.size(), piece.end - begin_));
+        piece = copy_of(needed, piece.end, needed.size());
     }
     copied_until_ = end_;
 }
@@ -56,8 +64,7 @@ bool ReplayBuffer::refers_to_gpu() const {
 
 ReplayBuffer::Run ReplayBuffer::from(uint64_t offset) const {
     const Piece& piece = *std::ranges::upper_bound(pieces_, offset, {}, &Piece::end);
-    const bool in_place = !piece.held.empty();
-    return {(in_place ? piece.held : Bytes(piece.copy)).last(piece.end - offset), in_place, piece.region};
+    return {piece.bytes.last(piece.end - offset), !piece.copy, piece.region};
 }
 
 }  // namespace comm

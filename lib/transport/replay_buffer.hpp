@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
+#include <memory>
 
-#include "lib/base/wire.hpp"
+#include "lib/base/bytes.hpp"
 #include "lib/memory/region.hpp"
 
 namespace comm {
@@ -20,8 +22,8 @@ public:
     [[nodiscard]] uint64_t begin() const { return begin_; }
     [[nodiscard]] uint64_t end() const { return end_; }
 
-    // These append. `hold` keeps only a reference.
-    void copy(Bytes bytes);
+    // These append. Short copies share allocations of `least_capacity`, and `hold` keeps only a reference.
+    void copy(Bytes bytes, size_t least_capacity);
     void hold(Bytes bytes, Region* region);
     // Forgets all before `offset`, also of what has yet to be appended.
     void trim(uint64_t offset);
@@ -36,11 +38,13 @@ public:
 private:
     struct Piece {
         uint64_t end;
-        Bytes held;
+        Bytes bytes;
         Region* region = nullptr;
-        Message copy = {};
+        std::unique_ptr<std::byte[]> copy = {};  // that holds `bytes`, unless they are the sender's own
+        size_t capacity = 0;
     };
 
+    static Piece copy_of(Bytes bytes, uint64_t end, size_t capacity);
     Bytes advance(Bytes bytes);
 
     std::deque<Piece> pieces_;

@@ -5,9 +5,6 @@
 namespace comm {
 namespace {
 
-// Asking a path what the peer has may cost a system call, so short messages do it once in this many bytes.
-constexpr size_t trim_interval = 16 * kib;
-
 Error gpu_data_stranded() {
     return {COMM_ERR_PEER_LOST, "its RDMA rails failed while they read from the GPU, which no other transport can"};
 }
@@ -79,13 +76,13 @@ size_t ResumableLink::send_any(Bytes head, Bytes body, Region* region, bool in_p
     }
     if (!in_place && written_ >= next_trim_) trim();
     const size_t of_head = std::min(accepted, head.size());
-    unacknowledged_.copy(head.first(of_head));
+    unacknowledged_.copy(head.first(of_head), trim_interval());
     body = body.first(accepted - of_head);
     if (in_place && !body.empty()) {
         unacknowledged_.hold(body, region);
         ticket_ = written_;
     } else {
-        unacknowledged_.copy(body);
+        unacknowledged_.copy(body, trim_interval());
     }
     return accepted;
 }
@@ -117,7 +114,7 @@ void ResumableLink::trim() {
     unacknowledged_.trim(resumable == nullptr ? written_ : paths_.back().sent_before + attempt([&] {
                                                                return resumable->kept_by_peer();
                                                            }));
-    next_trim_ = written_ + trim_interval;
+    next_trim_ = written_ + trim_interval();
 }
 
 Ticket ResumableLink::ticket() {

@@ -73,6 +73,8 @@ private:
     size_t write(Bytes head, const ReplayBuffer::Run& body);
     bool can_send();
     void trim();
+    // Asking a socket what the peer has costs a system call. A direct path's many peers must each cost little memory.
+    [[nodiscard]] size_t trim_interval() const { return direct() != nullptr ? 4 * kib : 64 * kib; }
 
     Link& source();
     Bytes peek_source(size_t wanted);
