@@ -44,7 +44,7 @@ TEST_CASE("after a reset between two calls, each rank warns and goes on") {
         pass_message(self, comm, 1);
         capture_log();
         self.barrier();
-        if (self.rank == 1) REQUIRE(reset_connection(Carrying::data));
+        if (self.rank == 1) REQUIRE(reset_data_connections());
         self.barrier();
         pass_message(self, comm, 2);
         self.barrier();  // so a sender that makes no further call must replay
@@ -61,7 +61,7 @@ TEST_CASE("a message that is lost after its acknowledgement is replayed or is an
         self.barrier();
         if (self.rank == 0) pass_message(self, comm, 2);
         self.barrier();
-        if (self.rank == 1) REQUIRE(reset_connection_with_loss());
+        if (self.rank == 1) REQUIRE(reset_data_connections_with_loss());
         self.barrier();
         int value = 3;
         if (self.rank == 0) {
@@ -85,7 +85,7 @@ TEST_CASE("a reset connection that cannot be dialled again fails the call on bot
                       "nft 'add table inet t; add chain inet t c { type filter hook input priority 0; }; "
                       "add rule inet t c tcp flags syn / syn,ack reject'");
             self.barrier();
-            if (self.rank == 0) REQUIRE(reset_connection(Carrying::data));
+            if (self.rank == 0) REQUIRE(reset_data_connections());
             const comm_status_t status = sum_until_failure(comm);
             REQUIRE_ERROR(status, status == COMM_ERR_SYSTEM ? status : COMM_ERR_PEER_LOST, "cannot connect to port");
             self.barrier();

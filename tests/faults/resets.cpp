@@ -10,7 +10,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -29,8 +31,9 @@ bool is_connection(long original, long copy, Carrying carrying) {
            info.tcpi_state == TCP_ESTABLISHED && (kept_alive == 0 || carrying == Carrying::anything);
 }
 
-// It works on copies, since the library may close a descriptor meanwhile and reuse its number.
-bool break_connection(Carrying carrying, size_t choice, bool (*action)(long socket)) {
+// Without a choice it takes all. It works on copies, since the library may close a descriptor meanwhile and reuse its
+// number.
+bool break_connections(Carrying carrying, std::optional<size_t> choice, bool (*action)(long socket)) {
     std::vector<long> originals;
     for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
         originals.push_back(std::stol(entry.path().filename()));
@@ -45,7 +48,8 @@ bool break_connection(Carrying carrying, size_t choice, bool (*action)(long sock
             syscall(SYS_close, copy);
         }
     }
-    const bool broken = !sockets.empty() && action(sockets[choice % sockets.size()]);
+    const bool broken =
+        !sockets.empty() && (choice ? action(sockets[*choice % sockets.size()]) : std::ranges::all_of(sockets, action));
     for (const long socket : sockets) syscall(SYS_close, socket);
     return broken;
 }
@@ -80,8 +84,9 @@ bool reset(long socket) {
 
 }  // namespace
 
-bool reset_connection(Carrying carrying, size_t choice) { return break_connection(carrying, choice, reset); }
-bool shut_down_connection(Carrying carrying, size_t choice) { return break_connection(carrying, choice, shut_down); }
-bool reset_connection_with_loss() { return break_connection(Carrying::data, 0, disconnect); }
+bool reset_connection(Carrying carrying, size_t choice) { return break_connections(carrying, choice, reset); }
+bool shut_down_connection(Carrying carrying, size_t choice) { return break_connections(carrying, choice, shut_down); }
+bool reset_data_connections() { return break_connections(Carrying::data, std::nullopt, reset); }
+bool reset_data_connections_with_loss() { return break_connections(Carrying::data, std::nullopt, disconnect); }
 
 }  // namespace faults
