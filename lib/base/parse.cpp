@@ -149,10 +149,11 @@ AddressRange parse_address_range(std::string_view text) {
     const auto bits = slash == std::string_view::npos ? width : integer(text.substr(slash + 1), 0, width);
     AddressRange range;
     const bool dotted = address.find('.') != std::string::npos;
-    if (!bits || (ipv4 && !dotted) || inet_pton(AF_INET6, (ipv4 ? "::ffff:" + address : address).c_str(), range.base.data()) != 1) {
+    if (!bits || (ipv4 && !dotted) ||
+        inet_pton(AF_INET6, (ipv4 ? "::ffff:" + address : address).c_str(), range.base.data()) != 1) {
         throw Error(COMM_ERR_ARGUMENT, "give one range of addresses, such as 10.1.0.0/16 or fd00:1::/32");
     }
-    range.prefix_bits = static_cast<size_t>(128 - width + *bits);
+    range.prefix_bits = (ipv4 ? 96 : 0) + static_cast<size_t>(*bits);
     return range;
 }
 

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "lib/base/hash.hpp"
+#include "lib/base/wire.hpp"
 
 namespace comm {
 namespace {

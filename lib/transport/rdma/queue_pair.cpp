@@ -64,8 +64,8 @@ void Chain::send(Span first, Span second) { add(IBV_WR_SEND, first, second); }
 void Chain::send_inline(Bytes bytes) { add(IBV_WR_SEND, {bytes}).send_flags = IBV_SEND_INLINE; }
 
 // The two send queues of a peer's first rail take 16 KiB together.
-QueuePair::QueuePair(DeviceQueues& queues, const Port& port, uint64_t serial, Role role)
-    : queues_(&queues), port_(port), serial_(serial) {
+QueuePair::QueuePair(DeviceQueues& queues, Port port, uint64_t serial, Role role)
+    : queues_(&queues), port_(std::move(port)), serial_(serial) {
     const Device& device = queues.device();
     depth_ =
         std::min(role == Role::bulk ? 2 * least_depth : least_depth, static_cast<size_t>(device.limits().max_qp_wr));

@@ -70,7 +70,7 @@ public:
     static constexpr size_t high_water = 4 * mib;
 
     // Completions and events carry `serial`, which no other queue pair of the job has.
-    QueuePair(DeviceQueues& queues, const Port& port, uint64_t serial, Role role);
+    QueuePair(DeviceQueues& queues, Port port, uint64_t serial, Role role);
     QueuePair(const QueuePair&) = delete;
     QueuePair& operator=(const QueuePair&) = delete;
     ~QueuePair() { destroy(); }

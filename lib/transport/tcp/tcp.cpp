@@ -56,7 +56,8 @@ private:
     uint64_t seal() override {
         Message rest;
         try {
-            for (Message part(64 * kib); const size_t bytes = read(part);) {
+            Message part(64 * kib);
+            for (size_t bytes = read(part); bytes > 0; bytes = read(part)) {
                 rest.insert(rest.end(), part.begin(), part.begin() + static_cast<ptrdiff_t>(bytes));
             }
         } catch (const Error&) {  // NOLINT(bugprone-empty-catch): that is the end of what has arrived

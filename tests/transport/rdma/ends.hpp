@@ -36,7 +36,7 @@ struct Ends {
     }
 
     // Stands in for the control connection.
-    void pass_messages() {
+    void pass_messages() const {
         for (const auto& [member, bytes] : a.transport->take_messages()) b.transport->on_message(0, bytes);
         for (const auto& [member, bytes] : b.transport->take_messages()) a.transport->on_message(1, bytes);
     }
