@@ -99,6 +99,7 @@ void Executor::announce() {
     }
 }
 
+// A signal in the stream would not be counted here, but only barriers have signals, and they have no data.
 void Executor::expect(const ActiveStep& active, int peer, Link& link) {
     ZeroCopy* const zero_copy = link.zero_copy();
     if (zero_copy == nullptr) return;

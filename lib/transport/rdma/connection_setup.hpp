@@ -11,7 +11,7 @@
 namespace comm::rdma {
 
 // Makes a job's connections, one for each peer, and stops those that fail. Verbs set-up can block for seconds, so it
-// has a thread of its own, which also takes the devices' events.
+// has a thread of its own, which also takes the devices' events (async_events.cpp).
 //
 // Both ends do the same: each offers its ports and queue pairs, connects, says that it is ready, and probes every rail.
 // A message of a later generation replaces the connection, so it does not matter who begins.

@@ -2,6 +2,7 @@
 ibverbs = dependency('libibverbs', version: '>=1.13', required: get_option('rdma'), include_type: 'system')
 if ibverbs.found()
   library_sources += files(
+    'async_events.cpp',
     'channel.cpp',
     'connection_setup.cpp',
     'device.cpp',
