@@ -28,8 +28,7 @@ namespace {
 }  // namespace
 
 // For these lengths glibc before 2.40 takes `rep movsb`, which on Zen 3 and 4 is several times slower than a loop for
-// many pairs of addresses.
-// Inlined into a copy to a short array, it draws a false warning of overflow from GCC 12.
+// many pairs of addresses. Inlined into a copy to a short array, it draws a false warning of overflow from GCC 12.
 [[gnu::noinline]] void copy_long(MutableBytes to, Bytes from) {
 #ifdef __x86_64__
     if (__builtin_cpu_is("amdfam19h") && __builtin_cpu_supports("avx2")) return copy_by_vectors(to, from);

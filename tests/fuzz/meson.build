@@ -1,5 +1,5 @@
 # `tools/dev test fuzz` builds these with clang. To keep that build short they take only the sources that they need,
-# joined into two files.
+# joined into a few files.
 fuzzing = '-fsanitize=fuzzer-no-link' in get_option('cpp_args')
 fuzzed = static_library(
   'fuzzed',
@@ -16,6 +16,7 @@ fuzzed = static_library(
   '../../lib/base/parse.cpp',
   '../../lib/base/settings.cpp',
   '../../lib/base/system.cpp',
+  '../../lib/base/waker.cpp',
   '../../lib/job/peer_table.cpp',
   '../../lib/control/shrink_agreement.cpp',
   '../../lib/control/confirmation_tree.cpp',
@@ -25,6 +26,7 @@ fuzzed = static_library(
   '../../lib/job/control_channel.cpp',
   '../../lib/job/control_mesh.cpp',
   '../../lib/job/control_message.cpp',
+  '../../lib/job/link_attempt.cpp',
   '../../lib/trace/flight_recorder.cpp',
   '../../lib/call/signature.cpp',
   '../../lib/memory/mapping.cpp',
@@ -37,6 +39,8 @@ fuzzed = static_library(
   '../../lib/net/poller.cpp',
   '../../lib/net/socket.cpp',
   '../../lib/transport/link.cpp',
+  '../../lib/transport/replay_buffer.cpp',
+  '../../lib/transport/resumable_link.cpp',
   include_directories: internal_includes,
   dependencies: fmt,
   override_options: fuzzing ? ['unity=on', 'unity_size=16'] : [],
