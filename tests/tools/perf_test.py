@@ -212,7 +212,10 @@ class Faults(Case):
     def test_each_rank_writes_its_last_calls_on_a_failure(self):
         errors = self.run_with("mismatch").stderr
         for rank in range(3):
-            self.assertRegex(errors, rf"\[rank {rank}\] .*last collectives: .*#\d+ allreduce\(102[34] x int32, sum\)")
+            self.assertRegex(errors, rf"\[rank {rank}\] .*last collectives: #0 init")
+        # The third rank may hear of the failure before it has made the call.
+        self.assertRegex(errors, r"\[rank 1\] .*last collectives: .*#\d+ allreduce\(1023 x int32, sum\)")
+        self.assertRegex(errors, r"\[rank [02]\] .*last collectives: .*#\d+ allreduce\(1024 x int32, sum\)")
 
 
 class Launch(Case):
