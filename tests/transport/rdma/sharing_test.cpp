@@ -59,11 +59,12 @@ private:
     comm_request_t request_ = nullptr;
 };
 
+// But for the empty writes by which ranks that wait check their queue pairs.
 void await_silence(int card) {
     await("the card to fall silent", [&] {
         const size_t before = Switch::bytes_sent(card);
         std::this_thread::sleep_for(500ms);
-        return Switch::bytes_sent(card) == before;
+        return Switch::bytes_sent(card) - before < 4 * kib;
     });
 }
 
