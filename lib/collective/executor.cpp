@@ -6,7 +6,6 @@ namespace comm {
 
 void Executor::start(ExecutionPlan& plan, const Binding& binding, Progress progress) {
     plan_ = &plan;
-    schedule_ = &plan.schedule;
     slicing_ = plan.slicing();
     binding_ = binding;
     if (binding.scratch == nullptr && slicing_.scratch_bytes() > scratch_.bytes().size()) {
@@ -16,14 +15,13 @@ void Executor::start(ExecutionPlan& plan, const Binding& binding, Progress progr
     bases_ = {const_cast<std::byte*>(binding.input), binding.output,
               binding.scratch != nullptr ? binding.scratch : scratch_.bytes().data()};
     shift_ = reinterpret_cast<intptr_t>(binding.output) - reinterpret_cast<intptr_t>(binding.input);
-    claimed_.resize(2 * static_cast<size_t>(schedule_->size()));
+    claimed_.resize(2 * static_cast<size_t>(plan_->schedule.size()));
     if (binding.scratch == nullptr && slicing_.scratch_bytes() >= ZeroCopy::smallest_direct && plan.grants() &&
         (binding.input_region != nullptr || binding.output_region != nullptr)) {
         scratch_region_ = Region::for_one_call(scratch_.bytes().first(slicing_.scratch_bytes()));
     }
     overlaps_ = &plan.overlaps(shift_);
-    grants_ = plan.grants();
-    if (grants_) expected_.resize(static_cast<size_t>(schedule_->size()));
+    if (plan_->grants()) expected_.resize(static_cast<size_t>(plan_->schedule.size()));
     active_.clear();
     tick_ = announced_ = 0;
     awaits_tickets_ = false;
@@ -35,20 +33,20 @@ void Executor::start(ExecutionPlan& plan, const Binding& binding, Progress progr
 }
 
 void Executor::add_ticks() {
-    const std::span<const Step> steps = schedule_->steps();
+    const std::span<const Step> steps = plan_->schedule.steps();
     const auto first_tick_of = [&](size_t step) { return static_cast<size_t>(steps[step].round) * slicing_.lag(); };
     for (;; ++tick_) {
         while (first_ < last_ && first_tick_of(first_) + slicing_.slices() <= tick_) ++first_;
         if (first_ == steps.size()) return;
         if (first_ == last_) tick_ = std::max(tick_, first_tick_of(first_));
-        if (!active_.empty() && tick_ >= active_.front().tick + slicing_.lag() * (grants_ ? 2 : 1)) return;
+        if (!active_.empty() && tick_ >= active_.front().tick + slicing_.lag() * (plan_->grants() ? 2 : 1)) return;
         while (last_ < steps.size() && first_tick_of(last_) <= tick_) ++last_;
         for (size_t i = first_; i < last_; ++i) add_step(i);
     }
 }
 
 void Executor::add_step(size_t index) {
-    const Step& step = schedule_->steps()[index];
+    const Step& step = plan_->schedule.steps()[index];
     const size_t slice = tick_ - static_cast<size_t>(step.round) * slicing_.lag();
     const size_t bytes = slicing_.bytes_in(step.block, slice);
     if (slice > 0 && bytes == 0) return;
@@ -60,17 +58,17 @@ void Executor::add_step(size_t index) {
                        .bytes = bytes,
                        .headers = slice == 0 ? 0 : all_headers,
                        .overlaps = (*overlaps_)[index],
-                       .early = grants_ && plan_->grants_early(index)});
+                       .early = plan_->grants() && plan_->grants_early(index)});
 }
 
 bool Executor::advance() {
     try {
         bool moved = false;
-        if (grants_) announce();
+        if (plan_->grants()) announce();
         ++pass_;
         for (size_t i = 0; i < active_.size() && is_open(active_[i]); ++i) {
             ActiveStep& active = active_[i];
-            const bool held_back = grants_ && i >= announced_ && !active.step->outbound();
+            const bool held_back = plan_->grants() && i >= announced_ && !active.step->outbound();
             if (!active.finished && !held_back) moved |= take_turn(active);
         }
         return retire_ticks() || moved;
@@ -225,7 +223,7 @@ bool Executor::receive(ActiveStep& active) {
 
 // Reduces straight out of the links' frames, as far as every operand has arrived.
 bool Executor::reduce(ActiveStep& active) {
-    const std::span<const Operand> operands = schedule_->operands(*active.step);
+    const std::span<const Operand> operands = plan_->schedule.operands(*active.step);
     const uint32_t headers_before = active.headers;
     for (; active.headers < operands.size(); ++active.headers) {
         const int peer = operands[active.headers].peer;
@@ -264,7 +262,7 @@ size_t Executor::gather_operands(ActiveStep& active, size_t wanted) {
     size_t bytes = wanted;
     int first_missing = nobody;
     sources_.clear();
-    for (const Operand& operand : schedule_->operands(*active.step)) {
+    for (const Operand& operand : plan_->schedule.operands(*active.step)) {
         const Bytes source = operand.peer == Operand::local
                                  ? rest_of(operand.block, active)
                                  : use(active, operand.peer)->stream().peek(binding_.reduction.element, wanted);
@@ -288,7 +286,7 @@ size_t Executor::sent_by_round(const ActiveStep& reduce) const {
 }
 
 bool Executor::copy(ActiveStep& active) {
-    const Block& from = schedule_->operands(*active.step).front().block;
+    const Block& from = plan_->schedule.operands(*active.step).front().block;
     if (coincide(from, active.step->block, shift_)) active.done = active.bytes;
     const Bytes source = rest_of(from, active);
     const size_t bytes = std::min(source.size(), binding_.processor->longest_turn());

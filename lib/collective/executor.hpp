@@ -92,7 +92,7 @@ private:
     template <class Visit>
     void for_each_peer(const Step& step, const Visit& visit) const {
         if (step.operand_count == 0) visit(step.peer);
-        for (const Operand& operand : schedule_->operands(step)) {
+        for (const Operand& operand : plan_->schedule.operands(step)) {
             if (operand.peer != Operand::local) visit(operand.peer);
         }
     }
@@ -114,7 +114,6 @@ private:
 
     LinkSource link_to_;
     const ExecutionPlan* plan_ = nullptr;
-    const Schedule* schedule_ = nullptr;
     Binding binding_;
     Slicing slicing_;
     std::array<std::byte*, 3> bases_{};  // by Buffer
@@ -129,7 +128,6 @@ private:
     std::vector<ActiveStep> active_;  // of the open ticks and, with grants, of as many more
     bool awaits_tickets_ = false;     // they are all that holds up the oldest tick
 
-    bool grants_ = false;
     size_t announced_ = 0;            // how many of `active_` their links know of
     std::vector<uint64_t> expected_;  // per peer: the offset in its stream up to which that is
 

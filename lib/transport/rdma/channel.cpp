@@ -70,7 +70,7 @@ size_t Channel::send(Bytes head, Bytes body, Region* region) {
         }
     }
     const size_t accepted = send_any(head, described);
-    if (accepted > head.size()) ticket_ = sent_;
+    if (accepted > head.size()) ticket_ = sender_.sent();
     return accepted;
 }
 
@@ -78,7 +78,6 @@ size_t Channel::send_any(Bytes head, const Sender::Body& body) {
     const Worker::Lock lock = worker_.lock();
     size_t accepted = 0;
     attempt([&] { return (accepted = sender_.send(head, body)) > 0; });
-    sent_ += accepted;
     return accepted;
 }
 

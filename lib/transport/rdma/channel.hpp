@@ -57,7 +57,6 @@ private:
     Outbox outbox_;
     Sender sender_;
     Receiver receiver_;
-    uint64_t sent_ = 0;
     Ticket ticket_ = 0;
     bool closed_ = false;
     std::exception_ptr fault_;  // met on whichever thread polled, for this link's user

@@ -29,9 +29,8 @@ size_t Sender::send(Bytes head, const Body& body) {
     if (!bulk || body.bytes.empty()) return send_eager(head, body.bytes);
     if (!head.empty() && !request(head, body)) return 0;
 
-    const size_t reach = body.keys.rails != 0 ? body.keys.bytes : body.bytes.size();
     size_t done = 0;
-    while (done < reach) {
+    while (done < body.sendable().size()) {
         const Grant* const grant = next_grant();
         if (grant == nullptr) {
             if (offset_ >= requested_until_) request({}, {body.bytes.subspan(done), body.in_place, body.keys});
@@ -69,7 +68,7 @@ bool Sender::request(Bytes head, const Body& body) {
     Connection::Pair* const pair = outbox_.choose(Traffic::message, head.size());
     if (pair == nullptr || (!head.empty() && !has_credit())) return false;
     Header message = header(Kind::eager, std::min(body.bytes.size(), longest_range));
-    message.rails = body.keys.rails != 0 ? body.keys.rails : connection_.all_rails();
+    message.rails = body.registered() ? body.keys.rails : connection_.all_rails();
     Chain chain;
     outbox_.post(*pair, chain, message, head);
     credit_spent_ += eager_cost(head.size());
@@ -85,8 +84,8 @@ const Grant* Sender::next_grant() {
 }
 
 size_t Sender::send_granted_eagerly(const Body& body, size_t done) {
-    const bool registered = body.keys.rails != 0;
-    const Bytes rest = body.bytes.first(registered ? body.keys.bytes : body.bytes.size()).subspan(done);
+    const bool registered = body.registered();
+    const Bytes rest = body.sendable().subspan(done);
     const Bytes part = rest.first(std::min<uint64_t>({rest.size(), longest_payload, grants_.front().end() - offset_}));
     Connection::Pair* const pair =
         outbox_.choose(Traffic::message, longest_payload, registered ? body.keys.rails : connection_.all_rails());
@@ -114,13 +113,13 @@ size_t Sender::stripe_for(const QueuePair& queue, size_t rest) const {
 
 // Plain writes, which a fabric may route adaptively, and then one small message that says they are there.
 size_t Sender::write_stripe(const Body& body, size_t done) {
-    const bool registered = body.keys.rails != 0;
+    const bool registered = body.registered();
     const auto rails = static_cast<RailMask>(grants_.front().rails & (registered ? body.keys.rails : UINT8_MAX));
     Connection::Pair* const pair = outbox_.choose(Traffic::bulk, 0, rails);
     if (pair == nullptr) return 0;
 
     BufferPool& frames = worker_.pools().frames;
-    const Bytes rest = body.bytes.first(registered ? body.keys.bytes : body.bytes.size()).subspan(done);
+    const Bytes rest = body.sendable().subspan(done);
     const Bytes stripe = rest.first(std::min(rest.size(), stripe_for(*pair->queue, rest.size())));
     Chain chain;
     size_t bytes = 0;

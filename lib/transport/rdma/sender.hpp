@@ -16,6 +16,10 @@ public:
         Bytes bytes;
         bool in_place = false;  // the peer is to say when it has all of it
         Keys keys = {};
+
+        [[nodiscard]] bool registered() const { return keys.rails != 0; }
+        // As far as one call can send it: a registration may end before it does.
+        [[nodiscard]] Bytes sendable() const { return registered() ? bytes.first(keys.bytes) : bytes; }
     };
 
     Sender(Worker& worker, Connection& connection, Outbox& outbox, Link& link)
@@ -23,6 +27,7 @@ public:
 
     // As ByteStream::send.
     size_t send(Bytes head, const Body& body);
+    [[nodiscard]] uint64_t sent() const { return offset_; }
     // As that of Resumable.
     uint64_t kept_by_peer();
     // Whether the card may still read the caller's memory.
