@@ -101,12 +101,14 @@ typedef struct comm_config {
     const char* ib_register;         /* COMM_IB_REGISTER */
     const char* ib_address_range;    /* COMM_IB_ADDRESS_RANGE */
     const char* gpudirect_level;     /* COMM_GPUDIRECT_LEVEL */
+    const char* name;                /* COMM_NAME */
+    const char* shm_single_copy;     /* COMM_SHM_SINGLE_COPY */
 } comm_config_t;
 
 /* clang-format off */
 #define COMM_CONFIG_INIT \
     {sizeof(comm_config_t), COMM_CURRENT_DEVICE, \
-     0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+     0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 /* clang-format on */
 
 /* How ranks first meet. `allgather` places every rank's `bytes` from `mine` in `all`, in rank order, and should give

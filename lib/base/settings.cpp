@@ -123,6 +123,9 @@ constexpr auto table = std::to_array<Setting>({
      [](Settings& s, Text t) { s.ib_address_range = unless_auto(t, parse_address_range); }},
     {"COMM_GPUDIRECT_LEVEL", &C::gpudirect_level,
      [](Settings& s, Text t) { s.gpudirect_level = parse_pci_distance(t); }},
+    {"COMM_NAME", &C::name, [](Settings& s, Text t) { s.name = t; }},
+    {"COMM_SHM_SINGLE_COPY", &C::shm_single_copy,
+     [](Settings& s, Text t) { s.shm_single_copy = unless_auto(t, parse_boolean); }},
 });
 
 // The caller's structure in this version's layout. An older caller's is shorter; a newer one's may be longer, as long
@@ -197,6 +200,7 @@ bool AddressRange::contains(const Address& address) const {
 Settings read_settings(const comm_config_t* config) { return overridden({}, config, Fallback::environment); }
 
 Settings derive_settings(Settings parent, const comm_config_t* config) {
+    parent.name.clear();
     return overridden(std::move(parent), config, Fallback::none);
 }
 

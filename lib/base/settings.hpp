@@ -92,6 +92,8 @@ struct Settings {
     std::optional<bool> ib_register;  // whether large ordinary buffers are registered for the call, or copied
     std::optional<AddressRange> ib_address_range;
     PciDistance gpudirect_level = PciDistance::pxb;  // the farthest that a card may be from a GPU that it reaches
+    std::string name;                     // of the communicator, in errors, logs and traces
+    std::optional<bool> shm_single_copy;  // whether local peers read large ordinary buffers through the kernel
     int device = COMM_CURRENT_DEVICE;
 
     // No user sets these. Tests do, to reach in a moment what takes a job minutes or years.

@@ -18,6 +18,8 @@ struct InputCopy {
     std::byte* room = nullptr;             // for the copy; null for the library's host memory
 };
 
+class ExecutionPlan;
+
 // What a caller asked for, with its arguments checked. Running it changes nothing here.
 struct Call {
     Call(CallKind kind, Processor& host, void* cuda_stream = nullptr)
@@ -43,6 +45,7 @@ struct Call {
     Hold output_hold;
     std::unique_ptr<InputCopy> input_copy;  // null for most
     std::byte* scratch = nullptr;           // null for the library's host memory
+    std::shared_ptr<ExecutionPlan> plan;    // of a persistent collective; null if it is planned as it begins
 };
 
 class Request;

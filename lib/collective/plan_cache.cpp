@@ -47,10 +47,10 @@ ExecutionPlan& PlanCache::plan_anew(const Call& call) {
     return entry.plan;
 }
 
-size_t PlanCache::scratch_for(const Call& call) const {
-    ExecutionPlan trial;
-    write(call, trial);
-    return trial.slicing().scratch_bytes();
+std::shared_ptr<ExecutionPlan> PlanCache::plan_apart(const Call& call) const {
+    auto plan = std::make_shared<ExecutionPlan>();
+    write(call, *plan);
+    return plan;
 }
 
 }  // namespace comm

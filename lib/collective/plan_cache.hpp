@@ -15,13 +15,14 @@ public:
 
     // Valid until the next call.
     ExecutionPlan& plan_for(const Call& call) {
+        if (call.plan) return *call.plan;
         for (Entry& entry : entries_) {
             if (entry.signature == call.signature) return entry.plan;
         }
         return plan_anew(call);
     }
-    // From any thread: the bytes of scratch memory that the call will need.
-    [[nodiscard]] size_t scratch_for(const Call& call) const;
+    // From any thread: a plan that is the caller's to keep.
+    [[nodiscard]] std::shared_ptr<ExecutionPlan> plan_apart(const Call& call) const;
 
 private:
     struct Entry {

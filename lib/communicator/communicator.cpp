@@ -77,7 +77,7 @@ void Communicator::place_with_gpu(Call& call) {
     }
     if (!stream_queue_->place(call) || is_message(call.signature.kind)) return;
     const size_t for_copy = call.input_copy ? input_copy_room(call) : 0;
-    const size_t for_plan = engine_.collectives().plans().scratch_for(call);
+    const size_t for_plan = engine_.collectives().plans().plan_apart(call)->slicing().scratch_bytes();
     const std::scoped_lock lock(stream_queue_->launch_mutex());
     std::byte* const scratch = stream_queue_->workspace().scratch(for_copy + for_plan);
     if (call.input_copy) call.input_copy->room = scratch;

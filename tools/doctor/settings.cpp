@@ -21,7 +21,7 @@ constexpr auto settings = std::to_array<std::string_view>(
      "COMM_ROOT",           "COMM_JOB_ID",          "COMM_HOST_ID",       "COMM_REPRODUCIBLE",
      "COMM_ALGORITHM",      "COMM_DEBUG",           "COMM_TRACE",         "COMM_DEVICE_TIERS",
      "COMM_IB_RETRY_COUNT", "COMM_IB_QPS_PER_RAIL", "COMM_IB_REGISTER",   "COMM_IB_ADDRESS_RANGE",
-     "COMM_GPUDIRECT_LEVEL"});
+     "COMM_GPUDIRECT_LEVEL", "COMM_NAME", "COMM_SHM_SINGLE_COPY"});
 
 // Levenshtein's.
 size_t edit_distance(std::string_view a, std::string_view b) {
