@@ -3,6 +3,7 @@ library_sources += files(
   'control_channel.cpp',
   'control_mesh.cpp',
   'control_message.cpp',
+  'crowding.cpp',
   'job.cpp',
   'link_attempt.cpp',
   'peer_table.cpp',

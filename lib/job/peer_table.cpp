@@ -1,13 +1,9 @@
 #include "lib/job/peer_table.hpp"
 
-#include <sched.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
-#include <map>
-#include <sstream>
 
 #include "lib/base/hash.hpp"
 #include "lib/base/system.hpp"
@@ -30,59 +26,6 @@ std::string_view text_of(const std::array<char, N>& field) {
 uint64_t machine_identity() {
     const std::string boot = first_line("/proc/sys/kernel/random/boot_id");
     return hash(boot.empty() ? host_name() : boot);
-}
-
-uint32_t whole_cores(const std::string& quota_and_period) {
-    long quota = 0;
-    long period = 0;
-    std::istringstream(quota_and_period) >> quota >> period;
-    return quota > 0 && period > 0 ? static_cast<uint32_t>((quota + period - 1) / period) : 0;
-}
-
-// The tightest quota from the process's cgroup up to the root; in a container, the root is its own.
-uint32_t cgroup_quota() {
-    const std::string v1 = "/sys/fs/cgroup/cpu/cpu.cfs_";
-    uint32_t tightest = whole_cores(first_line(v1 + "quota_us") + " " + first_line(v1 + "period_us"));
-    std::ifstream groups("/proc/self/cgroup");
-    for (std::string line; std::getline(groups, line);) {
-        if (!line.starts_with("0::/")) continue;
-        for (std::string path = line.substr(3) + "/"; !path.empty();) {
-            path.resize(path.rfind('/'));
-            const uint32_t cores = whole_cores(first_line("/sys/fs/cgroup" + path + "/cpu.max"));
-            if (cores > 0 && (tightest == 0 || cores < tightest)) tightest = cores;
-        }
-    }
-    return tightest;
-}
-
-Cores own_cores() {
-    Cores cores{.machine = machine_identity(), .mask = 0, .count = 0, .quota = cgroup_quota()};
-    std::array<cpu_set_t, 8> sets{};
-    sched_getaffinity(0, sizeof sets, sets.data());
-    for (size_t core = 0; core < sets.size() * CPU_SETSIZE; ++core) {
-        if (!CPU_ISSET_S(core, sizeof sets, sets.data())) continue;
-        cores.mask = mix(cores.mask, core);
-        ++cores.count;
-    }
-    return cores;
-}
-
-// How many ranks take turns on each of a rank's cores, for every rank.
-std::vector<int> crowding_of(std::span<const PeerInfo> infos) {
-    std::map<uint64_t, size_t> on_cores;
-    std::map<uint64_t, size_t> in_network;
-    for (const PeerInfo& info : infos) {
-        ++on_cores[mix(info.cores.machine, info.cores.mask)];
-        ++in_network[info.member.network];
-    }
-    std::vector<int> crowding;
-    for (const PeerInfo& info : infos) {
-        const Cores& cores = info.cores;
-        const size_t by_mask = divide_up(on_cores[mix(cores.machine, cores.mask)], std::max(cores.count, 1U));
-        const size_t by_quota = cores.quota == 0 ? 1 : divide_up(in_network[info.member.network], cores.quota);
-        crowding.push_back(static_cast<int>(std::max(by_mask, by_quota)));
-    }
-    return crowding;
 }
 
 // An estimate: each hop hands over between a GPU and its host twice, which only long slices hide.
@@ -139,7 +82,8 @@ PeerInfo PeerInfo::of_process(const Settings& settings) {
     ProcessInfo member{};
     struct stat network_namespace{};
     stat("/proc/thread-self/ns/net", &network_namespace);
-    member.network = mix(machine_identity(), network_namespace.st_ino);
+    const uint64_t machine = machine_identity();
+    member.network = mix(machine, network_namespace.st_ino);
     member.host = mix(member.network, hash(settings.host_id));
     member.pid = static_cast<uint32_t>(getpid());
     set_text(member.host_name, host_name());
@@ -148,7 +92,7 @@ PeerInfo PeerInfo::of_process(const Settings& settings) {
     std::erase_if(reachable, [](const InterfaceAddress& one) { return one.address.is_loopback(); });
     reachable.resize(std::min(reachable.size(), member.addresses.size()));
     std::ranges::transform(reachable, member.addresses.begin(), &InterfaceAddress::address);
-    return {member, random_number(), AgreedSettings::of(settings), own_cores(), {}, {}, settings.device};
+    return {member, random_number(), AgreedSettings::of(settings), CpuLimits::own(machine), {}, {}, settings.device};
 }
 
 PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Duration timeout, const PeerInfo& info) {
@@ -175,7 +119,9 @@ PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Dur
         peer_table.near = worse(peer_table.near, through_gpu);
         peer_table.far = worse(peer_table.far, through_gpu);
     }
-    const std::vector<int> crowding = crowding_of(infos);
+    std::vector<CpuLimits> limits(infos.size());
+    std::ranges::transform(infos, limits.begin(), &PeerInfo::cpu);
+    const std::vector<int> crowding = crowding_of(limits);
     peer_table.crowding = std::ranges::max(crowding);
     peer_table.crowded_here = crowding[static_cast<size_t>(rank)] > 1;
     return peer_table;

@@ -8,6 +8,7 @@
 #include "lib/base/error.hpp"
 #include "lib/base/settings.hpp"
 #include "lib/base/wire.hpp"
+#include "lib/job/crowding.hpp"
 #include "lib/net/address.hpp"
 #include "lib/topology/topology.hpp"
 
@@ -39,19 +40,11 @@ struct AgreedSettings {
     void check(int rank, const AgreedSettings& of_first, int first) const;
 };
 
-// The processors that a rank may use.
-struct Cores {
-    uint64_t machine;
-    uint64_t mask;  // a hash of the affinity mask
-    uint32_t count;
-    uint32_t quota;  // of its cgroup, in cores, or 0 for none
-};
-
 struct PeerInfo {
     ProcessInfo member;
     uint64_t token;  // rank 0's becomes the job's
     AgreedSettings agreed;
-    Cores cores;
+    CpuLimits cpu;
     LinkCost near;
     LinkCost far;
     int64_t device;  // of the first communicator

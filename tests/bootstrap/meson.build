@@ -1,5 +1,6 @@
 bootstrap_test = executable(
   'bootstrap_test',
+  'crowding_test.cpp',
   'failures_test.cpp',
   'networks_test.cpp',
   'parsing_test.cpp',
@@ -10,7 +11,7 @@ bootstrap_test = executable(
 )
 sum_ranks = executable('sum_ranks', 'sum_ranks.c', dependencies: libcomm_dep)
 
-foreach part : ['parsing', 'starts', 'failures', 'networks']
+foreach part : ['parsing', 'crowding', 'starts', 'failures', 'networks']
   test(
     'bootstrap ' + part,
     bootstrap_test,

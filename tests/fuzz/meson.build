@@ -17,6 +17,7 @@ fuzzed = static_library(
   '../../lib/base/settings.cpp',
   '../../lib/base/system.cpp',
   '../../lib/base/waker.cpp',
+  '../../lib/job/crowding.cpp',
   '../../lib/job/peer_table.cpp',
   '../../lib/control/shrink_agreement.cpp',
   '../../lib/control/confirmation_tree.cpp',

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <internal/cgroup.hpp>
 
 #include "tools/doctor/files.hpp"
 #include "tools/doctor/host.hpp"
@@ -61,35 +62,12 @@ void check_single_copy(Findings& findings) {
         scope.empty() || scope == "0" ? "a seccomp or security profile" : "kernel.yama.ptrace_scope=" + scope);
 }
 
-// The tightest quota of this process's cgroup and those above it, in cores, or 0.
-double cpu_quota() {
-    double tightest = 0;
-    const auto consider = [&](const std::string& quota_and_period) {
-        char* period = nullptr;
-        const double quota = std::strtod(quota_and_period.c_str(), &period);
-        if (quota <= 0) return;
-        const double cores = quota / std::strtod(period, nullptr);
-        if (tightest == 0 || cores < tightest) tightest = cores;
-    };
-    const std::string version_1 = "/sys/fs/cgroup/cpu/cpu.cfs_";
-    consider(first_line(version_1 + "quota_us") + " " + first_line(version_1 + "period_us"));
-    std::ifstream groups("/proc/self/cgroup");
-    for (std::string line; std::getline(groups, line);) {
-        if (!line.starts_with("0::/")) continue;
-        for (std::string group = line.substr(3) + "/"; !group.empty();) {
-            group.resize(group.rfind('/'));
-            consider(first_line("/sys/fs/cgroup" + group + "/cpu.max"));
-        }
-    }
-    return tightest;
-}
-
 void check_cores(Findings& findings) {
     std::array<cpu_set_t, 8> allowed{};
     sched_getaffinity(0, sizeof allowed, allowed.data());
-    const double quota = cpu_quota();
+    const std::vector<cgroup::CpuQuota> quotas = cgroup::cpu_quotas();
     findings.fact("cores        {} of {}{}", CPU_COUNT_S(sizeof allowed, allowed.data()), sysconf(_SC_NPROCESSORS_ONLN),
-                  quota > 0 ? fmt::format(", under a cgroup quota of {:g}", quota) : "");
+                  quotas.empty() ? "" : fmt::format(", under a cgroup quota of {:g}", quotas.front().cores));
 }
 
 }  // namespace
