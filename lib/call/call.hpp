@@ -53,12 +53,14 @@ class Request;
 // One run of a call, from its submission until it is done.
 struct Task {
     explicit Task(const Call& of) : call(of) {}
-    explicit Task(std::unique_ptr<const Call> of) : call(*of), owned(std::move(of)) {}
+    explicit Task(std::shared_ptr<const Call> of) : call(*of), owned(std::move(of)) {}
 
     const Call& call;                   // valid until the task is done
-    std::unique_ptr<const Call> owned;  // the same, unless a blocked caller keeps it
+    std::shared_ptr<const Call> owned;  // the same, unless a blocked caller drives it
     std::shared_ptr<Request> request;   // which owns the task, unless a blocked caller does
-    uint64_t launch = 0;                // the kernel launch that holds its stream, if it is ordered on one
+    Task* older = nullptr;              // its neighbours in a TaskList
+    Task* newer = nullptr;
+    uint64_t launch = 0;  // the kernel launch that holds its stream, if it is ordered on one
     bool done = false;
     bool failed = false;
 };

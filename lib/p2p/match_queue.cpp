@@ -11,13 +11,6 @@ constexpr uint32_t window = 1 * mib;
 
 constexpr uint32_t cost_of(uint64_t bytes) { return static_cast<uint32_t>(bytes + cache_line); }
 
-template <class T>
-T extract(std::vector<T>& list, typename std::vector<T>::iterator item) {
-    T value = std::move(*item);
-    list.erase(item);
-    return value;
-}
-
 void check_size(const Task& receive, uint64_t bytes) {
     if (receive.call.output.size() != bytes) throw SizeMismatch{&receive.call, bytes};
 }
@@ -30,7 +23,7 @@ Link& link_for(const Task* task, Link& link) {
 }  // namespace
 
 void MatchQueue::post(Task& task) {
-    pending_.push_back(&task);
+    pending_.push_back(task);
     if (task.call.signature.kind == CallKind::recv) return post_receive(task);
     const size_t bytes = task.call.input.size();
     send_queue_.push_back(bytes > largest_eager ? request(task)
@@ -38,7 +31,7 @@ void MatchQueue::post(Task& task) {
 }
 
 MatchQueue::Outgoing MatchQueue::request(Task& send) {
-    awaiting_clear_.push_back({++requests_made_, &send});
+    awaiting_clear_.push(++requests_made_, &send);
     return {{Header::Kind::request_to_send, send.call.tag, send.call.input.size(), requests_made_, 0}, nullptr};
 }
 
@@ -69,10 +62,9 @@ void MatchQueue::return_credit(Link& link) {
 }
 
 void MatchQueue::post_receive(Task& task) {
-    const auto unexpected =
-        std::ranges::find(unexpected_, task.call.tag, [](const Unexpected& one) { return one.header.tag; });
-    if (unexpected == unexpected_.end()) return posted_.push_back(&task);
-    take(task, extract(unexpected_, unexpected));
+    std::optional<Unexpected> unexpected = unexpected_.pop(task.call.tag);
+    if (!unexpected) return posted_.push(task.call.tag, &task);
+    take(task, std::move(*unexpected));
 }
 
 void MatchQueue::take(Task& receive, Unexpected message) {
@@ -87,25 +79,18 @@ void MatchQueue::take(Task& receive, Unexpected message) {
     }
 }
 
-Task* MatchQueue::match(const Header& header) {
-    const auto found = std::ranges::find(posted_, header.tag, [](const Task* receive) { return receive->call.tag; });
-    return found == posted_.end() ? nullptr : extract(posted_, found);
-}
-
 bool MatchQueue::advance(Link& link, std::vector<Task*>& completed) {
     bool moved = !send_queue_.empty() && write(link);
-    auto settled = unsettled_.begin();
-    for (; settled != unsettled_.end() && link.completed(settled->second); ++settled)
-        completed_.push_back(settled->first);
-    unsettled_.erase(unsettled_.begin(), settled);
+    for (; !unsettled_.empty() && link.completed(unsettled_.front().second); unsettled_.pop_front())
+        completed_.push_back(unsettled_.front().first);
     // Blocked sends read too, or two ranks that both send first would fill the link and wait for each other.
     const bool receiving = !posted_.empty() || !cleared_.empty() || !awaiting_clear_.empty() || incoming_;
     if (completed_.size() < pending_.size() && (receiving || !moved)) moved |= read(link);
     if (credit_ - credit_told_ >= window / 2 && send_queue_.empty()) return_credit(link);
 
     for (Task* const task : completed_) {
-        pending_.erase(std::ranges::find(pending_, task));
-        completed.push_back(task);
+        completed.push_back(task);  // first, so that the task is in one of the lists if this throws
+        pending_.erase(*task);
         moved = true;
     }
     completed_.clear();
@@ -131,11 +116,11 @@ bool MatchQueue::write(Link& link) {
     credit_told_ = next.header.credit;
     link.counters().sent.add(body.size());
     if (in_place) {
-        unsettled_.emplace_back(next.task, link.ticket());
+        unsettled_.push_back({next.task, link.ticket()});
     } else if (next.task != nullptr) {
         completed_.push_back(next.task);
     }
-    send_queue_.erase(send_queue_.begin());
+    send_queue_.pop_front();
     return true;
 }
 
@@ -165,7 +150,8 @@ bool MatchQueue::read(Link& link) {
     } else if (Task* const posted_meanwhile = match(arriving_.header)) {
         take(*posted_meanwhile, std::move(arriving_));
     } else {
-        unexpected_.push_back(std::move(arriving_));
+        const int32_t tag = arriving_.header.tag;
+        unexpected_.push(tag, std::move(arriving_));
     }
     incoming_.reset();
     return true;
@@ -187,18 +173,16 @@ void MatchQueue::open(const Header& header) {
         return;
     case Header::Kind::request_to_send:
         if (Task* const receive = match(header)) return take(*receive, {header, {}});
-        return unexpected_.push_back({header, {}});
+        return unexpected_.push(header.tag, {header, {}});
     case Header::Kind::clear_to_send:
-        if (const auto cleared = std::ranges::find(awaiting_clear_, header.rendezvous, &Rendezvous::number);
-            cleared != awaiting_clear_.end()) {
-            Task* const send = extract(awaiting_clear_, cleared).task;
+        if (Task* const send = awaiting_clear_.pop(header.rendezvous).value_or(nullptr)) {
             return send_queue_.push_back({{Header::Kind::data, send->call.tag, send->call.input.size(), 0, 0}, send});
         }
         break;
     case Header::Kind::data:  // in the order of the clears-to-send
         if (cleared_.empty() || cleared_.front()->call.output.size() != header.bytes) break;
         incoming_ = {cleared_.front()->call.output, cleared_.front()};
-        cleared_.erase(cleared_.begin());
+        cleared_.pop_front();
         return;
     case Header::Kind::credit: return;
     }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "lib/call/call.hpp"
+#include "lib/p2p/queues.hpp"
 
 namespace comm {
 
@@ -24,8 +25,8 @@ public:
     bool advance(Link& link, std::vector<Task*>& completed);
 
     [[nodiscard]] bool busy() const { return !pending_.empty(); }
-    // The unfinished tasks, oldest first.
-    [[nodiscard]] std::span<Task* const> pending() const { return pending_; }
+    // The unfinished tasks.
+    [[nodiscard]] const TaskList& pending() const { return pending_; }
     [[nodiscard]] Interest interest() const {
         return {.arrival = true, .departure = !send_queue_.empty() || !unsettled_.empty()};
     }
@@ -49,10 +50,6 @@ private:
         size_t sent = 0;
         bool has_credit = false;  // of an eager message
     };
-    struct Rendezvous {
-        uint32_t number;
-        Task* task;
-    };
     // An eager message or a request-to-send that no receive has matched yet.
     struct Unexpected {
         Header header;
@@ -65,7 +62,7 @@ private:
 
     void post_receive(Task& task);
     void take(Task& receive, Unexpected message);
-    Task* match(const Header& header);
+    Task* match(const Header& header) { return posted_.pop(header.tag).value_or(nullptr); }
     Outgoing request(Task& send);
     void take_credit(Link& link);
     void return_credit(Link& link);
@@ -74,21 +71,21 @@ private:
     void open(const Header& header);
 
     Link* link_ = nullptr;  // once anything has arrived
-    std::vector<Task*> pending_;
+    TaskList pending_;
     std::vector<Task*> completed_;
 
-    std::vector<Outgoing> send_queue_;
-    std::vector<Rendezvous> awaiting_clear_;
-    std::vector<std::pair<Task*, Ticket>> unsettled_;  // sends that the link may still read
+    Fifo<Outgoing> send_queue_;
+    KeyedFifo<uint32_t, Task*> awaiting_clear_;  // by the number of the rendezvous
+    Fifo<std::pair<Task*, Ticket>> unsettled_;   // sends that the link may still read
     uint32_t requests_made_ = first_count;
     uint32_t credit_spent_ = first_count;  // on eager messages; these four wrap, and only their differences count
     uint32_t peer_credit_ = first_count;
     uint32_t credit_ = first_count;  // for the peer's eager messages that receives have taken
     uint32_t credit_told_ = credit_;
 
-    std::vector<Task*> posted_;
-    std::vector<Task*> cleared_;
-    std::vector<Unexpected> unexpected_;
+    KeyedFifo<int32_t, Task*> posted_;  // by tag
+    Fifo<Task*> cleared_;
+    KeyedFifo<int32_t, Unexpected> unexpected_;  // by tag
     Unexpected arriving_{};
     std::optional<Incoming> incoming_;
 };

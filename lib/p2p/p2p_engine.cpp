@@ -29,8 +29,9 @@ bool P2pEngine::advance(std::vector<Task*>& completed) {
 }
 
 void P2pEngine::abandon(std::vector<Task*>& tasks) {
-    for (const auto& [peer, queue, motion] : busy_)
-        tasks.insert(tasks.end(), queue->pending().begin(), queue->pending().end());
+    for (const auto& [peer, queue, motion] : busy_) {
+        for (Task* task = queue->pending().oldest(); task != nullptr; task = task->newer) tasks.push_back(task);
+    }
     busy_.clear();
     queues_.clear();
 }
@@ -47,7 +48,7 @@ Time P2pEngine::last_move(Time now) {
 
 void P2pEngine::stalls(Time now, std::vector<Stall>& stalls) {
     for (auto& [peer, queue, motion] : busy_) {
-        const Call& call = queue->pending().front()->call;
+        const Call& call = queue->pending().oldest()->call;
         stalls.push_back(
             {motion.last(now), {peer}, fmt::format("{} with tag {}", describe(call.signature), call.tag), false});
     }

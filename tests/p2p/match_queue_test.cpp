@@ -148,6 +148,52 @@ TEST_CASE_FIXTURE(Pair, "unexpected messages take a bounded amount of memory, an
     CHECK_FALSE(a.queue.busy());
 }
 
+TEST_CASE("thousands of messages in flight match by tag, whichever side comes first") {
+    constexpr int messages = 20'000;  // beyond the credit, so that the later ones take a rendezvous if unexpected
+    for (const bool unexpected : {false, true}) {
+        Pair pair(4 * kib);
+        std::vector<int> tags(messages);
+        std::iota(tags.begin(), tags.end(), -messages / 2);
+        const auto message_of = [](int tag) { return Message(bytes_of(tag).begin(), bytes_of(tag).end()); };
+        const auto send_all = [&] {
+            for (const int tag : tags) pair.a.send(tag, message_of(tag));
+            pair.settle();
+        };
+        const Posted& never = pair.b.receive(messages, 1);  // keeps the receiver reading
+        if (unexpected) send_all();
+        std::vector<int> shuffled = tags;
+        std::ranges::shuffle(shuffled, std::mt19937(1));
+        for (const int tag : shuffled) pair.b.receive(tag, sizeof tag);
+        unexpected ? pair.settle() : send_all();
+
+        CHECK_FALSE(pair.a.queue.busy());
+        CHECK(pair.b.queue.pending().size() == 1);
+        CHECK(pair.b.queue.pending().oldest() == &never.task);
+        const auto is_right = [&](const Posted& one) { return one.bytes == message_of(one.call.tag); };
+        CHECK(std::ranges::count_if(pair.b.posted, is_right) == messages);
+    }
+}
+
+TEST_CASE("finding a message among many compares few keys") {
+    struct Key {
+        int value;
+        size_t* comparisons;
+
+        auto operator<=>(const Key& other) const { return ++*comparisons, value <=> other.value; }
+        bool operator==(const Key& other) const { return std::is_eq(*this <=> other); }
+    };
+    constexpr int items = 1 << 14;
+    size_t comparisons = 0;
+    KeyedFifo<Key, int> queue;
+    for (int i = 0; i < 2 * items; ++i) queue.push({i % items, &comparisons}, i);
+    for (int key = items - 1; key >= 0; --key) {
+        REQUIRE(queue.pop({key, &comparisons}) == key);
+        REQUIRE(queue.pop({key, &comparisons}) == key + items);
+    }
+    CHECK(queue.empty());
+    CHECK(comparisons < 200 * items);
+}
+
 TEST_CASE("a receive of another size is refused, whichever of the two comes first") {
     for (const size_t bytes : {size_t{100}, 100 * kib}) {
         for (const bool unexpected : {false, true}) {
