@@ -1,1 +1,1 @@
-library_sources += files('mapping.cpp', 'pool.cpp', 'region.cpp', 'streaming.cpp')
+library_sources += files('arenas.cpp', 'mapping.cpp', 'pool.cpp', 'region.cpp', 'streaming.cpp')

@@ -21,6 +21,7 @@ std::shared_ptr<Region> Region::for_one_call(Bytes bytes) {
 }
 
 Region::~Region() {
+    if (inherited()) std::construct_at(&attachments_);  // forgets them, untouched
     attachments_.clear();
     // Peers may keep their mappings for a while, which must not keep the pages.
     if (file_) fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(bytes_.size()));
@@ -28,10 +29,8 @@ Region::~Region() {
 
 std::shared_ptr<void> Region::attachment(const void* owner, const std::function<std::shared_ptr<void>()>& make) {
     const std::scoped_lock lock(mutex_);
-    for (const auto& [known, attached] : attachments_) {
-        if (known == owner) return attached;
-    }
-    return attachments_.emplace_back(owner, make()).second;
+    if (const auto known = attachments_.find(owner); known != attachments_.end()) return known->second;
+    return attachments_.emplace(owner, make()).first->second;
 }
 
 }  // namespace comm

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -37,6 +38,8 @@ public:
     // The memory file behind the region. Empty for the caller's memory, and in a forked child.
     [[nodiscard]] const Descriptor& file() const { return file_; }
     [[nodiscard]] bool transient() const { return transient_; }
+    // In a forked child, where its lock and attachments are as the parent's threads happened to leave them.
+    [[nodiscard]] bool inherited() const { return generation_ != fork_generation(); }
     // Null for memory that the CPU can touch.
     [[nodiscard]] const GpuMemory* on_gpu() const { return gpu_ ? &*gpu_ : nullptr; }
 
@@ -46,13 +49,14 @@ public:
 
 private:
     uint64_t id_ = random_number();
+    unsigned generation_ = fork_generation();
     Descriptor file_;
     Mapping mapping_;
     MutableBytes bytes_;
     std::optional<GpuMemory> gpu_;
     bool transient_ = false;
     std::mutex mutex_;
-    std::vector<std::pair<const void*, std::shared_ptr<void>>> attachments_;
+    std::map<const void*, std::shared_ptr<void>> attachments_;
 };
 
 inline bool is_on_gpu(const Region* region) { return region != nullptr && region->on_gpu() != nullptr; }
