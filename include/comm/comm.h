@@ -29,6 +29,7 @@ extern "C" {
 
 typedef struct comm_communicator* comm_t;
 typedef struct comm_request* comm_request_t;
+typedef struct comm_persistent* comm_persistent_t;
 
 typedef COMM_ENUM(comm_status) {
     COMM_OK = 0,
@@ -222,6 +223,16 @@ COMM_API comm_status_t comm_wait_for(comm_request_t request, double seconds, int
  * In it, comm_last_error() describes a failure. */
 COMM_API comm_status_t comm_request_on_done(comm_request_t request, comm_callback_t callback, void* context);
 COMM_API comm_status_t comm_request_free(comm_request_t request);
+
+/* Persistent calls: checked and planned once, started many times. They match plain calls on other ranks. */
+
+/* Ends the innermost group, and records its calls without making them. It involves no other rank. If one of them was
+ * refused it records nothing. If `persistent` is NULL, the group stays open. */
+COMM_API comm_status_t comm_group_end_persistent(comm_persistent_t* persistent);
+/* Acts as comm_group_start, the recorded calls on what their buffers hold now, and comm_group_end(request). */
+COMM_API comm_status_t comm_start(comm_persistent_t persistent, comm_request_t* request);
+/* Starts in flight go on. It may come before or after comm_destroy. */
+COMM_API comm_status_t comm_persistent_free(comm_persistent_t persistent);
 
 /* Memory that peers and network cards reach without a copy. It belongs to the process, not to a communicator. */
 

@@ -185,6 +185,43 @@ template <class Calls>
     return Request(request);
 }
 
+// Calls that were checked and planned once. Starts in flight outlast it.
+class Persistent {
+public:
+    Persistent() = default;
+    explicit Persistent(comm_persistent_t owned) noexcept : handle_(owned) {}
+
+    explicit operator bool() const noexcept { return handle_ != nullptr; }
+    [[nodiscard]] comm_persistent_t get() const noexcept { return handle_.get(); }
+
+    // Makes the calls as `group` would.
+    void run() const { check(comm_start(get(), nullptr)); }
+    [[nodiscard]] Request start() const {
+        comm_request_t request = nullptr;
+        check(comm_start(get(), &request));
+        return Request(request);
+    }
+
+private:
+    std::unique_ptr<comm_persistent, detail::Releaser<comm_persistent_free>> handle_;
+};
+
+// Records the calls that `calls()` makes. None of them runs, even if it throws.
+template <class Calls>
+[[nodiscard]] Persistent record(Calls&& calls) {
+    comm_persistent_t recorded = nullptr;
+    check(comm_group_start());
+    try {
+        std::forward<Calls>(calls)();
+    } catch (...) {
+        comm_group_end_persistent(&recorded);
+        comm_persistent_free(recorded);
+        throw;
+    }
+    check(comm_group_end_persistent(&recorded));
+    return Persistent(recorded);
+}
+
 // Uninitialised pool memory, which peers and network cards reach without a copy.
 template <class T>
 class Buffer {

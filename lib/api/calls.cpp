@@ -1,5 +1,6 @@
 // The collectives, send and receive.
 #include "lib/api/call_builder.hpp"
+#include "lib/api/group.hpp"
 
 using namespace comm;
 
@@ -7,7 +8,7 @@ namespace {
 
 template <class Build>
 comm_status_t submit(CallKind kind, comm_t comm, void* stream, Build build) noexcept {
-    return guarded([&] {
+    const comm_status_t status = guarded([&] {
         Communicator& target = communicator(comm);
         Call call(kind, target.engine().host(), stream);
         try {
@@ -19,6 +20,8 @@ comm_status_t submit(CallKind kind, comm_t comm, void* stream, Build build) noex
         }
         dispatch(target, call);
     });
+    if (status != COMM_OK) note_refusal();
+    return status;
 }
 
 void build_allreduce(CallBuilder& call, const void* send, void* recv, size_t count, comm_dtype_t dtype, comm_op_t op) {

@@ -1,69 +1,160 @@
-#include <cmath>
+#include "lib/api/group.hpp"
 
-#include "lib/api/handles.hpp"
-#include "lib/communicator/batch.hpp"
+#include <set>
 
 namespace comm {
 namespace {
 
-// Apart from the batch, so that a call outside any group reads only a plain integer.
+// A thread's outermost group, with those nested in it.
+class Group {
+public:
+    // How far the outermost group had come when a nested one started.
+    struct Mark {
+        size_t calls = 0;
+        size_t refusals = 0;
+    };
+
+    // Made on first need, since a group that is recorded has none.
+    const std::shared_ptr<Request>& shared_request() {
+        if (!request) request = std::make_shared<Request>();
+        return request;
+    }
+
+    bool uses(const Communicator& communicator) {
+        for (; indexed_ < calls.size(); ++indexed_) used_.insert(calls[indexed_].communicator);
+        return used_.contains(&communicator);
+    }
+
+    void rewind(Mark mark) noexcept {
+        calls.resize(mark.calls);
+        refusals = mark.refusals;
+        if (indexed_ <= mark.calls) return;
+        used_.clear();
+        indexed_ = 0;
+    }
+
+    std::vector<Batch::Entry> calls;
+    size_t refusals = 0;
+    std::vector<Mark> nested;
+    std::shared_ptr<Request> request;
+
+private:
+    std::set<const Communicator*> used_;  // by the first `indexed_` calls
+    size_t indexed_ = 0;
+};
+
+// The flag is apart from the group, so that a call outside any group reads only a plain variable.
 // NOLINTBEGIN(*-non-const-global-variables): the API defines groups per thread
-thread_local int group_depth = 0;
-thread_local std::unique_ptr<Batch> open_batch;
+thread_local bool grouping = false;
+thread_local std::unique_ptr<Group> open_group;
 // NOLINTEND(*-non-const-global-variables)
 
-Request& request_of(comm_request_t handle) {
-    if (required(handle, "request").generation != fork_generation())
-        throw Error(COMM_ERR_ARGUMENT, "request belongs to the process that forked this one");
-    return *handle->request;
+Group& group_to_end(const char* function) {
+    if (!grouping) throw Error(COMM_ERR_ARGUMENT, "{} has no comm_group_start on this thread", function);
+    return *open_group;
 }
 
-Duration checked_seconds(double seconds, const char* name) {
-    if (std::isnan(seconds) || seconds < 0)
-        throw Error(COMM_ERR_ARGUMENT, "{} is {}, and must be 0 or more", name, seconds);
-    return from_seconds(seconds);
+std::unique_ptr<Group> close_group() {
+    grouping = false;
+    return std::move(open_group);
+}
+
+// Calls that are lost would leave this rank out of step with its peers.
+void abandon(const Group& group) {
+    const Error error = current_error();
+    for (const Batch::Entry& entry : group.calls) entry.communicator->fail(error, "to begin a group");
+    group.request->cancel(error);
 }
 
 void end_group(comm_request_t* request, std::optional<Duration> patience) {
     if (request != nullptr) *request = nullptr;
-    if (group_depth == 0) throw Error(COMM_ERR_ARGUMENT, "comm_group_end has no comm_group_start on this thread");
-    if (group_depth > 1) {
-        if (request != nullptr) *request = new comm_request{open_batch->request()};
-        --group_depth;
-        return;
+    Group& group = group_to_end("comm_group_end");
+    if (!group.nested.empty()) {
+        if (request != nullptr) *request = new comm_request{group.shared_request()};
+        return group.nested.pop_back();
     }
-    auto handle = request == nullptr ? nullptr : std::make_unique<comm_request>();
-    group_depth = 0;
-    const std::unique_ptr<Batch> batch = std::move(open_batch);
-    if (request == nullptr) return std::move(*batch).run();
-    handle->request = std::move(*batch).begin(patience);
+    const std::shared_ptr<Request>& begun = group.shared_request();
+    std::unique_ptr<comm_request> handle(request == nullptr ? nullptr : new comm_request{begun});
+    const std::unique_ptr<Group> ended = close_group();
+    try {
+        const Batch batch(group.calls);
+        if (request == nullptr) return batch.run(*begun);
+        batch.begin(*begun, patience);
+    } catch (const std::bad_alloc&) {
+        abandon(group);
+        throw;
+    }
     *request = handle.release();
+}
+
+Batch::Entry entry_for(Communicator& communicator, Call& call) {
+    return {&communicator, std::make_shared<Call>(std::move(call))};
 }
 
 // Out of line, so that a blocking call pays nothing for its frame.
 [[gnu::noinline]] void add_or_queue(Communicator& communicator, Call& call) {
-    if (group_depth > 0) return open_batch->add(communicator, std::move(call));
-    Batch(communicator, std::move(call)).run();
+    if (grouping) return open_group->calls.push_back(entry_for(communicator, call));
+    Batch(std::array{entry_for(communicator, call)}).run(*std::make_shared<Request>());
 }
 
 }  // namespace
 
+bool in_group() { return grouping; }
+
 void dispatch(Communicator& communicator, Call& call) {
-    if (group_depth == 0 && !call.on_stream) return communicator.engine().run(call);
+    if (!grouping && !call.on_stream) return communicator.engine().run(call);
     add_or_queue(communicator, call);
 }
 
+void add_to_group(std::span<const Batch::Entry> calls, comm_request_t* request) {
+    std::unique_ptr<comm_request> handle(request == nullptr ? nullptr : new comm_request{open_group->shared_request()});
+    open_group->calls.insert(open_group->calls.end(), calls.begin(), calls.end());
+    if (request != nullptr) *request = handle.release();
+}
+
 void dispatch_refusal(Communicator& communicator) {
+    note_refusal();
     Call refusal(CallKind::refused, communicator.engine().host());
-    if (group_depth > 0) return open_batch->add(communicator, std::move(refusal));
+    if (grouping) return open_group->calls.push_back(entry_for(communicator, refusal));
     if (communicator.engine().idle()) return communicator.engine().run(refusal);
-    Batch(communicator, std::move(refusal)).begin(std::nullopt);
+    Batch(std::array{entry_for(communicator, refusal)}).begin(*std::make_shared<Request>(), std::nullopt);
+}
+
+void note_refusal() noexcept {
+    if (grouping) ++open_group->refusals;
+}
+
+std::vector<Batch::Entry> record_group() {
+    Group& group = group_to_end("comm_group_end_persistent");
+    const Error refused(COMM_ERR_ARGUMENT, "the group is not recorded, since one of its calls was refused");
+    if (!group.nested.empty()) {
+        const Group::Mark mark = group.nested.back();
+        group.nested.pop_back();
+        const OnExit rewind([&] { group.rewind(mark); });
+        if (group.refusals > mark.refusals) throw Error(refused);
+        return {group.calls.begin() + static_cast<ptrdiff_t>(mark.calls), group.calls.end()};
+    }
+    const Error unmade(COMM_ERR_ARGUMENT, "request belongs to a group that was recorded: get one from comm_start");
+    const std::unique_ptr<Group> ended = close_group();
+    if (group.request) group.request->cancel(unmade);
+    if (group.refusals > 0) throw Error(refused);
+    return std::move(group.calls);
 }
 
 void check_not_grouped(const Communicator& communicator, const char* function) {
-    if (group_depth > 0 && open_batch->uses(communicator)) {
+    if (grouping && open_group->uses(communicator)) {
         throw Error(COMM_ERR_ARGUMENT, "comm has calls in an open group: call comm_group_end before {}", function);
     }
+}
+
+void check_not_grouped(const Request& request) {
+    if (grouping && open_group->request.get() == &request) {
+        throw Error(COMM_ERR_ARGUMENT, "request belongs to a group that this thread has not ended");
+    }
+}
+
+void forget_group() noexcept {
+    if (grouping) std::ignore = close_group().release();  // what its calls hold is the parent's to free
 }
 
 }  // namespace comm
@@ -72,13 +163,14 @@ using namespace comm;
 
 comm_status_t comm_group_start() {
     return guarded([] {
-        if (group_depth == 0) open_batch = std::make_unique<Batch>();
-        ++group_depth;
+        if (grouping) return open_group->nested.push_back({open_group->calls.size(), open_group->refusals});
+        open_group = std::make_unique<Group>();
+        grouping = true;
     });
 }
 
 comm_status_t comm_group_end(comm_request_t* request) {
-    return guarded([&] { end_group(request, request == nullptr ? std::optional(forever) : std::nullopt); });
+    return guarded([&] { end_group(request, std::nullopt); });
 }
 
 comm_status_t comm_group_end_here(comm_request_t* request, double patience) {
@@ -86,39 +178,4 @@ comm_status_t comm_group_end_here(comm_request_t* request, double patience) {
         required(request, "request") = nullptr;
         end_group(request, checked_seconds(patience, "patience"));
     });
-}
-
-comm_status_t comm_test(comm_request_t request, int* done) { return comm_wait_for(request, 0, done); }
-
-comm_status_t comm_wait(comm_request_t request) {
-    return guarded([&] {
-        if (group_depth > 0 && open_batch->request().get() == &request_of(request)) {
-            throw Error(COMM_ERR_ARGUMENT, "request belongs to a group that this thread has not ended");
-        }
-        request_of(request).wait();
-    });
-}
-
-comm_status_t comm_wait_for(comm_request_t request, double seconds, int* done) {
-    return guarded([&] {
-        required(done, "done") = 0;
-        Request& awaited = request_of(request);
-        const Duration longest = checked_seconds(seconds, "seconds");
-        if (!(seconds > 0 ? awaited.wait_until(Clock::now() + longest) : awaited.done())) return;
-        *done = 1;
-        awaited.check();
-    });
-}
-
-comm_status_t comm_request_on_done(comm_request_t request, comm_callback_t callback, void* context) {
-    return guarded([&] {
-        required(callback, "callback");
-        Request& awaited = request_of(request);
-        awaited.on_done([=, held = awaited.shared_from_this()] { callback(context, guarded([&] { held->check(); })); });
-    });
-}
-
-comm_status_t comm_request_free(comm_request_t request) {
-    delete request;
-    return COMM_OK;
 }

@@ -1,12 +1,17 @@
-// What lies behind the API's handles, and how a call gets past this thread's open group to its communicator.
+// What lies behind the API's handles, and checks of arguments that many functions take.
 #pragma once
+
+#include <cmath>
 
 #include "lib/api/boundary.hpp"
 #include "lib/communicator/communicator.hpp"
 
 struct comm_request {
+    [[nodiscard]] bool inherited() const { return generation != comm::fork_generation(); }
+
     std::shared_ptr<comm::Request> request;
     unsigned generation = comm::fork_generation();
+    bool embedded = false;  // in its request, and so not allocated apart
 };
 
 namespace comm {
@@ -27,13 +32,10 @@ inline int checked_rank(const Communicator& communicator, int rank, const char* 
     return rank;
 }
 
-// Runs the call to its end, queues it on its stream, or adds it to this thread's open group.
-void dispatch(Communicator& communicator, Call& call);
-
-// Has a collective with a bad argument take its place in the sequence, without waiting for earlier calls.
-void dispatch_refusal(Communicator& communicator);
-
-// Throws if this thread's open group has calls on the communicator, which `function` would overtake.
-void check_not_grouped(const Communicator& communicator, const char* function);
+inline Duration checked_seconds(double seconds, const char* name) {
+    if (std::isnan(seconds) || seconds < 0)
+        throw Error(COMM_ERR_ARGUMENT, "{} is {}, and must be 0 or more", name, seconds);
+    return from_seconds(seconds);
+}
 
 }  // namespace comm

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "bootstrap/launcher.hpp"
-#include "lib/api/handles.hpp"
+#include "lib/api/group.hpp"
 
 using namespace comm;
 

@@ -6,5 +6,7 @@ library_sources += files(
   'group.cpp',
   'init.cpp',
   'memory.cpp',
+  'persistent.cpp',
   'queries.cpp',
+  'request.cpp',
 )

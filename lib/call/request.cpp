@@ -2,12 +2,31 @@
 
 namespace comm {
 
-void Request::arm() {
-    for (Task& task : tasks_) task.request = shared_from_this();
+std::span<Task* const> Request::arm(std::span<const std::shared_ptr<const Call>> calls) {
+    tasks_.reserve(calls.size());
+    task_pointers_.reserve(calls.size());
+    for (const std::shared_ptr<const Call>& call : calls) {
+        task_pointers_.push_back(&tasks_.emplace_back(call));
+        tasks_.back().request = shared_from_this();
+    }
     std::unique_lock lock(mutex_);
     remaining_ = tasks_.size();
-    if (!tasks_.empty()) return;
-    for (const std::function<void()>& callback : announce(lock)) callback();
+    if (tasks_.empty()) {
+        for (const std::function<void()>& callback : announce(lock)) callback();
+    }
+    return task_pointers_;
+}
+
+void Request::cancel(const Error& error) {
+    error_ = error;
+    arm({});
+}
+
+void Request::renew() {
+    tasks_.clear();
+    task_pointers_.clear();
+    error_.reset();
+    remaining_ = 1;
 }
 
 void Request::finish_one(const Error* error, CallbackQueue& callback_queue) {

@@ -2,9 +2,9 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <list>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "lib/base/clock.hpp"
 #include "lib/base/error.hpp"
@@ -16,9 +16,12 @@ namespace comm {
 // The calls of one group, over any communicators. It is done when all are, and fails with the first that fails.
 class Request : public std::enable_shared_from_this<Request> {
 public:
-    // Only before any task is submitted. The task keeps the request alive from `arm` until it finishes.
-    Task& add(Call call) { return tasks_.emplace_back(std::make_unique<const Call>(std::move(call))); }
-    void arm();
+    // Returns a task for each call, which keeps the request alive until it finishes. If it throws, nothing has changed.
+    std::span<Task* const> arm(std::span<const std::shared_ptr<const Call>> calls);
+    // In place of `arm`, if its calls will never begin.
+    void cancel(const Error& error);
+    // For its only owner, once it is done: it may be armed again, and keeps the memory of its tasks.
+    void renew();
 
     // For the engine that ran a call.
     void finish_one(const Error* error, CallbackQueue& callback_queue);
@@ -38,7 +41,8 @@ public:
 private:
     std::vector<std::function<void()>> announce(std::unique_lock<std::mutex>& lock);
 
-    std::list<Task> tasks_;
+    std::vector<Task> tasks_;
+    std::vector<Task*> task_pointers_;
     std::atomic<size_t> remaining_{1};  // never done before it is armed
     std::mutex mutex_;
     std::condition_variable finished_;

@@ -1,62 +1,77 @@
 #include "lib/communicator/batch.hpp"
 
+#include <map>
+
 #include "lib/gpu/group_launch.hpp"
 
 namespace comm {
 
-void Batch::add(Communicator& communicator, Call call) {
-    auto part = std::ranges::find(parts_, &communicator, &Part::communicator);
-    if (part == parts_.end()) part = parts_.insert(part, {&communicator, {}});
-    part->tasks.reserve(std::bit_ceil(part->tasks.size() + 1));  // so that the request never has a stray task
-    const Call& added = part->tasks.emplace_back(&request_->add(std::move(call)))->call;
-    part->on_stream |= added.on_stream;
-    on_stream_ |= added.on_stream;
-    // Beside calls on streams, one that moves no bytes is no reason to block, unless waiting is its whole purpose.
-    needs_host_ |= !added.on_stream &&
-                   (added.signature.kind == CallKind::barrier || !added.input.empty() || !added.output.empty());
+Batch::Batch(std::span<const Entry> entries) : calls_(entries.size()) {
+    std::map<const Communicator*, size_t> later_parts;  // empty for most groups
+    const auto part_for = [&](Communicator* communicator) -> Part& {
+        const bool is_first = communicator == entries.front().communicator;
+        const size_t index = is_first ? 0 : later_parts.try_emplace(communicator, parts_.size()).first->second;
+        return index < parts_.size() ? parts_[index] : parts_.emplace_back(Part{communicator});
+    };
+    for (const Entry& entry : entries) ++part_for(entry.communicator).size;
+    for (size_t first = 0; Part& part : parts_) part.first = std::exchange(first, first + std::exchange(part.size, 0));
+    for (const auto& [communicator, call] : entries) {
+        Part& part = part_for(communicator);
+        calls_[part.first + part.size++] = call;
+        part.on_stream |= call->on_stream;
+        on_stream_ |= call->on_stream;
+        // Beside calls on streams, one that moves no bytes is no reason to block, unless waiting is its whole purpose.
+        needs_host_ |= !call->on_stream &&
+                       (call->signature.kind == CallKind::barrier || !call->input.empty() || !call->output.empty());
+    }
 }
 
-std::shared_ptr<Request> Batch::begin(std::optional<Duration> patience) && {
-    request_->arm();
+std::optional<Error> Batch::submit(Request& request, std::optional<Duration> patience) const {
+    const std::span<Task* const> tasks = request.arm(calls_);
     // Parts without streams go first, since queueing a kernel may block.
     for (const Part& part : parts_) {
         const bool drives = !on_stream_ && &part == &parts_.back();
-        if (!part.on_stream) part.communicator->engine().submit(part.tasks, drives ? patience : std::nullopt);
+        if (!part.on_stream) part.communicator->engine().submit(part.among(tasks), drives ? patience : std::nullopt);
     }
-    if (on_stream_) begin_on_streams();
-    return std::move(request_);
+    return on_stream_ ? submit_on_streams(tasks) : std::nullopt;
 }
 
-void Batch::run() && {
-    const std::shared_ptr<Request> begun = std::move(*this).begin(forever);
-    if (!on_stream_ || needs_host_) return begun->wait();
-    if (failure_) throw Error(*failure_);
+void Batch::run(Request& request) const {
+    const std::optional<Error> failure = submit(request, forever);
+    if (!on_stream_ || needs_host_) return request.wait();
+    if (failure) throw Error(*failure);
 }
 
 // Tasks go to their engines first: CUDA may block behind a kernel that is queued, which must not be waiting for us.
 // A failure breaks the communicators, which fails the tasks.
-void Batch::begin_on_streams() noexcept {
-    std::erase_if(parts_, [](const Part& part) { return !part.on_stream; });
-    auto submit_once = [this, submitted = false]() mutable {
+std::optional<Error> Batch::submit_on_streams(std::span<Task* const> tasks) const noexcept {
+    const auto for_each_part = [this](auto action) {
+        for (const Part& part : parts_) {
+            if (part.on_stream) action(*part.communicator, part);
+        }
+    };
+    auto submit_once = [&, submitted = false]() mutable {
         if (std::exchange(submitted, true)) return;
-        for (const Part& part : parts_) part.communicator->engine().submit(part.tasks, std::nullopt);
+        for_each_part([&](Communicator& on, const Part& part) { on.engine().submit(part.among(tasks), std::nullopt); });
     };
     gpu::GroupLaunch launch;
     try {
-        std::vector<gpu::StreamQueue*> queues(parts_.size());
-        std::ranges::transform(parts_, queues.begin(), &Communicator::stream_queue, &Part::communicator);
+        std::vector<gpu::StreamQueue*> queues;
+        for_each_part([&](Communicator& on, const Part&) { queues.push_back(on.stream_queue()); });
         launch.lock(std::move(queues));
-        for (const Part& part : parts_) launch.add(*part.communicator->stream_queue(), part.tasks);
+        for_each_part([&](Communicator& on, const Part& part) { launch.add(*on.stream_queue(), part.among(tasks)); });
         submit_once();
         launch.enqueue();
     } catch (...) {
         const Error error = current_error();
-        for (const Part& part : parts_) part.communicator->fail(error, "to queue a call");
+        for_each_part([&](Communicator& on, const Part&) { on.fail(error, "to queue a call"); });
         submit_once();
     }
-    for (const Part& part : parts_) {
-        if (!failure_ && part.communicator->control().broken()) failure_ = part.communicator->engine().failure();
-    }
+    std::optional<Error> failure;
+    for_each_part([&](Communicator& on, const Part&) {
+        if (!failure && on.control().broken()) failure = on.engine().failure();
+    });
+    return failure;
 }
 
 }  // namespace comm

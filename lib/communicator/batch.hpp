@@ -4,37 +4,43 @@
 
 namespace comm {
 
-// The calls of one group, on any communicators, which will begin together.
+// The calls of one group, on any communicators, which begin together. They may begin any number of times.
 class Batch {
 public:
-    Batch() = default;
-    Batch(Communicator& communicator, Call call) { add(communicator, std::move(call)); }
-    void add(Communicator& communicator, Call call);
-
-    [[nodiscard]] const std::shared_ptr<Request>& request() const { return request_; }
-    [[nodiscard]] bool uses(const Communicator& communicator) const {
-        return std::ranges::find(parts_, &communicator, &Part::communicator) != parts_.end();
-    }
-
-    // With `patience`, this thread drives the last communicator, and progress threads any others.
-    std::shared_ptr<Request> begin(std::optional<Duration> patience) &&;
-    // Begins the calls, and returns when those on streams are queued and the others are done.
-    void run() &&;
-
-private:
-    struct Part {
+    struct Entry {
         Communicator* communicator;
-        std::vector<Task*> tasks;
-        bool on_stream = false;  // any of them
+        std::shared_ptr<Call> call;
     };
 
-    void begin_on_streams() noexcept;
+    explicit Batch(std::span<const Entry> entries);
 
-    std::shared_ptr<Request> request_ = std::make_shared<Request>();
+    // Both arm `request`, which must be new. If they run out of memory, nothing has begun.
+    // With `patience`, this thread drives the last communicator, and progress threads any others.
+    void begin(Request& request, std::optional<Duration> patience) const { submit(request, patience); }
+    // Returns when the calls on streams are queued and the others are done.
+    void run(Request& request) const;
+
+private:
+    // The calls on one communicator.
+    struct Part {
+        Communicator* communicator;
+        size_t first = 0;
+        size_t size = 0;
+        bool on_stream = false;  // any of them
+
+        [[nodiscard]] std::span<Task* const> among(std::span<Task* const> tasks) const {
+            return tasks.subspan(first, size);
+        }
+    };
+
+    // Both return a failure to queue a kernel.
+    std::optional<Error> submit(Request& request, std::optional<Duration> patience) const;  // NOLINT(*-nodiscard)
+    [[nodiscard]] std::optional<Error> submit_on_streams(std::span<Task* const> tasks) const noexcept;
+
+    std::vector<std::shared_ptr<const Call>> calls_;  // part by part
     std::vector<Part> parts_;
     bool on_stream_ = false;
     bool needs_host_ = false;
-    std::optional<Error> failure_;  // to queue a kernel
 };
 
 }  // namespace comm

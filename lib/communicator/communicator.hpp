@@ -39,6 +39,9 @@ public:
     // In a forked child, which has none of its threads or descriptors.
     [[nodiscard]] bool inherited() const { return generation_ != fork_generation(); }
 
+    // Expires as it is destroyed.
+    [[nodiscard]] std::weak_ptr<void> lifetime() const { return lifetime_; }
+
     // Where its ranks came from: empty after init.
     [[nodiscard]] std::span<const int> parent_ranks() const { return parent_ranks_; }
     [[nodiscard]] std::optional<uint64_t> parent_completed() const { return parent_completed_; }
@@ -55,6 +58,7 @@ private:
     void place_with_gpu(Call& call);
     void give_regions(Call& call);
 
+    std::shared_ptr<void> lifetime_ = std::make_shared<char>();
     Settings settings_;
     unsigned generation_ = fork_generation();
     FlightRecorder recorder_;

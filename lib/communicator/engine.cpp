@@ -51,12 +51,11 @@ Error Engine::failure() {
     return control_.cause();
 }
 
-void Engine::run(Call& call) {
+void Engine::run(const Call& call) {
     if (unsigned idle = 0; !state_.compare_exchange_strong(idle, driven, std::memory_order_acquire)) {
         const auto request = std::make_shared<Request>();
-        Task* const queued = &request->add(std::move(call));
-        request->arm();
-        submit({&queued, 1}, forever);
+        const std::shared_ptr<const Call> borrowed(std::shared_ptr<void>(), &call);
+        submit(request->arm({&borrowed, 1}), forever);
         return request->wait();
     }
     Task task(call);
@@ -92,7 +91,10 @@ void Engine::submit(std::span<Task* const> tasks, std::optional<Duration> patien
         std::optional<CallbackQueue::Waiting> waiting;
         if (*patience > Duration::zero()) waiting.emplace();
         const Backoff::Limits brief{std::min(caller_limits_.spin, *patience), *patience, false};
-        drive(*patience == forever ? caller_limits_ : brief, [&] { return std::ranges::all_of(tasks, &Task::done); });
+        drive(*patience == forever ? caller_limits_ : brief, [&] {
+            while (!tasks.empty() && tasks.front()->done) tasks = tasks.subspan(1);
+            return tasks.empty();
+        });
     }
     stop_driving();
 }

@@ -24,7 +24,7 @@ public:
     [[nodiscard]] const CollectiveQueue& collectives() const { return collectives_; }
 
     // Returns when the call is done, and throws if it failed.
-    void run(Call& call);
+    void run(const Call& call);
     // The tasks belong to an armed request. With `patience`, this thread may drive them before it returns: to their
     // end, or until they have stood still for that long.
     void submit(std::span<Task* const> tasks, std::optional<Duration> patience) noexcept;

@@ -131,6 +131,26 @@ TEST_CASE("groups, requests and pool memory are owned") {
     });
 }
 
+TEST_CASE("recorded calls run at each start, and never if their recording throws") {
+    on_three_ranks([](Communicator& world, int rank) {
+        Ints values{1};
+        Ints longer(2);
+        const auto refused = [&] {
+            world.allreduce(values);
+            world.allreduce(values, longer);
+        };
+        if (rank == 0) CHECK_THROWS_WITH(std::ignore = comm::record(refused), Contains("needs 1"));
+        const comm::Persistent sum = comm::record([&] { world.allreduce(values); });
+        CHECK(values == Ints{1});
+        sum.run();
+        sum.start().wait();
+        comm::group([&] { sum.run(); });
+        CHECK(values == Ints{27});
+        world.destroy();
+        CHECK_THROWS_WITH(sum.run(), Contains("destroyed"));
+    });
+}
+
 TEST_CASE("communicators are made, queried and ended") {
     on_three_ranks([](Communicator& world, int rank) {
         comm::Config config;

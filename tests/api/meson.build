@@ -7,18 +7,35 @@ api_test = executable(
   'threads_test.cpp',
   'copies_test.cpp',
   'memory_test.cpp',
+  'persistent_test.cpp',
   dependencies: harness_dep,
   override_options: ['optimization=0'],
 )
-foreach name : ['arguments', 'errors', 'memory', 'copies', 'traffic', 'threads']
+foreach name : ['arguments', 'errors', 'memory', 'copies', 'traffic', 'threads', 'persistent']
   test(
     'api ' + name,
     api_test,
     args: f'--source-file=*/@name@_test.cpp',
-    suite: name == 'threads' ? ['short', 'threads'] : 'short',
+    suite: name in ['threads', 'persistent'] ? ['short', 'threads'] : 'short',
     timeout: 600,
   )
 endforeach
+
+if with_cuda
+  test(
+    'api on a device',
+    executable(
+      'api_gpu_test',
+      'gpu_test.cpp',
+      dependencies: [harness_dep, cuda_headers, dependency('dl')],
+      override_options: ['optimization=0'],
+    ),
+    env: standin_environment,
+    depends: standin_cuda,
+    suite: 'device',
+    timeout: 600,
+  )
+endif
 
 # A program of its own, since it replaces operator new.
 test(

@@ -141,6 +141,76 @@ TEST_CASE("a small call on shared memory allocates nothing") {
     });
 }
 
+TEST_CASE("a blocking start on shared memory allocates nothing, however many recordings take turns") {
+    harness::run({2, {{"COMM_TRANSPORTS", "shm"}}}, [](Rank& self) {
+        std::array<float, 64> in{};
+        std::array<float, 64> out{};
+        std::array<comm_persistent_t, 20> gathers{};
+        const size_t before_recording = allocations();
+        for (size_t count = 0; comm_persistent_t& gather : gathers) {
+            const std::array counts{++count, size_t{1}};
+            REQUIRE_OK(comm_group_start());
+            REQUIRE_OK(
+                comm_allgatherv(in.data(), out.data(), counts.data(), nullptr, COMM_FLOAT32, self.comm, nullptr));
+            REQUIRE_OK(comm_group_end_persistent(&gather));
+        }
+        REQUIRE(allocations() > before_recording);
+        const auto allocations_of_starts = [&] {
+            const size_t before = allocations();
+            for (int late = 0; late < 2; ++late) {  // for long enough that the other rank sleeps
+                for (comm_persistent_t gather : gathers) {
+                    if (self.rank == late) std::this_thread::sleep_for(5ms);
+                    REQUIRE_OK(comm_start(gather, nullptr));
+                }
+            }
+            return allocations() - before;
+        };
+        allocations_of_starts();
+        CHECK(allocations_of_starts() == 0);
+        for (comm_persistent_t gather : gathers) REQUIRE_OK(comm_persistent_free(gather));
+    });
+}
+
+TEST_CASE("starts of several calls, and starts with a request, use their memory again") {
+    harness::run({2, {{"COMM_TRANSPORTS", "shm"}}}, [](Rank& self) {
+        int32_t sent = 0;
+        int32_t received = 0;
+        comm_persistent_t exchange = nullptr;
+        REQUIRE_OK(comm_group_start());
+        REQUIRE_OK(comm_send(&sent, 1, COMM_INT32, 1 - self.rank, 0, self.comm, nullptr));
+        REQUIRE_OK(comm_recv(&received, 1, COMM_INT32, 1 - self.rank, 0, self.comm, nullptr));
+        REQUIRE_OK(comm_barrier(self.comm));
+        REQUIRE_OK(comm_group_end_persistent(&exchange));
+        const size_t before = allocations();
+        constexpr int starts = 2000;
+        for (sent = 0; sent < starts; ++sent) {
+            comm_request_t request = nullptr;
+            REQUIRE_OK(comm_start(exchange, sent % 2 == 0 ? &request : nullptr));
+            if (request != nullptr) finish(request);
+            if (received != sent) FAIL("the message differs");
+        }
+        CHECK(allocations() - before < starts / 4);  // the first starts make links, a thread and the requests
+        REQUIRE_OK(comm_persistent_free(exchange));
+    });
+}
+
+TEST_CASE("a blocking send and its receive allocate nothing") {
+    harness::run({1}, [](Rank& self) {
+        const auto allocations_of_messages = [&] {
+            const size_t before = allocations();
+            for (int32_t tag = 0; tag < 1000; ++tag) {
+                int32_t received = -1;
+                REQUIRE_OK(comm_send(&tag, 1, COMM_INT32, 0, tag, self.comm, nullptr));
+                REQUIRE_OK(comm_recv(&received, 1, COMM_INT32, 0, tag, self.comm, nullptr));
+                if (received != tag) FAIL("the message differs");
+            }
+            return allocations() - before;
+        };
+        CHECK(allocations_of_messages() > 0);
+        CHECK(allocations_of_messages() == 0);
+    });
+}
+
 TEST_CASE("a send that runs out of memory says so") {
     for (size_t nth = 1; nth <= 4; ++nth) {
         harness::run({1}, [&](Rank& self) {

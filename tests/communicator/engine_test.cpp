@@ -70,9 +70,8 @@ struct Fixture {
 
     std::shared_ptr<Request> submit(Call made, std::optional<Duration> patience = {}) {
         auto request = std::make_shared<Request>();
-        Task* const task = &request->add(std::move(made));
-        request->arm();
-        engine.submit({&task, 1}, patience);
+        const auto owned = std::make_shared<const Call>(std::move(made));
+        engine.submit(request->arm({&owned, 1}), patience);
         return request;
     }
 

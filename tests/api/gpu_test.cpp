@@ -1,0 +1,55 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/gpu/support.hpp"
+
+namespace gpu {
+namespace {
+
+using harness::Rank;
+
+TEST_CASE("starts are ordered on their stream, read a weight on the GPU anew, and outlast their recording") {
+    harness::run(job(3), [](Rank& self) {
+        constexpr size_t count = 3000;
+        const Array values(Numbers(3 * count, 1));
+        const Array weight(Numbers{1});
+        const Array share{Numbers(count)};
+        CUstream stream = make_stream();
+        comm_persistent_t calls = nullptr;
+        REQUIRE_OK(comm_group_start());
+        REQUIRE_OK(weight.sum(self.comm, stream));
+        REQUIRE_OK(values.sum(self.comm, stream));
+        REQUIRE_OK(
+            comm_reduce_scatter_weighted(values.data, share.data, count, COMM_INT32, weight.data, self.comm, stream));
+        REQUIRE_OK(comm_group_end_persistent(&calls));
+
+        Gate gate(stream);
+        REQUIRE_OK(comm_start(calls, nullptr));
+        REQUIRE_OK(comm_start(calls, nullptr));
+        REQUIRE_OK(comm_persistent_free(calls));
+        CHECK(CUDA(cuStreamQuery)(stream) == CUDA_ERROR_NOT_READY);
+        gate.open();
+        CHECK((share.read(stream) == Numbers(count, 3 * 9 * 9)));
+    });
+}
+
+TEST_CASE("a start that is being captured into a graph is refused, and the recording goes on") {
+    harness::run(job(2), [](Rank& self) {
+        const Array array(Numbers(10, 1));
+        CUstream stream = make_stream();
+        comm_persistent_t sum = nullptr;
+        REQUIRE_OK(comm_group_start());
+        REQUIRE_OK(array.sum(self.comm, stream));
+        REQUIRE_OK(comm_group_end_persistent(&sum));
+        CUgraph graph = nullptr;
+        REQUIRE_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+        REQUIRE_ERROR(comm_start(sum, nullptr), COMM_ERR_UNSUPPORTED, "CUDA graph");
+        REQUIRE_CUDA(cuStreamEndCapture, stream, &graph);
+        REQUIRE_OK(comm_start(sum, nullptr));
+        CHECK((array.read(stream) == Numbers(10, 2)));
+        REQUIRE_OK(comm_persistent_free(sum));
+    });
+}
+
+}  // namespace
+}  // namespace gpu
