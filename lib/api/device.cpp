@@ -1,4 +1,5 @@
 // What GPU buffers can do, in a communicator and in this process.
+#include "lib/api/fork.hpp"
 #include "lib/api/handles.hpp"
 
 using namespace comm;
@@ -13,6 +14,7 @@ gpu::Tiers::Tier tier_of(comm_t comm, int peer) {
 }
 
 void prove_gpudirect(const gpu::Workspace& workspace, const Settings& settings) {
+    const ForkGuard opening_transports;
     const Log log(settings.debug, 0);
     const Hold frames = gpu::gpu_region(workspace.gpu_frames());
     const TransportContext context{.settings = settings, .log = log, .gpu = frames->on_gpu()->gpu};
@@ -33,7 +35,7 @@ int comm_get_device(comm_t comm) {
     return guarded_answer(COMM_HOST, [&] { return any_communicator(comm).settings().device; });
 }
 
-int comm_get_current_device() { return guarded_answer(COMM_HOST, gpu::current_gpu); }
+int comm_get_current_device() { return guarded_answer(COMM_HOST, current_device); }
 
 const char* comm_get_device_tier(comm_t comm, int peer) {
     return guarded_answer<const char*>(nullptr, [&] { return tier_of(comm, peer).name; });
@@ -59,6 +61,7 @@ comm_status_t comm_probe_device_tier(int device, const char* tier, const comm_co
             (name == "gpudirect" && !settings.device_tiers.gpudirect)) {
             throw Error(COMM_ERR_UNSUPPORTED, "COMM_DEVICE_TIERS leaves {} out", name);
         }
+        require_device(device);
         gpu::Proxy proxy(device, 1);
         proxy.read_mark(proxy.workspace().gpu_frames(), settings.timeout, [] {});
         if (name == "ipc") static_cast<void>(proxy.workspace().share_frames());

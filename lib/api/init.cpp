@@ -2,6 +2,7 @@
 #include <set>
 
 #include "bootstrap/launcher.hpp"
+#include "lib/api/fork.hpp"
 #include "lib/api/group.hpp"
 
 using namespace comm;
@@ -26,6 +27,7 @@ Settings settings_of_part(const Communicator& parent, const comm_config_t* confi
     if (settings.transports != parent.settings().transports) {
         throw Error(COMM_ERR_ARGUMENT, "config changes COMM_TRANSPORTS, but a communicator uses its parent's");
     }
+    if (settings.device >= 0 && settings.device != parent.settings().device) require_device(settings.device);
     return settings;
 }
 
@@ -44,16 +46,22 @@ comm_t make_communicator(int rank, int size, const Allgather& allgather, const c
     check_place(rank, size);
     const CallbackQueue::Waiting waiting;
     Settings settings;
+    std::optional<ForkGuard> opening_transports;
     try {
         settings = read_settings(config);
         settings = checked(settings);
-        if (settings.device == COMM_CURRENT_DEVICE) settings.device = gpu::current_gpu();
-        if (settings.device != COMM_HOST) gpu::require_gpu(settings.device);
+        if (settings.device == COMM_CURRENT_DEVICE) settings.device = current_device();
+        if (settings.device != COMM_HOST) require_device(settings.device);
+        opening_transports.emplace();
     } catch (const Error& error) {
         announce_failure(size, allgather, settings.timeout, error);
         throw;
     }
-    return Communicator::init(rank, size, allgather, settings).release();
+    const auto meet = [&](Bytes mine, MutableBytes all, Duration timeout) {
+        opening_transports.reset();
+        allgather(mine, all, timeout);
+    };
+    return Communicator::init(rank, size, meet, settings).release();
 }
 
 comm_t init_over_tcp(const bootstrap::LaunchInfo& launch, const Settings& settings, const comm_config_t* config) {

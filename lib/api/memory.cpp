@@ -1,4 +1,5 @@
 #include "lib/api/boundary.hpp"
+#include "lib/api/fork.hpp"
 #include "lib/gpu/gpu.hpp"
 #include "lib/memory/pool.hpp"
 
@@ -12,6 +13,14 @@ void check_length(size_t bytes) {
     }
 }
 
+Hold region_for(MutableBytes callers) {
+    if (cuda_usable()) {
+        const ForkGuard guard;
+        if (Hold on_gpu = gpu::gpu_region(callers)) return on_gpu;
+    }
+    return std::make_shared<Region>(callers);
+}
+
 }  // namespace
 
 comm_status_t comm_mem_alloc(size_t bytes, int device, void** pointer) {
@@ -19,6 +28,7 @@ comm_status_t comm_mem_alloc(size_t bytes, int device, void** pointer) {
         required(pointer, "pointer") = nullptr;
         check_length(bytes);
         if (device < COMM_HOST) throw Error(COMM_ERR_ARGUMENT, "device {} is neither COMM_HOST nor an ordinal", device);
+        if (device != COMM_HOST) require_device(device);
         Pool& pool = Pool::of_process();
         *pointer = device == COMM_HOST ? pool.allocate(bytes) : pool.adopt(gpu::allocate_on_gpu(device, bytes));
     });
@@ -35,8 +45,7 @@ comm_status_t comm_mem_register(void* pointer, size_t bytes) {
         check_length(bytes);
         if (bytes == 0) throw Error(COMM_ERR_ARGUMENT, "bytes is 0, so there is nothing to register");
         const MutableBytes callers(&required(static_cast<std::byte*>(pointer), "pointer"), bytes);
-        const Hold on_gpu = gpu::gpu_region(callers);
-        Pool::of_process().add(on_gpu ? on_gpu : std::make_shared<Region>(callers));
+        Pool::of_process().add(region_for(callers));
     });
 }
 

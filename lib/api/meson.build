@@ -3,6 +3,7 @@ library_sources += files(
   'call_builder.cpp',
   'calls.cpp',
   'device.cpp',
+  'fork.cpp',
   'group.cpp',
   'init.cpp',
   'memory.cpp',

@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "lib/base/descriptor.hpp"
 #include "lib/base/system.hpp"
 #include "lib/call/wait_detector.hpp"
 
@@ -17,12 +18,14 @@ struct CallbackQueue::Worker {
     static inline thread_local Worker* current = nullptr;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
 
     [[nodiscard]] bool is_caller() const { return thread.get_id() == std::this_thread::get_id(); }
-    [[nodiscard]] bool blocked() { return guarded || detector->waiting(); }
+    [[nodiscard]] bool blocked() { return detector->waiting(); }
 
     Queue* queue = nullptr;
     std::thread thread;
     std::optional<WaitDetector> detector;
-    bool guarded = false;
+    // Its entry in the queue's `unguarded`, which lies here meanwhile, so that a guard allocates nothing.
+    std::list<Worker*> spare{this};
+    std::list<Worker*>::iterator entry = spare.begin();
 };
 
 struct CallbackQueue::Queue : std::enable_shared_from_this<Queue> {
@@ -32,6 +35,11 @@ struct CallbackQueue::Queue : std::enable_shared_from_this<Queue> {
     ~Queue() {
         if (last_ended.joinable()) last_ended.detach();
     }
+
+    // If a callback has forked, the child has none of the other threads, and the callbacks are still the parent's.
+    [[nodiscard]] bool inherited() const { return generation != fork_generation(); }
+    void watch(Worker& worker) { unguarded.splice(unguarded.end(), worker.spare); }
+    void unwatch(Worker& worker) { worker.spare.splice(worker.spare.end(), unguarded, worker.entry); }
 
     void add_worker() {
         std::list<Worker> added(1);
@@ -59,16 +67,19 @@ struct CallbackQueue::Queue : std::enable_shared_from_this<Queue> {
         while (idle.size() <= most_idle && !(closed && callbacks.empty())) {
             if (callbacks.empty()) {
                 changed.wait(lock);
-            } else if (!std::ranges::all_of(running, &Worker::blocked)) {
+            } else if (!std::ranges::all_of(unguarded, &Worker::blocked)) {
                 changed.wait_for(lock, watch_interval);
             } else {
                 std::function<void()> callback = std::move(callbacks.front());
                 callbacks.pop_front();
                 running.splice(running.end(), idle, worker);
+                watch(*worker);
                 wake_worker();
                 lock.unlock();
                 std::exchange(callback, nullptr)();
+                if (inherited()) return;
                 lock.lock();
+                unwatch(*worker);
                 idle.splice(idle.end(), running, worker);
             }
         }
@@ -82,27 +93,29 @@ struct CallbackQueue::Queue : std::enable_shared_from_this<Queue> {
         if (previous.joinable()) previous.join();
     }
 
+    unsigned generation = fork_generation();
     std::mutex mutex;
     std::condition_variable changed;
     std::condition_variable ended;
     std::deque<std::function<void()>> callbacks;  // that have not started
     std::list<Worker> running;                    // in the order in which their callbacks started
+    std::list<Worker*> unguarded;                 // those of them that are in no wait of the library
     std::list<Worker> idle;
     std::thread last_ended;
     bool closed = false;
 };
 
 CallbackQueue::Waiting::Waiting() noexcept : worker_(std::exchange(Worker::current, nullptr)) {
-    if (worker_ == nullptr) return;
+    if (worker_ == nullptr || worker_->queue->inherited()) return;
     const std::scoped_lock lock(worker_->queue->mutex);
-    worker_->guarded = true;
+    worker_->queue->unwatch(*worker_);
     worker_->queue->wake_worker();
 }
 
 CallbackQueue::Waiting::~Waiting() {
-    if (worker_ == nullptr) return;
+    if (worker_ == nullptr || worker_->queue->inherited()) return;
     const std::scoped_lock lock(worker_->queue->mutex);
-    worker_->guarded = false;
+    worker_->queue->watch(*worker_);
     Worker::current = worker_;
 }
 

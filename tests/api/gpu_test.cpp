@@ -51,5 +51,24 @@ TEST_CASE("a start that is being captured into a graph is refused, and the recor
     });
 }
 
+TEST_CASE("the child of a process that uses a GPU is refused it, and keeps the host") {
+    harness::run(job(1), [](Rank&) {
+        const Array pooled(Numbers(10, 1), true);
+        const pid_t child = fork();
+        if (child == 0) {
+            void* memory = nullptr;
+            comm_t own = nullptr;
+            const bool right = comm_mem_alloc(1, 0, &memory) == COMM_ERR_UNSUPPORTED &&
+                               comm_init(&own, nullptr) == COMM_OK && comm_get_device(own) == COMM_HOST &&
+                               pooled.sum(own, nullptr) == COMM_ERR_ARGUMENT && comm_mem_free(pooled.data) == COMM_OK;
+            _exit(right ? 0 : 1);
+        }
+        int status = 0;
+        REQUIRE(waitpid(child, &status, 0) == child);
+        CHECK(status == 0);
+        CHECK((pooled.read() == Numbers(10, 1)));
+    });
+}
+
 }  // namespace
 }  // namespace gpu

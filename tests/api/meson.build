@@ -8,6 +8,7 @@ api_test = executable(
   'copies_test.cpp',
   'memory_test.cpp',
   'persistent_test.cpp',
+  'fork_test.cpp',
   dependencies: harness_dep,
   override_options: ['optimization=0'],
 )
@@ -20,6 +21,9 @@ foreach name : ['arguments', 'errors', 'memory', 'copies', 'traffic', 'threads',
     timeout: 600,
   )
 endforeach
+
+# Not for the sanitizers, whose own locks a fork can catch.
+test('api fork', api_test, args: '--source-file=*/fork_test.cpp', timeout: 600)
 
 if with_cuda
   test(
