@@ -1,4 +1,5 @@
 test('tools/dev', python, args: files('dev_test.py'), timeout: 300)
+test('tools/dev bench', python, args: files('bench_test.py'), suite: 'short')
 
 if not get_option('tools')
   subdir_done()

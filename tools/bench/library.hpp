@@ -13,7 +13,11 @@ namespace bench {
 
 using Buffer = std::unique_ptr<float[], void (*)(void*)>;
 
-inline Buffer from_malloc(size_t count) { return {static_cast<float*>(std::malloc(count * sizeof(float))), std::free}; }
+inline Buffer from_malloc(size_t count) {
+    Buffer buffer(static_cast<float*>(std::malloc(count * sizeof(float))), std::free);
+    if (!buffer) fail("no memory for " + std::to_string(count) + " floats");
+    return buffer;
+}
 
 class Library {
 public:

@@ -1,4 +1,4 @@
-"""Turns times into the tables and the plot of the performance page."""
+"""Writes the tables of the performance page. Its summaries are read off those, so they cover earlier runs too."""
 
 import os
 import platform
@@ -6,14 +6,16 @@ import re
 from pathlib import Path
 from statistics import geometric_mean
 
-import matplotlib.pyplot as plt
+from tools.bench.samples import Result
+from tools.bench.scenarios import KIB, MIB, SCENARIOS, Cell
 
-Cell = tuple[str, int]  # collective and bytes
-Times = dict[str, dict[Cell, float]]  # microseconds, by library
+Row = dict[str, str]  # by heading
+CALL, CORES, RATIO, OF_MEMCPY = "µs per call", "Cores", "Ratio", "Of `memcpy`"
+LARGE = MIB
 
 
 def size_name(size: int) -> str:
-    for unit, name in ((2**20, "MiB"), (2**10, "KiB")):
+    for unit, name in ((MIB, "MiB"), (KIB, "KiB")):
         if size >= unit and size % unit == 0:
             return f"{size // unit} {name}"
     return f"{size} B"
@@ -23,91 +25,115 @@ def cell_name(cell: Cell) -> str:
     return f"{cell[0]}, {size_name(cell[1])}" if cell[1] else cell[0]
 
 
-def ratios(times: Times) -> dict[Cell, float]:
-    peers = [cells for name, cells in times.items() if name != "libcomm"]
-    return {cell: min(peer[cell] for peer in peers) / ours for cell, ours in times["libcomm"].items()}
+def table(rows: list[Row]) -> str:
+    """Without the columns that are empty."""
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    lines = [headings, ["---"] + ["--:"] * (len(headings) - 1), *([row[name] for name in headings] for row in rows)]
+    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
 
 
-def table(rows: list[list[str]]) -> str:
-    rule = ["---"] + ["--:"] * (len(rows[0]) - 1)
-    return "\n".join("| " + " | ".join(row) + " |" for row in [rows[0], rule, *rows[1:]])
+def rows_of(text: str) -> list[Row]:
+    lines = [[word.strip() for word in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("|")]
+    return [dict(zip(lines[0], line, strict=True)) for line in lines[2:]]
+
+
+def number(text: str) -> float:
+    return float(text.strip("*").replace(",", ""))
+
+
+def times_in(row: Row) -> dict[str, float]:
+    return {name: number(text) for name, text in row.items() if name not in (CALL, CORES, RATIO, OF_MEMCPY)}
+
+
+def time_text(time: float) -> str:
+    return f"{time:,.{3 if time < 1 else 2 if time < 100 else 0}f}"
 
 
 def ratio_text(ratio: float) -> str:
     return f"**{ratio:.2f}**" if round(ratio, 2) < 1 else f"{ratio:.2f}"
 
 
-def details(times: Times) -> str:
-    rows = [["µs per call", *times, "Ratio"]]
-    for cell, ratio in ratios(times).items():
-        shown = [f"{one[cell]:.2f}" if one[cell] < 100 else f"{one[cell]:,.0f}" for one in times.values()]
-        rows.append([cell_name(cell), *shown, ratio_text(ratio)])
-    return table(rows)
+def details(results: dict[Cell, Result]) -> str:
+    return table(
+        [
+            {
+                CALL: cell_name(cell),
+                CORES: result.placement,
+                **{name: time_text(time) for name, time in result.times.items()},
+                RATIO: ratio_text(result.ratio),
+                OF_MEMCPY: f"{result.of_memcpy:.0%}" if cell[1] >= LARGE else "",
+            }
+            for cell, result in results.items()
+        ]
+    )
 
 
-def summary(results: dict[str, Times]) -> str:
-    rows = [["Scenario", "Mean ratio", "Worst cell", "Cells lost"]]
-    for scenario, times in results.items():
-        cells = ratios(times)
-        worst = min(cells, key=cells.__getitem__)
-        lost = sum(round(ratio, 2) < 1 for ratio in cells.values())
-        mean = geometric_mean(cells.values())
-        rows.append(
-            [f"`{scenario}`", f"{mean:.2f}", f"{cells[worst]:.2f} ({cell_name(worst)})", f"{lost} of {len(cells)}"]
+def lost(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if number(row[RATIO]) < 1]
+
+
+def summary(tables: dict[str, list[Row]]) -> str:
+    lines = []
+    for scenario, rows in tables.items():
+        worst = min(rows, key=lambda row: number(row[RATIO]))
+        # A ratio that the table rounds to zero would have no logarithm.
+        mean = geometric_mean(max(number(row[RATIO]), 0.001) for row in rows)
+        lines.append(
+            {
+                "Scenario": f"`{scenario}`",
+                "Mean ratio": ratio_text(mean),
+                "Worst cell": f"{worst[RATIO]} ({worst[CALL]})",
+                "Cells lost": f"{len(lost(rows))} of {len(rows)}",
+            }
         )
-    return table(rows)
+    return table(lines)
 
 
-def hardware() -> str:
+def losses(tables: dict[str, list[Row]]) -> str:
+    lines = []
+    for scenario, rows in tables.items():
+        for row in lost(rows):
+            peers = {name: time for name, time in times_in(row).items() if name != "libcomm"}
+            fastest = min(peers, key=peers.__getitem__)
+            lines.append(
+                {
+                    "Cell": f"`{scenario}`: {row[CALL]}",
+                    "Fastest peer": fastest,
+                    "Its µs": row[fastest],
+                    "libcomm's µs": row["libcomm"],
+                    RATIO: row[RATIO],
+                }
+            )
+    return table(sorted(lines, key=lambda line: number(line[RATIO]))) if lines else "libcomm lost no cell."
+
+
+def machine() -> str:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     cores = len(os.sched_getaffinity(0))
     linux = platform.release().split("-")[0]
-    return f"Measured on {cores} cores of an {model[1] if model else platform.machine()} processor, with Linux {linux}."
+    return f"{cores} cores ({model[1] if model else platform.machine()}) with Linux {linux}"
 
 
-def plot(results: dict[str, Times], path: Path) -> None:
-    """Each peer's time over libcomm's, in a row for each scenario and a column for each collective."""
-    shown = {scenario: times for scenario, times in results.items() if scenario != "pool"}
-    collectives = list(dict.fromkeys(name for times in shown.values() for name, size in times["libcomm"] if size))
-    peers = list(dict.fromkeys(name for times in shown.values() for name in times if name != "libcomm"))
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "libcomm", "font.size": 9})
-    figure, grid = plt.subplots(
-        len(shown), len(collectives), figsize=(11, 6), sharey=True, squeeze=False, layout="constrained"
-    )
-    lines = {}
-    for row, (scenario, times) in zip(grid, shown.items(), strict=True):
-        row[0].set_ylabel(scenario)
-        for axes, collective in zip(row, collectives, strict=True):
-            cells = [cell for cell in times["libcomm"] if cell[0] == collective]
-            sizes = [size for _, size in cells]
-            lines["libcomm"] = axes.axhline(1, color="black")
-            for peer in filter(times.__contains__, peers):
-                slowdown = [times[peer][cell] / times["libcomm"][cell] for cell in cells]
-                (lines[peer],) = axes.loglog(sizes, slowdown, ".-", color=f"C{peers.index(peer)}")
-            axes.set_xticks(sizes, [size_name(size).replace(" ", "").removesuffix("iB") for size in sizes], fontsize=7)
-            axes.set_yticks([1, 2, 5, 10, 50], ["1", "2", "5", "10", "50"])
-            axes.minorticks_off()
-            axes.grid(alpha=0.3)
-    for axes, collective in zip(grid[0], collectives, strict=True):
-        axes.set_title(collective)
-    figure.suptitle("Each library's time over libcomm's, by message size: above the black line, libcomm is faster")
-    figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=len(lines))
-    figure.savefig(path, metadata={"Date": None})
+def section(name: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
-def fill(path: Path, sections: dict[str, str]) -> None:
-    """Replaces what stands between each <!-- NAME --> and the next <!-- end -->."""
-    text = path.read_text()
-    for name, body in sections.items():
-        before, mark, rest = text.partition(f"<!-- {name} -->\n")
-        if mark:
-            text = f"{before}{mark}{body}\n{rest[rest.index('<!-- end -->') :]}"
+def fill(path: Path, name: str, body: str) -> None:
+    """Replaces what stands between <!-- NAME --> and the next <!-- end -->."""
+    text, count = section(name).subn(lambda _: f"{body}\n", path.read_text(), count=1)
+    if not count:
+        raise SystemExit(f"{path} has no <!-- {name} --> with an <!-- end --> after it")
     path.write_text(text)
 
 
-def publish(results: dict[str, Times], root: Path) -> None:
-    sections = {scenario: details(times) for scenario, times in results.items()}
-    sections |= {"summary": summary(results), "hardware": hardware()}
-    for page in (root / "README.md", root / "docs/performance.md"):
-        fill(page, sections)
-    plot(results, root / "docs/performance.svg")
+def publish(root: Path, sections: dict[str, str]) -> dict[str, list[Row]]:
+    """Rewrites these sections and the summaries, and returns the table of each scenario that the page then has."""
+    path = root / "docs/performance.md"
+    for name, body in sections.items():
+        fill(path, name, body)
+    found = {scenario: section(scenario).search(path.read_text()) for scenario in SCENARIOS}
+    tables = {scenario: rows for scenario, text in found.items() if text and (rows := rows_of(text[0]))}
+    fill(path, "losses", losses(tables))
+    for summarised in (path, root / "README.md"):
+        fill(summarised, "summary", summary(tables))
+    return tables

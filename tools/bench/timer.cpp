@@ -2,18 +2,22 @@
 //
 //   mpirun -np 2 timer allreduce,broadcast 8,65536 [pool]
 //
-// Prints "collective bytes microseconds": the median of five batches, each on its slowest rank. As in training, every
-// call sends data that its rank has just written: allreduce runs in place, the root of a broadcast rotates, and the
-// others swap their two buffers. Each case is checked before it is timed.
+// Prints "collective bytes microseconds before after": the median of five batches, each on its slowest rank, and with
+// two ranks the nanoseconds of a cache line's round trip before and after them. As in training, every call sends data
+// that its rank has just written: allreduce runs in place, the root of a broadcast rotates, and the others swap their
+// two buffers. Each case is checked before it is timed. In the case "memcpy" every rank copies a buffer of its own.
 #include <mpi.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <cstring>
+#include <optional>
 #include <sstream>
 #include <vector>
 
 #include "library.hpp"
+#include "placement.hpp"
 
 namespace bench {
 
@@ -24,14 +28,17 @@ void fail(const std::string& why) {
 
 namespace {
 
-enum class Kind { barrier, allreduce, broadcast, allgather, reduce_scatter, alltoall };
+enum class Kind { barrier, allreduce, broadcast, allgather, reduce_scatter, alltoall, memcpy };
 
 Kind kind_named(const std::string& name) {
-    constexpr std::array names{"barrier", "allreduce", "broadcast", "allgather", "reduce_scatter", "alltoall"};
+    constexpr std::array names{"barrier",        "allreduce", "broadcast", "allgather",
+                               "reduce_scatter", "alltoall",  "memcpy"};
     const auto* const found = std::ranges::find(names, name);
     if (found == names.end()) fail("unknown collective " + name);
     return static_cast<Kind>(found - names.begin());
 }
+
+bool has_shares(Kind kind) { return kind == Kind::allgather || kind == Kind::reduce_scatter || kind == Kind::alltoall; }
 
 std::vector<std::string> split(const char* text) {
     std::vector<std::string> parts;
@@ -54,8 +61,7 @@ public:
           place_(place),
           kind_(kind),
           share_(std::max<size_t>(bytes / sizeof(float) / place.ranks, 1)),
-          total_(kind == Kind::allreduce || kind == Kind::broadcast ? std::max<size_t>(bytes / sizeof(float), 1)
-                                                                    : share_ * place.ranks),
+          total_(has_shares(kind) ? share_ * place.ranks : std::max<size_t>(bytes / sizeof(float), 1)),
           x_(pooled ? library.from_pool(total_) : from_malloc(total_)),
           y_(pooled ? library.from_pool(total_) : from_malloc(total_)) {}
 
@@ -88,6 +94,7 @@ private:
         case Kind::allgather: library_.allgather(&x_[share_ * (calls_ % place_.ranks)], y_.get(), share_); break;
         case Kind::reduce_scatter: library_.reduce_scatter(x_.get(), &y_[share_ * turn], share_); break;
         case Kind::alltoall: library_.alltoall(x_.get(), y_.get(), share_); break;
+        case Kind::memcpy: std::memcpy(y_.get(), x_.get(), total_ * sizeof(float)); break;
         }
         std::swap(x_, y_);
     }
@@ -131,14 +138,22 @@ void time_all(const char* collectives, const char* sizes, bool pooled) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     const std::unique_ptr<Library> library = open_library(rank, ranks);
+    std::optional<SharedLine> line;
+    if (ranks == 2) line.emplace(rank);
+    const auto round_trip = [&] { return line ? line->round_trip_seconds() : 0; };
     for (const std::string& name : split(collectives)) {
         const Kind kind = kind_named(name);
         for (const std::string& bytes : split(kind == Kind::barrier ? "0" : sizes)) {
             Case one(*library, {static_cast<size_t>(rank), static_cast<size_t>(ranks)}, kind, std::stoull(bytes),
                      pooled);
             one.check();
+            library->barrier();
+            const double before = round_trip();
             const double seconds = one.median_seconds();
-            if (rank == 0) std::printf("%s %s %.3f\n", name.c_str(), bytes.c_str(), seconds * 1e6);
+            const double after = round_trip();
+            if (rank != 0) continue;
+            std::printf("%s %s %.3f %.0f %.0f\n", name.c_str(), bytes.c_str(), seconds * 1e6, before * 1e9,
+                        after * 1e9);
         }
     }
 }

@@ -2,11 +2,16 @@
 # The comparison with other libraries.
 
 command_bench() {
-    local environment prefix=$root/build-dev/bench/installed
+    local environment word build=$root/build-dev/bench built=yes
+    for word in "$@"; do
+        case $word in -h | --help | --prefix | --prefix=*) built= ;; esac
+    done
     require build bench
-    cd "$root" || return
     environment=$(python_environment "$root/tools/bench/plotting.txt")
-    configure build-dev/bench -Dtools=false --prefix="$prefix" --libdir=lib
-    quietly meson install -C build-dev/bench
-    "$environment/bin/python" -m tools.bench.compare "$cache/peers" "$prefix" "$@"
+    if [ -n "$built" ]; then
+        configure "$build" -Dtools=false -Dcuda=disabled --prefix="$build/installed" --libdir=lib
+        quietly meson install -C "$build"
+        set -- --prefix "$build/installed" "$@"
+    fi
+    PYTHONSAFEPATH=1 PYTHONPATH=$root "$environment/bin/python" -m tools.bench.compare "$cache/peers" "$@"
 }
