@@ -22,6 +22,7 @@ torch_python.extension_module(
 torch_python.install_sources(
   'libcomm/_C.pyi',
   'libcomm/__init__.py',
+  'libcomm/_exit.py',
   'libcomm/_groups.py',
   'libcomm/_meeting.py',
   'libcomm/py.typed',

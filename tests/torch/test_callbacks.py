@@ -102,9 +102,9 @@ def test_a_wait_behind_a_slow_callback_keeps_its_timeout(rank, size):
 
 @on_ranks(2)
 def test_a_callback_that_never_returns_holds_up_neither_destroy_nor_exit(rank, size):
-    from libcomm import _groups
+    from libcomm import _exit
 
-    _groups.LONGEST_CALLBACK_AT_EXIT = timedelta(seconds=SLOW)
+    _exit.LONGEST_CALLBACK_AT_EXIT = timedelta(seconds=SLOW)
     start_on_rank_0(rank, threading.Event().wait)
 
 

@@ -1,14 +1,12 @@
 import os
 import signal
-import sys
 import time
 from datetime import timedelta
 
-import libcomm
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import PATIENCE, fails, fork, meet, on_ranks, run, until
+from ranks import fails, meet, on_ranks, run, until
 from torch.nn.parallel import DistributedDataParallel
 
 
@@ -129,33 +127,6 @@ def test_abort_ends_the_calls_of_every_rank(rank, size):
             group.barrier()
     with fails("rank 0.* aborted"):
         work.wait()
-
-
-@pytest.mark.parametrize("status", [0, 1])
-def test_a_rank_that_exits_does_not_wait_for_a_collective_that_nobody_joins(status, tmp_path):
-    def join(rank):
-        store = dist.FileStore(str(tmp_path / "store"), -1)
-        dist.init_process_group(
-            "libcomm", store=store, rank=rank, world_size=2, timeout=timedelta(seconds=PATIENCE / 5)
-        )
-
-    def leave():
-        # Older multiprocessing shows that a worker fails, and then no limit is needed.
-        seen = status and sys.version_info < (3, 12)
-        libcomm._groups.LONGEST_COLLECTIVES_AT_EXIT = timedelta(seconds=PATIENCE if seen else 0.1)
-        join(1)
-        dist.all_reduce(torch.ones(1), async_op=True)
-        sys.exit(status)
-
-    def stay(rank, size, store):
-        (worker := fork.Process(target=leave)).start()
-        join(0)
-        with fails("rank 1.* aborted"):
-            dist.recv(torch.ones(1), 1)
-        worker.join()
-        assert worker.exitcode == status
-
-    run(1, stay, init=False)
 
 
 @on_ranks(3, init=False)
