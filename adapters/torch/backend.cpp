@@ -40,12 +40,19 @@ void check_paired(size_t outputs, size_t inputs) {
     require(outputs == inputs, "there are ", outputs, " outputs for ", inputs, " inputs");
 }
 
+// Not every release of PyTorch has one there.
+template <class GroupOptions>
+std::string description_in(const GroupOptions& options) {
+    if constexpr (requires { options.group_desc; }) return options.group_desc;
+    return {};
+}
+
 }  // namespace
 
-Backend::Backend(const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout)
+Backend::Backend(const Identity& identity, const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout)
     : c10d::Backend(bootstrap.rank, bootstrap.size),
       options_(c10::make_intrusive<Options>("libcomm", timeout.count() < 0 ? kBackendDefaultTimeout : timeout)),
-      group_(bootstrap, timeout) {
+      group_(identity, bootstrap, timeout) {
     init();
 }
 
@@ -60,7 +67,7 @@ Backend::WorkPtr Backend::run(const Label& label, const CallOptions& options, Te
         build(Collectives(operation, rank_, size_));
     } catch (const c10::Error& refusal) {
         if (collective) group_.refuse(label.inputs.empty() ? operation.device() : label.inputs.front().device());
-        throw error(label.title, " on rank ", rank_, ": ", refusal.what_without_backtrace());
+        throw group_.identity().error(label.title, " on rank ", rank_, ": ", refusal.what_without_backtrace());
     }
     operation.set_results(std::move(results));
     if (!batch_) return group_.launch(label, std::move(operation), {!options.asyncOp, options.timeout});
@@ -243,9 +250,16 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
     require(options->backend == getBackendName(), "libcomm takes no pg_options");
     const auto place = std::ranges::find(ranks, rank_);
     if (place == ranks.end()) return nullptr;
+    std::vector<int> global_ranks;
+    global_ranks.reserve(ranks.size());
+    for (const int rank : ranks) {
+        require(rank >= 0 && rank < size_, "there is no rank ", rank, " in a group of ", size_);
+        global_ranks.push_back(group_.identity().global_ranks()[static_cast<size_t>(rank)]);
+    }
+    const Identity identity(options->group_name, description_in(*options), std::move(global_ranks));
     const pybind11::gil_scoped_acquire held;
     const auto part = pybind11::module_::import("libcomm._groups")
-                          .attr("meet")(store, place - ranks.begin(), ranks.size(), options->timeout)
+                          .attr("meet")(store, identity, place - ranks.begin(), options->timeout)
                           .cast<c10::intrusive_ptr<Backend>>();
     if (const std::optional<at::Device> device = getBoundDeviceId()) part->eagerConnectSingleDevice(*device);
     return part;

@@ -18,7 +18,7 @@ public:
     using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 
     // A negative timeout leaves it to COMM_TIMEOUT.
-    Backend(const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout);
+    Backend(const Identity& identity, const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout);
 
     WorkPtr barrier(const c10d::BarrierOptions& options) override;
     void monitoredBarrier(const c10d::BarrierOptions& options, bool wait_all_ranks) override;

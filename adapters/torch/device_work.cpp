@@ -9,11 +9,13 @@
 namespace comm_torch {
 
 DeviceWork::DeviceWork(int rank, const Label& label, const Operation& operation,
-                       const std::shared_ptr<comm_communicator>& comm, c10::Stream stream)
+                       const std::shared_ptr<comm_communicator>& comm, c10::Stream stream,
+                       std::shared_ptr<const Lifetime> lifetime)
     : Work(rank, label.type, label.title, label.inputs),
       title_(label.title),
       source_(label.source),
       comm_(comm),
+      lifetime_(std::move(lifetime)),
       device_(stream.device()),
       done_(device_.type()),
       results_(operation.results()),
@@ -29,8 +31,8 @@ DeviceWork::DeviceWork(int rank, const Label& label, const Operation& operation,
     check(comm_group_start());
     const bool refused = operation.submit(comm.get(), stream.native_handle()) != COMM_OK;
     const std::string refusal = refused ? comm_last_error() : "";
-    check(comm_group_end(nullptr));
-    require(!refused, refusal);
+    lifetime_->identity.check(comm_group_end(nullptr));
+    if (refused) throw lifetime_->identity.error(refusal);
     operation.finish();
     done_.record(stream);
     future_->markCompleted(results_);
@@ -40,7 +42,7 @@ DeviceWork::DeviceWork(int rank, const Label& label, const Operation& operation,
 bool DeviceWork::failed() {
     const auto comm = comm_.lock();
     if (!comm || comm_async_error(comm.get()) == COMM_OK) return false;
-    finish(std::make_exception_ptr(error(comm_last_error())));
+    finish(std::make_exception_ptr(lifetime_->identity.error(comm_last_error())));
     return true;
 }
 
@@ -58,8 +60,8 @@ void DeviceWork::synchronize() {
 // With a timeout the host waits too.
 bool DeviceWork::wait(std::chrono::milliseconds timeout) {
     const WithoutGil others_run;
-    require(timeout == kNoTimeout || poll_interruptibly(timeout, [this] { return isCompleted(); }), title_,
-            " is still in flight, and the timeout of wait, ", timeout.count(), " ms, has passed");
+    if (timeout != kNoTimeout && !poll_interruptibly(timeout, [this] { return isCompleted(); }))
+        throw lifetime_->identity.error(still_in_flight(title_, timeout));
     failed();
     return Work::wait();
 }

@@ -12,7 +12,7 @@ class DeviceWork final : public c10d::Work {
 public:
     // Queues the operation on `stream`, behind what the current stream has been given.
     DeviceWork(int rank, const Label& label, const Operation& operation, const std::shared_ptr<comm_communicator>& comm,
-               c10::Stream stream);
+               c10::Stream stream, std::shared_ptr<const Lifetime> lifetime);
 
     bool isCompleted() override;
     bool wait(std::chrono::milliseconds timeout) override;
@@ -28,6 +28,7 @@ private:
     const char* title_;
     int source_;
     std::weak_ptr<comm_communicator> comm_;
+    std::shared_ptr<const Lifetime> lifetime_;
     c10::Device device_;
     c10::Event done_;
     std::vector<at::Tensor> results_;

@@ -20,7 +20,7 @@ constexpr std::chrono::milliseconds closing_grace(2000);
 void destroy(comm_t comm, const std::shared_ptr<Lifetime>& lifetime) {
     const auto destroy_here = [comm, lifetime] {
         if (comm_destroy(comm) != COMM_OK) {
-            TORCH_WARN("libcomm, ending a group: ", comm_last_error());
+            TORCH_WARN("libcomm, ending a group: ", lifetime->identity.translate(comm_last_error()));
         }
         lifetime->destroyed = true;
     };
@@ -40,9 +40,10 @@ std::shared_ptr<comm_communicator> init(const comm_bootstrap_t& bootstrap, int d
     const std::string timeout_text = c10::str(timeout.count(), "ms");
     comm_config_t config = COMM_CONFIG_INIT;
     config.device = device;
+    config.name = lifetime->identity.name().c_str();
     if (timeout.count() >= 0) config.timeout = timeout_text.c_str();
     comm_t comm = nullptr;
-    check(comm_init_custom(&comm, &bootstrap, &config));
+    lifetime->identity.check(comm_init_custom(&comm, &bootstrap, &config));
     return {comm, [lifetime = std::move(lifetime), owner = getpid()](comm_t ended) {
                 if (getpid() == owner) destroy(ended, lifetime);
             }};
@@ -62,8 +63,11 @@ double seconds_of(std::chrono::milliseconds timeout) {
 
 }  // namespace
 
-Group::Group(const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout)
-    : rank_(bootstrap.rank), timeout_(timeout), host_(init(bootstrap, COMM_HOST, timeout, lifetime_)) {}
+Group::Group(const Identity& identity, const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout)
+    : rank_(bootstrap.rank),
+      timeout_(timeout),
+      lifetime_(std::make_shared<Lifetime>(identity)),
+      host_(init(bootstrap, COMM_HOST, timeout, lifetime_)) {}
 
 Group::~Group() {
     const WithoutGil others_run;
@@ -76,7 +80,7 @@ Group::~Group() {
 
 Group::Handle Group::host() {
     const std::scoped_lock lock(mutex_);
-    require(host_ != nullptr, "the process group has been ", aborted_ ? "aborted" : "destroyed");
+    require(host_ != nullptr, identity().name(), " has been ", aborted_ ? "aborted" : "destroyed");
     return host_;
 }
 
@@ -102,9 +106,9 @@ void Group::connect(at::Device device) {
     // Not a split, which would inherit algorithms and slices that were chosen for host memory.
     try {
         made.comm = init(bootstrap_over(parent.get()), static_cast<unsigned char>(device.index()), timeout_,
-                         std::make_shared<Lifetime>());
+                         std::make_shared<Lifetime>(identity()));
     } catch (const c10::Error&) {
-        check(comm_async_error(parent.get()));  // which says more, if the ranks could not meet
+        identity().check(comm_async_error(parent.get()));  // which says more, if the ranks could not meet
         throw;
     }
     const std::scoped_lock lock(mutex_);
@@ -118,11 +122,11 @@ void Group::synchronize_device() {
     const c10::Stream current =
         c10::impl::VirtualGuardImpl(used->stream.device_type()).getStream(used->stream.device());
     poll_interruptibly(kNoTimeout, [&] { return used->stream.query() && current.query(); });
-    check(comm_async_error(used->comm.get()));
+    identity().check(comm_async_error(used->comm.get()));
 }
 
 void Group::apply_timeout(comm_t comm, Manner manner) const {
-    check(comm_set_timeout(comm, seconds_of(manner.timeout.count() < 0 ? timeout_.load() : manner.timeout)));
+    identity().check(comm_set_timeout(comm, seconds_of(manner.timeout.count() < 0 ? timeout_.load() : manner.timeout)));
 }
 
 // A communicator has one timeout, so a call's own would otherwise stay on for the messages that are in flight.
@@ -147,9 +151,9 @@ c10::intrusive_ptr<c10d::Work> Group::launch(const Label& label, Operation opera
     connect(operation.device());
     const std::scoped_lock queueing(queueing_);
     const std::optional<Device> used = device();
-    require(used.has_value(), "the process group has been destroyed");
+    require(used.has_value(), identity().name(), " has been destroyed");
     apply_timeout(used->comm.get(), manner);
-    return c10::make_intrusive<DeviceWork>(rank_, label, operation, used->comm, used->stream);
+    return c10::make_intrusive<DeviceWork>(rank_, label, operation, used->comm, used->stream, lifetime_);
 }
 
 c10::intrusive_ptr<c10d::Work> Group::launch_on_host(const Label& label, Operation operation, Manner manner) {
@@ -160,9 +164,9 @@ c10::intrusive_ptr<c10d::Work> Group::launch_on_host(const Label& label, Operati
     const std::string refusal = refused ? comm_last_error() : "";
     comm_request_t request = nullptr;
     if (manner.blocking || operation.bytes() <= small_operation) {
-        check(comm_group_end_here(&request, manner.blocking ? caller_patience : 0));
+        identity().check(comm_group_end_here(&request, manner.blocking ? caller_patience : 0));
     } else {
-        check(comm_group_end(&request));
+        identity().check(comm_group_end(&request));
     }
     auto flight = std::make_shared<Flight>(request, !refused && !c10d::isP2POp(label.type));
     if (!flight->wait_for({})) {
@@ -174,7 +178,7 @@ c10::intrusive_ptr<c10d::Work> Group::launch_on_host(const Label& label, Operati
     // The calls before a refused one are under way, and need their buffers. Nothing is copied out of those.
     if (refused) operation.cancel();
     auto work = HostWork::follow(rank_, label, std::move(operation), std::move(flight), lifetime_);
-    require(!refused, refusal);
+    if (refused) throw identity().error(refusal);
     return work;
 }
 
@@ -195,7 +199,7 @@ comm_status_t Group::status() {
 std::string Group::transport(int peer) {
     const Handle comm = host();
     const char* const name = comm_get_transport(comm.get(), peer);
-    require(name != nullptr, comm_last_error());
+    if (name == nullptr) throw identity().error(comm_last_error());
     return name;
 }
 

@@ -17,7 +17,7 @@ public:
     };
 
     // A negative timeout leaves it to COMM_TIMEOUT.
-    Group(const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout);
+    Group(const Identity& identity, const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout);
     Group(const Group&) = delete;
     Group& operator=(const Group&) = delete;
     ~Group();
@@ -31,6 +31,7 @@ public:
     // Waits for the current stream and for the calls on the device, and throws what broke those.
     void synchronize_device();
     void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
+    [[nodiscard]] const Identity& identity() const { return lifetime_->identity; }
     [[nodiscard]] comm_status_t status();
     [[nodiscard]] std::string transport(int peer);
 
@@ -61,8 +62,8 @@ private:
     pid_t owner_ = getpid();
     std::atomic<std::chrono::milliseconds> timeout_;
     std::shared_ptr<std::atomic<uint64_t>> host_launches_ = std::make_shared<std::atomic<uint64_t>>(0);
-    std::shared_ptr<Lifetime> lifetime_ = std::make_shared<Lifetime>();  // of `host_`
-    std::mutex queueing_;  // one thread at a time orders work on the device's streams
+    std::shared_ptr<Lifetime> lifetime_;  // of `host_`
+    std::mutex queueing_;                 // one thread at a time orders work on the device's streams
 
     // Never held for long, nor while Python may run. A call copies the handle that it uses, so closing cannot free it.
     std::mutex mutex_;

@@ -43,7 +43,7 @@ c10::intrusive_ptr<HostWork> HostWork::follow(int rank, const Label& label, Oper
 void HostWork::settle() {
     if (claimed_.exchange(true)) return;
     try {
-        check(comm_wait(flight_->request()));
+        lifetime_->identity.check(comm_wait(flight_->request()));
         operation_.finish();
         finish();
     } catch (const std::exception&) {
@@ -108,7 +108,7 @@ bool HostWork::wait(std::chrono::milliseconds timeout) {
             settle();
             return wait_for_future(slice);  // which takes its turn behind the callbacks of earlier works
         });
-        require(done, title_, " is still in flight, and the timeout of wait, ", timeout.count(), " ms, has passed");
+        if (!done) throw lifetime_->identity.error(still_in_flight(title_, timeout));
     } catch (...) {
         flight_->give_up();
         throw;

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
+#include "adapters/torch/identity.hpp"
 #include "adapters/torch/operation.hpp"
 
 namespace comm_torch {
@@ -38,6 +39,9 @@ private:
 
 // What a group shares with its works and its communicator, either of which may outlive it.
 struct Lifetime {
+    explicit Lifetime(Identity of_group) : identity(std::move(of_group)) {}
+
+    const Identity identity;
     std::atomic<size_t> callbacks = 0;  // given to libcomm, and not yet returned
     std::atomic<bool> destroyed = false;
 };

@@ -5,6 +5,7 @@ torch_python.extension_module(
   'device_work.cpp',
   'group.cpp',
   'host_work.cpp',
+  'identity.cpp',
   'module.cpp',
   'operation.cpp',
   include_directories: internal_includes,

@@ -34,13 +34,13 @@ struct PythonAllgather {
     }
 };
 
-c10::intrusive_ptr<Backend> meet(int rank, int size, const py::function& allgather,
+c10::intrusive_ptr<Backend> meet(const Identity& identity, int rank, const py::function& allgather,
                                  std::optional<std::chrono::milliseconds> timeout) {
-    PythonAllgather context{allgather, static_cast<size_t>(size)};
+    PythonAllgather context{allgather, identity.global_ranks().size()};
+    const comm_bootstrap_t bootstrap{rank, static_cast<int>(context.size), PythonAllgather::call, &context};
     try {
         const WithoutGil others_run;
-        return c10::make_intrusive<Backend>(comm_bootstrap_t{rank, size, PythonAllgather::call, &context},
-                                            timeout.value_or(c10d::kUnsetTimeout));
+        return c10::make_intrusive<Backend>(identity, bootstrap, timeout.value_or(c10d::kUnsetTimeout));
     } catch (const c10::Error&) {
         if (context.raised) std::rethrow_exception(context.raised);
         throw;
@@ -65,6 +65,10 @@ PYBIND11_MODULE(_C, module) {
         .def("close", [](Backend& self, std::chrono::milliseconds patience) { self.group().close(patience); })
         .def("transport", [](Backend& self, int peer) { return self.group().transport(peer); })
         .def_property_readonly("destroyed", [](Backend& self) { return self.group().destroyed(); });
+    py::class_<Identity>(module, "Identity")
+        .def(py::init<std::string_view, std::string_view, std::vector<int>>())
+        .def_property_readonly("size", [](const Identity& self) { return self.global_ranks().size(); })
+        .def("translate", &Identity::translate);
     module.def("meet", meet);
     module.def("pool_bytes", pool_bytes);
 }

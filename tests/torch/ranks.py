@@ -67,8 +67,8 @@ def on_ranks(*sizes, **options):
 
 @contextlib.contextmanager
 def fails(pattern):
-    with pytest.raises(dist.DistBackendError, match=pattern):
-        yield
+    with pytest.raises(dist.DistBackendError, match=pattern) as failure:
+        yield failure
 
 
 def until(condition):

@@ -29,7 +29,7 @@ KNOWN = [
     (r"send_recv_any_source", r"cannot receive from any source", "libcomm has no receive from any source"),
     (
         r"barrier_timeout_|monitored_barrier_",
-        r'does not match "barrier #\d+ timed out after .*: rank \d',
+        r'does not match ".*barrier #\d+.* timed out after .*: rank \d',
         "it expects Gloo's words for the timeout",
     ),
     (r"ddp_logging_data_cpu", r"'custom' != 'libcomm'", 'DDP logs the name of any added backend as "custom"'),

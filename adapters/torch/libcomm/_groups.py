@@ -16,13 +16,15 @@ def create(group: Any, options: object) -> Any:
         raise ValueError("libcomm takes no pg_options: its settings are the COMM_* environment variables")
     if getattr(group, "enable_reconfigure", False):
         raise ValueError("libcomm cannot reconfigure a group: destroy it and make another")
-    return meet(group.store, group.group_rank, group.group_size, group.timeout)
+    global_ranks = group.global_ranks_in_group or list(range(group.group_size))  # the default group lists none
+    identity = _C.Identity(group.group_id, getattr(group, "group_desc", ""), global_ranks)
+    return meet(group.store, identity, group.group_rank, group.timeout)
 
 
-def meet(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
+def meet(store: dist.Store, identity: _C.Identity, rank: int, timeout: timedelta) -> Any:
     left_to_variable = timeout == dist.default_pg_timeout and os.environ.get("COMM_TIMEOUT", "").strip()
-    allgather = functools.partial(_meeting.allgather, store, rank, size)
+    allgather = functools.partial(_meeting.allgather, store, identity, rank)
     own = _exit.process(os.getpid())
-    backend = _C.meet(rank, size, allgather, None if left_to_variable else timeout)
+    backend = _C.meet(identity, rank, allgather, None if left_to_variable else timeout)
     own.add(backend)
     return backend

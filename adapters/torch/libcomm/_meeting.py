@@ -2,9 +2,10 @@
 
 PyTorch reuses a store's keys after destroy_process_group, and torchrun after a restart. So a rank believes only keys
 that are named after a random word which it knows to be fresh: it greets rank 0 with its own word, is invited under that
-word to rank 0's, and leaves its card under that.
+word to rank 0's, and leaves its card under that. A meeting that succeeds deletes its keys.
 """
 
+import contextlib
 import math
 import secrets
 import time
@@ -12,11 +13,16 @@ from collections.abc import Callable, Iterator
 
 import torch.distributed as dist
 
+from libcomm import _C
+
 MOST_RANKS_NAMED = 8
 
 
-def allgather(store: dist.Store, rank: int, size: int, mine: bytes, timeout: float) -> bytes:
+def allgather(store: dist.Store, identity: _C.Identity, rank: int, mine: bytes, timeout: float) -> bytes:
     """Every rank's bytes, in rank order. A negative timeout is none."""
+    size = identity.size
+    if size == 1:
+        return mine
     deadline = time.monotonic() + timeout if timeout >= 0 else math.inf
 
     def attempts(absent: Callable[[], list[int]]) -> Iterator[None]:
@@ -25,7 +31,8 @@ def allgather(store: dist.Store, rank: int, size: int, mine: bytes, timeout: flo
         while True:
             yield
             if time.monotonic() > deadline:
-                raise dist.DistBackendError(f"init timed out after {timeout:g} s on rank {rank}: {blame(absent())}")
+                message = f"init timed out after {timeout:g} s on rank {rank}: {blame(absent())}"
+                raise dist.DistBackendError(identity.translate(message))
             time.sleep(pause)
             pause = min(pause * 1.5, 0.1)
 
@@ -38,7 +45,14 @@ def allgather(store: dist.Store, rank: int, size: int, mine: bytes, timeout: flo
         store.set(f"greeting/{rank}", word)
         host = fetch(f"invitation/{word}", lambda: [0]).decode()
         store.set(f"{host}/{rank}", mine)
-        return fetch(f"{host}/all", lambda: [peer for peer in range(1, size) if not store.check([f"{host}/{peer}"])])
+        cards = fetch(f"{host}/all", lambda: [peer for peer in range(1, size) if not store.check([f"{host}/{peer}"])])
+        with tidying():
+            store.delete_key(f"invitation/{word}")
+            store.delete_key(f"{host}/{rank}")
+            if store.add(f"{host}/readers", 1) == size - 1:
+                store.delete_key(f"{host}/all")
+                store.delete_key(f"{host}/readers")
+        return cards
 
     awaited = list(range(1, size))
     for _ in attempts(awaited.copy):
@@ -49,8 +63,17 @@ def allgather(store: dist.Store, rank: int, size: int, mine: bytes, timeout: flo
             if store.check([greeting]):
                 store.set(f"invitation/{store.get(greeting).decode()}", word)
     cards = mine + b"".join(store.get(f"{word}/{peer}") for peer in range(1, size))
+    # Here, since a peer's own deletion could fall between the check and the get of this rank's next meeting.
+    with tidying():
+        for peer in range(1, size):
+            store.delete_key(f"greeting/{peer}")
     store.set(f"{word}/all", cards)
     return cards
+
+
+def tidying() -> contextlib.suppress:
+    """Not every store can delete, and one that cannot serves all the same."""
+    return contextlib.suppress(RuntimeError)
 
 
 def blame(absent: list[int]) -> str:

@@ -1,0 +1,58 @@
+#include "adapters/torch/identity.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <ranges>
+#include <span>
+
+namespace comm_torch {
+namespace {
+
+constexpr size_t most_ranks_listed = 8;
+
+// "1, 2", or "3, 11, ..., 251" for a long list with even steps, as a device mesh makes them.
+std::string listed(std::span<const int> ranks) {
+    if (ranks.size() <= most_ranks_listed) return c10::Join(", ", ranks);
+    const auto uneven = [step = ranks[1] - ranks[0]](int one, int next) { return next - one != step; };
+    if (std::ranges::adjacent_find(ranks, uneven) == ranks.end())
+        return c10::str(ranks[0], ", ", ranks[1], ", ..., ", ranks.back());
+    return c10::str(listed(ranks.first(most_ranks_listed)), " and ", ranks.size() - most_ranks_listed, " more");
+}
+
+}  // namespace
+
+Identity::Identity(std::string_view group_name, std::string_view description, std::vector<int> global_ranks)
+    : global_ranks_(std::move(global_ranks)),
+      renumbered_(!std::ranges::equal(global_ranks_, std::views::iota(0, static_cast<int>(global_ranks_.size())))),
+      name_(c10::str("process group ", group_name)) {
+    if (!description.empty() && description != "undefined") name_ += c10::str(" (", description, ")");
+    if (renumbered_) name_ += " of global ranks " + listed(global_ranks_);
+}
+
+std::string Identity::translate(std::string_view message) const {
+    if (message.find(name_) == std::string_view::npos) return c10::str(name_, ": ", with_global_ranks(message));
+    // The name is left as it is, whatever its description says.
+    std::string translated;
+    for (size_t found = 0; (found = message.find(name_)) != std::string_view::npos;) {
+        translated += with_global_ranks(message.substr(0, found)) + name_;
+        message.remove_prefix(found + name_.size());
+    }
+    return translated + with_global_ranks(message);
+}
+
+std::string Identity::with_global_ranks(std::string_view text) const {
+    constexpr std::string_view word = "rank ";
+    std::string translated;
+    for (size_t found = 0; renumbered_ && (found = text.find(word)) != std::string_view::npos;) {
+        translated += text.substr(0, found + word.size());
+        text.remove_prefix(found + word.size());
+        size_t rank = 0;
+        const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), rank);
+        if (failure != std::errc() || rank >= global_ranks_.size()) continue;
+        translated += c10::str(global_ranks_[rank], " [", rank, " in the group]");
+        text.remove_prefix(static_cast<size_t>(end - text.data()));
+    }
+    return translated.append(text);
+}
+
+}  // namespace comm_torch
