@@ -9,6 +9,7 @@
 namespace comm::algorithms {
 
 // How many parts a level joins. An algorithm that ignores hosts has only `near`, and one with no choice gets 1.
+// On a segment the domains decide that, and `near` is the depth of their tree.
 struct Radix {
     int near = 1;
     int far = 1;
@@ -17,6 +18,43 @@ struct Radix {
 // From here on a vector outgrows a core's cache, and reducing all of it on every rank is a waste. In place, it
 // could not be sent with zero copy either.
 constexpr size_t long_vector = 1 << 20;
+
+// Every rank of a host must take each of these steps, though not all in the same team. `longest` is the longest block
+// of any of them. Blocks are by index in a team, but by rank where the team is the `host`.
+namespace segment {
+Cost cost(const CallView& call, Radix radix);
+void write(Schedule& s, const CallView& call, Radix radix);
+
+Traffic broadcast_traffic();
+Traffic allgather_traffic(int size);
+Traffic alltoall_traffic(int size);
+void allreduce(Schedule& s, const Team& team, size_t longest, Block in, Block out, double divisor);
+void reduce_scatter(Schedule& s, const Team& team, SegmentStep::Layout layout, const Blocks& in, Block result,
+                    double divisor);
+void allgather(Schedule& s, const Team& team, size_t longest, Block mine, const Blocks& out);
+// `root` is an index in the team.
+void gather(Schedule& s, const Team& host, int root, size_t longest, Block mine, const Blocks& out);
+void broadcast(Schedule& s, const Team& host, int root, Block from, Block into);
+}  // namespace segment
+
+namespace segment_scatter {
+Cost cost(const CallView& call, Radix radix);
+void write(Schedule& s, const CallView& call, Radix radix);
+}  // namespace segment_scatter
+
+namespace segment_nodes {
+Cost cost(const CallView& call, Radix radix);
+void write(Schedule& s, const CallView& call, Radix radix);
+}  // namespace segment_nodes
+
+namespace segment_tree {
+Cost cost(const CallView& call, Radix radix);
+void write(Schedule& s, const CallView& call, Radix radix);
+
+Traffic traffic(const Topology& topology, int depth);
+// Of this rank's host, in `depth` rounds. It leaves partial results in the `sum` of ranks other than `root`.
+void reduce(Schedule& s, const Topology& topology, int depth, int root, Block in, Block sum, Divisor divisor);
+}  // namespace segment_tree
 
 namespace dissemination {
 Cost cost(const CallView& call, Radix radix);

@@ -33,6 +33,24 @@ CallView::CallView(const Shape& of, const Topology& on)
       far{on.host_count(), on.far(), on.crowding(), 1},
       flat(on.host_count() == 1 ? near : Level{size, on.far(), on.crowding(), on.largest_host()}) {}
 
+SegmentStep::Layout CallView::slot_for_each(const Team& host) const {
+    if (!uneven()) return {.parts = host.size() - 1, .longest = bytes};
+    size_t total = 0;
+    for (int index = 0; index < host.size(); ++index) total += inputs()[host.rank(index)].bytes;
+    return {.parts = host.size() - 1, .longest = total, .uneven = true};
+}
+
+Level CallView::segment(int rows, int nodes) const {
+    if (nodes == 0) nodes = topology.domains().widest(Domain::node, Domain::host);
+    const double dearer = 1 + (across_nodes - 1) * (nodes - 1) / nodes;
+    const double slice = (topology.crowding() > 1 ? crowded_segment_slice : segment_slice) / std::max(rows, 1);
+    const LinkCost cost{.latency = static_cast<float>(segment_round_seconds),
+                        .overhead = static_cast<float>(dearer * slot_seconds),
+                        .per_byte = static_cast<float>(dearer * segment_byte_seconds),
+                        .slice = static_cast<float>(slice)};
+    return {near.size, cost, near.crowding, near.crowding};
+}
+
 size_t CallView::piece(int pieces) const {
     const size_t least = divide_up(bytes, static_cast<size_t>(pieces));
     // Ranks should not write the same cache line, but short pieces would grow too much by that.

@@ -4,6 +4,7 @@
 #include "collectives/cost.hpp"
 #include "collectives/levels.hpp"
 #include "collectives/planner.hpp"
+#include "collectives/team.hpp"
 
 namespace comm::algorithms {
 
@@ -25,13 +26,20 @@ struct CallView {
     [[nodiscard]] Block result(int rank) const { return {Buffer::output, 0, inputs()[rank].bytes}; }
     // Where a rank of a rooted reduction keeps its partial result.
     [[nodiscard]] Block accumulator(int rank) const {
-        return {rank == shape.root || collective == CallKind::allreduce ? Buffer::output : Buffer::scratch, 0, bytes};
+        return {rank == shape.root || collective != CallKind::reduce ? Buffer::output : Buffer::scratch, 0, bytes};
     }
 
     // The length of a piece, when the count is cut into so many.
     [[nodiscard]] size_t piece(int pieces) const;
     [[nodiscard]] Divisor divisor() const { return {static_cast<double>(size), shape.narrow}; }
     [[nodiscard]] bool uneven() const { return collective != shape.collective; }
+
+    // Of a slot that holds this rank's input block for each other rank of its host.
+    [[nodiscard]] SegmentStep::Layout slot_for_each(const Team& host) const;
+    // The ranks of the largest host, on their segment, with `rows` in a slot. A read costs more the more NUMA nodes it
+    // may cross, which is all of them unless `nodes` says otherwise.
+    [[nodiscard]] Level segment(int rows = 1, int nodes = 0) const;
+    [[nodiscard]] Level within_host() const { return topology.has_segment() ? segment() : near; }
 
     const Shape& shape;
     const Topology& topology;

@@ -13,23 +13,68 @@ int carrier(const Topology& topology, int host, int owner) {
     return ranks[static_cast<size_t>(turn < 0 ? turn + count : turn)];
 }
 
-void reduce_scatter(Schedule& s, const Topology& topology, const Blocks& in, Block result, Divisor divisor) {
+// Calls `visit(owners)` for runs of ranks in which each rank of this host carries for one at most.
+template <class Visit>
+void for_each_batch(const Topology& topology, int rank, Visit visit) {
+    const size_t count = topology.ranks_on(topology.host_of(rank)).size();
+    for (auto rest = topology.by_host(); !rest.empty(); rest = rest.subspan(std::min(count, rest.size()))) {
+        visit(rest.first(std::min(count, rest.size())));
+    }
+}
+
+// Leaves the host's partial result for each owner with the carrier, in `sum(owner)`.
+void reduce_to_carriers(Schedule& s, const CallView& call, const Blocks& in, auto sum, double share) {
+    const Topology& topology = call.topology;
     const int me = s.rank();
     const int here = topology.host_of(me);
     const auto neighbours = topology.ranks_on(here);
+    for_each_batch(topology, me, [&](std::span<const int> owners) {
+        SegmentStep* const step =
+            topology.has_segment() ? &s.segment({static_cast<int>(owners.size()), call.bytes, true}) : nullptr;
+        for (int part = 0; const int owner : owners) {
+            if (const int to = carrier(topology, here, owner); to != me) {
+                step != nullptr ? step->write(part, in[owner], to) : s.send(to, in[owner]);
+            } else if (step != nullptr) {
+                step->reduce(sum(owner), share);
+                for (const int rank : neighbours) rank == me ? step->operand(in[owner]) : step->operand(rank, part);
+            } else {
+                s.reduce(sum(owner), share);
+                for (const int rank : neighbours) rank == me ? s.operand(in[owner]) : s.operand(rank);
+            }
+            ++part;
+        }
+    });
+}
+
+void share_from_carriers(Schedule& s, const CallView& call, const Blocks& out) {
+    const Topology& topology = call.topology;
+    const int me = s.rank();
+    const Team neighbours = Team::host(topology, me);
+    for_each_batch(topology, me, [&](std::span<const int> owners) {
+        SegmentStep* const step = topology.has_segment() ? &s.segment({.longest = call.bytes}) : nullptr;
+        for (const int owner : owners) {
+            if (const int from = carrier(topology, topology.host_of(me), owner); from != me) {
+                step != nullptr ? step->read(from, 0, out[owner]) : s.receive(from, out[owner]);
+            } else if (step != nullptr) {
+                neighbours.append_others(step->readers);
+                step->write_for_readers(out[owner]);
+            } else {
+                for (int distance = 1; distance < neighbours.size(); ++distance)
+                    s.send(neighbours.ahead(distance), out[owner]);
+            }
+        }
+    });
+}
+
+void reduce_scatter(Schedule& s, const CallView& call, const Blocks& in, Block result, Divisor divisor) {
+    const Topology& topology = call.topology;
+    const int me = s.rank();
+    const int here = topology.host_of(me);
     const auto sum = [&](int owner) {
-        return scratch(s, topology.place_of(owner) / static_cast<int>(neighbours.size()), in[owner].bytes);
+        return scratch(s, topology.place_of(owner) / static_cast<int>(topology.ranks_on(here).size()), in[owner].bytes);
     };
 
-    const double share = divisor.take(topology.largest_host(), false);
-    for (const int owner : topology.by_host()) {
-        if (const int to = carrier(topology, here, owner); to != me) {
-            s.send(to, in[owner]);
-            continue;
-        }
-        s.reduce(sum(owner), share);
-        for (const int rank : neighbours) rank == me ? s.operand(in[owner]) : s.operand(rank);
-    }
+    reduce_to_carriers(s, call, in, sum, divisor.take(topology.largest_host(), false));
     s.end_round();
 
     for (const int owner : topology.by_host()) {
@@ -41,10 +86,10 @@ void reduce_scatter(Schedule& s, const Topology& topology, const Blocks& in, Blo
     }
 }
 
-void allgather(Schedule& s, const Topology& topology, Block mine, const Blocks& out) {
+void allgather(Schedule& s, const CallView& call, Block mine, const Blocks& out) {
+    const Topology& topology = call.topology;
     const int me = s.rank();
     const int here = topology.host_of(me);
-    const Team neighbours = Team::host(topology, me);
 
     for (int distance = 1; distance < topology.host_count(); ++distance) {
         s.send(carrier(topology, (here + distance) % topology.host_count(), me), mine);
@@ -54,14 +99,7 @@ void allgather(Schedule& s, const Topology& topology, Block mine, const Blocks& 
         if (owner != me && carrier(topology, here, owner) == me) s.receive(owner, out[owner]);
     }
     s.end_round();
-
-    for (const int owner : topology.by_host()) {
-        if (const int from = carrier(topology, here, owner); from != me) {
-            s.receive(from, out[owner]);
-            continue;
-        }
-        for (int distance = 1; distance < neighbours.size(); ++distance) s.send(neighbours.ahead(distance), out[owner]);
-    }
+    share_from_carriers(s, call, out);
 }
 
 }  // namespace
@@ -75,15 +113,15 @@ Cost cost(const CallView& call, Radix /*radix*/) {
                           .messages = 2 * (carried - 1),
                           .blocks = carried - 1,
                           .scratch = call.collective == CallKind::reduce_scatter ? 2 * carried : 0};
-    return overlap(call.bytes, call.near.price(within, call.bytes),
+    return overlap(call.bytes, call.within_host().price(within, call.bytes),
                    call.far.shared_by(fewest).price(between, call.bytes));
 }
 
 void write(Schedule& s, const CallView& call, Radix /*radix*/) {
     if (call.collective == CallKind::allgather) {
-        return allgather(s, call.topology, call.contribution(s.rank()), call.outputs());
+        return allgather(s, call, call.contribution(s.rank()), call.outputs());
     }
-    reduce_scatter(s, call.topology, call.inputs(), call.result(s.rank()), call.divisor());
+    reduce_scatter(s, call, call.inputs(), call.result(s.rank()), call.divisor());
 }
 
 }  // namespace comm::algorithms::carriers

@@ -8,6 +8,14 @@ namespace comm::algorithms {
 // Orders of magnitude, true of any current server.
 constexpr double context_switch_seconds = 1.5e-6;
 constexpr double copy_step_seconds = 2e-8;
+// On a host's segment: from a write until others see it, to fetch one more slot beside others, and to copy a byte.
+constexpr double segment_round_seconds = 2e-7;
+constexpr double slot_seconds = 1.5e-8;
+constexpr double segment_byte_seconds = 5e-11;
+constexpr double across_nodes = 3;  // times as much
+// Bytes that a rank writes to the segment in a step of a pipeline: what its cache holds, or what is worth a turn.
+constexpr double segment_slice = 256 << 10;
+constexpr double crowded_segment_slice = 512 << 10;
 
 // An algorithm's theory, on one level. Volumes are in blocks.
 struct Traffic {

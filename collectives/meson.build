@@ -11,6 +11,9 @@ library_sources += files(
   'leaders.cpp',
   'planner.cpp',
   'ring.cpp',
+  'segment.cpp',
+  'segment_scatter.cpp',
+  'segment_tree.cpp',
   'tree.cpp',
   'two_level.cpp',
 )

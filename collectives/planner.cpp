@@ -17,6 +17,7 @@ constexpr unsigned set_of(Members... members) {
 }
 
 constexpr unsigned halves = set_of(reduce_scatter, reduce_scatterv, allgather, allgatherv);  // of an allreduce
+constexpr unsigned personalized = set_of(gather, scatter, alltoall, alltoallv);
 constexpr unsigned rooted = set_of(broadcast, reduce);
 
 // How an algorithm combines operands, from the most exact to the least.
@@ -30,6 +31,10 @@ enum Trait : uint8_t {
     plain = 0,
     has_radix = 1,
     needs_hosts = 2,  // several, and one of them with several ranks
+    needs_segment = 4,
+    one_host = 8,
+    needs_nodes = 16,  // several NUMA nodes
+    has_depth = 32,    // on a segment, its first level is a tree of domains
 };
 
 struct Algorithm {
@@ -41,11 +46,23 @@ struct Algorithm {
     void (*write)(Schedule&, const CallView&, Radix);
 
     [[nodiscard]] bool runs(CallKind collective) const { return (collectives & set_of(collective)) != 0; }
+    [[nodiscard]] bool has(Trait trait) const { return (traits & trait) != 0; }
 };
 
-// A collective's first algorithm can run any call, a lone rank's too. Of two that cost the same, the earlier wins.
+// A collective's first algorithm on links can run any call, a lone rank's too. Of two that cost the same, the earlier
+// wins.
 // clang-format off
-constexpr std::array<Algorithm, 15> table{{
+constexpr std::array<Algorithm, 20> table{{
+    {"segment",           personalized,                                Order::canonical, needs_segment,
+        segment::cost, segment::write},
+    {"segment",           ~personalized,                               Order::canonical, needs_segment | one_host,
+        segment::cost, segment::write},
+    {"segment_scatter",   set_of(allreduce, reduce),                   Order::canonical, needs_segment | one_host,
+        segment_scatter::cost, segment_scatter::write},
+    {"segment_tree",      set_of(barrier, allreduce, reduce),          Order::by_level,  needs_segment | one_host | has_depth,
+        segment_tree::cost, segment_tree::write},
+    {"segment_nodes",     set_of(allreduce),                           Order::by_level,  needs_segment | one_host | needs_nodes,
+        segment_nodes::cost, segment_nodes::write},
     {"dissemination",     set_of(barrier),                             Order::canonical, has_radix,
         dissemination::cost, dissemination::write},
     {"one_shot",          set_of(allreduce),                           Order::canonical, plain,
@@ -70,18 +87,31 @@ constexpr std::array<Algorithm, 15> table{{
         two_level::cost, two_level::write},
     {"two_level",         halves,                                      Order::by_level,  needs_hosts,
         carriers::cost, carriers::write},
-    {"two_level_knomial", set_of(barrier, allreduce) | rooted,         Order::by_level,  needs_hosts | has_radix,
+    {"two_level_knomial", set_of(barrier, allreduce) | rooted,         Order::by_level,  needs_hosts | has_radix | has_depth,
         leaders::knomial_cost, leaders::write_knomial},
-    {"two_level_chain",   rooted,                                      Order::by_hop,    needs_hosts,
+    {"two_level_chain",   rooted,                                      Order::by_hop,    needs_hosts | has_depth,
         leaders::tree_cost, leaders::write_tree},
-    {"two_level_tree",    rooted,                                      Order::by_hop,    needs_hosts | has_radix,
+    {"two_level_tree",    rooted,                                      Order::by_hop,    needs_hosts | has_radix | has_depth,
         leaders::tree_cost, leaders::write_tree},
 }};
 // clang-format on
 
+bool fits(const Algorithm& algorithm, const CallView& call) {
+    const Topology& topology = call.topology;
+    if (algorithm.has(needs_hosts)) return call.far.size > 1 && call.near.size > 1;
+    if (algorithm.has(needs_segment) && !topology.has_segment()) return false;
+    if (algorithm.has(one_host) && call.far.size > 1) return false;
+    if (!algorithm.has(needs_nodes)) return true;
+    // It rounds twice.
+    return topology.domains().widest(Domain::node, Domain::host) > 1 &&
+           (!call.shape.narrow || call.size > widest_group);
+}
+
 bool is_allowed(const Algorithm& algorithm, const CallView& call, const Policy& policy) {
-    if (!algorithm.runs(call.shape.collective)) return false;
-    if ((algorithm.traits & needs_hosts) != 0 && (call.far.size == 1 || call.near.size == 1)) return false;
+    if (!algorithm.runs(call.shape.collective) || !fits(algorithm, call)) return false;
+    // Where one segment serves all ranks, links are made only for an algorithm that is asked for.
+    const bool needless = call.topology.has_segment() && call.far.size == 1 && !algorithm.has(needs_segment);
+    if (needless && policy.algorithm != algorithm.name) return false;
     if (!reduces(call.collective)) return true;
     if (policy.reproducible) return algorithm.order == Order::canonical;
     return !call.shape.narrow || algorithm.order != Order::by_hop;
@@ -102,14 +132,27 @@ void for_each_radix(const CallView& call, int size, Visit visit) {
     }
 }
 
+// Visits the choices for the ranks of a host.
+template <class Visit>
+void for_each_near(const Algorithm& algorithm, const CallView& call, Visit visit) {
+    if (!call.topology.has_segment())
+        return algorithm.has(has_radix) ? for_each_radix(call, call.near.size, visit) : visit(1);
+    const int deepest = !algorithm.has(has_depth) ? 1
+                        : call.shape.narrow       ? levels(call.near.size, widest_group)
+                                                  : Domains::deepest;
+    for (int depth = 1; depth <= deepest; ++depth) visit(depth);
+}
+
 template <class Visit>
 void for_each_variant(const Algorithm& algorithm, const CallView& call, Visit visit) {
-    if ((algorithm.traits & has_radix) == 0) return visit(Radix{});
-    if ((algorithm.traits & needs_hosts) == 0) {
+    if (!algorithm.has(needs_hosts) && !algorithm.has(needs_segment)) {
+        if (!algorithm.has(has_radix)) return visit(Radix{});
         return for_each_radix(call, call.size, [&](int radix) { visit(Radix{.near = radix}); });
     }
-    for_each_radix(call, call.near.size,
-                   [&](int near) { for_each_radix(call, call.far.size, [&](int far) { visit(Radix{near, far}); }); });
+    for_each_near(algorithm, call, [&](int near) {
+        if (!algorithm.has(has_radix)) return visit(Radix{.near = near});
+        for_each_radix(call, call.far.size, [&](int far) { visit(Radix{near, far}); });
+    });
 }
 
 struct Choice {
@@ -122,9 +165,18 @@ struct Choice {
 // Comes before time in the choice.
 enum class Standing : uint8_t { asked_for, ordinary, last_resort, none };
 
+// Both have the links at distances of 2^k, or nearly those.
+Choice with_fewest_links(const CallView& call) {
+    const std::string_view name = call.collective == barrier ? "dissemination" : "circulant";
+    return {.algorithm = &*std::ranges::find(table, name, &Algorithm::name), .radix = {.near = 2}};
+}
+
 Choice choose(const CallView& call, const Policy& policy) {
+    if (policy.fewest_links) return with_fewest_links(call);
     // Any later algorithm takes two rounds or is no better than the first, so a short call need look no further.
-    const double unbeatable = call.flat.round_latency() + call.near.round_latency() + 2 * call.flat.link.overhead;
+    const double unbeatable = call.topology.has_segment() && call.far.size == 1
+                                  ? 2 * call.segment().round_latency()
+                                  : call.flat.round_latency() + call.near.round_latency() + 2 * call.flat.link.overhead;
     Choice choice;
     std::pair best{Standing::none, 0.0};
     for (const Algorithm& algorithm : table) {

@@ -32,6 +32,7 @@ struct Shape {
 struct Policy {
     bool reproducible = false;
     std::string_view algorithm;  // taken wherever the collective has one of this name that keeps the arithmetic rules
+    bool fewest_links = false;   // for a barrier or a short allgather, whatever that costs in time
 };
 
 struct Plan {

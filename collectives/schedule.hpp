@@ -4,6 +4,7 @@
 //  - A round begins when the rank's earlier rounds are done. Its steps run side by side, and those that use one link
 //    in one direction run in the order written. A send may last until the peer receives it.
 //  - A send and the step that takes it have the same round number and length. Empty steps are exchanged too.
+//  - All the ranks of a host have the same segment steps, in the same rounds, and these run in the order written.
 //  - No step writes what another step of its round reads or writes, even when the call is in place, except that a
 //    reduce may write exactly the block that it reads, or that its round sends. A copy onto itself is dropped.
 //  - Blocks are made of rows (see `set_row`), and a byte depends only on bytes at the same place in their rows.
@@ -16,16 +17,9 @@
 #include <span>
 #include <vector>
 
+#include "collectives/segment_step.hpp"
+
 namespace comm {
-
-enum class Buffer : uint8_t { input, output, scratch };
-
-// A run of bytes in a buffer. Only its last row may be short. In scratch, it starts at a multiple of the row.
-struct Block {
-    Buffer buffer = Buffer::input;
-    size_t offset = 0;
-    size_t bytes = 0;
-};
 
 // One input of a reduction: what a peer sends, or a block of this rank.
 struct Operand {
@@ -36,15 +30,15 @@ struct Operand {
 };
 
 struct Step {
-    enum class Kind : uint8_t { send, receive, reduce, copy, signal, wait };
+    enum class Kind : uint8_t { send, receive, reduce, copy, signal, wait, segment };
 
     Kind kind;
     int round = 0;
     int peer = 0;                // of a send, receive, signal or wait
-    uint32_t first_operand = 0;  // of a reduce or copy
+    uint32_t first_operand = 0;  // of a reduce or copy; of a segment step, its number
     uint32_t operand_count = 0;
     double divisor = 1;  // of a reduce, when the operation is the average
-    Block block{};       // what a send reads, and what the others write
+    Block block{};       // what a send reads, and what the others write; of a segment step, its length
 
     [[nodiscard]] bool outbound() const { return kind == Kind::send || kind == Kind::signal; }
 };
@@ -59,6 +53,7 @@ public:
         row_ = 0;
         steps_.clear();
         operands_.clear();
+        segment_step_count_ = 0;
     }
 
     [[nodiscard]] int rank() const { return rank_; }
@@ -88,21 +83,44 @@ public:
     void operand(int peer) { add_operand({.peer = peer, .block = {}}); }
     void operand(Block block) { add_operand({.block = block}); }
 
+    // The result is valid until the next such step is added.
+    SegmentStep& segment(const SegmentStep::Layout& layout) {
+        if (segment_step_count_ == segment_steps_.size()) segment_steps_.emplace_back();
+        add({.kind = Step::Kind::segment, .first_operand = segment_step_count_, .block = {.bytes = layout.longest}});
+        SegmentStep& step = segment_steps_[segment_step_count_++];
+        step.reset(layout);
+        return step;
+    }
+
     void end_round(int rounds = 1) { round_ += rounds; }
 
     [[nodiscard]] int round() const { return round_; }
     [[nodiscard]] size_t row() const { return row_; }
     [[nodiscard]] std::span<const Step> steps() const { return steps_; }
     [[nodiscard]] std::span<const Operand> operands(const Step& step) const {
+        if (step.operand_count == 0) return {};
         return std::span(operands_).subspan(step.first_operand, step.operand_count);
     }
-    // Calls `visit(block, round)` for all that the steps read or write, in their order.
+    [[nodiscard]] const SegmentStep& segment_step(const Step& step) const { return segment_steps_[step.first_operand]; }
+
+    // Calls `visit(block)` for all that a step reads or writes.
+    template <class Visit>
+    void for_each_block(const Step& step, Visit visit) const {
+        if (step.kind != Step::Kind::segment) {
+            visit(step.block);
+            for (const Operand& operand : operands(step)) visit(operand.block);
+            return;
+        }
+        for (const SegmentStep::Part& part : segment_step(step).parts) visit(part.block);
+        for (const SegmentStep::Source& source : segment_step(step).sources) {
+            visit(source.from);
+            visit(source.into);
+        }
+    }
+    // Calls `visit(block, round)` for every step's, in their order.
     template <class Visit>
     void for_each_block(Visit visit) const {
-        for (const Step& step : steps_) {
-            visit(step.block, step.round);
-            for (const Operand& operand : operands(step)) visit(operand.block, step.round);
-        }
+        for (const Step& step : steps_) for_each_block(step, [&](const Block& block) { visit(block, step.round); });
     }
 
 private:
@@ -123,6 +141,8 @@ private:
     size_t row_ = 0;
     std::vector<Step> steps_;
     std::vector<Operand> operands_;
+    std::vector<SegmentStep> segment_steps_;
+    uint32_t segment_step_count_ = 0;  // those after it only keep their memory
 };
 
 }  // namespace comm

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "collectives/schedule.hpp"
@@ -10,6 +11,11 @@ namespace comm::algorithms {
 // The ranks that run an algorithm together, in a circle, as one of them sees it. Members have indices from 0.
 class Team {
 public:
+    // These ranks, which must outlive the team, as one of them sees it.
+    Team(std::span<const int> ranks, int rank)
+        : Team(static_cast<int>(ranks.size()), static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin()),
+               ranks) {}
+
     static Team everyone(const Schedule& s) { return {s.size(), s.rank(), {}}; }
     // Everyone, in an order that enters each host once.
     static Team by_host(const Topology& topology, int rank) {
@@ -36,6 +42,9 @@ public:
     }
     [[nodiscard]] int ahead(int distance) const { return rank((index_ + distance) % size_); }
     [[nodiscard]] int behind(int distance) const { return ahead(size_ - distance); }
+    void append_others(std::vector<int>& ranks) const {
+        for (int distance = 1; distance < size_; ++distance) ranks.push_back(ahead(distance));
+    }
 
 private:
     Team(int size, int index, std::span<const int> ranks, const Topology* hosts = nullptr, size_t lane = 0)

@@ -13,11 +13,14 @@ int lanes(const CallView& call) { return call.topology.smallest_host(); }
 
 Cost cost(const CallView& call, Radix radix) {
     const size_t row = call.piece(lanes(call) * call.far.size);
-    Traffic within = circulant::traffic(call.near.size, radix.near);
+    const int size = call.near.size;
+    const bool shared = call.topology.has_segment();
+    Traffic within = shared ? segment::alltoall_traffic(size) + segment::allgather_traffic(size)
+                            : circulant::traffic(size, radix.near) + circulant::traffic(size, radix.near);
     within.rows *= call.far.size;  // a share has a row for each host
-    within.mean *= 1.0 * lanes(call) / call.near.size;
+    within.mean *= 1.0 * lanes(call) / size;
     const Traffic between = circulant::traffic(call.far.size, radix.far);
-    return overlap(row, call.near.price(within + within, row * static_cast<size_t>(call.far.size)),
+    return overlap(row, call.within_host().price(within, row * static_cast<size_t>(call.far.size)),
                    call.far.shared_by(lanes(call)).price(between + between, row));
 }
 
@@ -30,15 +33,19 @@ void write(Schedule& s, const CallView& call, Radix radix) {
     const Block share = out[host.index()];
     const Blocks pieces(share, lane.size(), s.row());
     Divisor divisor = call.divisor();
+    const bool shared = call.topology.has_segment();
 
-    stage(s, levels(call.near.size, radix.near), [&] {
-        circulant::reduce_scatter(s, host, radix.near, in, Buffer::output, share, divisor.take_stage(call.near.size));
+    stage(s, shared ? 1 : levels(call.near.size, radix.near), [&] {
+        const Divisor first = divisor.take_stage(call.near.size);
+        if (shared) return segment::reduce_scatter(s, host, {host.size() - 1, share_bytes}, in, share, first.left());
+        circulant::reduce_scatter(s, host, radix.near, in, Buffer::output, share, first);
     });
     stage(s, 2 * levels(lane.size(), radix.far), [&] {
         if (host.index() >= lanes(call)) return;
         circulant::reduce_scatter(s, lane, radix.far, pieces, Buffer::output, pieces[lane.index()], divisor);
         circulant::allgather(s, lane, radix.far, pieces[lane.index()], pieces);
     });
+    if (shared) return segment::allgather(s, host, share_bytes, share, out);
     circulant::allgather(s, host, radix.near, share, out);
 }
 

@@ -1,5 +1,5 @@
 foreach folder : [
-  'base', 'net', 'reduce', 'memory', 'topology', 'transport', 'call', 'trace',
+  'base', 'net', 'reduce', 'memory', 'topology', 'transport', 'segment', 'call', 'trace',
   'job', 'control', 'gpu', 'p2p', 'collective', 'communicator', 'api',
 ]
   subdir(folder)

@@ -17,7 +17,8 @@ void prove_gpudirect(const gpu::Workspace& workspace, const Settings& settings) 
     const ForkGuard opening_transports;
     const Log log(settings.debug, 0);
     const Hold frames = gpu::gpu_region(workspace.gpu_frames());
-    const TransportContext context{.settings = settings, .log = log, .gpu = frames->on_gpu()->gpu};
+    const TransportContext context{
+        .settings = settings, .log = log, .gpu = frames ? frames->on_gpu()->gpu : std::nullopt};
     std::string reasons;
     for (const std::string& entry : settings.transports) {
         try {

@@ -18,14 +18,19 @@ comm_status_t comm_get_counters(comm_t comm, int peer, comm_counters_t* counters
         sum.size = required(counters, "counters").size;
         if (sum.size < sizeof sum.size)
             throw Error(COMM_ERR_ARGUMENT, "counters->size must be set to sizeof(comm_counters_t)");
+        const auto add = [&sum](const Counters& part) {
+            sum.bytes_sent += part.sent.get();
+            sum.bytes_received += part.received.get();
+            sum.bytes_copied += part.copied.get();
+            sum.messages_sent += part.messages.get();
+            sum.nanoseconds_stalled += part.nanoseconds_stalled.get();
+        };
         for (const Lane lane : {Lane::collectives, Lane::messages}) {
-            Link* const link = asked.control().existing_link(lane, peer);
-            if (link == nullptr) continue;
-            sum.bytes_sent += link->counters().sent.get();
-            sum.bytes_received += link->counters().received.get();
-            sum.bytes_copied += link->counters().copied.get();
-            sum.messages_sent += link->counters().messages.get();
-            sum.nanoseconds_stalled += link->counters().nanoseconds_stalled.get();
+            if (const Link* const link = asked.control().existing_link(lane, peer)) add(link->counters());
+        }
+        if (segment::Ring* const ring = asked.ring(); ring != nullptr && ring->has_peer(peer)) {
+            add(ring->peer(peer).counters());
+            add(ring->counters_of_all());
         }
         std::memcpy(counters, &sum, std::min(sum.size, sizeof sum));
     });

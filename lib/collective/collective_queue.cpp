@@ -11,8 +11,16 @@ CollectiveQueue::CollectiveQueue(Control& control, FlightRecorder& recorder, con
       host_(host),
       timeline_(timeline),
       traced_(timeline != nullptr || control.info().log.shows(LogLevel::trace)),
-      spins_(control.info().job->peer_table().crowded_here ? 0 : short_path_spins),
+      crowded_(control.info().job->peer_table().crowded_here),
+      single_copy_(settings.shm_single_copy),
+      operands_(static_cast<size_t>(control.info().size())),
       plans_(control.info(), settings) {}
+
+void CollectiveQueue::attach(segment::Ring& ring, std::span<const Place> places) {
+    executor_.attach(ring, single_copy_);
+    plans_.use_segment(control_.info(), places);
+    ring_ = &ring;
+}
 
 Link* CollectiveQueue::link(int peer) {
     Link* const link = control_.link(Lane::collectives, peer);
@@ -36,9 +44,12 @@ bool CollectiveQueue::begin(Task& task) {
         control_.check_departures(number);
 
         const auto find_link = [this](int peer) { return control_.existing_link(Lane::collectives, peer); };
-        const Progress progress = plan.is_short() && call.processor == &host_ && !call.input_copy
-                                      ? ShortPath(plan.schedule, call, recorder_.digest(), find_link, spins_).run()
-                                      : Progress{};
+        // Only a caller that is blocked anyway may give up its core here.
+        const Patience patience = !crowded_ ? Patience::spinning() : Patience::yielding(ring_ && !task.request);
+        const Progress progress =
+            plan.is_short() && call.processor == &host_ && !call.input_copy
+                ? ShortPath(plan.schedule, call, recorder_.digest(), find_link, ring_, operands_, patience).run()
+                : Progress{};
         if (progress.steps < plan.schedule.steps().size()) {
             execute(call, plan, progress);
             return false;
@@ -66,13 +77,15 @@ void CollectiveQueue::execute(const Call& call, ExecutionPlan& plan, Progress pr
         .input_region = call.input_copy ? nullptr : call.input_hold.get(),
         .output_region = call.output_hold.get(),
         .reduction = {call.kernel, call.element(), call.dtype(), static_cast<comm_op_t>(call.signature.op)},
-        .digest = recorder_.digest()};
+        .digest = recorder_.digest(),
+        .output_bytes = call.output.size()};
     executor_.start(plan, binding, progress);
 }
 
 void CollectiveQueue::complete() {
     const CallKind kind = std::exchange(running_, nullptr)->call.signature.kind;
     if (kind != CallKind::refused) unconfirmed_ = has_root(kind) || has_private_counts(kind);
+    if (ring_ != nullptr) ring_->end_call(kind != CallKind::refused && !has_root(kind));
     recorder_.complete();
     if (timeline_ != nullptr) [[unlikely]]
         timeline_->end_collective();

@@ -17,6 +17,9 @@ public:
     CollectiveQueue(Control& control, FlightRecorder& recorder, const Settings& settings, const Processor& host,
                     Timeline* timeline);
 
+    // While it is idle: from now on the ranks of a host meet on its segment.
+    void attach(segment::Ring& ring, std::span<const Place> places);
+
     // Says whether the task is complete already, as a short one may be. It is then not reported again.
     bool post(Task& task) {
         if (running_ == nullptr) return begin(task);
@@ -49,7 +52,10 @@ private:
     const Processor& host_;
     Timeline* timeline_;
     bool traced_;  // by the timeline or the log
-    unsigned spins_;
+    bool crowded_;
+    std::optional<bool> single_copy_;
+    segment::Ring* ring_ = nullptr;
+    std::vector<const std::byte*> operands_;  // of a short reduction
     PlanCache plans_;
     Executor executor_{[this](int peer) { return link(peer); }};
     std::vector<std::byte> input_copy_room_;

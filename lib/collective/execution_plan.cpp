@@ -25,6 +25,7 @@ void ExecutionPlan::prepare(const Plan& plan) {
     slicing_ = {schedule, plan.slice, plan.lag};
     grants_ = plan.grants;
     overlaps_shift_.reset();
+    overlaps_.reserve(schedule.steps().size());
     span_ = 0;
     is_short_ = slicing_.slices() == 1;
     schedule.for_each_block([this](const Block& block, int /*round*/) {
@@ -33,6 +34,8 @@ void ExecutionPlan::prepare(const Plan& plan) {
             span_ = std::max(span_, static_cast<ptrdiff_t>(block.offset + block.bytes));
     });
     for (int last_round_that_waits = -1; const Step& step : schedule.steps()) {
+        if (step.kind == Step::Kind::segment)
+            is_short_ &= step.block.bytes <= ByteStream::longest_short && !schedule.segment_step(step).layout.uneven;
         is_short_ &= !step.outbound() || step.round != last_round_that_waits;
         if (!step.outbound() && step.kind != Step::Kind::copy) last_round_that_waits = step.round;
     }
@@ -69,7 +72,9 @@ void ExecutionPlan::find_early_grants(ptrdiff_t shift) {
                    start_of(receive.block, shift) < end_of(block, shift);
         };
         const auto uses_it = [&](const Step& step) {
-            return touches(step.block) || std::ranges::any_of(schedule.operands(step), touches, &Operand::block);
+            bool uses = false;
+            schedule.for_each_block(step, [&](const Block& block) { uses |= touches(block); });
+            return uses;
         };
         grants_early_[i] =
             receive.block.buffer != Buffer::scratch &&

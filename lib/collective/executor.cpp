@@ -11,9 +11,8 @@ void Executor::start(ExecutionPlan& plan, const Binding& binding, Progress progr
     if (binding.scratch == nullptr && slicing_.scratch_bytes() > scratch_.bytes().size()) {
         scratch_ = Mapping(std::bit_ceil(slicing_.scratch_bytes()));
     }
-    // A schedule writes the input only when the call is in place.
-    bases_ = {const_cast<std::byte*>(binding.input), binding.output,
-              binding.scratch != nullptr ? binding.scratch : scratch_.bytes().data()};
+    if (binding.scratch == nullptr) binding_.scratch = scratch_.bytes().data();
+    if (segment_) segment_->start(binding_, slicing_);
     shift_ = reinterpret_cast<intptr_t>(binding.output) - reinterpret_cast<intptr_t>(binding.input);
     claimed_.resize(2 * static_cast<size_t>(plan_->schedule.size()));
     if (binding.scratch == nullptr && slicing_.scratch_bytes() >= ZeroCopy::smallest_direct && plan.grants() &&
@@ -28,6 +27,10 @@ void Executor::start(ExecutionPlan& plan, const Binding& binding, Progress progr
     first_ = last_ = progress.steps;
     add_ticks();
     if (progress.sent == 0) return;
+    if (ActiveStep& active = active_.front(); active.step->kind == Step::Kind::segment) {
+        active.pass = segment_->add(plan_->schedule.segment_step(*active.step), 0, progress.sent);
+        return;
+    }
     active_.front().headers = static_cast<uint32_t>(std::min(progress.sent, sizeof(StepHeader)));
     active_.front().done = progress.sent - active_.front().headers;
 }
@@ -69,10 +72,13 @@ bool Executor::advance() {
         for (size_t i = 0; i < active_.size() && is_open(active_[i]); ++i) {
             ActiveStep& active = active_[i];
             const bool held_back = plan_->grants() && i >= announced_ && !active.step->outbound();
-            if (!active.finished && !held_back) moved |= take_turn(active);
+            if (!active.finished && !held_back && active.step->kind != Step::Kind::segment) moved |= take_turn(active);
         }
+        peer_in_use_ = nobody;
+        if (segment_) moved |= advance_segment();
         return retire_ticks() || moved;
     } catch (const Error& error) {
+        if (peer_in_use_ == nobody) throw;
         throw LinkFailure{peer_in_use_, error};
     }
 }
@@ -148,6 +154,7 @@ bool Executor::take_turn(ActiveStep& active) {
         case Step::Kind::copy: moved = copy(active); break;
         case Step::Kind::signal:
         case Step::Kind::wait: moved = exchange_signal(active); break;
+        case Step::Kind::segment: break;
         }
     }
     if (active.finished) return true;
@@ -305,7 +312,28 @@ bool Executor::exchange_signal(ActiveStep& active) {
     return active.finished = arrival == Arrival::matching;
 }
 
+// Every rank of the host gives it the same passes in the same order: by tick, and then by step.
+bool Executor::advance_segment() {
+    const auto for_each_pass = [this](auto visit) {
+        for (size_t i = 0; i < active_.size() && is_open(active_[i]); ++i) {
+            if (active_[i].step->kind == Step::Kind::segment && !active_[i].finished) visit(active_[i]);
+        }
+    };
+    for_each_pass([this](ActiveStep& active) {
+        if (!active.pass) active.pass = segment_->add(plan_->schedule.segment_step(*active.step), active.slice, 0);
+    });
+    if (!segment_->advance()) return false;
+    for_each_pass([this](ActiveStep& active) { active.finished = segment_->finished(*active.pass); });
+    return true;
+}
+
+void Executor::abandon() noexcept {
+    scratch_region_.reset();
+    if (segment_) segment_->abandon();
+}
+
 void Executor::blockers(std::vector<Blocker>& blockers) const {
+    if (segment_) segment_->blockers(blockers);
     for (const ActiveStep& active : active_) {
         const bool awaited = awaits_tickets_ && active.ticket != 0 && active.tick == active_.front().tick;
         if (!is_open(active) || active.blocker == nobody || (active.finished && !awaited)) continue;

@@ -1,43 +1,17 @@
 #pragma once
 
-#include <array>
 #include <functional>
 #include <vector>
 
-#include "lib/call/processor.hpp"
 #include "lib/collective/execution_plan.hpp"
+#include "lib/collective/segment_executor.hpp"
 
 namespace comm {
 
 // The link to a peer, or null while it is being made. The first call starts making it.
 using LinkSource = std::function<Link*(int peer)>;
 
-// What a schedule runs on.
-struct Binding {
-    Processor* processor = nullptr;
-    const std::byte* input = nullptr;
-    std::byte* output = nullptr;
-    std::byte* scratch = nullptr;  // null for the executor's own, in host memory
-    Region* input_region = nullptr;
-    Region* output_region = nullptr;
-    Reduction reduction;
-    uint64_t digest = 0;
-};
-
-// How far a schedule has been run already, in the order of its steps.
-struct Progress {
-    size_t steps = 0;
-    size_t sent = 0;  // bytes of the next step, a send, with its header
-};
-
-// Thrown when a peer's header differs from this rank's. `theirs` is zero if the link could not tell it.
-struct HeaderMismatch {
-    int peer;
-    StepHeader ours;
-    StepHeader theirs;
-};
-
-// Runs any schedule over any mix of links, one call at a time, and never blocks.
+// Runs any schedule over any mix of links and a host's segment, one call at a time, and never blocks.
 //
 // Rows longer than the slice are pipelined: tick t runs round r on slice t - r * lag, for all rounds at once. A tick
 // opens when the one `lag` before it has retired, which is when its steps are done and no link reads their data any
@@ -47,6 +21,10 @@ class Executor {
 public:
     explicit Executor(LinkSource link_to) : link_to_(std::move(link_to)) {}
 
+    // While it is idle: from now on plans may have segment steps.
+    void attach(segment::Ring& ring, std::optional<bool> single_copy) {
+        segment_ = std::make_unique<SegmentExecutor>(ring, single_copy);
+    }
     // The plan must stay as it is until the call is done.
     void start(ExecutionPlan& plan, const Binding& binding, Progress progress = {});
     // Does what can be done now, and says whether anything moved.
@@ -55,7 +33,7 @@ public:
     // Appends whom the call waits for, after an `advance` in which nothing moved.
     void blockers(std::vector<Blocker>& blockers) const;
     // Once no link touches the buffers of a call that has failed.
-    void abandon() { scratch_region_.reset(); }
+    void abandon() noexcept;
 
 private:
     static constexpr int nobody = -1;
@@ -67,11 +45,12 @@ private:
         size_t slice = 0;
         size_t bytes = 0;
         size_t done = 0;
-        Ticket ticket = 0;      // of a send that the link may still read
-        uint32_t headers = 0;   // bytes of the header sent, or operands whose header was checked
-        int blocker = nobody;   // the peer that stopped its latest turn
-        bool overlaps = false;  // see ExecutionPlan
-        bool early = false;     // the same
+        Ticket ticket = 0;             // of a send that the link may still read
+        uint32_t headers = 0;          // bytes of the header sent, or operands whose header was checked
+        std::optional<size_t> pass{};  // of a segment step, once it has begun
+        int blocker = nobody;          // the peer that stopped its latest turn
+        bool overlaps = false;         // see ExecutionPlan
+        bool early = false;            // the same
         bool finished = false;
     };
 
@@ -88,10 +67,11 @@ private:
     size_t gather_operands(ActiveStep& active, size_t wanted);
     bool copy(ActiveStep& active);
     bool exchange_signal(ActiveStep& active);
+    bool advance_segment();
 
     template <class Visit>
     void for_each_peer(const Step& step, const Visit& visit) const {
-        if (step.operand_count == 0) visit(step.peer);
+        if (step.operand_count == 0 && step.kind != Step::Kind::segment) visit(step.peer);
         for (const Operand& operand : plan_->schedule.operands(step)) {
             if (operand.peer != Operand::local) visit(operand.peer);
         }
@@ -108,7 +88,7 @@ private:
     [[nodiscard]] MutableBytes rest_of(const Block& block, const ActiveStep& active) const {
         if (active.done == active.bytes) return {};
         const Extent run = slicing_.locate(block, active.slice, active.done, active.bytes);
-        return {bases_[static_cast<size_t>(block.buffer)] + run.offset, run.bytes};
+        return {binding_.base(block.buffer) + run.offset, run.bytes};
     }
     [[nodiscard]] Region* region_of(const Block& block) const;
 
@@ -116,10 +96,10 @@ private:
     const ExecutionPlan* plan_ = nullptr;
     Binding binding_;
     Slicing slicing_;
-    std::array<std::byte*, 3> bases_{};  // by Buffer
-    ptrdiff_t shift_ = 0;                // from the input to the output
+    ptrdiff_t shift_ = 0;  // from the input to the output
     Mapping scratch_;
     Hold scratch_region_;
+    std::unique_ptr<SegmentExecutor> segment_;  // null without a ring
 
     const std::vector<bool>* overlaps_ = nullptr;
     size_t tick_ = 0;   // the next to add

@@ -4,4 +4,5 @@ library_sources += files(
   'executor.cpp',
   'input_copy.cpp',
   'plan_cache.cpp',
+  'segment_executor.cpp',
 )

@@ -3,7 +3,7 @@
 namespace comm {
 namespace {
 
-Topology topology_of(const CommInfo& info) {
+Topology topology_of(const CommInfo& info, std::span<const Place> places) {
     std::map<uint64_t, int> numbers;
     std::vector<int> hosts;
     hosts.reserve(info.members.size());
@@ -12,7 +12,7 @@ Topology topology_of(const CommInfo& info) {
             numbers.try_emplace(info.process_of(rank).host, static_cast<int>(numbers.size())).first->second);
     }
     const PeerTable& peer_table = info.job->peer_table();
-    return {std::move(hosts), peer_table.near, peer_table.far, peer_table.crowding};
+    return {std::move(hosts), peer_table.near, peer_table.far, peer_table.crowding, places};
 }
 
 Shape shape_of(const Call& call) {
@@ -32,11 +32,18 @@ Shape shape_of(const Call& call) {
 }  // namespace
 
 PlanCache::PlanCache(const CommInfo& info, const Settings& settings)
-    : rank_(info.rank), topology_(topology_of(info)), policy_{settings.reproducible, settings.algorithm} {}
+    : rank_(info.rank), topology_(topology_of(info, {})), policy_{settings.reproducible, settings.algorithm} {}
+
+void PlanCache::use_segment(const CommInfo& info, std::span<const Place> places) {
+    topology_ = topology_of(info, places);
+    for (Entry& entry : entries_) entry.signature.reset();
+}
 
 void PlanCache::write(const Call& call, ExecutionPlan& into) const {
     into.schedule.reset(rank_, topology_.size());
-    into.prepare(plan(shape_of(call), topology_, policy_, into.schedule));
+    Policy policy = policy_;
+    policy.fewest_links = !is_numbered(call.signature.kind);
+    into.prepare(plan(shape_of(call), topology_, policy, into.schedule));
 }
 
 ExecutionPlan& PlanCache::plan_anew(const Call& call) {

@@ -13,6 +13,9 @@ class PlanCache {
 public:
     PlanCache(const CommInfo& info, const Settings& settings);
 
+    // Before any call of the user's. `places` are by rank.
+    void use_segment(const CommInfo& info, std::span<const Place> places);
+
     // Valid until the next call.
     ExecutionPlan& plan_for(const Call& call) {
         if (call.plan) return *call.plan;

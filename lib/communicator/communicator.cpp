@@ -8,24 +8,29 @@ namespace {
 
 constexpr uint64_t shrink_label = 0;
 
-// What each rank brings to a split.
-struct SplitChoice {
-    int32_t color;
-    int32_t key;
-    AgreedSettings agreed;
-};
-
 uint64_t digest_of_agreed(const Settings& settings) {
     return mix(hash(settings.algorithm), settings.reproducible ? 1 : 0);
 }
 
 }  // namespace
 
+// What each rank brings to a split.
+struct Communicator::SplitChoice {
+    int32_t color;
+    int32_t key;
+    AgreedSettings agreed;
+    RingOffer ring;
+};
+
 Communicator::Communicator(CommInfo info, const Settings& settings)
     : settings_(settings),
       recorder_(settings.first_call, digest_of_agreed(settings)),
       control_(std::move(info), recorder_),
       engine_(control_, recorder_, settings_) {}
+
+Communicator::~Communicator() {
+    if (ring_ && control_.broken()) ring_->revoke();
+}
 
 std::unique_ptr<Communicator> Communicator::init(int rank, int size, const Allgather& allgather,
                                                  const Settings& settings) {
@@ -35,15 +40,16 @@ std::unique_ptr<Communicator> Communicator::init(int rank, int size, const Allga
     CommInfo info{std::make_shared<Job>(rank, size, allgather, settings, its_gpu), 0, rank, std::move(members),
                   Log(settings.debug, rank)};
     auto communicator = std::make_unique<Communicator>(std::move(info), settings);
-    communicator->begin();
+    communicator->open_segment();
+    communicator->exchange_rings();
+    communicator->open_device();
     return communicator;
 }
 
 // A first barrier makes the first links, so that a job that cannot talk fails here.
-void Communicator::begin() {
+void Communicator::synchronize() {
     Call barrier(CallKind::init, engine_.host());
     engine_.run(barrier);
-    open_device();
 }
 
 void Communicator::allgather(CallKind kind, Bytes mine, MutableBytes all) {
@@ -108,12 +114,16 @@ std::unique_ptr<Communicator> Communicator::make_part(uint64_t label, std::vecto
     CommInfo part_info{info().job, mix(info().id, label), new_rank, std::move(members), Log(settings.debug, new_rank)};
     auto part = std::make_unique<Communicator>(std::move(part_info), settings);
     part->parent_ranks_ = std::move(ranks);
+    part->segment_ = segment_;
+    part->place_ = place_;
     return part;
 }
 
 // A part makes no link until it needs one, so a split without GPUs costs one small allgather.
 std::unique_ptr<Communicator> Communicator::split(int color, int key, const Settings& settings) {
-    const SplitChoice mine{color, key, AgreedSettings::of(settings)};
+    std::unique_ptr<segment::Ring> ring;
+    const SplitChoice mine{color, key, AgreedSettings::of(settings),
+                           color == COMM_NO_COLOR ? RingOffer{} : offer_ring(settings, ring)};
     std::vector<SplitChoice> all(static_cast<size_t>(size()));
     allgather(CallKind::split, bytes_of(mine), std::as_writable_bytes(std::span(all)));
     const uint64_t label = mix(++splits_, static_cast<uint64_t>(color));
@@ -128,7 +138,10 @@ std::unique_ptr<Communicator> Communicator::split(int color, int key, const Sett
     std::ranges::stable_sort(ranks, {}, [&](int rank) { return choice_of(rank).key; });
     std::unique_ptr<Communicator> part;
     try {
+        std::vector<RingOffer> offers;
+        for (const int rank : ranks) offers.push_back(choice_of(rank).ring);
         part = make_part(label, std::move(ranks), settings);
+        part->use_ring(std::move(ring), offers);
     } catch (...) {
         fail(current_error(), "in a split");
         throw engine_.failure();
@@ -155,7 +168,9 @@ std::unique_ptr<Communicator> Communicator::begin_shrunk(Communicator& part) {
     control_.forward_aborts_to(&part.control_);
     const OnExit stop_forwarding([this] { control_.forward_aborts_to(nullptr); });
     try {
-        part.begin();
+        part.synchronize();
+        part.exchange_rings();
+        part.open_device();
         return nullptr;
     } catch (const Error& error) {
         const bool lost = error.status() == COMM_ERR_PEER_LOST || error.status() == COMM_ERR_TIMEOUT;

@@ -36,6 +36,8 @@ public:
     [[nodiscard]] Control& control() { return control_; }
     // Null without a device.
     [[nodiscard]] gpu::StreamQueue* stream_queue() const { return stream_queue_.get(); }
+    // Null if its collectives use only links.
+    [[nodiscard]] segment::Ring* ring() const { return ring_.get(); }
     // In a forked child, which has none of its threads or descriptors.
     [[nodiscard]] bool inherited() const { return generation_ != fork_generation(); }
 
@@ -47,11 +49,23 @@ public:
     [[nodiscard]] std::optional<uint64_t> parent_completed() const { return parent_completed_; }
 
     Communicator(CommInfo info, const Settings& settings);
+    ~Communicator();
 
 private:
+    // What a rank brings to the set-up of rings.
+    struct RingOffer {
+        segment::RingAddress address;
+        Place place;
+    };
+    struct SplitChoice;
+
     [[nodiscard]] std::unique_ptr<Communicator> make_part(uint64_t label, std::vector<int> ranks,
                                                           const Settings& settings) const;
-    void begin();
+    void synchronize();
+    void open_segment();
+    [[nodiscard]] RingOffer offer_ring(const Settings& settings, std::unique_ptr<segment::Ring>& ring) const;
+    void exchange_rings();
+    void use_ring(std::unique_ptr<segment::Ring> ring, std::span<const RingOffer> offers);
     void allgather(CallKind kind, Bytes mine, MutableBytes all);
     std::unique_ptr<Communicator> begin_shrunk(Communicator& part);
     void open_device();
@@ -63,6 +77,9 @@ private:
     unsigned generation_ = fork_generation();
     FlightRecorder recorder_;
     std::unique_ptr<gpu::StreamQueue> stream_queue_;  // outlives the links, whose network cards may write its frames
+    std::shared_ptr<segment::Segment> segment_;       // of the job; null if this process has none
+    Place place_;
+    std::unique_ptr<segment::Ring> ring_;
     Control control_;
     Engine engine_;
     std::vector<int> parent_ranks_;

@@ -35,7 +35,9 @@ Engine::Engine(Control& control, FlightRecorder& recorder, const Settings& setti
       background_limits_(limits_for(control, 50us)),
       timeline_(timeline_for(control.info(), settings)),
       collectives_(control, recorder, settings, host_, timeline_.get()),
-      p2p_(control) {}
+      p2p_(control) {
+    blockers_.reserve(Sleep::usual_blockers);
+}
 
 Engine::~Engine() {
     {

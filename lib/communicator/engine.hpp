@@ -20,6 +20,7 @@ public:
 
     // While it is idle: from now on calls may be ordered on streams.
     void attach(gpu::StreamQueue& stream_queue) { stream_queue_ = &stream_queue; }
+    void attach(segment::Ring& ring, std::span<const Place> places) { collectives_.attach(ring, places); }
     [[nodiscard]] Processor& host() { return host_; }
     [[nodiscard]] const CollectiveQueue& collectives() const { return collectives_; }
 

@@ -33,7 +33,10 @@ private:
 // links once more before `until`, or it could miss what came just before.
 class Sleep {
 public:
-    explicit Sleep(Waker& waker) : waker_(waker) {}
+    // So many can be waited for without an allocation.
+    static constexpr size_t usual_blockers = 8;
+
+    explicit Sleep(Waker& waker) : waker_(waker) { blockers_.reserve(usual_blockers); }
 
     void begin(std::span<const Blocker> blockers);
     [[nodiscard]] bool covers(std::span<const Blocker> blockers) const {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,14 +12,14 @@ namespace comm {
 namespace {
 
 // Large mappings start on a huge page, so that the kernel can back them with huge pages.
-MutableBytes map(size_t bytes, int protection, int flags, int fd) {
+MutableBytes map(size_t bytes, int protection, int flags, int fd, size_t offset = 0) {
     const size_t slack = bytes >= huge_page ? huge_page : 0;
     void* const reserved = mmap(nullptr, bytes + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (reserved == MAP_FAILED) throw system_error(fmt::format("map {} bytes", bytes));
     const auto address = reinterpret_cast<uintptr_t>(reserved);
     const size_t before = slack > 0 ? round_up(address, slack) - address : 0;
     std::byte* const start = static_cast<std::byte*>(reserved) + before;
-    if (mmap(start, bytes, protection, flags | MAP_FIXED, fd, 0) == MAP_FAILED) {
+    if (mmap(start, bytes, protection, flags | MAP_FIXED, fd, static_cast<off_t>(offset)) == MAP_FAILED) {
         const int code = errno;
         munmap(reserved, bytes + slack);
         throw system_error(fmt::format("map {} bytes", bytes), code);
@@ -38,12 +39,21 @@ Descriptor make_memory_file(const char* label, size_t bytes) {
         throw Error(COMM_ERR_SYSTEM, "cannot allocate {} bytes: this host has {} bytes of memory", bytes, installed);
     }
     Descriptor file = Descriptor::from([&] { return memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING); });
+    if (!file) throw system_error("make shared memory");
+    lengthen_memory_file(file, round_up(bytes, page_size()));
     // Sealed, since a file that shrank would kill those who map it with SIGBUS.
-    if (!file || ftruncate(file.get(), static_cast<off_t>(round_up(bytes, page_size()))) != 0 ||
-        fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
-        throw system_error("make shared memory");
-    }
+    if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) throw system_error("make shared memory");
     return file;
+}
+
+void lengthen_memory_file(const Descriptor& file, size_t bytes) {
+    // Past this limit the kernel would end the process with SIGXFSZ.
+    if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
+        throw Error(COMM_ERR_SYSTEM, "cannot make {} bytes of shared memory: files are limited to {} (raise ulimit -f)",
+                    bytes, limit.rlim_cur);
+    }
+    if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 && errno != EPERM)
+        throw system_error("lengthen shared memory");
 }
 
 Mapping::Mapping(size_t bytes)
@@ -55,6 +65,9 @@ Mapping::Mapping(const Descriptor& file, Access access) {
     const int protection = access == Access::write ? PROT_READ | PROT_WRITE : PROT_READ;
     bytes_ = map(static_cast<size_t>(status.st_size), protection, MAP_SHARED, file.get());
 }
+
+Mapping::Mapping(const Descriptor& file, size_t offset, size_t bytes)
+    : bytes_(map(bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), offset)) {}
 
 void Mapping::prefer_huge_pages() const {
     // MADV_COLLAPSE (Linux 6.1) works even where shared memory gets no huge pages by itself, but skips empty ranges.

@@ -13,6 +13,8 @@ size_t page_size();
 
 // A nameless file of a fixed size in memory. It needs no /dev/shm and vanishes with its last user.
 Descriptor make_memory_file(const char* label, size_t bytes);
+// For one that is sealed against shrinking, and which another process may have made longer already.
+void lengthen_memory_file(const Descriptor& file, size_t bytes);
 
 // Owns page-aligned memory, zeroed when new.
 class Mapping {
@@ -20,8 +22,9 @@ public:
     enum class Access : bool { read, write };
 
     Mapping() = default;
-    explicit Mapping(size_t bytes);                  // private to this process
-    Mapping(const Descriptor& file, Access access);  // the whole of a memory file, shared
+    explicit Mapping(size_t bytes);                                // private to this process
+    Mapping(const Descriptor& file, Access access);                // the whole of a memory file, shared
+    Mapping(const Descriptor& file, size_t offset, size_t bytes);  // a part of one, to be written
     Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
     Mapping& operator=(Mapping other) noexcept {
         std::swap(bytes_, other.bytes_);

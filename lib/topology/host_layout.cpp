@@ -26,7 +26,20 @@ PciDistance distance_between(const PciDevice& one, const PciDevice& other) {
     return one_switch ? PciDistance::pix : PciDistance::pxb;
 }
 
+int16_t smallest_around(std::span<const CoreSet> domains, const CoreSet& cores) {
+    const auto size_if_around = [&](const CoreSet& domain) {
+        return (cores & ~domain).none() ? domain.count() : SIZE_MAX;
+    };
+    const auto found = std::ranges::min_element(domains, {}, size_if_around);
+    if (found == domains.end() || size_if_around(*found) == SIZE_MAX) return Place::anywhere;
+    return static_cast<int16_t>(found - domains.begin());
+}
+
 }  // namespace
+
+Place HostLayout::place_of(const CoreSet& cores) const {
+    return {smallest_around(nodes, cores), smallest_around(caches, cores)};
+}
 
 std::optional<PciDistance> HostLayout::distance(PciAddress from, PciAddress to) const {
     const PciDevice* const one = find_pci_device(*this, from);

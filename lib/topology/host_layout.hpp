@@ -1,4 +1,4 @@
-// Where a host's PCI devices lie, and so which are near to a GPU or to some cores.
+// Where a host's cores and PCI devices lie, and so which are near to each other.
 #pragma once
 
 #include <bitset>
@@ -7,6 +7,7 @@
 
 #include "lib/base/pci.hpp"
 #include "lib/base/settings.hpp"
+#include "lib/topology/domains.hpp"
 
 namespace comm {
 
@@ -37,13 +38,18 @@ struct Remoteness {
 // Each answer is empty if it concerns a device that the layout lacks.
 struct HostLayout {
     std::vector<PciDevice> devices;
+    std::vector<CoreSet> nodes{};   // NUMA nodes and sockets
+    std::vector<CoreSet> caches{};  // of the last level
+
+    // The smallest node and cache that hold all of these cores.
+    [[nodiscard]] Place place_of(const CoreSet& cores) const;
 
     [[nodiscard]] std::optional<PciDistance> distance(PciAddress from, PciAddress to) const;
     // From the rank's GPU, or without one from the nearest of its cores.
     [[nodiscard]] std::optional<Remoteness> remoteness(const RankPlace& rank, PciAddress device) const;
 };
 
-// This host's, which hwloc reads on first use. Without hwloc it has no devices.
+// This host's, which hwloc reads on first use. Without hwloc it is empty.
 const HostLayout& host_layout();
 
 // Those on which the calling thread may run.

@@ -34,6 +34,7 @@ public:
     COMM_HWLOC_FUNCTION(topology_set_flags);
     COMM_HWLOC_FUNCTION(topology_set_type_filter);
     COMM_HWLOC_FUNCTION(topology_load);
+    COMM_HWLOC_FUNCTION(get_type_depth);
     COMM_HWLOC_FUNCTION(get_obj_by_depth);
     COMM_HWLOC_FUNCTION(bitmap_isset);
 #undef COMM_HWLOC_FUNCTION
@@ -85,10 +86,16 @@ HostLayout read_host_layout() {
     if (hwloc.topology_load(topology) != 0) return {};
 
     HostLayout layout;
-    for (const hwloc_obj* object = hwloc.get_obj_by_depth(topology, HWLOC_TYPE_DEPTH_PCI_DEVICE, 0); object != nullptr;
-         object = object->next_cousin) {
-        layout.devices.push_back(describe_pci_device(hwloc, *object));
+    const auto for_each = [&](hwloc_obj_type_t type, auto visit) {
+        const int depth = hwloc.get_type_depth(topology, type);
+        for (const hwloc_obj* one = hwloc.get_obj_by_depth(topology, depth, 0); one != nullptr; one = one->next_cousin)
+            visit(*one);
+    };
+    for_each(HWLOC_OBJ_PCI_DEVICE, [&](const auto& one) { layout.devices.push_back(describe_pci_device(hwloc, one)); });
+    for (const hwloc_obj_type_t type : {HWLOC_OBJ_PACKAGE, HWLOC_OBJ_NUMANODE}) {
+        for_each(type, [&](const auto& one) { layout.nodes.push_back(cores_under(hwloc, one)); });
     }
+    for_each(HWLOC_OBJ_L3CACHE, [&](const auto& one) { layout.caches.push_back(cores_under(hwloc, one)); });
     return layout;
 }
 

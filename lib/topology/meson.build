@@ -1,4 +1,4 @@
-library_sources += files('host_layout.cpp', 'topology.cpp')
+library_sources += files('domains.cpp', 'host_layout.cpp', 'topology.cpp')
 
 # Only the headers: hwloc is opened at run time, so that the library loads where there is none.
 hwloc = dependency('hwloc', version: ['>=2.1', '<3'], required: get_option('hwloc'), include_type: 'system')

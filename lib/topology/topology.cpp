@@ -5,10 +5,11 @@
 
 namespace comm {
 
-Topology::Topology(std::vector<int> hosts, LinkCost near, LinkCost far, int crowding)
+Topology::Topology(std::vector<int> hosts, LinkCost near, LinkCost far, int crowding, std::span<const Place> places)
     : hosts_(std::move(hosts)),
       by_host_(hosts_.size()),
       places_(hosts_.size()),
+      domains_(hosts_, places),
       smallest_host_(size()),
       near_(near),
       far_(far),

@@ -4,6 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "lib/topology/domains.hpp"
+
 namespace comm {
 
 // What a transport expects of its links, for choosing algorithms. Only the ratios matter.
@@ -18,8 +20,9 @@ struct LinkCost {
 // What all the ranks of a communicator agreed at init, and so all that the choice of an algorithm may depend on.
 class Topology {
 public:
-    // `hosts` numbers the host of each rank from 0, in order of first appearance.
-    Topology(std::vector<int> hosts, LinkCost near, LinkCost far, int crowding);
+    // `hosts` numbers the host of each rank from 0, in order of first appearance. There are `places` only if the
+    // ranks of each host share a segment.
+    Topology(std::vector<int> hosts, LinkCost near, LinkCost far, int crowding, std::span<const Place> places = {});
 
     [[nodiscard]] int size() const { return static_cast<int>(hosts_.size()); }
     [[nodiscard]] int host_count() const { return static_cast<int>(starts_.size()) - 1; }
@@ -36,6 +39,9 @@ public:
     [[nodiscard]] int smallest_host() const { return smallest_host_; }  // in ranks
     [[nodiscard]] int largest_host() const { return largest_host_; }
 
+    [[nodiscard]] bool has_segment() const { return !domains_.empty(); }
+    [[nodiscard]] const Domains& domains() const { return domains_; }  // if it has
+
     [[nodiscard]] const LinkCost& near() const { return near_; }  // within a host
     [[nodiscard]] const LinkCost& far() const { return far_; }    // between hosts
     // The most ranks that take turns on one core. Above 1, every round costs that many context switches.
@@ -46,6 +52,7 @@ private:
     std::vector<int> by_host_;
     std::vector<int> places_;
     std::vector<size_t> starts_;
+    Domains domains_;
     int smallest_host_;
     int largest_host_ = 0;
     LinkCost near_;

@@ -17,7 +17,7 @@ size_t Link::receive_by_copy(MutableBytes into) {
     const size_t bytes = std::min(arrived.size(), into.size());
     copy_bytes(into, arrived.first(bytes));
     stream_.consume(bytes);
-    counters_->copied.add(bytes);
+    counters().copied.add(bytes);
     return bytes;
 }
 

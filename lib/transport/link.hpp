@@ -159,6 +159,10 @@ private:
 // See comm_counters_t. A link counts `copied` and `messages`; its users count the rest.
 struct Counters {
     Counter sent, received, copied, messages, nanoseconds_stalled;
+
+    void clear_bytes() {
+        for (Counter* const counter : {&sent, &received, &copied}) counter->add(-counter->get());
+    }
 };
 
 // What a thread that is about to sleep needs from a link.
@@ -169,8 +173,27 @@ struct Interest {
     bool operator==(const Interest&) const = default;
 };
 
+// A peer's end of a link or of a segment, as a thread that waits for it sees it.
+class Waitable {
+public:
+    virtual ~Waitable() = default;
+
+    // The waiting protocol is: arm, try everything once more, wait on `poller` if nothing moved, disarm.
+    // From `arm` on, one of the descriptors that it watches becomes ready when a thing of `interest` happens.
+    virtual void arm(Interest interest, Poller& poller) = 0;
+    virtual void disarm() {}
+
+    [[nodiscard]] Counters& counters() const { return *counters_; }
+    // For a link that is part of another, before it is used.
+    void count_in(Counters& counters) { counters_ = &counters; }
+
+private:
+    Counters* counters_ = &own_counters_;
+    Counters own_counters_;
+};
+
 // Owns the parts that a transport offers between two ranks.
-class Link {
+class Link : public Waitable {
 public:
     struct Parts {
         ByteStream& stream;
@@ -181,21 +204,12 @@ public:
     };
 
     explicit Link(const Parts& parts);
-    virtual ~Link() = default;
-
-    // The waiting protocol is: arm, try everything once more, wait on `poller` if nothing moved, disarm.
-    // From `arm` on, one of the descriptors that it watches becomes ready when a thing of `interest` happens.
-    virtual void arm(Interest interest, Poller& poller) = 0;
-    virtual void disarm() {}
 
     [[nodiscard]] ByteStream& stream() const { return stream_; }
     [[nodiscard]] Signal& signal() const { return signal_; }
     [[nodiscard]] ZeroCopy* zero_copy() const { return zero_copy_; }
     [[nodiscard]] IpcChannel* ipc() const { return ipc_; }
     [[nodiscard]] Resumable* resumable() const { return resumable_; }
-    [[nodiscard]] Counters& counters() const { return *counters_; }
-    // For a link that is part of another, before it is used.
-    void count_in(Counters& counters) { counters_ = &counters; }
 
     // These take the zero-copy part where the link has one, and else the stream.
     size_t send_in_place(Region* region, Bytes head, Bytes body) {
@@ -227,12 +241,10 @@ private:
 
     ByteStream& stream_;
     StreamSignal stream_signal_{stream_};
-    Counters own_counters_;
     Signal& signal_;
     ZeroCopy* zero_copy_;
     IpcChannel* ipc_;
     Resumable* resumable_;
-    Counters* counters_ = &own_counters_;
 };
 
 // Collectives and messages between two ranks use separate links, so that neither waits behind the other.
@@ -241,7 +253,7 @@ enum class Lane : uint8_t { collectives, messages };
 // A peer that holds up a call. `link` is null while it is being made.
 struct Blocker {
     int peer;
-    Link* link;
+    Waitable* link;
     Interest interest;
 
     bool operator==(const Blocker&) const = default;

@@ -19,21 +19,30 @@ std::set<size_t> boundaries(size_t most) {
     return sizes;
 }
 
-// Each algorithm, with the collectives that have it.
-std::map<std::string, std::vector<Kind>> algorithms() {
+// Such an algorithm needs several hosts, one of them with several ranks.
+bool has_two_levels(std::string_view algorithm) { return algorithm.starts_with("two_level"); }
+bool has_two_levels(const Setup& setup, int size) { return setup.placement == Setup::Placement::hosts && size > 2; }
+
+// With several hosts, only the collectives that have a block for each pair have an algorithm named after the segment.
+// `segment_nodes` needs NUMA nodes, which only the fabric can make up.
+bool can_run(std::string_view algorithm, Kind kind, const Setup& setup, int size) {
+    if (!algorithm.starts_with("segment")) return true;
+    if (algorithm == "segment_nodes" || setup.has_gpu(0) || setup.transport_between(0, 1) != "shm") return false;
+    return !has_two_levels(setup, size) || kind == Kind::gather || kind == Kind::scatter || kind == Kind::alltoall ||
+           kind == Kind::alltoallv;
+}
+
+// Each algorithm that a job of this size can run, with the collectives that have it.
+std::map<std::string, std::vector<Kind>> algorithms(const Setup& setup, int size) {
     std::map<std::string, std::vector<Kind>> all;
     for (const Kind kind : all_kinds()) {
         if (kind == Kind::shift) continue;
         for (const auto name : comm::algorithm_names(static_cast<comm::CallKind>(kind))) {
-            all[std::string(name)].push_back(kind);
+            if (can_run(name, kind, setup, size)) all[std::string(name)].push_back(kind);
         }
     }
     return all;
 }
-
-// Such an algorithm needs several hosts, one of them with several ranks.
-bool has_two_levels(std::string_view algorithm) { return algorithm.starts_with("two_level"); }
-bool has_two_levels(const Setup& setup, int size) { return setup.placement == Setup::Placement::hosts && size > 2; }
 
 // A forced algorithm need not be taken for narrow floats.
 Call on_wide_type(Call call) {
@@ -81,10 +90,10 @@ TEST_CASE("every call is right at each boundary of size, and one element to eith
 
 TEST_CASE("every algorithm is right when it is forced") {
     const Setup setup = Setup::from_environment();
-    for (const auto& algorithm : algorithms()) {
-        INFO("COMM_ALGORITHM=", algorithm.first);
-        for (const int size : setup.sizes) {
-            if (size == 1 || (setup.is_short && size != setup.sizes.back())) continue;
+    for (const int size : setup.sizes) {
+        if (size == 1 || (setup.is_short && size != setup.sizes.back())) continue;
+        for (const auto& algorithm : algorithms(setup, size)) {
+            INFO("COMM_ALGORITHM=", algorithm.first);
             if (has_two_levels(algorithm.first) && !has_two_levels(setup, size)) continue;
             run_job(setup, size, {{"COMM_ALGORITHM", algorithm.first}}, [&](Suite& suite) {
                 for (const Kind kind : algorithm.second) {
@@ -114,7 +123,7 @@ TEST_CASE("every algorithm of allreduce and broadcast moves a large buffer") {
     const Setup setup = Setup::from_environment();
     const int size = std::min(3, std::ranges::max(setup.sizes));
     size_t turn = 0;
-    for (const auto& algorithm : algorithms()) {
+    for (const auto& algorithm : algorithms(setup, size)) {
         INFO("COMM_ALGORITHM=", algorithm.first);
         if (has_two_levels(algorithm.first) != has_two_levels(setup, size)) continue;
         for (const Kind kind : algorithm.second) {

@@ -18,6 +18,7 @@ ORDER = [
     "lib/trace",
     "lib/call",
     "collectives",
+    "lib/segment",
     "lib/transport",
     "lib/topology",
     "lib/memory",

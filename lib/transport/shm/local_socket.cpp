@@ -11,19 +11,25 @@
 namespace comm::shm {
 namespace {
 
-Descriptor open_socket() {
-    Descriptor opened =
-        Descriptor::from([] { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+Descriptor open_socket(int type = SOCK_SEQPACKET) {
+    Descriptor opened = Descriptor::from([&] { return socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
     if (!opened) throw system_error("open a Unix socket");
     return opened;
 }
 
+struct LocalAddress {
+    explicit LocalAddress(uint64_t name)
+        : length(static_cast<socklen_t>(fmt::format_to(&address.sun_path[1], "libcomm-{:016x}", name) -
+                                        reinterpret_cast<const char*>(&address))) {}
+
+    sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+    socklen_t length;
+};
+
 // Calls bind or connect.
 int at_name(decltype(&connect) call, const Descriptor& socket, uint64_t name) {
-    sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-    const char* const end = fmt::format_to(&address.sun_path[1], "libcomm-{:016x}", name);
-    const auto length = static_cast<socklen_t>(end - reinterpret_cast<const char*>(&address));
-    return call(socket.get(), reinterpret_cast<const sockaddr*>(&address), length);
+    const LocalAddress local(name);
+    return call(socket.get(), reinterpret_cast<const sockaddr*>(&local.address), local.length);
 }
 
 // A message header for one notice and room for one descriptor.
@@ -33,6 +39,20 @@ struct MessageHeader {
         header.msg_iovlen = 1;
         header.msg_control = control.data();
         header.msg_controllen = CMSG_LEN(sizeof(int));
+    }
+
+    bool send(const Descriptor& socket, const Descriptor& file) {
+        if (file) {
+            cmsghdr* const rights = CMSG_FIRSTHDR(&header);
+            rights->cmsg_level = SOL_SOCKET;
+            rights->cmsg_type = SCM_RIGHTS;
+            rights->cmsg_len = CMSG_LEN(sizeof(int));
+            const int fd = file.get();
+            std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
+        } else {
+            header.msg_controllen = 0;
+        }
+        return sendmsg(socket.get(), &header, MSG_NOSIGNAL) == sizeof(Notice);
     }
 
     iovec part;
@@ -56,19 +76,23 @@ Descriptor connect_locally(uint64_t name) {
     return socket;
 }
 
+Descriptor bind_datagrams(uint64_t name) {
+    Descriptor socket = open_socket(SOCK_DGRAM);
+    if (at_name(bind, socket, name) != 0) throw system_error("name a Unix socket");
+    return socket;
+}
+
 bool send_notice(const Descriptor& socket, Notice notice, const Descriptor& file) {
+    return MessageHeader(notice).send(socket, file);
+}
+
+// A datagram fills its sender's buffer until it is read, so a few hundred slow receivers would silence the socket.
+bool send_datagram(const Descriptor& socket, uint64_t name, Notice notice, const Descriptor& file) {
+    LocalAddress to(name);
     MessageHeader message(notice);
-    if (file) {
-        cmsghdr* const rights = CMSG_FIRSTHDR(&message.header);
-        rights->cmsg_level = SOL_SOCKET;
-        rights->cmsg_type = SCM_RIGHTS;
-        rights->cmsg_len = CMSG_LEN(sizeof(int));
-        const int fd = file.get();
-        std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
-    } else {
-        message.header.msg_controllen = 0;
-    }
-    return sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) == sizeof notice;
+    message.header.msg_name = &to.address;
+    message.header.msg_namelen = to.length;
+    return message.send(socket, file) || (errno == EAGAIN && message.send(open_socket(SOCK_DGRAM), file));
 }
 
 std::optional<Received> receive_notice(const Descriptor& socket) {

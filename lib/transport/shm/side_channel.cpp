@@ -31,7 +31,7 @@ Bytes SideChannel::view(const Body& body) {
 void SideChannel::drain() {
     try {
         while (const std::optional<Received> received = receive_notice(socket_)) {
-            const auto [kind, region] = received->notice;
+            const auto [kind, region, key] = received->notice;
             if (kind == Notice::Kind::map) mapped_.try_emplace(region, received->file, Mapping::Access::read);
             if (kind == Notice::Kind::unmap) mapped_.erase(region);
         }

@@ -1,0 +1,1 @@
+library_sources += files('file.cpp', 'inbox.cpp', 'peer_memory.cpp', 'ring.cpp', 'segment.cpp')
