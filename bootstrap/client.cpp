@@ -31,8 +31,13 @@ public:
                                     .process = this_process(),
                                     .payload = {payload.begin(), payload.end()}})) {}
 
-    void run(MutableBytes all) {
-        while (!exchange(find_server(), all)) std::this_thread::sleep_for(pause_);
+    // Returns where it found the server.
+    Address run(MutableBytes table) {
+        for (;; std::this_thread::sleep_for(pause_)) {
+            Dialer::Target server = find_server();
+            const Address address = server.address;
+            if (exchange(std::move(server), table)) return address;
+        }
     }
 
 private:
@@ -153,8 +158,18 @@ private:
 
 }  // namespace
 
-void allgather(const LaunchInfo& launch, Bytes mine, MutableBytes all, const Settings& settings) {
-    BootstrapClient(launch, mine, settings).run(all);
+std::vector<Address> allgather(const LaunchInfo& launch, Bytes mine, MutableBytes all, const Settings& settings) {
+    std::vector<Address> met_on(static_cast<size_t>(launch.size));
+    const size_t row = mine.size() + sizeof(Address::Octets);
+    Message table(met_on.size() * row);
+    const Address server = BootstrapClient(launch, mine, settings).run(table);
+    for (size_t rank = 0; rank < met_on.size(); ++rank) {
+        const Bytes entry = Bytes(table).subspan(rank * row, row);
+        copy_bytes(all.subspan(rank * mine.size()), entry.first(mine.size()));
+        const Address source{load<Address::Octets>(entry.subspan(mine.size()))};
+        met_on[rank] = source.empty() ? server : source;
+    }
+    return met_on;
 }
 
 }  // namespace comm::bootstrap

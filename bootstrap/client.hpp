@@ -2,6 +2,7 @@
 
 #include "bootstrap/root_address.hpp"
 #include "lib/base/bytes.hpp"
+#include "lib/net/address.hpp"
 
 namespace comm::bootstrap {
 
@@ -14,6 +15,8 @@ struct LaunchInfo {
 
 // An allgather through the bootstrap server, which rank 0 starts unless it runs already. The timeout counts from the
 // latest arrival. A failure that the server knows of is thrown on every rank that has come.
-void allgather(const LaunchInfo& launch, Bytes mine, MutableBytes all, const Settings& settings);
+// Returns an address of each rank: where the server saw it, or for a rank of the server's host, where this one found
+// that.
+std::vector<Address> allgather(const LaunchInfo& launch, Bytes mine, MutableBytes all, const Settings& settings);
 
 }  // namespace comm::bootstrap

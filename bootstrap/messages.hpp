@@ -6,7 +6,7 @@
 
 #include "lib/base/clock.hpp"
 #include "lib/base/wire.hpp"
-#include "lib/net/address.hpp"
+#include "lib/net/address_list.hpp"
 
 namespace comm::bootstrap {
 
@@ -39,15 +39,16 @@ struct Reply {
     Kind kind = Kind::wait;
     comm_status_t status = COMM_OK;
     std::string text = {};
-    Bytes payloads = {};  // in rank order
+    // In rank order. After each come the octets of the address that it came from, or zeros for the server's host.
+    Bytes payloads = {};
 };
 
 // Client to server, as the receipt for a `seed` or `fetch`. Without a port it says that the fetch has failed.
 struct RelayAddress {
     uint64_t secret = 0;  // which a rank must show there
     uint16_t port = 0;
-    std::array<uint16_t, 3> unused{};
-    std::array<Address, 6> addresses{};  // ended by an empty one
+    uint16_t unused = 0;
+    AddressList addresses = {};  // loopback goes without saying
 };
 
 // How long a client waits before it reconnects, such that the server sees a few thousand a second at most.

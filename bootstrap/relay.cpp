@@ -21,14 +21,6 @@ bool wait_in_silence(Poller& poller, const Connection& server, Time deadline) {
     return !server.ready(poller) && Clock::now() < deadline;
 }
 
-RelayAddress address_of(const Descriptor& listener, const Settings& settings) {
-    RelayAddress relay{.secret = random_number(), .port = port_of(listener)};
-    std::vector<InterfaceAddress> own = local_addresses(settings.socket_ifname);
-    own.resize(std::min(own.size(), relay.addresses.size()));
-    std::ranges::transform(own, relay.addresses.begin(), &InterfaceAddress::address);
-    return relay;
-}
-
 // The server sends one rank at a time, and the next only when that has all of the table.
 void serve_ranks(Acceptor& acceptor, uint64_t secret, Bytes table, const Connection& server, Duration patience) {
     const Connection::Shared copy = Connection::share({table.begin(), table.end()});
@@ -60,8 +52,10 @@ void serve_ranks(Acceptor& acceptor, uint64_t secret, Bytes table, const Connect
 bool fetch_table(const RelayAddress& relay, MutableBytes table, Connection& server, Time deadline) {
     try {
         Dialer dialer({.answer = server_hello(relay.secret), .head_start = address_head_start});
-        for (const Address& address : relay.addresses) {
-            if (!address.empty()) dialer.add(address, relay.port);
+        const std::vector<Address> own = own_addresses();
+        for (const Address& address : in_every_scope(relay.addresses.unpacked(), own)) dialer.add(address, relay.port);
+        if (const auto loopback = std::ranges::find_if(own, &Address::is_loopback); loopback != own.end()) {
+            dialer.add(*loopback, relay.port);
         }
         Connection source;
         for (Poller poller; source || !dialer.failed(); poller.reset()) {
@@ -89,7 +83,7 @@ bool fetch_table(const RelayAddress& relay, MutableBytes table, Connection& serv
 void relay_table(Bytes table, Connection& server, const Settings& settings, Duration patience) {
     try {
         Descriptor listener = listen_in(settings.port_range);
-        const RelayAddress address = address_of(listener, settings);
+        const RelayAddress address{random_number(), port_of(listener), 0, offered_addresses(settings.socket_ifname)};
         Acceptor acceptor(std::move(listener), time_to_identify, Connection::share(server_hello(address.secret)));
         server.send(Writer().put(address).message());
         serve_ranks(acceptor, address.secret, table, server, patience);

@@ -4,6 +4,7 @@
 
 #include "bootstrap/messages.hpp"
 #include "lib/base/parse.hpp"
+#include "lib/net/interfaces.hpp"
 
 namespace comm::bootstrap {
 
@@ -29,12 +30,18 @@ void RootFinder::resolve() {
         }
         const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
         for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-            const std::optional<Address> address = Address::from(*entry->ai_addr);
-            if (!address || std::ranges::count(dialer_.targets(), *address, &Dialer::Target::address) != 0) continue;
-            for (const uint16_t port : root_.ports) dialer_.add(*address, port);
+            if (const std::optional<Address> address = Address::from(*entry->ai_addr)) add(*address);
         }
     }
     next_lookup_ = Clock::now() + (resolved() ? 10s : 1s);
+}
+
+void RootFinder::add(const Address& found) {
+    const std::vector<Address> own = found.needs_scope() ? own_addresses() : std::vector<Address>();
+    for (const Address& address : in_every_scope({&found, 1}, own)) {
+        if (std::ranges::count(dialer_.targets(), address, &Dialer::Target::address) != 0) continue;
+        for (const uint16_t port : root_.ports) dialer_.add(address, port);
+    }
 }
 
 Dialer::Target* RootFinder::find(Time end) {

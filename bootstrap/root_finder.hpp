@@ -23,6 +23,7 @@ public:
 
 private:
     void resolve();
+    void add(const Address& found);
     void check_still_expected() const;
 
     RootAddress root_;

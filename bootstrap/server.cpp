@@ -123,6 +123,9 @@ bool BootstrapServer::identify(Connection& connection) {
     }
     // A rank that has had the result is early for its job's next init, and dials again.
     if (hello.job != job_ || told_.contains(hello.rank)) return true;
+    Address source = peer_of(connection.socket()).value_or(Address{});
+    if (source.is_loopback() || std::ranges::count(own_addresses_, source) != 0) source = {};
+    hello.payload = Writer().append(hello.payload).put(source.octets).message();
     clients_.push_back({std::move(connection), std::move(hello)});
     admit(clients_.back());
     return true;

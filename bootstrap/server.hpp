@@ -6,6 +6,7 @@
 #include "bootstrap/distributor.hpp"
 #include "bootstrap/registry.hpp"
 #include "lib/net/acceptor.hpp"
+#include "lib/net/interfaces.hpp"
 
 namespace comm::bootstrap {
 
@@ -53,6 +54,7 @@ private:
 
     uint64_t job_;
     uint16_t port_;
+    std::vector<Address> own_addresses_ = own_addresses();
     Descriptor job_lock_;
     std::optional<Acceptor> acceptor_;
     std::list<Client> clients_;

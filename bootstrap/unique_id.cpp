@@ -18,8 +18,8 @@ struct UniqueId {
     uint64_t job;
     uint32_t process;
     uint16_t port;
-    std::array<uint8_t, 10> unused;
-    std::array<Address, 6> addresses;  // loopback goes without saying
+    std::array<uint8_t, 6> unused;
+    AddressList addresses;  // loopback goes without saying
 };
 
 uint64_t checksum_of(const UniqueId& fields) {
@@ -32,10 +32,7 @@ uint64_t checksum_of(const UniqueId& fields) {
 comm_unique_id_t make_unique_id(const Settings& settings) {
     Descriptor listener = listen_in(settings.port_range);
     UniqueId fields{0, random_number(), static_cast<uint32_t>(getpid()), port_of(listener), {}, {}};
-    size_t count = 0;
-    for (const InterfaceAddress& local : local_addresses(settings.socket_ifname)) {
-        if (!local.address.is_loopback() && count < fields.addresses.size()) fields.addresses[count++] = local.address;
-    }
+    fields.addresses = offered_addresses(settings.socket_ifname);
     fields.checksum = checksum_of(fields);
     BootstrapServer::start_detached(std::move(listener), fields.job);
     return std::bit_cast<comm_unique_id_t>(fields);
@@ -52,9 +49,7 @@ RootAddress decode_unique_id(const comm_unique_id_t& id) {
                      .ports = {fields.port},
                      .owner = fmt::format("the process that made the unique id (pid {})", fields.process),
                      .started = true};
-    for (const Address& address : fields.addresses) {
-        if (!address.empty()) root.names.push_back(address.text());
-    }
+    for (const Address& address : fields.addresses.unpacked()) root.names.push_back(address.text());
     return root;
 }
 

@@ -67,7 +67,7 @@ comm_t make_communicator(int rank, int size, const Allgather& allgather, const c
 comm_t init_over_tcp(const bootstrap::LaunchInfo& launch, const Settings& settings, const comm_config_t* config) {
     const auto allgather = [&](Bytes mine, MutableBytes all, Duration /*the default, if any setting is bad*/) {
         if (launch.size == 1 && !launch.root.started) return copy_bytes(all, mine);
-        bootstrap::allgather(launch, mine, all, settings);
+        add_meeting_addresses(all, bootstrap::allgather(launch, mine, all, settings), settings.socket_ifname);
     };
     return make_communicator(launch.rank, launch.size, allgather, config);
 }

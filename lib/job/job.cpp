@@ -31,7 +31,7 @@ Job::Job(int rank, int size, const Allgather& allgather, Settings settings, std:
     peer_table_ = exchange_peer_info(rank, size, allgather, settings_.timeout, info);
     connector_->identify_as(rank, peer_table_.token);
     for (const ProcessInfo& member : peer_table_.members) {
-        connector_->add_peer(member.addresses, member.port, member.network == info.member.network);
+        connector_->add_peer(member.addresses.unpacked(), member.port, member.network == info.member.network);
     }
     thread_ = start_thread("comm-control", [this] { run(); });
 }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <map>
 
 #include "lib/base/hash.hpp"
 #include "lib/base/system.hpp"
@@ -87,12 +88,32 @@ PeerInfo PeerInfo::of_process(const Settings& settings) {
     member.host = mix(member.network, hash(settings.host_id));
     member.pid = static_cast<uint32_t>(getpid());
     set_text(member.host_name, host_name());
-
-    std::vector<InterfaceAddress> reachable = local_addresses(settings.socket_ifname);
-    std::erase_if(reachable, [](const InterfaceAddress& one) { return one.address.is_loopback(); });
-    reachable.resize(std::min(reachable.size(), member.addresses.size()));
-    std::ranges::transform(reachable, member.addresses.begin(), &InterfaceAddress::address);
+    member.addresses = offered_addresses(settings.socket_ifname);
     return {member, random_number(), AgreedSettings::of(settings), CpuLimits::own(machine), {}, {}, settings.device};
+}
+
+void add_meeting_addresses(MutableBytes all, std::span<const Address> met_on, const NameList& interfaces) {
+    std::optional<std::vector<Address>> allowed;
+    // Ranks often meet on a network that COMM_SOCKET_IFNAME is there to keep them off.
+    const auto may_use = [&](const Address& address) {
+        if (interfaces.entries.empty() || address.needs_scope()) return true;
+        if (!allowed) allowed = own_addresses(interfaces);
+        return std::ranges::count(*allowed, source_for(address).value_or(Address{})) != 0;
+    };
+    std::map<Address::Octets, bool> usable;
+    for (size_t rank = 0; rank < met_on.size(); ++rank) {
+        const Address& address = met_on[rank];
+        const MutableBytes place = all.subspan(rank * sizeof(PeerInfoEnvelope));
+        auto envelope = load<PeerInfoEnvelope>(place);
+        if (envelope.version != wire_version || envelope.status != COMM_OK) return;
+        const auto [verdict, is_new] = usable.try_emplace(address.octets);
+        if (is_new) verdict->second = !address.is_loopback() && may_use(address);
+        if (!verdict->second) continue;
+        auto info = load<PeerInfo>(bytes_of(envelope.contents));
+        info.member.addresses.force(address);
+        copy_bytes(mutable_bytes_of(envelope.contents), bytes_of(info));
+        copy_bytes(place, bytes_of(envelope));
+    }
 }
 
 PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Duration timeout, const PeerInfo& info) {

@@ -9,7 +9,7 @@
 #include "lib/base/settings.hpp"
 #include "lib/base/wire.hpp"
 #include "lib/job/crowding.hpp"
-#include "lib/net/address.hpp"
+#include "lib/net/address_list.hpp"
 #include "lib/topology/topology.hpp"
 
 namespace comm {
@@ -27,7 +27,7 @@ struct ProcessInfo {
     uint16_t port;
     std::array<uint16_t, 6> transports;  // by preference, ended by 0
     std::array<char, 50> host_name;
-    std::array<Address, 6> addresses;  // ended by an empty one
+    AddressList addresses;
 };
 
 // The settings on which a communicator's ranks must agree.
@@ -73,6 +73,9 @@ struct PeerTable {
 
     [[nodiscard]] const ProcessInfo& operator[](int member) const { return members[static_cast<size_t>(member)]; }
 };
+
+// Adds to each rank's addresses, in what an allgather has brought, the one on which the bootstrap met it.
+void add_meeting_addresses(MutableBytes all, std::span<const Address> met_on, const NameList& interfaces);
 
 // If any rank brought a failure, or their settings disagree, every rank throws.
 PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Duration timeout, const PeerInfo& info);

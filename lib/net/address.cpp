@@ -1,9 +1,11 @@
 #include "lib/net/address.hpp"
 
 #include <arpa/inet.h>
+#include <net/if.h>
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 namespace comm {
 namespace {
@@ -23,8 +25,10 @@ Address mapped(in_addr v4) {
 std::optional<Address> Address::from(const sockaddr& from) {
     if (from.sa_family == AF_INET) return mapped(reinterpret_cast<const sockaddr_in&>(from).sin_addr);
     if (from.sa_family != AF_INET6) return {};
+    const auto& v6 = reinterpret_cast<const sockaddr_in6&>(from);
     Address address;
-    std::memcpy(address.octets.data(), &reinterpret_cast<const sockaddr_in6&>(from).sin6_addr, address.octets.size());
+    std::memcpy(address.octets.data(), &v6.sin6_addr, address.octets.size());
+    if (address.needs_scope()) address.scope = v6.sin6_scope_id;
     return address;
 }
 
@@ -36,8 +40,10 @@ bool Address::is_loopback() const { return is_v4() ? octets[v4_prefix.size()] ==
 
 std::string Address::text() const {
     std::array<char, INET6_ADDRSTRLEN> text{};
-    return is_v4() ? inet_ntop(AF_INET, &octets[v4_prefix.size()], text.data(), text.size())
-                   : inet_ntop(AF_INET6, octets.data(), text.data(), text.size());
+    if (is_v4()) return inet_ntop(AF_INET, &octets[v4_prefix.size()], text.data(), text.size());
+    std::string v6 = inet_ntop(AF_INET6, octets.data(), text.data(), text.size());
+    if (scope == 0) return v6;
+    return v6 + "%" + (if_indextoname(scope, text.data()) != nullptr ? text.data() : std::to_string(scope));
 }
 
 socklen_t Address::with_port(uint16_t port, sockaddr_storage& to) const {
@@ -53,7 +59,23 @@ socklen_t Address::with_port(uint16_t port, sockaddr_storage& to) const {
     v6.sin6_family = AF_INET6;
     v6.sin6_port = htons(port);
     std::memcpy(&v6.sin6_addr, octets.data(), octets.size());
+    v6.sin6_scope_id = scope;
     return sizeof v6;
+}
+
+std::vector<Address> in_every_scope(std::span<const Address> addresses, std::span<const Address> own) {
+    std::vector<Address> scoped;
+    for (const Address& address : addresses) {
+        if (!address.needs_scope() || address.scope != 0) {
+            scoped.push_back(address);
+            continue;
+        }
+        std::set<uint32_t> seen;
+        for (const Address& link : own) {
+            if (link.scope != 0 && seen.insert(link.scope).second) scoped.push_back({address.octets, link.scope});
+        }
+    }
+    return scoped;
 }
 
 }  // namespace comm

@@ -63,7 +63,7 @@ void Connector::add_peer(std::span<const Address> addresses, uint16_t port, bool
     const bool by_loopback = local && loopback != own_addresses_.end();
     std::vector<Address> candidates;
     if (by_loopback) candidates.push_back(*loopback);
-    for (const Address& address : addresses) {
+    for (const Address& address : in_every_scope(addresses, own_addresses_)) {
         // An address that this host has too, as every host has Docker's bridge, leads only back here.
         const bool own = std::ranges::find(own_addresses_, address) != own_addresses_.end();
         if (!address.empty() && (!own || (local && !by_loopback))) candidates.push_back(address);

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "lib/base/settings.hpp"
-#include "lib/net/address.hpp"
+#include "lib/net/address_list.hpp"
 
 namespace comm {
 
@@ -14,9 +14,18 @@ struct InterfaceAddress {
     int megabits;  // the interface's speed, or 0 if it does not tell
 };
 
-// The first IPv4 and IPv6 address of each running interface that `allowed` takes, the most promising first:
-// fast before slow, and last those that seldom lead to another host (containers' bridges, then loopback).
+// Every address of each running interface that `allowed` takes, the most promising first: fast before slow, and last
+// those that seldom lead to another host (containers' bridges, link-local ones, then loopback).
 // Throws COMM_ERR_ARGUMENT if `allowed` names interfaces and takes none.
 std::vector<InterfaceAddress> local_addresses(const NameList& allowed);
+// The same, without their interfaces.
+std::vector<Address> own_addresses(const NameList& allowed = {});
+
+// Those of them that other hosts are to try, in the same order. It always has those on which this process is connected
+// to something, since the ranks may have met there.
+AddressList offered_addresses(const NameList& allowed);
+
+// The address from which this host would dial `address`, if it has a route. No packet is sent.
+std::optional<Address> source_for(const Address& address);
 
 }  // namespace comm

@@ -32,7 +32,7 @@ void peer_infos(Bytes input) {
     expect(peer_table.members.size() == size && peer_table.crowding >= 1 && peer_table.crowding <= size);
     for (const ProcessInfo& member : peer_table.members) {
         expect(member.host_name.back() == '\0');
-        for (const Address& address : member.addresses) expect(!address.text().empty());
+        for (const Address& address : member.addresses.unpacked()) expect(!address.text().empty());
     }
 }
 

@@ -33,6 +33,7 @@ fuzzed = static_library(
   '../../lib/memory/mapping.cpp',
   '../../lib/net/acceptor.cpp',
   '../../lib/net/address.cpp',
+  '../../lib/net/address_list.cpp',
   '../../lib/net/connection.cpp',
   '../../lib/net/connector.cpp',
   '../../lib/net/dialer.cpp',
