@@ -21,7 +21,8 @@ public:
           log_(settings.debug, launch.rank),
           timeout_(settings.timeout),
           pause_(retry_interval(launch.size)),
-          must_serve_(launch.rank == 0 && !launch.root.started),
+          rank_(launch.rank),
+          first_on_host_(launch.first_on_host),
           root_(launch.root),
           hello_(encode(ClientHello{.job = root_.job,
                                     .nonce = random_number(),
@@ -44,7 +45,11 @@ private:
     Dialer::Target find_server() {
         RootFinder finder(root_);
         for (Duration patience = 1ms;; patience = std::min(patience * 3 / 2, pause_)) {
-            if (must_serve_ && start_server()) finder = RootFinder(root_);
+            if (!root_.started && hosts_the_meeting(finder)) {
+                log_(LogLevel::info, "the ranks meet on port {}", server_->port());
+                root_ = {root_.job, this_host(), {server_->port()}, root_.owner, true};
+                finder = RootFinder(root_);
+            }
             Dialer::Target* const found = finder.find(std::min(Clock::now() + patience, deadline_));
             if (found != nullptr && Clock::now() < deadline_) return std::move(*found);
             const std::string absence =
@@ -57,21 +62,24 @@ private:
         }
     }
 
-    // False if another process serves this job. Connecting to that one then exposes the second claim to rank 0.
-    bool start_server() {
+    // Rank 0 always listens, since the root's name may reach it through a NAT. Where another rank may own that name,
+    // rank 0 joins its own server only once some rank has come there.
+    bool hosts_the_meeting(const RootFinder& finder) {
+        const bool named = first_on_host_ && (rank_ == 0 || *first_on_host_) && finder.names_this_host();
+        if (!server_ && (rank_ == 0 || named)) start_server();
+        return server_ && (!first_on_host_ || named || server_->has_clients());
+    }
+
+    // Starts none if another process serves this job. Connecting to that one then exposes a second claim to a rank.
+    void start_server() {
         for (;; std::this_thread::sleep_for(20ms)) {
             try {
                 server_ = BootstrapServer::start(root_.ports, root_.job);
-                break;
+                return;
             } catch (const Error&) {
                 if (Clock::now() - started_ >= std::min(port_handover, timeout_ / 2)) throw;
             }
         }
-        if (!server_) return false;
-        must_serve_ = false;
-        log_(LogLevel::info, "the ranks meet on port {}", server_->port());
-        root_ = {root_.job, this_host(), {server_->port()}, root_.owner, true};
-        return true;
     }
 
     // False if this rank must dial again.
@@ -146,7 +154,8 @@ private:
     Log log_;
     Duration timeout_;
     Duration pause_;
-    bool must_serve_;
+    int rank_;
+    std::optional<bool> first_on_host_;
     std::unique_ptr<BootstrapServer> server_;
     RootAddress root_;  // narrowed to one port once the server is known to be there
     Message hello_;

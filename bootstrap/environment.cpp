@@ -24,6 +24,7 @@ int parent_of(int process) {
 }  // namespace
 
 std::string_view Environment::operator[](std::string_view name) const {
+    if (name.empty()) return {};
     for (const std::string_view entry : entries) {
         if (entry.starts_with(name) && entry.substr(name.size()).starts_with('='))
             return trimmed(entry.substr(name.size() + 1));

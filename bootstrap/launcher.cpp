@@ -16,12 +16,16 @@ struct Launcher {
     std::string_view rank;
     std::string_view size;
     std::string_view marker = {};              // set by this launcher alone, where others share `rank`
+    std::string_view local_rank = {};          // among the ranks of this host
     std::string_view local_size = {};          // how many ranks are on this host
-    std::string_view nodes = {};               // in Slurm's syntax, rank 0's first
+    std::string_view node_count = {};          // how many hosts the job has
+    std::string_view nodes = {};               // in Slurm's syntax
     std::array<std::string_view, 4> job = {};  // the same on every rank, and together on no other job's
+    bool may_omit_size = false;                // and then the user gives it in WORLD_SIZE
 };
 
-// Where the ancestry cannot tell, the first is taken for the innermost.
+// Where the ancestry cannot tell, the first is taken for the innermost. So a launcher comes before those whose
+// variables it sets too.
 // TORCHELASTIC_RESTART_COUNT is no part of the job's identity: each node counts for itself, and they come to differ.
 // Only srun sets SLURM_STEP_NUM_TASKS; a batch script has SLURM_PROCID and SLURM_NTASKS too, yet is one process.
 constexpr std::array launchers{
@@ -29,40 +33,106 @@ constexpr std::array launchers{
              .rank = "RANK",
              .size = "WORLD_SIZE",
              .marker = "TORCHELASTIC_RUN_ID",
+             .local_rank = "LOCAL_RANK",
              .job = {"TORCHELASTIC_RUN_ID", "MASTER_PORT"}},
     Launcher{.name = "a start by hand", .rank = "RANK", .size = "WORLD_SIZE", .job = {"MASTER_PORT"}},
     Launcher{.name = "Open MPI's launcher",
              .rank = "OMPI_COMM_WORLD_RANK",
              .size = "OMPI_COMM_WORLD_SIZE",
+             .local_rank = "OMPI_COMM_WORLD_LOCAL_RANK",
              .local_size = "OMPI_COMM_WORLD_LOCAL_SIZE",
              .job = {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports"}},
     Launcher{.name = "MPICH's launcher",
              .rank = "PMI_RANK",
              .size = "PMI_SIZE",
              .marker = "MPI_LOCALNRANKS",
+             .local_rank = "MPI_LOCALRANKID",
              .local_size = "MPI_LOCALNRANKS"},
     Launcher{.name = "srun",
              .rank = "SLURM_PROCID",
              .size = "SLURM_STEP_NUM_TASKS",
+             .local_rank = "SLURM_LOCALID",
              .local_size = "SLURM_STEP_TASKS_PER_NODE",
              .nodes = "SLURM_STEP_NODELIST",
              .job = {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"}},
-    Launcher{.name = "a PMI launcher", .rank = "PMI_RANK", .size = "PMI_SIZE"},
+    Launcher{.name = "Flux",
+             .rank = "FLUX_TASK_RANK",
+             .size = "FLUX_JOB_SIZE",
+             .local_rank = "FLUX_TASK_LOCAL_ID",
+             .node_count = "FLUX_JOB_NNODES",
+             .job = {"FLUX_JOB_ID"}},
+    Launcher{.name = "MVAPICH's launcher",
+             .rank = "MV2_COMM_WORLD_RANK",
+             .size = "MV2_COMM_WORLD_SIZE",
+             .local_rank = "MV2_COMM_WORLD_LOCAL_RANK",
+             .local_size = "MV2_COMM_WORLD_LOCAL_SIZE"},
+    Launcher{.name = "jsrun",
+             .rank = "JSM_NAMESPACE_RANK",
+             .size = "JSM_NAMESPACE_SIZE",
+             .local_rank = "JSM_NAMESPACE_LOCAL_RANK",
+             .local_size = "JSM_NAMESPACE_LOCAL_SIZE",
+             .job = {"LSB_JOBID", "PMIX_NAMESPACE"}},
+    Launcher{.name = "horovodrun",
+             .rank = "HOROVOD_RANK",
+             .size = "HOROVOD_SIZE",
+             .local_rank = "HOROVOD_LOCAL_RANK",
+             .local_size = "HOROVOD_LOCAL_SIZE",
+             .job = {"HOROVOD_GLOO_RENDEZVOUS_PORT"}},
+    Launcher{.name = "PALS",
+             .rank = "PALS_RANKID",
+             .size = "PMI_SIZE",
+             .local_rank = "PALS_LOCAL_RANKID",
+             .local_size = "PALS_LOCAL_SIZE",
+             .job = {"PALS_APID"},
+             .may_omit_size = true},
+    Launcher{.name = "a PMI launcher", .rank = "PMI_RANK", .size = "PMI_SIZE", .may_omit_size = true},
+    Launcher{.name = "a PMI launcher", .rank = "PMI_ID", .size = "PMI_SIZE", .may_omit_size = true},
+    Launcher{
+        .name = "a PMIx launcher", .rank = "PMIX_RANK", .size = {}, .job = {"PMIX_NAMESPACE"}, .may_omit_size = true},
+    Launcher{.name = "aprun", .rank = "ALPS_APP_PE", .size = {}, .may_omit_size = true},
+    Launcher{.name = "HTCondor", .rank = "_CONDOR_PROCNO", .size = "_CONDOR_NPROCS"},
 };
 constexpr const Launcher* by_hand = &launchers[1];
 
+// A variable that shows a process to be one of several, unless it has the value that a lone one may have.
+struct Sign {
+    std::string_view name;
+    std::string_view alone;
+};
+
+// These number hosts or tasks, which need not be the ranks.
+constexpr auto schedulers = std::to_array<Sign>({
+    {"LOCAL_RANK", "0"},
+    {"PBS_NODENUM", "0"},
+    {"PBS_VNODENUM", "0"},
+    {"LSF_PM_TASKID", "1"},
+    {"AWS_BATCH_JOB_NUM_NODES", "1"},
+    {"SM_HOST_COUNT", "1"},
+    {"SKYPILOT_NUM_NODES", "1"},
+    {"PET_NNODES", "1"},
+});
+
+// The name of the variable that has it.
+std::string_view size_of(const Launcher& launcher, const Environment& own) {
+    const bool by_user = launcher.may_omit_size && own[launcher.size].empty() && own["RANK"].empty();
+    return by_user ? "WORLD_SIZE" : launcher.size;
+}
+
 bool started_by(const Launcher& launcher, const Environment& own) {
-    return !own[launcher.rank].empty() && !own[launcher.size].empty() &&
+    return !own[launcher.rank].empty() && !own[size_of(launcher, own)].empty() &&
            (launcher.marker.empty() || !own[launcher.marker].empty());
 }
 
-// Variables are inherited, so a launcher is the nearest ancestor that did not have the values that it gave.
-size_t distance_to(const Launcher& launcher, std::span<const Environment> ancestry) {
+// Variables are inherited, so they were set by the nearest ancestor that did not have their values.
+size_t distance_to(std::initializer_list<std::string_view> names, std::span<const Environment> ancestry) {
     const auto differs = [&](const Environment& ancestor) {
-        const auto changed = [&](std::string_view name) { return ancestor[name] != ancestry.front()[name]; };
-        return changed(launcher.rank) || changed(launcher.size) || changed(launcher.marker);
+        return std::ranges::any_of(names, [&](auto name) { return ancestor[name] != ancestry.front()[name]; });
     };
     return static_cast<size_t>(std::ranges::find_if(ancestry, differs) - ancestry.begin());
+}
+
+size_t distance_to(const Launcher& launcher, std::span<const Environment> ancestry) {
+    return distance_to({launcher.rank, launcher.size, launcher.marker}, ancestry);
 }
 
 const Launcher* innermost(std::span<const Environment> ancestry) {
@@ -74,14 +144,32 @@ const Launcher* innermost(std::span<const Environment> ancestry) {
     return found;
 }
 
-// Processes that were meant to be one job must not quietly run as many.
-void check_really_alone(const Environment& own) {
-    for (const std::string_view name :
-         {"RANK", "WORLD_SIZE", "PMI_RANK", "PMI_ID", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"}) {
-        if (own[name].empty() || (name == "WORLD_SIZE" && own[name] == "1")) continue;
-        throw Error(COMM_ERR_ARGUMENT,
-                    "{} is set, but nothing gives both this rank and the number of ranks: set RANK and WORLD_SIZE",
-                    name);
+// Processes that were meant to be one job must not quietly run as many. `outer` has started one process, if any has;
+// what was set before it, or by it, is no sign of more.
+void check_really_alone(std::span<const Environment> ancestry, const Launcher* outer) {
+    const Environment& own = ancestry.front();
+    std::vector<Sign> signs;
+    for (const Launcher& launcher : launchers) {
+        const bool in_batch_script = launcher.rank == "SLURM_PROCID" || launcher.rank == "_CONDOR_PROCNO";
+        signs.push_back({launcher.rank, in_batch_script || outer != nullptr ? "0" : ""});
+    }
+    signs.insert(signs.end(), schedulers.begin(), schedulers.end());
+    // By this custom, even a launcher that is not listed gives itself away.
+    for (const std::string_view entry : own.entries) {
+        const std::string_view name = entry.substr(0, entry.find('='));
+        if (name.ends_with("WORLD_SIZE")) signs.push_back({name, "1"});
+    }
+    for (const auto& [name, alone] : signs) {
+        // PyTorch's programs take a LOCAL_RANK of -1 for "not distributed".
+        if (own[name].empty() || own[name] == alone || own[name] == "-1") continue;
+        if (outer != nullptr && distance_to({name}, ancestry) >= distance_to(*outer, ancestry)) continue;
+        const bool has_rank = std::ranges::any_of(launchers, [&, sign = name](const Launcher& launcher) {
+            return launcher.rank == sign && launcher.may_omit_size && own["RANK"].empty();
+        });
+        throw Error(COMM_ERR_ARGUMENT, "{} is set, but nothing gives both this rank and the number of ranks: {}",
+                    printable(name),
+                    has_rank ? "set WORLD_SIZE to that number"
+                             : "set RANK and WORLD_SIZE for each process, to 0 and 1 if it is to run alone");
     }
 }
 
@@ -94,7 +182,7 @@ int number(const Environment& own, std::string_view name, int least, int most) {
 }
 
 bool on_one_host(const Launcher& launcher, const Environment& own) {
-    return !launcher.local_size.empty() && own[launcher.local_size] == own[launcher.size];
+    return own[launcher.node_count] == "1" || own[launcher.local_size] == own[size_of(launcher, own)];
 }
 
 uint64_t identity(const Launcher& launcher, std::span<const Environment> ancestry, const Settings& settings) {
@@ -110,7 +198,7 @@ uint64_t identity(const Launcher& launcher, std::span<const Environment> ancestr
     return job;
 }
 
-std::vector<std::string> names_of_rank_zero(const Launcher& launcher, const Environment& own) {
+std::vector<std::string> names_of_meeting_host(const Launcher& launcher, const Environment& own) {
     if (on_one_host(launcher, own)) return this_host();
     std::vector<std::string> names;
     if (std::string_view master = own["MASTER_ADDR"]; !master.empty()) {
@@ -174,18 +262,27 @@ LaunchInfo read_launch_info(std::span<const Environment> ancestry, const Setting
     const Environment& own = ancestry.front();
     const Launcher* launcher = innermost(ancestry);
     if (launcher == nullptr) {
-        check_really_alone(own);
+        check_really_alone(ancestry, nullptr);
         return {};
     }
-    const int size = number(own, launcher->size, 1, COMM_MAX_RANKS);
-    const int rank = number(own, launcher->rank, 0, size - 1);
-    if (size == 1) return {};
+    LaunchInfo launch;
+    launch.size = number(own, size_of(*launcher, own), 1, COMM_MAX_RANKS);
+    launch.rank = number(own, launcher->rank, 0, launch.size - 1);
+    if (launch.size == 1) {
+        check_really_alone(ancestry, launcher);
+        return {};
+    }
 
-    const uint64_t job = identity(*launcher, ancestry, settings);
-    if (settings.root) return {rank, size, {job, {settings.root->host}, {settings.root->port}}};
-    return {rank,
-            size,
-            {job, names_of_rank_zero(*launcher, own), candidate_ports(*launcher, own, job, settings.port_range)}};
+    RootAddress& root = launch.root;
+    root.job = identity(*launcher, ancestry, settings);
+    root.names = settings.root ? std::vector{settings.root->host} : names_of_meeting_host(*launcher, own);
+    root.ports = settings.root ? std::vector{settings.root->port}
+                               : candidate_ports(*launcher, own, root.job, settings.port_range);
+    if (!own[launcher->local_rank].empty() && !on_one_host(*launcher, own)) {
+        launch.first_on_host = own[launcher->local_rank] == "0";
+        root.owner = "the first rank on " + printable(root.names.front());
+    }
+    return launch;
 }
 
 }  // namespace comm::bootstrap

@@ -74,6 +74,14 @@ void RootFinder::check_still_expected() const {
     }
 }
 
+bool RootFinder::names_this_host() const {
+    if (!resolved()) return false;
+    const std::vector<Address> own = own_addresses();
+    return std::ranges::all_of(dialer_.targets(), [&](const Dialer::Target& target) {
+        return target.address.is_loopback() || std::ranges::count(own, target.address.octets, &Address::octets) != 0;
+    });
+}
+
 std::string RootFinder::findings() const {
     std::string text = lookup_failure_;
     for (const Dialer::Target& target : dialer_.targets()) {

@@ -20,6 +20,8 @@ public:
     // What was found where, for messages.
     [[nodiscard]] std::string findings() const;
     [[nodiscard]] bool resolved() const { return !dialer_.targets().empty(); }
+    // Whether the names have resolved, and to nothing but addresses of this host.
+    [[nodiscard]] bool names_this_host() const;
 
 private:
     void resolve();

@@ -53,7 +53,7 @@ std::unique_ptr<BootstrapServer> BootstrapServer::start(std::span<const uint16_t
         return server;
     }
     throw Error(COMM_ERR_SYSTEM,
-                "rank 0 cannot listen for the other ranks: port {}{} taken (name a free one in COMM_ROOT)",
+                "this rank cannot listen for the other ranks: port {}{} taken (name a free one in COMM_ROOT)",
                 ports.front(), ports.size() == 1 ? " is" : " and its substitutes are");
 }
 
@@ -99,7 +99,8 @@ void BootstrapServer::step() {
 
     // Counted late, as a unique id may be made long before it is used.
     if (connections() == 0) capacity_ = descriptors_to_spare();
-    if (poller.ready(stop_.descriptor())) fail({COMM_ERR_PEER_LOST, "rank 0 ({}) failed in init", this_process()});
+    if (poller.ready(stop_.descriptor()))
+        fail({COMM_ERR_PEER_LOST, "the rank where the others meet ({}) failed in init", this_process()});
     clients_.remove_if([&](Client& client) { return client.connection.ready(poller) && !serve(client); });
     try {
         acceptor_->serve(poller, [this](Connection& connection) { return identify(connection); });
@@ -132,6 +133,7 @@ bool BootstrapServer::identify(Connection& connection) {
 }
 
 void BootstrapServer::admit(Client& client) {
+    has_clients_ = true;
     largest_size_ = std::max(largest_size_, client.hello.size);
     if (result_) return send_result(client);
     try {

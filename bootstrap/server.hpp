@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <set>
 #include <thread>
 
@@ -26,6 +27,8 @@ public:
     ~BootstrapServer();
 
     [[nodiscard]] uint16_t port() const { return port_; }
+    // Whether a rank has ever come.
+    [[nodiscard]] bool has_clients() const { return has_clients_; }
 
 private:
     struct Client {
@@ -68,6 +71,7 @@ private:
     std::optional<Distributor> distributor_;  // takes over the clients' connections if the table is large
     Duration linger_{};
     std::set<int> told_;  // the ranks that were sent the result, or left to the distributor
+    std::atomic<bool> has_clients_ = false;
     Doorbell stop_;
     std::thread thread_;
 };

@@ -47,3 +47,13 @@ test(
   depends: sum_ranks,
   timeout: 600,
 )
+
+test(
+  'bootstrap slurm',
+  python,
+  args: files('slurm_test.py'),
+  env: {'PROGRAM': sum_ranks.full_path()},
+  depends: sum_ranks,
+  suite: 'slurm',
+  timeout: 600,
+)

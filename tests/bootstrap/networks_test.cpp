@@ -175,3 +175,17 @@ TEST_CASE("COMM_SOCKET_IFNAME keeps ranks off the network that they met on" * do
         CHECK(comm_init(&comm, nullptr) != COMM_OK);
     });
 }
+
+TEST_CASE("under a launcher the ranks meet on the host that is named, wherever rank 0 is" *
+          doctest::skip(unavailable())) {
+    // The last name is of neither host, yet leads to rank 0's, as that of a NAT does.
+    for (const char* master : {"10.7.0.1", "10.7.0.2", "head"}) {
+        CAPTURE(master);
+        harness::Job job = job_at(master);
+        job.environment.insert({{"TORCHELASTIC_RUN_ID", "none"}, {"LOCAL_RANK", "0"}});
+        harness::run_processes(job, [](Process& self) {
+            become_host(self, ipv4, self.rank == 0 ? "10.7.0.9 head\n" : "10.7.0.1 head\n");
+            for (int start = 0; start < 3; ++start) init_and_check(self.rank, 2);
+        });
+    }
+}

@@ -52,11 +52,54 @@ TEST_CASE("the innermost launcher gives the rank") {
     CHECK(launch({Names{"PMI_RANK=1", "PMI_SIZE=4"} + srun}).root.names == Names{"gpu08"});
 }
 
+TEST_CASE("every launcher's ranks meet on one host, and across hosts once they are told where") {
+    struct Start {
+        Names variables;
+        std::string on_one_host;
+    };
+    const std::vector<Start> starts{
+        {{"FLUX_TASK_RANK=2", "FLUX_JOB_SIZE=3", "PMI_RANK=2", "PMI_SIZE=3", "PALS_RANKID=2"}, "FLUX_JOB_NNODES=1"},
+        {{"MV2_COMM_WORLD_RANK=2", "MV2_COMM_WORLD_SIZE=3", "PMI_ID=2"}, "MV2_COMM_WORLD_LOCAL_SIZE=3"},
+        {{"JSM_NAMESPACE_RANK=2", "JSM_NAMESPACE_SIZE=3", "PMIX_RANK=2"}, "JSM_NAMESPACE_LOCAL_SIZE=3"},
+        {{"HOROVOD_RANK=2", "HOROVOD_SIZE=3"}, "HOROVOD_LOCAL_SIZE=3"},
+        {{"PALS_RANKID=2", "PMI_RANK=2", "PMI_SIZE=3"}, "PALS_LOCAL_SIZE=3"},
+        {{"PALS_RANKID=2", "PMIX_RANK=2", "WORLD_SIZE=3"}, "PALS_LOCAL_SIZE=3"},
+        {{"PMIX_RANK=2", "WORLD_SIZE=3"}, ""},
+        {{"PMI_ID=2", "WORLD_SIZE=3"}, ""},
+        {{"ALPS_APP_PE=2", "WORLD_SIZE=3"}, ""},
+        {{"_CONDOR_PROCNO=2", "_CONDOR_NPROCS=3"}, ""}};
+    for (const Start& start : starts) {
+        CAPTURE(start.variables.front());
+        CHECK_THROWS_WITH_AS(launch({start.variables}), Contains("set COMM_ROOT"), Error);
+        const LaunchInfo told = launch({start.variables + Names{"MASTER_ADDR=head"}});
+        CHECK((told.rank == 2 && told.size == 3 && told.root.names == Names{"head"}));
+        if (start.on_one_host.empty()) continue;
+        CHECK(launch({start.variables + Names{start.on_one_host}}).root.names == this_host());
+    }
+}
+
+TEST_CASE("one of several processes never runs alone, unless it is told to") {
+    const Names one_task{"SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=1"};
+    for (const std::string sign :
+         {"PALS_RANKID=1", "PMIX_RANK=1", "ALPS_APP_PE=1", "FLUX_TASK_RANK=1", "LOCAL_RANK=1", "PBS_VNODENUM=1",
+          "LSF_PM_TASKID=2", "AWS_BATCH_JOB_NUM_NODES=2", "SM_HOST_COUNT=2", "NEW_MPI_COMM_WORLD_SIZE=2"}) {
+        CAPTURE(sign);
+        const std::string cause = sign.substr(0, sign.find('=')) + " is set";
+        CHECK_THROWS_WITH_AS(launch({{sign}}), Contains(cause.c_str()), Error);
+        CHECK_THROWS_WITH_AS(launch({one_task + Names{sign}, one_task}), Contains(cause.c_str()), Error);
+        CHECK(launch({one_task + Names{sign}, {sign}}).size == 1);
+        CHECK(launch({{"RANK=0", "WORLD_SIZE=1", sign}}).size == 1);
+    }
+    CHECK_THROWS_WITH_AS(launch({{"PALS_RANKID=0"}}), Contains("set WORLD_SIZE to that number"), Error);
+    CHECK_THROWS_AS(launch({{"SLURM_PROCID=1", "SLURM_NTASKS=2"}}), Error);
+}
+
 TEST_CASE("a process that no launcher started is alone") {
     CHECK(launch({{}}).size == 1);
     CHECK(launch({{"SLURM_PROCID=0", "SLURM_NTASKS=8", "SLURM_JOB_ID=77"}}).size == 1);
     CHECK(launch({{"RANK=0", "WORLD_SIZE=1"}}).size == 1);
     CHECK(launch({{"RANK=", "WORLD_SIZE=1", "RANKS=3"}}).size == 1);
+    CHECK(launch({{"PBS_NODENUM=0", "LOCAL_RANK=-1", "LORA_RANK=8", "SLURM_ARRAY_TASK_ID=3"}}).size == 1);
 }
 
 TEST_CASE("variables that are wrong or missing are named with the cure") {

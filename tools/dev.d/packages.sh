@@ -10,6 +10,7 @@ packages_for() {
     test-build) echo doctest-dev cmake ccache ;;
     test) echo make binutils mpich iproute2 nftables iperf3 ;;
     softroce) echo qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers ibverbs-utils perftest ;;
+    slurm) echo slurm-wlm munge ;;
     lint) echo git python3-venv libgloo-dev ;;
     bench) echo python3-venv libgloo-dev libhiredis-dev ;;
     torch) echo python3-venv python3-dev binutils ;;

@@ -4,7 +4,7 @@
 
 stages=(release compat minimal asan tsan fuzz softroce torch lint)
 # These run only when named.
-named_stages=(quick soak benchmark torch-upstream lint-apart)
+named_stages=(quick soak slurm benchmark torch-upstream lint-apart)
 meson=(meson)
 tests_at_once=$jobs
 
@@ -58,7 +58,7 @@ stage_release() {
     once release_build
     use_torch
     PATH=$path:$PATH # for its torchrun alone
-    meson_tests build-dev/release --no-suite softroce --no-suite soak
+    meson_tests build-dev/release --no-suite softroce --no-suite soak --no-suite slurm
 }
 
 # The loop for everyday work. Its tests mostly sleep, so twice as many run at once, and the linters beside them.
@@ -86,6 +86,13 @@ stage_soak() {
     [ "$(uname -m)" != x86_64 ] || require softroce
     once release_build
     meson_tests build-dev/release --suite soak
+}
+
+# Jobs under a real Slurm, on two nodes that are network namespaces. It needs root.
+stage_slurm() {
+    require test slurm
+    once release_build
+    meson_tests build-dev/release --suite slurm
 }
 
 # Holds the time that each kind of failure takes to reach every rank to its limit. It needs an idle machine.
