@@ -25,9 +25,9 @@ void join(std::span<Communicator*> handles, int first_rank, int size, const comm
     for (int rank = first_rank; const int device : devices) {
         Communicator& joining = *made.emplace_back(std::make_unique<Communicator>(rank++, size, device));
         const auto init = [&joining, id] {
-            const comm_config_t config = read_config(joining.device());
+            const Settings settings(joining.device());
             comm_t comm = nullptr;
-            check(comm_init_rank(&comm, joining.size(), &id, joining.rank(), &config));
+            Settings::check(comm_init_rank(&comm, joining.size(), &id, joining.rank(), settings.config()));
             joining.open(comm);
         };
         tasks.push_back({&joining, init});
@@ -47,9 +47,9 @@ Communicator* split(Communicator& parent, int color, int key) {
 }
 
 comm_unique_id_t make_id() {
-    const comm_config_t config = read_config(COMM_HOST);
+    const Settings settings(COMM_HOST);
     comm_unique_id_t id{};
-    check(comm_get_unique_id_with(&id, &config));
+    Settings::check(comm_get_unique_id_with(&id, settings.config()));
     return id;
 }
 

@@ -3,7 +3,9 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <climits>
 #include <cmath>
 #include <optional>
 
@@ -175,12 +177,17 @@ NameList parse_name_list(std::string_view text, bool with_ports) {
         const size_t colon = with_ports ? entry.find(':') : std::string_view::npos;
         const std::string_view name = without_spaces(entry.substr(0, colon));
         if (name.empty() || name.find_first_of("^=;* \t") != std::string_view::npos) throw refusal();
-        std::optional<int> port;
-        if (colon != std::string_view::npos) {
-            port = integer(entry.substr(colon + 1), 1, 255);
-            if (!port) throw refusal();
+        std::array<std::optional<int>, 3> fields;  // the port, the rail and the plane, each unset if empty or -1
+        for (size_t start = colon, i = 0; start != std::string_view::npos; ++i) {
+            const size_t end = entry.find(':', ++start);
+            const std::string_view field = without_spaces(entry.substr(start, end - start));
+            start = end;
+            if (i == fields.size()) throw refusal();
+            if (field.empty() || field == "-1") continue;
+            fields[i] = i == 0 ? integer(field, 1, 255) : integer(field, 0, INT_MAX);
+            if (!fields[i]) throw refusal();
         }
-        list.entries.push_back({std::string(name), port});
+        list.entries.push_back({std::string(name), fields.front()});
     }
     if (list.entries.empty()) throw refusal();
     return list;

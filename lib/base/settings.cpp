@@ -69,7 +69,17 @@ uint16_t parse_pkey(Text text) {
         if ((key & partition) != 0) return static_cast<uint16_t>(key);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): one sentence for both faults follows
     }
-    throw Error(COMM_ERR_ARGUMENT, "give a partition key (not its index) from 0x0001 to 0xffff, other than 0x8000");
+    throw Error(COMM_ERR_ARGUMENT,
+                "give a partition key from 0x0001 to 0xffff, other than 0x8000, or a place in the port's table such as "
+                "index:1");
+}
+
+void apply_pkey(Settings& settings, Text text) {
+    constexpr Text by_index = "index:";
+    const bool is_index = lower_case(text).starts_with(by_index);
+    settings.ib_pkey = is_index ? std::nullopt : unless_auto(text, parse_pkey);
+    settings.ib_pkey_index.reset();
+    if (is_index) settings.ib_pkey_index = parse_integer(text.substr(by_index.size()), 0, 0xffff);
 }
 
 // The numbers are NCCL's older spelling, in which all above 4 mean the same. NODE is nvidia-smi's word.
@@ -103,7 +113,7 @@ constexpr auto table = std::to_array<Setting>({
      [](Settings& s, Text t) { s.ib_gid_index = unless_auto(t, parse_integer, 0, 255); }},
     {"COMM_IB_TC", &C::ib_tc, [](Settings& s, Text t) { s.ib_tc = parse_integer(t, 0, 255); }},
     {"COMM_IB_SL", &C::ib_sl, [](Settings& s, Text t) { s.ib_sl = parse_integer(t, 0, 15); }},
-    {"COMM_IB_PKEY", &C::ib_pkey, [](Settings& s, Text t) { s.ib_pkey = unless_auto(t, parse_pkey); }},
+    {"COMM_IB_PKEY", &C::ib_pkey, apply_pkey},
     {"COMM_IB_TIMEOUT", &C::ib_timeout, [](Settings& s, Text t) { s.ib_timeout = parse_integer(t, 0, 31); }},
     {"COMM_IB_RELAXED_ORDERING", &C::ib_relaxed_ordering,
      [](Settings& s, Text t) { s.ib_relaxed_ordering = unless_auto(t, parse_boolean); }},

@@ -15,7 +15,7 @@
 namespace comm {
 
 // NCCL's list syntax: "eth,ib" takes names with those prefixes, "=eth0" exact names, "^docker" and "^=lo" all but
-// those. An entry may name a port, as in "mlx5_0:1".
+// those. An entry may name a port, as in "mlx5_0:1"; a rail and a plane may follow, and are ignored.
 struct NameList {
     struct Entry {
         std::string name;
@@ -76,8 +76,9 @@ struct Settings {
     std::optional<int> ib_gid_index;
     int ib_tc = 0;
     int ib_sl = 0;
-    std::optional<uint16_t> ib_pkey;  // the key itself, not its index
-    int ib_timeout = 20;              // 4.096 us times two to this power
+    std::optional<uint16_t> ib_pkey;   // the key itself
+    std::optional<int> ib_pkey_index;  // in its place
+    int ib_timeout = 20;               // 4.096 us times two to this power
     std::optional<bool> ib_relaxed_ordering;
     std::optional<HostAndPort> root;
     std::string job_id;
@@ -92,7 +93,7 @@ struct Settings {
     std::optional<bool> ib_register;  // whether large ordinary buffers are registered for the call, or copied
     std::optional<AddressRange> ib_address_range;
     PciDistance gpudirect_level = PciDistance::pxb;  // the farthest that a card may be from a GPU that it reaches
-    std::string name;                     // of the communicator, in errors, logs and traces
+    std::string name;                                // of the communicator, in errors, logs and traces
     std::optional<bool> shm_single_copy;  // whether local peers read large ordinary buffers through the kernel
     int device = COMM_CURRENT_DEVICE;
 

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "lib/base/hash.hpp"
+#include "lib/base/ignored_settings.hpp"
 #include "lib/base/system.hpp"
 #include "lib/net/interfaces.hpp"
 
@@ -117,14 +118,20 @@ void add_meeting_addresses(MutableBytes all, std::span<const Address> met_on, co
 }
 
 PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Duration timeout, const PeerInfo& info) {
+    const IgnoredSettings ignored;
+    if (rank == 0) ignored.warn_once(rank, false);  // before the wait, which may be their doing
+    PeerInfo told = info;
+    told.ignored_settings = ignored.digest();
     PeerInfoEnvelope mine{wire_version, COMM_OK, {}};
-    copy_bytes(mutable_bytes_of(mine.contents), bytes_of(info));
+    copy_bytes(mutable_bytes_of(mine.contents), bytes_of(told));
     std::vector<PeerInfo> infos;
     for (const PeerInfoEnvelope& envelope : exchange(size, allgather, timeout, mine))
         infos.push_back(open(envelope, infos.size()));
     if (infos[static_cast<size_t>(rank)].token != info.token) {
         throw Error(COMM_ERR_ARGUMENT, "the bootstrap's allgather did not put this rank's bytes at rank {}", rank);
     }
+    const auto first_alike = std::ranges::find(infos, told.ignored_settings, &PeerInfo::ignored_settings);
+    ignored.warn_once(rank, first_alike - infos.begin() < rank);
 
     PeerTable peer_table{.token = infos.front().token, .members = {}};
     peer_table.members.reserve(infos.size());

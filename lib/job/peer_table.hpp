@@ -47,7 +47,8 @@ struct PeerInfo {
     CpuLimits cpu;
     LinkCost near;
     LinkCost far;
-    int64_t device;  // of the first communicator
+    int32_t device;                 // of the first communicator
+    uint32_t ignored_settings = 0;  // their digest
 
     // All but the port, the transports and their costs.
     static PeerInfo of_process(const Settings& settings);
@@ -77,7 +78,8 @@ struct PeerTable {
 // Adds to each rank's addresses, in what an allgather has brought, the one on which the bootstrap met it.
 void add_meeting_addresses(MutableBytes all, std::span<const Address> met_on, const NameList& interfaces);
 
-// If any rank brought a failure, or their settings disagree, every rank throws.
+// If any rank brought a failure, or their settings disagree, every rank throws. Of the ranks that have the same
+// ignored settings, the first warns of them.
 PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Duration timeout, const PeerInfo& info);
 // Takes the place of `exchange_peer_info` on a rank that cannot go on.
 void announce_failure(int size, const Allgather& allgather, Duration timeout, const Error& failure);

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <fstream>
+#include <internal/spelling.hpp>
 #include <map>
 
 #include "lib/base/error.hpp"
@@ -74,6 +75,7 @@ TEST_CASE("values are read as people type them") {
     CHECK(!with("COMM_DEVICE_TIERS", "GPUDirect, staged").device_tiers.ipc);
     CHECK(with("COMM_PORT_RANGE", "Any").port_range.first == 0);
     CHECK(with("COMM_IB_PKEY", "0XFFff").ib_pkey == 0xffff);
+    CHECK(with("COMM_IB_PKEY", "Index: 0").ib_pkey_index == 0);
     CHECK(with("COMM_IB_TC", "010").ib_tc == 10);
     CHECK(with("COMM_IB_SL", "15").ib_sl == 15);
     CHECK(with("COMM_IB_TIMEOUT", "+22").ib_timeout == 22);
@@ -102,8 +104,8 @@ TEST_CASE("a bad value is refused with the setting, the value and what is allowe
         {"COMM_DEVICE_TIERS", {"nvlink", "ipc;staged", ","}},
         {"COMM_PORT_RANGE", {"2-1", "1-65536", "-5", "5-", "0-9", "1,2"}},
         {"COMM_SOCKET_IFNAME", {"^", "=,", "eth0,^lo", "eth*", "eth0 eth1"}},
-        {"COMM_IB_HCA", {"mlx5_0:", "mlx5_0:0", ":1"}},
-        {"COMM_IB_PKEY", {"0", "0x8000", "0x10000", "ffff"}},
+        {"COMM_IB_HCA", {"mlx5_0:0", ":1", "mlx5_0:1:a", "mlx5_0:1:0:0:0"}},
+        {"COMM_IB_PKEY", {"0", "0x8000", "0x10000", "ffff", "index:", "index:-1"}},
         {"COMM_IB_GID_INDEX", {"-1", "256", "3.0"}},
         {"COMM_IB_TC", {"256", "99999999999999999999", "0x"}},
         {"COMM_IB_SL", {"16"}},
@@ -151,6 +153,8 @@ TEST_CASE("name lists follow NCCL's syntax") {
     CHECK(list("^=lo").takes("lo0"));
     CHECK(list("mlx5_0:1").takes("mlx5_0"));
     CHECK_FALSE(list("mlx5_0:1").takes("mlx5_0", 2));
+    CHECK(list("=mlx5_0:1:0:0,mlx5_1::0:1").takes("mlx5_1", 2));
+    CHECK_FALSE(list("=mlx5_0:1:0:0,mlx5_1::0:1").takes("mlx5_0", 2));
     CHECK(list("^mlx5_0:1").takes("mlx5_0"));
     CHECK(list("^mlx5_0:1").takes("mlx5_0", 2));
     CHECK_FALSE(list("^mlx5_0:1").takes("mlx5_0", 1));
@@ -222,6 +226,24 @@ TEST_CASE("a rank with a bad setting still knows where to meet") {
     CHECK(read_bootstrap_settings(&config).root->port == 5);
     config.root = "node01";
     CHECK_THROWS_AS(read_bootstrap_settings(&config), Error);
+}
+
+TEST_CASE("a slip in a name is traced to the setting that was meant") {
+    const std::vector<std::string_view> known = setting_names();
+    const std::map<std::string, std::string> slips{{"COMM_TIMOUT", "COMM_TIMEOUT"},
+                                                   {"COMM_TIMEOUT_SECONDS", "COMM_TIMEOUT"},
+                                                   {"COMM_IFNAME", "COMM_SOCKET_IFNAME"},
+                                                   {"COMM_TRANSPORT", "COMM_TRANSPORTS"},
+                                                   {"comm_debug", "COMM_DEBUG"},
+                                                   {"LIBCOMM_ROOT", "COMM_ROOT"},
+                                                   {"COMM_IB_RETRY_CNT", "COMM_IB_RETRY_COUNT"}};
+    for (const auto& [slip, meant] : slips) {
+        const spelling::Suggestion found = spelling::nearest(slip, known);
+        CHECK_MESSAGE((found.name == meant && found.close && spelling::meant_for_libcomm(slip, known)), found.name);
+    }
+    for (const char* other : {"COMMAND", "OMPI_COMM_WORLD_RANK", "LIBCOMM_PREFIX", "NCCL_DEBUG"}) {
+        CHECK_FALSE(spelling::meant_for_libcomm(other, known));
+    }
 }
 
 TEST_CASE("the manual lists every setting, in order") {

@@ -38,6 +38,19 @@ TEST_CASE("mpirun wins over the variables that it inherited" * doctest::skip(mis
                     "mpirun --oversubscribe -np 3 sh -c '\"$PROGRAM\"; exit'") == three);
 }
 
+TEST_CASE("a misspelt setting draws one warning for the job, whichever ranks have it") {
+    const auto job_with = [](const std::string& slips) {
+        return output_of(
+            fmt::format("export WORLD_SIZE=3 COMM_ROOT=127.0.0.1:{}; for RANK in 0 1 2; do "
+                        "(export RANK; {}; exec \"$PROGRAM\" twice 2>&1 >/dev/null) & done",
+                        support::free_port(), slips));
+    };
+    const std::string words = "COMM_TIMOUT is no setting and is ignored (the nearest is COMM_TIMEOUT)\n";
+    CHECK(job_with("export COMM_TIMOUT=5") == "libcomm warning [rank 0] " + words);
+    CHECK(job_with("[ $RANK = 0 ] || export COMM_TIMOUT=5") == "libcomm warning [rank 1] " + words);
+    CHECK(job_with("export COMM_TIMOUT=").empty());
+}
+
 TEST_CASE("two jobs of MPICH's mpiexec run side by side" * doctest::skip(missing("mpiexec.hydra"))) {
     const std::string mpiexec = "mpiexec.hydra -launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1";
     CHECK(output_of(mpiexec + " -np 2 \"$PROGRAM\" & " + mpiexec + " -np 3 sh -c '\"$PROGRAM\"; exit'") ==

@@ -1,5 +1,6 @@
 /* A rank for real launchers to start: it prints "RANK of SIZE: SUM".
- * `sum_ranks fork` and `sum_ranks exec` make a unique id and start three ranks themselves. */
+ * `sum_ranks fork` and `sum_ranks exec` make a unique id and start three ranks themselves.
+ * `sum_ranks twice` makes two communicators. */
 #define _POSIX_C_SOURCE 200809L
 #include <comm/comm.h>
 #include <stdio.h>
@@ -45,12 +46,17 @@ static int start_children(const char* program, int exec) {
     return failed != 0;
 }
 
+static int launched(void) {
+    comm_t comm = NULL;
+    return comm_init(&comm, NULL) == COMM_OK ? sum(comm) : fail();
+}
+
 int main(int argc, char** argv) {
+    if (argc == 2 && strcmp(argv[1], "twice") == 0) return launched() != 0 ? 1 : launched();
     if (argc == 2) return start_children(argv[0], strcmp(argv[1], "exec") == 0);
     if (argc == 3) {
         comm_unique_id_t id;
         return read(STDIN_FILENO, &id, sizeof id) == sizeof id ? join(&id, argv[2][0] - '0') : 1;
     }
-    comm_t comm = NULL;
-    return comm_init(&comm, NULL) == COMM_OK ? sum(comm) : fail();
+    return launched();
 }

@@ -6,7 +6,7 @@ import unittest
 
 
 def run(*arguments):
-    command = [os.environ["COMM_FAILURES"], *arguments]
+    command = [os.environ["PROGRAM"], *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=500, check=False)
 
 

@@ -152,7 +152,7 @@ if is_variable('comm_failures')
     'faults benchmark',
     python,
     args: files('benchmark_test.py'),
-    env: {'COMM_FAILURES': comm_failures.full_path()},
+    env: {'PROGRAM': comm_failures.full_path()},
     depends: comm_failures,
     suite: 'faults',
     timeout: 600,

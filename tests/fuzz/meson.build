@@ -12,6 +12,7 @@ fuzzed = static_library(
   '../../lib/base/bytes.cpp',
   '../../lib/base/descriptor.cpp',
   '../../lib/base/error.cpp',
+  '../../lib/base/ignored_settings.cpp',
   '../../lib/base/log.cpp',
   '../../lib/base/parse.cpp',
   '../../lib/base/settings.cpp',

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -44,6 +45,15 @@ class Alone(unittest.TestCase):
         self.assertEqual(
             re.findall(r"(\w+) is ignored\n +cure: spell it (\w+)", report), [("COMM_TIMOUT", "COMM_TIMEOUT")]
         )
+
+    def test_it_says_which_of_nccls_variables_have_an_effect(self):
+        with tempfile.NamedTemporaryFile("w") as file:
+            print("NCCL_PROTO=LL", "NCCL_IB_PKEY=2", "NCCL_IB_SL=1", "NCCL_IB_TC 3", sep="\n", file=file, flush=True)
+            report = run(DOCTOR, NCCL_CONF_FILE=file.name, NCCL_ALGO="Ring", NCCL_NET="OFI", COMM_IB_SL="0").stdout
+        ignored = re.findall(r"(NCCL_\w+)=.*\(no effect", report)
+        self.assertLessEqual({"NCCL_ALGO", "NCCL_IB_SL", "NCCL_NET", "NCCL_PROTO"}, set(ignored))
+        self.assertIn(f"NCCL_IB_PKEY=2 in {file.name}  (COMM_IB_PKEY=index:2,", report)
+        self.assertIn(f"PROBLEM: {file.name}, line 4, is ignored: write NAME=value", report)
 
     def test_a_setting_that_stops_init_is_a_problem_in_a_whole_report(self):
         result = run(DOCTOR, COMM_SOCKET_IFNAME="nosuch0")

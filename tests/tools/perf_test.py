@@ -13,7 +13,7 @@ from pathlib import Path
 
 from programs import LIMIT, finish, spawn
 
-PERF = os.environ["COMM_PERF"]
+PERF = os.environ.pop("COMM_PERF")
 QUICK = "-n 1 -w 0"
 
 # The bus bandwidth's factor on three ranks, and whether the collective can run in place.

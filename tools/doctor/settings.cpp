@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <internal/nccl_variables.hpp>
+#include <internal/spelling.hpp>
 #include <set>
-#include <utility>
-#include <vector>
 
 #include "tools/doctor/host.hpp"
 
@@ -14,27 +14,57 @@ namespace comm::doctor {
 namespace {
 
 // A test holds these to the members of comm_config_t.
-constexpr auto settings = std::to_array<std::string_view>(
-    {"COMM_TRANSPORTS",     "COMM_TIMEOUT",         "COMM_SOCKET_IFNAME", "COMM_SOCKET_STREAMS",
-     "COMM_PORT_RANGE",     "COMM_IB_HCA",          "COMM_IB_GID_INDEX",  "COMM_IB_TC",
-     "COMM_IB_SL",          "COMM_IB_PKEY",         "COMM_IB_TIMEOUT",    "COMM_IB_RELAXED_ORDERING",
-     "COMM_ROOT",           "COMM_JOB_ID",          "COMM_HOST_ID",       "COMM_REPRODUCIBLE",
-     "COMM_ALGORITHM",      "COMM_DEBUG",           "COMM_TRACE",         "COMM_DEVICE_TIERS",
-     "COMM_IB_RETRY_COUNT", "COMM_IB_QPS_PER_RAIL", "COMM_IB_REGISTER",   "COMM_IB_ADDRESS_RANGE",
-     "COMM_GPUDIRECT_LEVEL", "COMM_NAME", "COMM_SHM_SINGLE_COPY"});
+constexpr auto settings = std::to_array<std::string_view>({"COMM_TRANSPORTS",
+                                                           "COMM_TIMEOUT",
+                                                           "COMM_SOCKET_IFNAME",
+                                                           "COMM_SOCKET_STREAMS",
+                                                           "COMM_PORT_RANGE",
+                                                           "COMM_IB_HCA",
+                                                           "COMM_IB_GID_INDEX",
+                                                           "COMM_IB_TC",
+                                                           "COMM_IB_SL",
+                                                           "COMM_IB_PKEY",
+                                                           "COMM_IB_TIMEOUT",
+                                                           "COMM_IB_RELAXED_ORDERING",
+                                                           "COMM_ROOT",
+                                                           "COMM_JOB_ID",
+                                                           "COMM_HOST_ID",
+                                                           "COMM_REPRODUCIBLE",
+                                                           "COMM_ALGORITHM",
+                                                           "COMM_DEBUG",
+                                                           "COMM_TRACE",
+                                                           "COMM_DEVICE_TIERS",
+                                                           "COMM_IB_RETRY_COUNT",
+                                                           "COMM_IB_QPS_PER_RAIL",
+                                                           "COMM_IB_REGISTER",
+                                                           "COMM_IB_ADDRESS_RANGE",
+                                                           "COMM_GPUDIRECT_LEVEL",
+                                                           "COMM_NAME",
+                                                           "COMM_SHM_SINGLE_COPY"});
 
-// Levenshtein's.
-size_t edit_distance(std::string_view a, std::string_view b) {
-    std::vector<size_t> row(b.size() + 1);
-    for (size_t j = 0; j < row.size(); ++j) row[j] = j;
-    for (const char letter : a) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j < row.size(); ++j) {
-            const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter == b[j - 1] ? 0 : 1)});
-            diagonal = std::exchange(row[j], best);
-        }
+std::string_view name_of(std::string_view entry) { return entry.substr(0, entry.find('=')); }
+
+std::string effect_in_words(const std::string& name, const nccl::ConfigurationFiles& files) {
+    if (name == "NCCL_CONF_FILE") return "is read by libnccl.so.2";
+    const auto* const twin = std::ranges::find(nccl::twins, name, &nccl::Twin::nccl);
+    if (twin == nccl::twins.end()) return "no effect";
+    if (twin->overridden()) return fmt::format("no effect, since {} is set", twin->own);
+    const std::string value = nccl::effect_of(*twin, files);
+    return value.empty() ? "no effect" : fmt::format("{}={}, in libnccl.so.2 only", twin->own, value);
+}
+
+void list_nccl_variables(Findings& findings) {
+    const nccl::ConfigurationFiles files;
+    std::set<std::string> names;
+    for (char** entry = environ; *entry != nullptr; ++entry) names.emplace(name_of(*entry));
+    for (const auto& [name, value] : files.values()) names.insert(name);
+    for (const std::string& name : names) {
+        if (!name.starts_with("NCCL_")) continue;
+        const nccl::Value value = nccl::value_of(name.c_str(), files);
+        findings.fact("{}={}{}  ({})", name, value.text, value.file.empty() ? "" : " in " + value.file,
+                      effect_in_words(name, files));
     }
-    return row.back();
+    for (const std::string& complaint : files.complaints()) findings.problem(complaint);
 }
 
 comm_status_t allgather_alone(void* /*context*/, const void* mine, void* all, size_t bytes, double /*timeout*/) {
@@ -60,17 +90,17 @@ void list_settings(Findings& findings) {
     findings.topic("Settings");
     std::set<std::string_view> entries;
     for (char** entry = environ; *entry != nullptr; ++entry) {
-        if (std::string_view(*entry).starts_with("COMM_")) entries.insert(*entry);
+        if (spelling::meant_for_libcomm(name_of(*entry), settings)) entries.insert(*entry);
     }
     if (entries.empty()) findings.fact("all at their defaults");
     for (const std::string_view entry : entries) {
-        const std::string_view name = entry.substr(0, entry.find('='));
-        const auto distance = [&](std::string_view setting) { return edit_distance(name, setting); };
-        const std::string_view nearest = std::ranges::min(settings, {}, distance);
+        const std::string_view name = name_of(entry);
+        const auto [nearest, close] = spelling::nearest(name, settings);
         findings.fact("{}{}", entry, name == nearest ? "" : "  (not one of libcomm's)");
-        if (name == nearest || distance(nearest) > 2) continue;
+        if (name == nearest || !close) continue;
         findings.problem(fmt::format("{} is ignored", name), fmt::format("spell it {}", nearest));
     }
+    list_nccl_variables(findings);
 }
 
 void try_transports(Findings& findings) {

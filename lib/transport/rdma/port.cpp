@@ -90,6 +90,11 @@ uint16_t find_pkey(const Port& port, uint16_t entries, const Settings& settings)
         __be16 key = 0;
         return verbs().query_pkey(port.device->context(), port.number, index, &key) == 0 ? ntohs(key) : 0;
     };
+    if (const std::optional<int> given = settings.ib_pkey_index) {
+        if (*given < entries && is_pkey(key_at(static_cast<uint16_t>(*given)))) return static_cast<uint16_t>(*given);
+        throw Error(COMM_ERR_SYSTEM, "{} has no partition key at index {} (check COMM_IB_PKEY or NCCL_IB_PKEY)",
+                    port.name(), *given);
+    }
     const std::optional<uint16_t> index = choose_pkey(entries, key_at, settings.ib_pkey);
     if (!index && settings.ib_pkey) {
         throw Error(COMM_ERR_SYSTEM, "{} is not in partition {:#06x} (check COMM_IB_PKEY)", port.name(),

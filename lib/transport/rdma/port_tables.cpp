@@ -83,13 +83,14 @@ uint8_t subnet_bits_of(const ibv_gid_entry& entry, std::span<const AddressRange>
     return is_ipv4(gid_of(entry)) ? 128 : 64;
 }
 
+bool is_pkey(uint16_t entry) { return (entry | full_member) != full_member; }
+
 std::optional<uint16_t> choose_pkey(uint16_t entries, const std::function<uint16_t(uint16_t index)>& key_at,
                                     std::optional<uint16_t> wanted) {
     std::optional<uint16_t> limited;
     for (uint16_t index = 0; index < entries; ++index) {
         const uint16_t key = key_at(index);
-        const bool unused = (key | full_member) == full_member;
-        if (unused || (wanted && (key | full_member) != (*wanted | full_member))) continue;
+        if (!is_pkey(key) || (wanted && (key | full_member) != (*wanted | full_member))) continue;
         if ((key & full_member) != 0) return index;
         if (!limited) limited = index;
     }

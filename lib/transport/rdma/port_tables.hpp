@@ -24,6 +24,9 @@ std::optional<ibv_gid_entry> choose_gid(std::span<const ibv_gid_entry> table, st
 // How many of the entry's leading bits name its subnet.
 uint8_t subnet_bits_of(const ibv_gid_entry& entry, std::span<const AddressRange> own);
 
+// False for an unused entry of a port's table.
+bool is_pkey(uint16_t entry);
+
 // The index of a key of the partition `wanted`, or else of the first partition of which the port is a full member.
 // It reads only the keys that it needs, since each may be a command to the card.
 std::optional<uint16_t> choose_pkey(uint16_t entries, const std::function<uint16_t(uint16_t index)>& key_at,

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -22,6 +23,12 @@ print(nccl.ncclCommInitAll((ctypes.c_void_p * 2)(), 2, (ctypes.c_int * 2)(-1, -1
 def init(**environment):
     command = [sys.executable, "-c", INIT, LIBRARY]
     return subprocess.run(command, env=os.environ | environment, text=True, capture_output=True, check=True)
+
+
+def init_with_file(content, **environment):
+    with tempfile.TemporaryDirectory() as home:
+        Path(home, ".nccl.conf").write_bytes(content)
+        return init(HOME=home, **environment)
 
 
 def exported():
@@ -54,6 +61,50 @@ class Library(unittest.TestCase):
         self.assertRegex(init(NCCL_IB_RETRY_CNT="8").stdout, "^4 .*IB_RETRY_COUNT")
         self.assertRegex(init(NCCL_IB_ADDR_RANGE="10/8").stdout, "^4 .*IB_ADDRESS_RANGE")
         self.assertRegex(init(NCCL_NET_GDR_LEVEL="near").stdout, "^4 .*GPUDIRECT_LEVEL")
+
+    def test_the_values_of_nccls_manual_are_taken(self):
+        manual = {
+            "NCCL_IB_HCA": "=mlx5_0:1:0:0,mlx5_1::0:1",
+            "NCCL_IB_TIMEOUT": "32",
+            "NCCL_IB_RETRY_CNT": "7",
+            "NCCL_IB_PKEY": "0",
+            "NCCL_IB_SL": "017",
+            "NCCL_IB_QPS_PER_CONNECTION": "128",
+            "NCCL_NET_GDR_LEVEL": "10",
+            "NCCL_P2P_DISABLE": "1",
+        }
+        self.assertRegex(init(**manual).stdout, "^0 ")
+        self.assertRegex(init(NCCL_IB_PKEY="first").stdout, "^4 .*COMM_IB_PKEY comes from NCCL_IB_PKEY")
+
+    def test_rdma_can_be_turned_off(self):
+        self.assertIn("rdma", init(NCCL_DEBUG="INFO", NCCL_IB_DISABLE="0").stderr)
+        self.assertNotIn("rdma", init(NCCL_DEBUG="INFO", NCCL_IB_DISABLE="1").stderr)
+        self.assertNotIn("rdma", init(NCCL_DEBUG="INFO", NCCL_NET="socket").stderr)
+
+    def test_a_file_is_read_as_people_save_it(self):
+        for content in (
+            "\ufeffNCCL_SOCKET_IFNAME==nosuch0\r\nNCCL_ALGO=Ring\r\n",
+            "# NCCL_SOCKET_IFNAME=lo\r\r  NCCL_SOCKET_IFNAME = =nosuch0\t# the user's\rNCCL_SOCKET_IFNAME=lo",
+            'export NCCL_SOCKET_IFNAME="=nosuch0"\u00a0\n',
+        ):
+            result = init_with_file(content.encode())
+            self.assertRegex(result.stdout, r"^4 .*IFNAME==nosuch0 matches no .*NCCL_SOCKET_IFNAME in /.*/\.nccl\.conf")
+            self.assertEqual(result.stderr, "")
+
+    def test_the_environment_and_a_named_file_win_over_the_users_file(self):
+        for environment in ({"NCCL_SOCKET_IFNAME": "lo"}, {"NCCL_SOCKET_IFNAME": ""}, {"NCCL_CONF_FILE": "/dev/null"}):
+            self.assertRegex(init_with_file(b"NCCL_SOCKET_IFNAME=nosuch0", **environment).stdout, "^0 ")
+
+    def test_what_cannot_be_read_draws_one_warning(self):
+        for result, words in (
+            (init_with_file("NCCL_IB_SL=1".encode("utf-16")), "save it as UTF-8"),
+            (init_with_file(b"\r\nNCCL_IB_SL: 1"), "line 2, is ignored: write NAME=value"),
+            (init(NCCL_CONF_FILE="/nosuch"), "/nosuch is ignored: No such file"),
+            (init(NCCL_CONF_FILE="/"), "/ is ignored: Is a directory"),
+            (init(NCCL_CONF_FILE="/dev/zero"), "longer than 1 MiB"),
+        ):
+            self.assertRegex(result.stdout, "^0 ")
+            self.assertEqual(result.stderr.count(words), 1, result.stderr)
 
     def test_nccl_debug_shows_errors_and_transports(self):
         self.assertEqual(init(NCCL_DEBUG="VERSION", NCCL_SOCKET_IFNAME="nosuch0").stderr, "")

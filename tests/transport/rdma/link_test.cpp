@@ -352,6 +352,10 @@ TEST_CASE("a setting that fits no port is named") {
         settings.ib_pkey = 0x8001;
         CHECK_THROWS_WITH(End{settings}, doctest::Contains("not in partition 0x8001"));
     }
+    SUBCASE("partition by its index") {
+        settings.ib_pkey_index = 1;
+        CHECK_THROWS_WITH(End{settings}, doctest::Contains("rxe0:1 has no partition key at index 1"));
+    }
 }
 
 TEST_CASE("ends with different ports and a fabric's settings use the rail that they share") {
@@ -361,7 +365,9 @@ TEST_CASE("ends with different ports and a fabric's settings use the rail that t
     one.ib_tc = 106;
     one.ib_sl = 3;
     one.ib_relaxed_ordering = false;
-    Fixture ends({}, one);
+    Settings other;
+    other.ib_pkey_index = 0;
+    Fixture ends(other, one);
     ends.forward(mib).run();
     ends.zero_copy(mib).run();
 }
