@@ -112,14 +112,13 @@ constexpr auto schedulers = std::to_array<Sign>({
     {"PET_NNODES", "1"},
 });
 
-// The name of the variable that has it.
-std::string_view size_of(const Launcher& launcher, const Environment& own) {
+std::string_view size_variable(const Launcher& launcher, const Environment& own) {
     const bool by_user = launcher.may_omit_size && own[launcher.size].empty() && own["RANK"].empty();
     return by_user ? "WORLD_SIZE" : launcher.size;
 }
 
 bool started_by(const Launcher& launcher, const Environment& own) {
-    return !own[launcher.rank].empty() && !own[size_of(launcher, own)].empty() &&
+    return !own[launcher.rank].empty() && !own[size_variable(launcher, own)].empty() &&
            (launcher.marker.empty() || !own[launcher.marker].empty());
 }
 
@@ -182,7 +181,7 @@ int number(const Environment& own, std::string_view name, int least, int most) {
 }
 
 bool on_one_host(const Launcher& launcher, const Environment& own) {
-    return own[launcher.node_count] == "1" || own[launcher.local_size] == own[size_of(launcher, own)];
+    return own[launcher.node_count] == "1" || own[launcher.local_size] == own[size_variable(launcher, own)];
 }
 
 uint64_t identity(const Launcher& launcher, std::span<const Environment> ancestry, const Settings& settings) {
@@ -266,7 +265,7 @@ LaunchInfo read_launch_info(std::span<const Environment> ancestry, const Setting
         return {};
     }
     LaunchInfo launch;
-    launch.size = number(own, size_of(*launcher, own), 1, COMM_MAX_RANKS);
+    launch.size = number(own, size_variable(*launcher, own), 1, COMM_MAX_RANKS);
     launch.rank = number(own, launcher->rank, 0, launch.size - 1);
     if (launch.size == 1) {
         check_really_alone(ancestry, launcher);
