@@ -34,10 +34,13 @@ public:
 
     // Returns where it found the server.
     Address run(MutableBytes table) {
-        for (;; std::this_thread::sleep_for(pause_)) {
+        while (true) {
             Dialer::Target server = find_server();
             const Address address = server.address;
             if (exchange(std::move(server), table)) return address;
+            Poller pause;
+            pause.wake_by(Clock::now() + pause_);
+            pause.wait();
         }
     }
 

@@ -17,6 +17,7 @@ RootFinder::RootFinder(RootAddress root)
 // Again and again, since in a container cluster a name appears, or moves, when its container starts.
 void RootFinder::resolve() {
     if (Clock::now() < next_lookup_) return;
+    const Clock::Blocking in_resolver;
     lookup_failure_.clear();
     for (const std::string& name : root_.names) {
         addrinfo hints{};

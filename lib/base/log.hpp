@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace comm {
@@ -12,7 +13,8 @@ enum class LogLevel : uint8_t { warn, info, trace };
 // Writes whole lines to standard error, each naming the rank that speaks.
 class Log {
 public:
-    Log(LogLevel level, int rank) : level_(level), rank_(rank) {}
+    Log(LogLevel level, int rank) : Log(level, fmt::format("rank {}", rank)) {}
+    Log(LogLevel level, std::string speaker) : level_(level), speaker_(std::move(speaker)) {}
 
     [[nodiscard]] bool shows(LogLevel level) const { return level <= level_; }
 
@@ -25,7 +27,7 @@ private:
     void write(LogLevel level, std::string_view text) const;
 
     LogLevel level_;
-    int rank_;
+    std::string speaker_;
 };
 
 }  // namespace comm

@@ -54,7 +54,7 @@ bool Request::wait_until(Time deadline) {
     if (done()) return true;
     const CallbackQueue::Waiting waiting;
     std::unique_lock lock(mutex_);
-    return finished_.wait_until(lock, deadline, [this] { return done(); });
+    return comm::wait_until(finished_, lock, deadline, [this] { return done(); });
 }
 
 void Request::check() const {

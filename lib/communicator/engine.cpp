@@ -235,16 +235,15 @@ bool Engine::sleep(Time since) {
 }
 
 bool Engine::advance_and_watch() {
-    const Time polled = Clock::now();
+    const Time now = Clock::now();
     const bool moved = advance();
     if (!busy()) {
         watchdog_.rest();
         return moved;
     }
-    const Time now = watchdog_.read_clock(polled);
     Time oldest = std::min(of_any_.last(now), p2p_.last_move(now));
     if (collectives_.busy()) oldest = std::min(oldest, of_collective_.last(now));
-    if (!watchdog_.follow(oldest)) return moved;
+    if (!watchdog_.follow(oldest, now)) return moved;
     if (const std::vector<Stall> all = stalls(now); !all.empty()) watchdog_.check(all);
     return moved;
 }
@@ -321,8 +320,7 @@ void Engine::confirm() {
         std::vector<int> awaited = unconfirmed.empty() ? control_.undelivered() : unconfirmed;
         if (awaited.empty()) break;
         if (unconfirmed.empty()) control_.await_failure(pause);
-        watchdog.read_clock(polled);
-        if (!watchdog.follow(since)) continue;
+        if (!watchdog.follow(since, polled)) continue;
         in_doubt = true;  // an acknowledgement that takes this long is more than delayed
         watchdog.check(
             std::array{Stall{since, std::move(awaited), "destroy, after " + describe(recorder_.latest()) + ",", true}});

@@ -49,10 +49,10 @@ void Sleep::begin(std::span<const Blocker> blockers) {
 }
 
 void Sleep::until(Time deadline) {
-    const Time start = Clock::now();
+    const auto start = Stopwatch::now();
     poller_.wake_by(deadline);
     poller_.wait();
-    const auto slept = static_cast<uint64_t>(std::chrono::nanoseconds(Clock::now() - start).count());
+    const auto slept = static_cast<uint64_t>(std::chrono::nanoseconds(Stopwatch::now() - start).count());
     for (const Blocker& blocker : blockers_) {
         if (blocker.link != nullptr) blocker.link->counters().nanoseconds_stalled.add(slept);
     }

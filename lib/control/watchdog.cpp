@@ -2,19 +2,11 @@
 
 namespace comm {
 
-constexpr Duration longest_wakeup = 100ms;
-
 // Short timeouts leave room for a question, a silence and its relay.
 Duration Watchdog::period() const { return std::clamp<Duration>(timeout_.load() / 4, 1us, 1s); }
 
-// A process that was itself stopped must hear from the others before it blames them, so it repeats a period.
-Time Watchdog::read_clock(Time polled) {
-    const Duration overdue = polled - due();
-    if (since_ && overdue > period() + longest_wakeup) suspended_ += overdue + period();
-    return now_ = polled - suspended_;
-}
-
-bool Watchdog::follow(Time since) {
+bool Watchdog::follow(Time since, Time polled) {
+    now_ = polled;
     if (since != since_) {
         rest();
         since_ = since;
@@ -48,7 +40,7 @@ void Watchdog::query(std::span<const Stall> stalls, const Stall& oldest) {
     std::string activity;
     for (const Stall& stall : stalls) {
         if (now_ - stall.since >= period()) {
-            control_.query_peers(stall.peers, stall.activity, now_ + suspended_, period() / 2);
+            control_.query_peers(stall.peers, stall.activity, now_, period() / 2);
         } else if (&stall != &oldest) {
             continue;
         }

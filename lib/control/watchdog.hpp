@@ -28,23 +28,21 @@ struct Stall {
 
 // Watches a rank's waits, each by itself, so that one that moves hides none that is stuck. It has the control thread
 // query their peers, warns of each after a minute, and ends the oldest at the timeout.
-// A look is `read_clock`, then `follow` or `rest`, then `check` if that is due.
+// A look is `follow` or `rest`, then `check` if that is due.
 class Watchdog {
 public:
     Watchdog(Control& control, const std::atomic<Duration>& timeout) : control_(control), timeout_(timeout) {}
 
-    // Returns the time on the watchdog's clock, which stands while the process is stopped. It judges as of `polled`, a
-    // time before the last poll, since this thread may have lost its core for long after that.
-    Time read_clock(Time polled);
-    // Takes when the oldest wait last moved, and says whether `check` is due.
-    bool follow(Time since);
+    // Takes when the oldest wait last moved, and says whether `check` is due. It judges as of `polled`, a time before
+    // the last poll, since this thread may have lost its core for long after that.
+    bool follow(Time since, Time polled);
     void rest();
     // Breaks the communicator at the timeout. A collective comes first in `stalls`.
     void check(std::span<const Stall> stalls);
 
     [[nodiscard]] bool querying() const { return deadline_.has_value(); }
-    // When the next look is due, on the real clock.
-    [[nodiscard]] Time due() const { return due_ + suspended_; }
+    // When the next look is due.
+    [[nodiscard]] Time due() const { return due_; }
 
 private:
     [[nodiscard]] Duration period() const;
@@ -53,7 +51,6 @@ private:
 
     Control& control_;
     const std::atomic<Duration>& timeout_;
-    Duration suspended_{};
     Time now_;
     Time due_;
     std::optional<Time> since_;

@@ -82,7 +82,7 @@ void ControlMesh::plan_redial(Peer& peer, const ControlChannel::Arrivals& arriva
     const Duration allowed =
         std::clamp(keep_alive_ - arrivals.silence, shortest_redial(keep_alive_), longest_redial(keep_alive_));
     if (!peer.outage) peer.outage = {arrivals.failure, now + allowed};
-    const bool again = now - peer.last_redial < short_lived;
+    const bool again = Stopwatch::now() - peer.last_redial < short_lived;
     peer.pause = again ? std::clamp<Duration>(2 * peer.pause, 1ms, longest_pause) : Duration::zero();
     peer.redial_at = now + peer.pause;
     peer.failure.reset();
@@ -92,7 +92,7 @@ std::optional<Loss> ControlMesh::await_connection(int member, Peer& peer) {
     const Time now = Clock::now();
     if (peer.redial_at && now >= *peer.redial_at) {
         peer.redial_at.reset();
-        peer.last_redial = now;
+        peer.last_redial = Stopwatch::now();
         connector_.dial(member, Connector::control_key);
     }
     const bool overdue = peer.outage && now >= peer.outage->deadline;

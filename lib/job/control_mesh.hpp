@@ -46,7 +46,7 @@ private:
         bool active = false;  // from a dial by either end until the loss
         std::optional<Outage> outage = {};
         std::optional<Time> redial_at = {};
-        Time last_redial = {};
+        Stopwatch::time_point last_redial = {};
         Duration pause{};                  // before that redial
         std::optional<Loss> failure = {};  // of this end's latest dial
     };

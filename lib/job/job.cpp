@@ -133,7 +133,7 @@ void Job::send_for_transports() {
 }
 
 bool Job::is_first_warning(int member) {
-    const Time now = Clock::now();
+    const auto now = Stopwatch::now();
     const auto [last, is_new] = warned_.try_emplace(member, now);
     if (!is_new && now - last->second < warning_interval) return false;
     last->second = now;

@@ -48,7 +48,7 @@ public:
     // Sleeps until `done`, which is tried after each round of the control thread, and returns false at the deadline.
     template <class Done>
     bool wait(Lock& lock, Time deadline, Done done) {
-        return round_ended_.wait_until(lock, deadline, done);
+        return wait_until(round_ended_, lock, deadline, done);
     }
 
     void subscribe(uint64_t communicator, Subscriber& subscriber);
@@ -83,7 +83,7 @@ private:
     std::map<uint64_t, Subscriber*> subscribers_;
     std::deque<std::pair<int, ControlMessage>> unexpected_;  // for communicators that this process has yet to make
     std::deque<std::vector<ControlMessage>> tombstones_;
-    std::map<int, Time> warned_;
+    std::map<int, Stopwatch::time_point> warned_;
     bool stopping_ = false;
     std::thread thread_;
 };

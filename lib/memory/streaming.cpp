@@ -21,10 +21,10 @@ constexpr int most_votes = 3;
 
 template <class Copy>
 Duration time_of(Copy copy, MutableBytes to, Bytes from) {
-    const Time start = Clock::now();
+    const auto start = Stopwatch::now();
     copy(to, from);
     std::atomic_thread_fence(std::memory_order_seq_cst);
-    return Clock::now() - start;
+    return Stopwatch::now() - start;
 }
 
 #ifdef __x86_64__

@@ -19,11 +19,13 @@ void Poller::wait() {
     }
     std::erase_if(watched_, [](const pollfd& one) { return one.fd < 0; });
 
-    const int64_t left = std::chrono::nanoseconds(std::max(deadline_ - Clock::now(), Duration::zero())).count();
-    const timespec limit{left / std::nano::den, left % std::nano::den};
-    if (ppoll(watched_.data(), watched_.size(), &limit, nullptr) < 0 && errno != EINTR) {
-        throw system_error("wait for peers");
-    }
+    int ready = 0;
+    do {
+        const int64_t left = std::chrono::nanoseconds(Clock::longest_sleep(deadline_ - Clock::now())).count();
+        const timespec limit{left / std::nano::den, left % std::nano::den};
+        ready = ppoll(watched_.data(), watched_.size(), &limit, nullptr);
+    } while (ready == 0 && Clock::now() < deadline_);
+    if (ready < 0 && errno != EINTR) throw system_error("wait for peers");
     std::erase_if(watched_, [](const pollfd& one) { return one.revents == 0; });
 }
 

@@ -1,7 +1,7 @@
 #include "lib/net/socket.hpp"
 
 #include <linux/sockios.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/uio.h>
@@ -189,6 +189,15 @@ void unpace_if_local(const Descriptor& socket) {
 size_t unacknowledged_bytes(const Descriptor& socket) {
     int bytes = 0;
     return ioctl(socket.get(), SIOCOUTQ, &bytes) == 0 ? static_cast<size_t>(bytes) : 0;
+}
+
+// The window is reported since Linux 5.4. Only the kernel's header has that field.
+bool window_is_closed(const Descriptor& socket) {
+    tcp_info info{};
+    socklen_t length = sizeof info;
+    if (getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length) != 0) return false;
+    const bool reported = length >= offsetof(tcp_info, tcpi_snd_wnd) + sizeof info.tcpi_snd_wnd;
+    return reported && info.tcpi_unacked == 0 && info.tcpi_snd_wnd < info.tcpi_snd_mss;
 }
 
 void require_open(const Descriptor& socket) {

@@ -41,6 +41,8 @@ void unpace_if_local(const Descriptor& socket);
 
 // How much of what was written the other host has yet to acknowledge.
 size_t unacknowledged_bytes(const Descriptor& socket);
+// Whether nothing more is sent because the other end has no room for it. False where the kernel does not say.
+bool window_is_closed(const Descriptor& socket);
 // Throws COMM_ERR_PEER_LOST if the connection has ended. What arrived before that can still be read.
 void require_open(const Descriptor& socket);
 

@@ -33,18 +33,18 @@ Timeline::Timeline(const std::string& path, const Log& log, uint64_t identity, i
     : file_(path, log),
       // Viewers' process ids end at 2^31.
       track_(1 + identity % (uint64_t{1} << 30) + static_cast<uint64_t>(rank)),
-      to_wall_clock_(std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch()) {
+      to_wall_clock_(std::chrono::system_clock::now().time_since_epoch() - Stopwatch::now().time_since_epoch()) {
     const auto name = [&](std::string_view what, const std::string& text) {
-        write('M', Clock::now(), fmt::format(R"(,"name":"{}_name","args":{{"name":{}}})", what, json_string(text)));
+        write('M', Stopwatch::now(), fmt::format(R"(,"name":"{}_name","args":{{"name":{}}})", what, json_string(text)));
     };
     name("process", fmt::format("communicator {:08x}: {}", track_ - static_cast<uint64_t>(rank), process));
     name("thread", fmt::format("rank {} of {}", rank, size));
 }
 
 void Timeline::begin_collective(uint64_t number, const Signature& signature, const char* algorithm) {
-    if (waiting_since_) end_wait(Clock::now());
+    if (waiting_since_) end_wait(Stopwatch::now());
     in_collective_ = true;
-    unwritten_ = {Clock::now(), number, signature, algorithm};
+    unwritten_ = {Stopwatch::now(), number, signature, algorithm};
 }
 
 void Timeline::write_beginning() {
@@ -56,13 +56,13 @@ void Timeline::write_beginning() {
 }
 
 void Timeline::end_collective() {
-    const Time now = Clock::now();
+    const Instant now = Stopwatch::now();
     end_wait(now);
     if (std::exchange(in_collective_, false)) write('E', now);
 }
 
 void Timeline::begin_message(const Task& task) {
-    const Time now = Clock::now();
+    const Instant now = Stopwatch::now();
     end_wait(now);
     write('b', now,
           fmt::format(R"({},"args":{{"call":"{}","tag":{}}})", identify(task), describe(task.call.signature),
@@ -70,7 +70,7 @@ void Timeline::begin_message(const Task& task) {
 }
 
 void Timeline::moved(std::span<Task* const> completed) {
-    const Time now = Clock::now();
+    const Instant now = Stopwatch::now();
     end_wait(now);
     for (const Task* const task : completed) {
         if (is_message(task->call.signature.kind)) write('e', now, identify(*task));
@@ -79,35 +79,35 @@ void Timeline::moved(std::span<Task* const> completed) {
 
 void Timeline::stood_still(std::span<const Blocker> blockers) {
     write_beginning();
-    if (waiting_since_) return show_wait(Clock::now());
+    if (waiting_since_) return show_wait(Stopwatch::now());
     blockers_.assign(blockers.begin(), blockers.end());
-    if (!blockers.empty()) waiting_since_ = Clock::now();
+    if (!blockers.empty()) waiting_since_ = Stopwatch::now();
 }
 
 void Timeline::failed(const Error& cause, std::span<Task* const> abandoned) {
     moved(abandoned);
     if (!std::exchange(failure_shown_, true)) {
-        write('i', Clock::now(),
+        write('i', Stopwatch::now(),
               fmt::format(R"(,"name":"failure","s":"t","args":{{"cause":{}}})", json_string(cause.what())));
     }
     end_collective();
     file_.flush();
 }
 
-void Timeline::show_wait(Time now) {
+void Timeline::show_wait(Instant now) {
     if (wait_shown_ || !waiting_since_ || now - *waiting_since_ < shortest_wait) return;
     wait_shown_ = true;
     write('B', *waiting_since_, fmt::format(R"(,"cat":"wait","name":"waiting for {}")", name_ranks(blockers_)));
 }
 
-void Timeline::end_wait(Time now) {
+void Timeline::end_wait(Instant now) {
     write_beginning();
     show_wait(now);
     if (std::exchange(wait_shown_, false)) write('E', now);
     waiting_since_.reset();
 }
 
-void Timeline::write(char phase, Time time, std::string_view members) {
+void Timeline::write(char phase, Instant time, std::string_view members) {
     const auto nanoseconds = std::chrono::nanoseconds(time.time_since_epoch() + to_wall_clock_).count();
     file_.add(fmt::format(R"("ph":"{0}","pid":{1},"tid":{1},"ts":{2}.{3:03}{4})", phase, track_, nanoseconds / 1000,
                           nanoseconds % 1000, members));

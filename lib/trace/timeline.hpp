@@ -24,17 +24,19 @@ public:
     void failed(const Error& cause, std::span<Task* const> abandoned);
 
 private:
+    using Instant = Stopwatch::time_point;
+
     struct Beginning {
-        Time time;
+        Instant time;
         uint64_t number;
         Signature signature;
         const char* algorithm;
     };
 
     void write_beginning();
-    void show_wait(Time now);
-    void end_wait(Time now);
-    void write(char phase, Time time, std::string_view members = {});
+    void show_wait(Instant now);
+    void end_wait(Instant now);
+    void write(char phase, Instant time, std::string_view members = {});
 
     TraceFile file_;
     uint64_t track_;
@@ -42,7 +44,7 @@ private:
 
     std::optional<Beginning> unwritten_;
     bool in_collective_ = false;
-    std::optional<Time> waiting_since_;
+    std::optional<Instant> waiting_since_;
     std::vector<Blocker> blockers_;
     bool wait_shown_ = false;
     bool failure_shown_ = false;

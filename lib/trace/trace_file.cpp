@@ -123,7 +123,7 @@ void TraceFile::check(const std::string& path) { open_trace(path); }
 
 TraceFile::TraceFile(std::string path, Log log)
     : path_(std::move(path)),
-      log_(log),
+      log_(std::move(log)),
       file_(open_trace(path_)),
       writer_(start_thread("comm-trace", [this] { run(); })) {}
 

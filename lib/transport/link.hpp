@@ -110,6 +110,14 @@ protected:
     ~ZeroCopy() = default;
 };
 
+// What has become of the bytes that a link has accepted.
+enum class Backlog : uint8_t {
+    none,     // the peer can read them all
+    refused,  // the rest waits until the peer reads
+    moving,   // some are on their way
+    unknown,
+};
+
 // Lets another link take this one's place when it fails. Offsets count from its own first byte each way.
 class Resumable {
 public:
@@ -124,6 +132,8 @@ public:
     virtual void check() = 0;
     // Takes nothing more from the peer, and returns how many bytes have arrived. The rest of them can still be read.
     virtual uint64_t seal() = 0;
+    // Whether the peer is known to have no room for the bytes that it has not acknowledged.
+    virtual bool peer_is_full() { return false; }
 
 protected:
     ~Resumable() = default;

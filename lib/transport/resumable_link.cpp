@@ -145,6 +145,13 @@ bool ResumableLink::acknowledged() {
     return false;
 }
 
+Backlog ResumableLink::backlog() {
+    const std::scoped_lock lock(mutex_);
+    if (suspended_ || written_ < unacknowledged_.end()) return Backlog::moving;
+    if (attempt([&] { return path().stream().acknowledged(); })) return Backlog::none;
+    return path().resumable() != nullptr && path().resumable()->peer_is_full() ? Backlog::refused : Backlog::moving;
+}
+
 // Receiving
 
 // The path that the next bytes come from.

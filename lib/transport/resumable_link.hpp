@@ -38,6 +38,7 @@ public:
     void make_final();
     // How many paths in a row have failed without bringing the peer a byte.
     [[nodiscard]] int fruitless_paths();
+    [[nodiscard]] Backlog backlog();
 
 private:
     struct Path {

@@ -88,10 +88,10 @@ void host_cut_off(bool in_call) {
         self.barrier();
         if (self.rank == 2) hosts.unplug(2);
         self.barrier();
-        const comm::Time start = comm::Clock::now();
+        const auto start = comm::Stopwatch::now();
         REQUIRE_ERROR(in_call ? sum(comm) : await_failure(comm), COMM_ERR_PEER_LOST, self.rank == 2 ? "" : named(2),
                       "cut off");
-        CHECK(comm::Clock::now() - start < (with_real_times() ? 60s : 9s));  // a redial gets no second limit
+        CHECK(comm::Stopwatch::now() - start < (with_real_times() ? 60s : 9s));  // a redial gets no second limit
     });
 }
 

@@ -20,9 +20,9 @@ size_t element_count() { return on_hardware() ? 64 * mebi : mebi / 4; }
 double speed_of(size_t bytes, const std::function<void()>& run) {
     double best = 0;
     for (int repeat = 0; repeat < 5; ++repeat) {
-        const comm::Time start = comm::Clock::now();
+        const auto start = comm::Stopwatch::now();
         run();
-        best = std::max(best, static_cast<double>(bytes) / comm::to_seconds(comm::Clock::now() - start) / 1e9);
+        best = std::max(best, static_cast<double>(bytes) / comm::to_seconds(comm::Stopwatch::now() - start) / 1e9);
     }
     return best;
 }

@@ -205,7 +205,7 @@ bool Channel::reply() noexcept {
 // A queue pair that is put in error tells only the next request that is posted to it.
 void Channel::check() {
     const Worker::Lock lock = worker_.lock();
-    if (const Time now = Clock::now(); now - connection_->last_ping >= ping_interval) {
+    if (const auto now = Stopwatch::now(); now - connection_->last_ping >= ping_interval) {
         connection_->last_ping = now;
         worker_.probe(*connection_);
     }

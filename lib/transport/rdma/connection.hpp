@@ -38,7 +38,7 @@ struct Connection : std::enable_shared_from_this<Connection> {
     std::vector<Pair> pairs;
 
     std::optional<Time> probing_since;
-    Time last_ping;
+    Stopwatch::time_point last_ping;
     bool proven = false;  // on any rail
     std::optional<Error> failure;
     bool failed_here = false;  // so that the peer has yet to be told

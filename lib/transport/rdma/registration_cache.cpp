@@ -23,9 +23,9 @@ template <class Action>
 Duration best_time(Action action) {
     Duration best = Duration::max();
     for (int round = 0; round < 3; ++round) {
-        const Time start = Clock::now();
+        const auto start = Stopwatch::now();
         action();
-        best = std::min(best, Clock::now() - start);
+        best = std::min(best, Stopwatch::now() - start);
     }
     return best;
 }

@@ -53,6 +53,12 @@ private:
 
     void check() override { std::ranges::for_each(sockets_, require_open); }
 
+    bool peer_is_full() override {
+        return std::ranges::all_of(sockets_, [](const Descriptor& socket) {
+            return unacknowledged_bytes(socket) == 0 || window_is_closed(socket);
+        });
+    }
+
     uint64_t seal() override {
         Message rest;
         try {
