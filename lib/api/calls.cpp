@@ -16,7 +16,9 @@ comm_status_t submit(CallKind kind, comm_t comm, void* stream, Build build) noex
             target.place(call);
         } catch (const Error& error) {
             if (!is_message(kind)) dispatch_refusal(target);
-            throw Error(error.status(), "{} on rank {}: {}", name_of(kind), target.rank(), error.what());
+            const CommInfo& info = target.info();
+            throw info.error(error.status(),
+                             fmt::format("{} on {}: {}", name_of(kind), info.mention(info.rank), error.what()));
         }
         dispatch(target, call);
     });

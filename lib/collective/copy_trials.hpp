@@ -19,13 +19,13 @@ public:
         if (turn == 0) record.best.fill(Duration::max());
         if (turn >= 2 * run) return record.best[1] < record.best[0];
         timed_ = &record.best[turn / run];
-        start_ = Clock::now();
+        start_ = Stopwatch::now();
         return turn >= run;
     }
     void cancel() { timed_ = nullptr; }
     // The least time counts, since a step may also wait for a rank that is late.
     void end() {
-        if (timed_ != nullptr) *timed_ = std::min(*timed_, Clock::now() - start_);
+        if (timed_ != nullptr) *timed_ = std::min(*timed_, Stopwatch::now() - start_);
         timed_ = nullptr;
     }
 
@@ -40,7 +40,7 @@ private:
 
     std::array<std::array<Record, 2>, 32> records_{};
     Duration* timed_ = nullptr;
-    Time start_;
+    Stopwatch::time_point start_;
 };
 
 }  // namespace comm

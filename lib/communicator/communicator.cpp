@@ -7,9 +7,36 @@ namespace comm {
 namespace {
 
 constexpr uint64_t shrink_label = 0;
+constexpr size_t longest_name = 200;
 
 uint64_t digest_of_agreed(const Settings& settings) {
     return mix(hash(settings.algorithm), settings.reproducible ? 1 : 0);
+}
+
+// A long one is cut between two characters, so that it leaves room for the message.
+std::string given_name(const Settings& settings) {
+    const std::string_view name = settings.name;
+    size_t length = std::min(name.size(), longest_name);
+    while (length > 0 && length < name.size() && (name[length] & 0xc0) == 0x80) --length;
+    return fmt::format(R"(communicator "{}{}")", name.substr(0, length), length < name.size() ? "..." : "");
+}
+
+std::string name_of_part(const std::string& parent, int color, uint64_t split) {
+    const std::string name = fmt::format("part {} of split {}", color, split);
+    return parent.empty() ? name : name + " of " + (parent.size() <= 2 * longest_name ? parent : "another part");
+}
+
+std::string name_of_survivors(const std::string& parent) {
+    const std::string prefix = "the survivors of ";
+    return parent.starts_with(prefix) ? parent : prefix + (parent.empty() ? "the job" : parent);
+}
+
+CommInfo info_of(std::shared_ptr<Job> job, uint64_t id, int rank, std::vector<int> members, std::string unless_given,
+                 const Settings& settings) {
+    std::string name = settings.name.empty() ? std::move(unless_given) : given_name(settings);
+    Log log(settings.debug,
+            CommInfo::mention(rank, members[static_cast<size_t>(rank)]) + (name.empty() ? "" : " of " + name));
+    return {std::move(job), id, rank, std::move(members), std::move(log), std::move(name)};
 }
 
 }  // namespace
@@ -37,8 +64,8 @@ std::unique_ptr<Communicator> Communicator::init(int rank, int size, const Allga
     std::vector<int> members(static_cast<size_t>(size));
     std::iota(members.begin(), members.end(), 0);
     const auto its_gpu = settings.device < 0 ? std::nullopt : std::optional(gpu::pci_address(settings.device));
-    CommInfo info{std::make_shared<Job>(rank, size, allgather, settings, its_gpu), 0, rank, std::move(members),
-                  Log(settings.debug, rank)};
+    CommInfo info = info_of(std::make_shared<Job>(rank, size, allgather, settings, its_gpu), Job::first_communicator,
+                            rank, std::move(members), "", settings);
     auto communicator = std::make_unique<Communicator>(std::move(info), settings);
     communicator->open_segment();
     communicator->exchange_rings();
@@ -106,12 +133,12 @@ void Communicator::fail(const Error& error, const char* where) {
     control_.fail(Error(error.status(), "{} failed {}: {}", info().describe(rank()), where, error.what()));
 }
 
-std::unique_ptr<Communicator> Communicator::make_part(uint64_t label, std::vector<int> ranks,
+std::unique_ptr<Communicator> Communicator::make_part(uint64_t id, std::vector<int> ranks, std::string name,
                                                       const Settings& settings) const {
     std::vector<int> members(ranks.size());
     std::ranges::transform(ranks, members.begin(), [this](int rank) { return info().member_of(rank); });
     const auto new_rank = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
-    CommInfo part_info{info().job, mix(info().id, label), new_rank, std::move(members), Log(settings.debug, new_rank)};
+    CommInfo part_info = info_of(info().job, id, new_rank, std::move(members), std::move(name), settings);
     auto part = std::make_unique<Communicator>(std::move(part_info), settings);
     part->parent_ranks_ = std::move(ranks);
     part->segment_ = segment_;
@@ -119,16 +146,21 @@ std::unique_ptr<Communicator> Communicator::make_part(uint64_t label, std::vecto
     return part;
 }
 
-// A part makes no link until it needs one, so a split without GPUs costs one small allgather.
-std::unique_ptr<Communicator> Communicator::split(int color, int key, const Settings& settings) {
-    std::unique_ptr<segment::Ring> ring;
-    const SplitChoice mine{color, key, AgreedSettings::of(settings),
-                           color == COMM_NO_COLOR ? RingOffer{} : offer_ring(settings, ring)};
-    std::vector<SplitChoice> all(static_cast<size_t>(size()));
-    allgather(CallKind::split, bytes_of(mine), std::as_writable_bytes(std::span(all)));
-    const uint64_t label = mix(++splits_, static_cast<uint64_t>(color));
-    if (color == COMM_NO_COLOR) return nullptr;
+void Communicator::expect_part(uint64_t id) const {
+    const Job::Lock lock = info().job->lock();
+    info().job->expect(id);
+}
 
+// Other ranks may have made it all the same.
+void Communicator::give_up_part(uint64_t id, comm_status_t status, const Error& cause) const {
+    const ProcessInfo& self = info().process_of(rank());
+    const Job::Lock lock = info().job->lock();
+    info().job->never_made(
+        id, {status, fmt::format("job rank {} ({}, pid {}) never got this communicator: {}", info().member_of(rank()),
+                                 self.host_name.data(), self.pid, cause.what())});
+}
+
+std::vector<int> Communicator::ranks_of_part(int color, std::span<const SplitChoice> all) const {
     const auto choice_of = [&](int rank) -> const SplitChoice& { return all[static_cast<size_t>(rank)]; };
     std::vector<int> ranks;
     for (int rank = 0; rank < size(); ++rank) {
@@ -136,15 +168,36 @@ std::unique_ptr<Communicator> Communicator::split(int color, int key, const Sett
     }
     for (const int rank : ranks) choice_of(rank).agreed.check(rank, choice_of(ranks.front()).agreed, ranks.front());
     std::ranges::stable_sort(ranks, {}, [&](int rank) { return choice_of(rank).key; });
+    return ranks;
+}
+
+// A part makes no link until it needs one, so a split without GPUs costs one small allgather.
+std::unique_ptr<Communicator> Communicator::split(int color, int key, const Settings& settings) {
+    const uint64_t id = mix(info().id, mix(++splits_, static_cast<uint64_t>(color)));
     std::unique_ptr<Communicator> part;
     try {
-        std::vector<RingOffer> offers;
-        for (const int rank : ranks) offers.push_back(choice_of(rank).ring);
-        part = make_part(label, std::move(ranks), settings);
+        if (color != COMM_NO_COLOR) expect_part(id);
+        std::unique_ptr<segment::Ring> ring;
+        const SplitChoice mine{color, key, AgreedSettings::of(settings),
+                               color == COMM_NO_COLOR ? RingOffer{} : offer_ring(settings, ring)};
+        std::vector<SplitChoice> all(static_cast<size_t>(size()));
+        allgather(CallKind::split, bytes_of(mine), std::as_writable_bytes(std::span(all)));
+        if (color == COMM_NO_COLOR) return nullptr;
+
+        std::vector<int> ranks = ranks_of_part(color, all);
+        std::vector<RingOffer> offers(ranks.size());
+        std::ranges::transform(ranks, offers.begin(), [&](int rank) { return all[static_cast<size_t>(rank)].ring; });
+        part = make_part(id, std::move(ranks), name_of_part(info().name, color, splits_), settings);
         part->use_ring(std::move(ring), offers);
     } catch (...) {
-        fail(current_error(), "in a split");
-        throw engine_.failure();
+        Error error = current_error();
+        // Settings that differ fail the part's ranks alike, and leave this communicator usable.
+        if (error.status() != COMM_ERR_MISMATCH) {
+            fail(error, "in a split");
+            error = engine_.failure();
+        }
+        if (color != COMM_NO_COLOR) give_up_part(id, error.status(), error);
+        throw Error(error);
     }
     part->open_device();
     return part;
@@ -156,8 +209,18 @@ std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
     engine_.expect_failure();
     control_.fail(Error(COMM_ERR_ABORTED, "{} is shrinking the communicator", info().describe(rank())));
     engine_.quiesce();
-    const Survivors survivors = control_.agree_on_survivors(settings.timeout);
-    auto part = make_part(shrink_label, {survivors.ranks.begin(), survivors.ranks.end()}, settings);
+    const uint64_t id = mix(info().id, shrink_label);
+    Survivors survivors;
+    std::unique_ptr<Communicator> part;
+    try {
+        expect_part(id);
+        survivors = control_.agree_on_survivors(settings.timeout);
+        part =
+            make_part(id, {survivors.ranks.begin(), survivors.ranks.end()}, name_of_survivors(info().name), settings);
+    } catch (...) {
+        give_up_part(id, COMM_ERR_PEER_LOST, current_error());  // so that the others go on without this rank
+        throw;
+    }
     if (std::unique_ptr<Communicator> smaller = begin_shrunk(*part)) part = std::move(smaller);
     part->parent_completed_ = survivors.completed - settings_.first_call;
     return part;

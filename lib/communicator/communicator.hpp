@@ -59,8 +59,11 @@ private:
     };
     struct SplitChoice;
 
-    [[nodiscard]] std::unique_ptr<Communicator> make_part(uint64_t label, std::vector<int> ranks,
+    [[nodiscard]] std::unique_ptr<Communicator> make_part(uint64_t id, std::vector<int> ranks, std::string name,
                                                           const Settings& settings) const;
+    void expect_part(uint64_t id) const;
+    void give_up_part(uint64_t id, comm_status_t status, const Error& cause) const;
+    [[nodiscard]] std::vector<int> ranks_of_part(int color, std::span<const SplitChoice> all) const;
     void synchronize();
     void open_segment();
     [[nodiscard]] RingOffer offer_ring(const Settings& settings, std::unique_ptr<segment::Ring>& ring) const;

@@ -12,8 +12,9 @@ Backoff::Limits limits_for(const Control& control, Duration yield) {
 
 std::unique_ptr<Timeline> timeline_for(const CommInfo& info, const Settings& settings) {
     if (settings.trace.empty()) return nullptr;
+    const std::string process = info.describe(info.rank) + (info.name.empty() ? "" : " of " + info.name);
     return std::make_unique<Timeline>(settings.trace, info.log, mix(info.job->peer_table().token, info.id), info.rank,
-                                      info.size(), info.describe(info.rank));
+                                      info.members, process);
 }
 
 // How often a driver that never gets to sleep looks for a wait that stands still.

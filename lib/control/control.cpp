@@ -1,6 +1,7 @@
 #include "lib/control/control.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace comm {
 
@@ -21,7 +22,7 @@ Control::Control(CommInfo info, const FlightRecorder& recorder)
         info_.job->subscribe(info_.id, *this);  // also delivers the messages that came early, which may throw
     } catch (...) {
         connections_.stop();
-        info_.job->unsubscribe(info_.id, {info_.message(agreement_.tombstone())});
+        info_.job->unsubscribe(info_.id);
         throw;
     }
 }
@@ -32,6 +33,7 @@ void Control::leave(Duration timeout) {
     Job::Lock lock = info_.job->lock();
     if (std::exchange(left_, true)) return;
     connections_.stop();
+    info_.job->unsubscribe(info_.id);
     StatusReport last_report = hang_detector_.report(recorder_.entered());
     last_report.leaving = true;
     std::vector<ControlMessage> tombstone{info_.message(broken() ? Content(cause_) : Content(last_report)),
@@ -40,10 +42,15 @@ void Control::leave(Duration timeout) {
     for (const int peer : watched_) {
         for (const ControlMessage& message : tombstone) info_.job->send(info_.member_of(peer), message);
     }
-    info_.job->unsubscribe(info_.id, std::move(tombstone));
+    info_.job->tombstones().add(std::move(tombstone), agreement_.tombstone().state == Vote::State::left);
     info_.job->wait(lock, Clock::now() + (broken() ? std::min(timeout, longest_delay) : timeout), [&] {
         return std::ranges::all_of(watched_, [&](int peer) { return info_.job->flushed(info_.member_of(peer)); });
     });
+}
+
+bool Control::is_neighbour(int peer) const {
+    const auto ahead = static_cast<unsigned>((peer - info_.rank + info_.size()) % info_.size());
+    return std::has_single_bit(ahead) || std::has_single_bit(static_cast<unsigned>(info_.size()) - ahead);
 }
 
 // Links
@@ -134,9 +141,13 @@ Survivors Control::agree_on_survivors(Duration timeout) {
     shrinking_ = true;
     agreement_.join(recorder_.completed(), timeout, Clock::now());
     if (shrink_aborted_) agreement_.abort();
-    info_.job->wake();
+    info_.job->wake(info_.id);
     info_.job->wait(lock, Clock::now() + forever, [&] { return !agreement_.running(); });  // it has its own deadline
-    return agreement_.outcome(info_.describe(info_.rank));
+    try {
+        return agreement_.outcome(info_.describe(info_.rank));
+    } catch (const Error& error) {
+        throw info_.error(error.status(), error.what());
+    }
 }
 
 void Control::forward_aborts_to(Control* child) {
@@ -148,8 +159,10 @@ void Control::forward_aborts_to(Control* child) {
 // The control thread
 
 void Control::on_message(int member, const ControlMessage& message) {
-    const auto peer = static_cast<int>(message.sender);
-    if (message.sender >= info_.members.size() || info_.member_of(peer) != member) return;
+    const bool knows_rank = message.sender != ControlMessage::unknown_rank;
+    const int peer = knows_rank ? static_cast<int>(message.sender) : info_.rank_of(member);
+    if (peer < 0 || peer >= info_.size() || info_.member_of(peer) != member) return;
+    unreachable_.erase(peer);
     try {
         std::visit([&](const auto& content) { handle(peer, content); }, message.content);
     } catch (const Error& error) {
@@ -173,13 +186,14 @@ void Control::handle(int peer, const StatusQuery& query) {
 
 void Control::handle(int peer, const Vote& vote) { agreement_.on_vote(peer, vote, Clock::now()); }
 
-void Control::tick(Poller& poller) {
+Time Control::tick(Poller& poller) {
+    Time next = Time::max();
     try {
-        if (!broken()) connections_.tick(poller);
+        if (!broken()) next = connections_.tick(poller);
     } catch (const Error& error) {
         on_local_error(error);
     }
-    poller.wake_by(agreement_.tick(Clock::now()));
+    return std::min(next, agreement_.tick(Clock::now()));
 }
 
 }  // namespace comm

@@ -33,7 +33,7 @@ public:
     void halt_links();
 
     [[nodiscard]] bool broken() const { return broken_.load(std::memory_order_acquire); }
-    [[nodiscard]] Error cause() const { return {cause_.status, "{}", cause_.text}; }  // once broken
+    [[nodiscard]] Error cause() const { return info_.error(cause_.status, cause_.text); }  // once broken
     // Breaks the communicator on every rank, unless it is broken already.
     void fail(const Error& error);
     // The same for an error that may only follow from a failure at `peer`, which is first asked for its own cause.
@@ -74,22 +74,25 @@ private:
     static constexpr Duration longest_delay = std::chrono::milliseconds(500);
 
     struct Departure {
-        Record last;
+        std::optional<Record> last;  // unless it has forgotten
         Time since;
+        bool certain = true;  // that it ever had the communicator
     };
 
     void on_message(int member, const ControlMessage& message) override;
     void on_loss(int member, const Loss& loss) override;
     void on_local_error(const Error& error) override;
-    void tick(Poller& poller) override;
+    Time tick(Poller& poller) override;
 
     void handle(int peer, const Failure& failure);
     void handle(int peer, const LinkSetup& setup);
     void handle(int peer, const StatusQuery& query);
     void handle(int peer, const StatusReport& report);
     void handle(int peer, const Vote& vote);
+    void handle(int peer, const Forgotten& forgotten);
     void handle(int /*peer*/, const TransportMessage& /*the job takes these*/) {}
 
+    [[nodiscard]] bool is_neighbour(int peer) const;
     void want_link(Lane lane, int peer);
     void break_with(const Error& error);
     void abort_with_children(bool ends_shrink);
@@ -108,7 +111,7 @@ private:
     Failure cause_{COMM_OK, {}};
     std::set<int> watched_;  // neighbours and linked peers, which watch this rank too and will tell it when they leave
     std::map<int, Departure> departed_;
-    std::set<int> unreachable_;
+    std::set<int> unreachable_;                           // of the watched, until they are heard from again
     std::atomic<uint64_t> last_common_call_{UINT64_MAX};  // the last call that every departed rank made
     bool left_ = false;
     bool shrinking_ = false;

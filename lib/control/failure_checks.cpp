@@ -6,15 +6,18 @@
 namespace comm {
 
 void Control::on_loss(int member, const Loss& loss) {
-    const auto peer = static_cast<int>(std::ranges::find(info_.members, member) - info_.members.begin());
+    const int peer = info_.rank_of(member);
     if (peer == info_.size()) return;
     // A shrink dials for its own proof, so that who may go on does not depend on who was a dead rank's neighbour.
     agreement_.on_disconnect(peer, loss.exited && shrinking_);
+    hang_detector_.on_disconnect(peer);
+    if (!watched_.contains(peer)) return;
     unreachable_.insert(peer);
-    if (!watched_.contains(peer) || departed_.contains(peer)) return;
-    break_with(Error(COMM_ERR_PEER_LOST,
-                     "{} is lost: it died, exited without comm_destroy or is cut off from rank {} ({})",
-                     info_.describe(peer), info_.rank, loss.reason));
+    if (departed_.contains(peer)) return;
+    const bool would_have_told = is_neighbour(peer) || connections_.has_link(peer);
+    break_with(Error(COMM_ERR_PEER_LOST, "{} is lost: it {} or is cut off from {} ({})", info_.describe(peer),
+                     would_have_told ? "died, exited without comm_destroy" : "destroyed its communicators, died",
+                     info_.mention(info_.rank), loss.reason));
 }
 
 void Control::on_local_error(const Error& error) {
@@ -28,6 +31,13 @@ void Control::handle(int peer, const StatusReport& report) {
     connections_.on_departure(peer);
     last_common_call_ = std::min(last_common_call_.load(), report.latest.number);
     break_if_peer_left_early();
+}
+
+// A peer that may have voted in a shrink must not count as exited, or this rank could decide against the others.
+void Control::handle(int peer, const Forgotten& forgotten) {
+    if (!departed_.try_emplace(peer, Departure{{}, Clock::now(), forgotten.ordinary}).second) return;
+    connections_.on_departure(peer);
+    handle(peer, Vote{.state = forgotten.ordinary ? Vote::State::left : Vote::State::given_up, .proposal = {}});
 }
 
 void Control::fail_unless_explained(int peer, const Error& error) {
@@ -59,13 +69,16 @@ void Control::break_if_peer_left_early() {
     const Record latest = recorder_.latest();
     if (latest.signature.kind == CallKind::refused) return;
     for (const auto& [peer, departure] : departed_) {
-        if (departure.last.number < latest.number) return break_for_departure(peer, describe(latest));
+        if (departure.last && departure.last->number < latest.number)
+            return break_for_departure(peer, describe(latest));
     }
 }
 
 void Control::break_for_departure(int peer, std::string_view call) {
-    break_with(Error(COMM_ERR_PEER_LOST, "{} destroyed the communicator after {}, but {} still needs it for {}",
-                     info_.describe(peer), describe(departed_.at(peer).last), info_.describe(info_.rank), call));
+    const Departure& departure = departed_.at(peer);
+    break_with(Error(COMM_ERR_PEER_LOST, "{} destroyed the communicator {}{}, but {} still needs it for {}",
+                     info_.describe(peer), departure.last ? "after " + describe(*departure.last) : "long ago",
+                     departure.certain ? "" : ", or failed to make it", info_.describe(info_.rank), call));
 }
 
 }  // namespace comm

@@ -28,9 +28,14 @@ void HangDetector::end_stall() {
 // One query at a time, so that those to a frozen peer do not pile up.
 void HangDetector::query(int peer, uint64_t to_confirm) {
     PeerStatus& status = peers_[peer];
-    if (status.asked) return;
-    status.asked = Clock::now();
+    if (status.asked && !std::exchange(status.query_lost, false)) return;
+    status.asked = status.asked.value_or(Clock::now());
     info_.send(peer, StatusQuery{recorder_.entered(), to_confirm});
+}
+
+void HangDetector::on_disconnect(int peer) {
+    const auto found = peers_.find(peer);
+    if (found != peers_.end()) found->second.query_lost = found->second.asked.has_value();
 }
 
 void HangDetector::on_query(int peer, const StatusQuery& query) {
@@ -164,7 +169,9 @@ std::optional<Suspect> HangDetector::suspect_behind(int peer) const {
     if (status.report->activity.empty()) return itself;
     // A suspect that this rank itself first reported, or that is this rank, is out of date.
     const std::optional<Suspect>& theirs = status.report->suspect;
-    if (theirs && theirs->waiter != self && theirs->rank != self && theirs->rank < info_.members.size()) return theirs;
+    if (theirs && theirs->waiter != self && theirs->rank != self &&
+        std::max(theirs->rank, theirs->waiter) < info_.members.size())
+        return theirs;
     // A peer that waits for nobody late, yet stays out of this rank's collective, is deadlocked with it.
     const bool stays_out = recorder_.completed() < recorder_.entered() && itself.last.number < recorder_.entered();
     return stays_out ? std::optional(itself) : std::nullopt;
@@ -206,8 +213,8 @@ std::string HangDetector::explain_stall(std::vector<int> peers, bool in_collecti
         if (suspect->last.number < recorder_.entered()) {
             return fmt::format("{} has not entered it; its last call was {}", who, last);
         }
-        return fmt::format("{} has finished {}, but its data has not arrived (check the link from it to rank {})", who,
-                           last, suspect->waiter);
+        return fmt::format("{} has finished {}, but its data has not arrived (check the link from it to {})", who, last,
+                           info_.mention(static_cast<int>(suspect->waiter)));
     }
     if (peers.empty()) return fmt::format("{} has not made the matching call itself", info_.describe(info_.rank));
     const auto found = peers_.find(peers.front());

@@ -24,6 +24,7 @@ public:
     [[nodiscard]] std::string explain_stall(std::vector<int> peers, bool in_collective) const;
 
     void query(int peer, uint64_t to_confirm = 0);
+    void on_disconnect(int peer);
     void on_query(int peer, const StatusQuery& query);
     // Returns the mismatch, if the report shows one.
     std::optional<Error> on_report(int peer, const StatusReport& report);
@@ -39,6 +40,7 @@ private:
     struct PeerStatus {
         std::optional<Time> asked;  // when the unanswered query was sent
         std::optional<StatusReport> report;
+        bool query_lost = false;  // with its connection
     };
 
     [[nodiscard]] std::optional<Error> find_mismatch(int peer, const StatusReport& report) const;

@@ -10,7 +10,7 @@ bool Watchdog::follow(Time since, Time polled) {
     if (since != since_) {
         rest();
         since_ = since;
-        due_ = since + period();
+        due_ = next_query_ = since + period();
     }
     return now_ >= due_;
 }
@@ -23,12 +23,15 @@ void Watchdog::rest() {
 
 void Watchdog::check(std::span<const Stall> stalls) {
     const Stall& oldest = *std::ranges::min_element(stalls, {}, &Stall::since);
-    query(stalls, oldest);
-
     // A wait that has only now become the oldest gets time for the answers.
     const Time deadline = deadline_.value_or(std::max(oldest.since + timeout_.load(), now_ + period()));
     deadline_ = deadline;
-    due_ = std::min(now_ + period(), deadline);
+    due_ = std::min(now_ + period() / 4, deadline);
+    // In less than a period, so that a peer which the first question finds gone is reported within two.
+    if (now_ >= std::min(next_query_, deadline)) {
+        next_query_ = now_ + period() * 3 / 4;
+        query(stalls, oldest);
+    }
     if (now_ < deadline) return warn(stalls);
     control_.fail(Error(COMM_ERR_TIMEOUT, "{} timed out after {:g} s: {}", oldest.activity, to_seconds(timeout_),
                         control_.hang_detector(&HangDetector::explain_stall, oldest.peers, oldest.in_collective)));

@@ -53,6 +53,7 @@ private:
     const std::atomic<Duration>& timeout_;
     Time now_;
     Time due_;
+    Time next_query_;
     std::optional<Time> since_;
     std::optional<Time> deadline_;  // from the first check on
     Time warned_ = Time::min();     // of the waits that have stood still since then or longer

@@ -88,7 +88,7 @@ void Tiers::probe_sharing(Proxy* proxy, const Exchange& exchange) {
         }
         if (!failure.empty() && allowed_.ipc)
             info.log(LogLevel::warn, "no CUDA IPC with {}: {}", info.describe(peer), failure);
-        if (failure.empty() && handle.valid == 0) failure = fmt::format("rank {} shares no GPU memory", peer);
+        if (failure.empty() && handle.valid == 0) failure = fmt::format("{} shares no GPU memory", info.mention(peer));
         if (failure.empty()) opened |= uint64_t{1} << i;
     }
 
@@ -98,7 +98,7 @@ void Tiers::probe_sharing(Proxy* proxy, const Exchange& exchange) {
         if ((masks[static_cast<size_t>(local[i])] >> place & 1) != 0) {
             proxy->share_with(local[i], frames[i]);
         } else {
-            unshared_[local[i]] = fmt::format("rank {} cannot open this rank's GPU memory", local[i]);
+            unshared_[local[i]] = fmt::format("{} cannot open this rank's GPU memory", info.mention(local[i]));
         }
     }
 }
@@ -111,7 +111,7 @@ const Transport* Tiers::transport_to(int peer) const {
 }
 
 std::string Tiers::why_not_shared(int peer, const Transport* transport) const {
-    if (!control_.info().is_local(peer)) return fmt::format("rank {} is on another host", peer);
+    if (!control_.info().is_local(peer)) return fmt::format("{} is on another host", control_.info().mention(peer));
     if (!transport->has_ipc()) return fmt::format("the pair uses {}", transport->name());
     const auto probed = unshared_.find(peer);
     return probed == unshared_.end() ? "it was not probed when the communicator was made" : probed->second;

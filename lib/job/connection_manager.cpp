@@ -44,7 +44,7 @@ std::string ConnectionManager::passed_over(int peer, const Transport* chosen) co
     for (const std::unique_ptr<Transport>& transport : info_.job->transports()) {
         if (transport.get() == chosen) break;
         if (std::ranges::find(common, transport.get()) != common.end()) continue;
-        reasons += fmt::format("; {}: rank {} {}", transport->name(), peer,
+        reasons += fmt::format("; {}: {} {}", transport->name(), info_.mention(peer),
                                offers(info_.process_of(peer), *transport) ? "is on another host" : "does not offer it");
     }
     return reasons;
@@ -89,7 +89,7 @@ ConnectionManager::Pair& ConnectionManager::pair_of(const Key& key) {
 void ConnectionManager::want(Lane lane, int peer) {
     if (stopped_) return;
     pair_of({peer, lane});
-    info_.job->wake();
+    info_.job->wake(info_.id);
 }
 
 void ConnectionManager::begin(const Key& key, Pair& pair, uint32_t epoch) {
@@ -125,11 +125,7 @@ void ConnectionManager::check_links_to(int peer) {
 }
 
 void ConnectionManager::follow_transports() {
-    Transport::Events events;
-    for (const std::unique_ptr<Transport>& transport : info_.job->transports()) {
-        events.failures += transport->events().failures;
-        events.recoveries += transport->events().recoveries;
-    }
+    const Transport::Events events = info_.job->transport_events();
     const Transport::Events before = std::exchange(seen_, events);
     if (!path_failed_.exchange(false) && events == before) return;
     for (auto& [key, pair] : pairs_) {
@@ -155,7 +151,7 @@ void ConnectionManager::on_setup(int peer, const LinkSetup& setup) {
     Reader detail(setup.detail);
     if (setup.stage == Stage::broken && pair.attempt->purpose() == Purpose::repair) {
         const comm_status_t status = detail.get<uint8_t>() != 0 ? COMM_ERR_ABORTED : COMM_ERR_PEER_LOST;
-        pair.resumable->suspend(Error(status, "on rank {}: {}", peer, detail.get_text()));
+        pair.resumable->suspend(Error(status, "on {}: {}", info_.mention(peer), detail.get_text()));
     } else if (setup.stage == Stage::suspended && pair.suspended) {
         pair.attempt->send(Stage::sealed, Writer().put(pair.resumable->seal()).message());
     } else if (setup.stage == Stage::sealed && pair.suspended) {
@@ -166,15 +162,19 @@ void ConnectionManager::on_setup(int peer, const LinkSetup& setup) {
     advance(key, pair);  // at once, since the peer's next message may count on it
 }
 
-void ConnectionManager::tick(Poller& poller) {
-    if (stopped_) return;
+Time ConnectionManager::tick(Poller& poller) {
+    Time next_tick = Time::max();
+    if (stopped_) return next_tick;
     follow_transports();
     for (auto next = unsettled_.begin(); next != unsettled_.end();) {
         Pair& pair = pairs_.at(*next);
         const Time due = advance(*next, pair);
         poller.wake_by(due);
+        // Any round may bring what a proof waits for.
+        next_tick = std::min(next_tick, pair.attempt && due != Time::max() ? Time::min() : due);
         next = pair.attempt || due != Time::max() ? std::next(next) : unsettled_.erase(next);
     }
+    return next_tick;
 }
 
 // Returns when the pair next needs a turn, if no message comes first.
@@ -212,7 +212,7 @@ void ConnectionManager::hand_over(const Key& key, Pair& pair) {
     if (pair.link->resumable() != nullptr) {
         auto resumable = std::make_unique<ResumableLink>(std::move(pair.link), [this] {
             path_failed_ = true;
-            info_.job->wake();
+            info_.job->wake(info_.id);
         });
         pair.resumable = resumable.get();
         pair.link = std::move(resumable);
@@ -263,6 +263,13 @@ void ConnectionManager::on_departure(int peer) {
         end_attempt(next->first, pair);
     }
     waker_.wake();
+}
+
+bool ConnectionManager::has_link(int peer) const {
+    return std::ranges::any_of(std::array{Lane::collectives, Lane::messages}, [&](Lane lane) {
+        const auto found = pairs_.find({peer, lane});
+        return found != pairs_.end() && found->second.link;
+    });
 }
 
 std::vector<int> ConnectionManager::undelivered() const {

@@ -30,7 +30,7 @@ public:
     void want(Lane lane, int peer);
     // These two throw if no transport is left for a pair.
     void on_setup(int peer, const LinkSetup& setup);
-    void tick(Poller& poller);
+    Time tick(Poller& poller);  // returns from when it needs the next
     // The peer waits, perhaps for bytes that were lost with a path which nobody here is using.
     void check_links_to(int peer);
     void on_departure(int peer);
@@ -38,6 +38,7 @@ public:
     // Ends all attempts. `halt` also revokes what the links may do with callers' buffers.
     void stop() noexcept;
     void halt() noexcept;
+    [[nodiscard]] bool has_link(int peer) const;
     [[nodiscard]] std::vector<int> undelivered() const;
     [[nodiscard]] const char* transport_to(int peer) const;
 

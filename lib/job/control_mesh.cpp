@@ -22,6 +22,12 @@ void ControlMesh::send(int member, const ControlMessage& message) {
     peers_[member].channel.send(message);
 }
 
+void ControlMesh::send_to_connected(const ControlMessage& message) {
+    for (auto& [member, peer] : peers_) {
+        if (peer.active) peer.channel.send(message);
+    }
+}
+
 bool ControlMesh::flushed(int member) const {
     const auto found = peers_.find(member);
     return found == peers_.end() || found->second.channel.flushed();

@@ -25,6 +25,8 @@ public:
     void connect(int member);
     // Writes at once where it can, so that the message survives an exit just after.
     void send(int member, const ControlMessage& message);
+    // To the members that it is connected to, or is dialling.
+    void send_to_connected(const ControlMessage& message);
     // Whether the kernel has all that was sent to the member, or the member is lost.
     [[nodiscard]] bool flushed(int member) const;
 

@@ -93,6 +93,10 @@ Content get_vote(Reader& in) {
     return vote;
 }
 
+void put(Writer& out, const Forgotten& forgotten) { out.put(forgotten.ordinary); }
+
+Content get_forgotten(Reader& in) { return Forgotten{get_choice(in, true)}; }
+
 }  // namespace
 
 Message encode(const ControlMessage& message) {
@@ -103,7 +107,8 @@ Message encode(const ControlMessage& message) {
 }
 
 ControlMessage decode(Bytes bytes) {
-    constexpr std::array readers{get_failure, get_link_setup, get_query, get_report, get_vote, get_transport_message};
+    constexpr std::array readers{get_failure, get_link_setup,        get_query,    get_report,
+                                 get_vote,    get_transport_message, get_forgotten};
     static_assert(readers.size() == std::variant_size_v<Content>);
     Reader in(bytes);
     ControlMessage message{in.get<uint64_t>(), in.get<uint32_t>(), readers[get_choice(in, readers.size() - 1)](in)};

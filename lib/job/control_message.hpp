@@ -83,11 +83,18 @@ struct Vote {
     Survivors proposal;
 };
 
-using Content = std::variant<Failure, LinkSetup, StatusQuery, StatusReport, Vote, TransportMessage>;
+// The answer about a communicator whose tombstone has made room for newer ones.
+struct Forgotten {
+    bool ordinary;  // for certain: the sender made it, and destroyed it without having joined a shrink
+};
+
+using Content = std::variant<Failure, LinkSetup, StatusQuery, StatusReport, Vote, TransportMessage, Forgotten>;
 
 struct ControlMessage {
+    static constexpr uint32_t unknown_rank = UINT32_MAX;
+
     uint64_t communicator;
-    uint32_t sender;  // its rank there
+    uint32_t sender;  // its rank there, if it knows that
     Content content;
 };
 

@@ -7,8 +7,7 @@
 namespace comm {
 namespace {
 
-constexpr size_t most_unexpected = 4 * size_t{COMM_MAX_RANKS};
-constexpr size_t most_tombstones = 1024;
+constexpr size_t most_early = 4 * size_t{COMM_MAX_RANKS};
 constexpr Duration warning_interval = 5s;
 constexpr Duration longest_close = std::chrono::milliseconds(700);  // two retransmissions
 
@@ -33,6 +32,7 @@ Job::Job(int rank, int size, const Allgather& allgather, Settings settings, std:
     for (const ProcessInfo& member : peer_table_.members) {
         connector_->add_peer(member.addresses.unpacked(), member.port, member.network == info.member.network);
     }
+    expect(first_communicator);
     thread_ = start_thread("comm-control", [this] { run(); });
 }
 
@@ -85,6 +85,7 @@ void Job::run() {
             action();
         } catch (...) {
             if (!held) held.lock();
+            agenda_.set_all(Time::min());
             for (const auto& [id, subscriber] : subscribers_) subscriber->on_local_error(current_error());
         }
     };
@@ -92,7 +93,7 @@ void Job::run() {
         reporting_errors([&] {
             poller.watch(doorbell_->descriptor(), POLLIN);
             send_for_transports();
-            for (const auto& [id, subscriber] : subscribers_) subscriber->tick(poller);
+            tick_subscribers(poller);
             connector_->watch(poller);
             mesh_->watch(poller);
             held.unlock();
@@ -107,16 +108,47 @@ void Job::run() {
     }
 }
 
-void Job::subscribe(uint64_t communicator, Subscriber& subscriber) {
-    subscribers_[communicator] = &subscriber;
-    wake();
-    for (auto& [member, message] : std::exchange(unexpected_, {})) on_message(member, std::move(message));
+void Job::tick_subscribers(Poller& poller) {
+    Transport::Events events;
+    for (const std::unique_ptr<Transport>& transport : transports_) {
+        events.failures += transport->events().failures;
+        events.recoveries += transport->events().recoveries;
+    }
+    if (std::exchange(transport_events_, events) != events) agenda_.set_all(Time::min());
+
+    const Time now = Clock::now();
+    for (const uint64_t id : agenda_.due(now)) agenda_.set(id, subscribers_.at(id)->tick(poller));
+    poller.wake_by(agenda_.first_after(now));
 }
 
-void Job::unsubscribe(uint64_t communicator, std::vector<ControlMessage> tombstone) {
+void Job::subscribe(uint64_t communicator, Subscriber& subscriber) {
+    subscribers_[communicator] = &subscriber;
+    agenda_.add(communicator);
+    wake();
+    redeliver(communicator);
+}
+
+void Job::redeliver(uint64_t communicator) {
+    if (auto early = early_.extract(communicator)) {
+        for (auto& [member, message] : early.mapped()) on_message(member, std::move(message));
+    }
+}
+
+// Its ranks may be unknown here, and the neighbours among them would otherwise see only that this process exits.
+void Job::never_made(uint64_t communicator, const Failure& failure) {
+    const OnExit expect_no_more([&] { early_.erase(communicator); });
+    const Vote left{.state = Vote::State::left, .proposal = {}};
+    const Tombstones::Messages tombstone{{communicator, ControlMessage::unknown_rank, failure},
+                                         {communicator, ControlMessage::unknown_rank, left}};
+    tombstones_.add(tombstone, false);
+    for (const ControlMessage& message : tombstone) mesh_->send_to_connected(message);
+    redeliver(communicator);
+    wake();
+}
+
+void Job::unsubscribe(uint64_t communicator) noexcept {
     subscribers_.erase(communicator);
-    tombstones_.push_back(std::move(tombstone));
-    if (tombstones_.size() > most_tombstones) tombstones_.pop_front();
+    agenda_.remove(communicator);
 }
 
 void Job::send(int member, const ControlMessage& message) {
@@ -149,19 +181,18 @@ void Job::on_message(int member, ControlMessage message) {
         return;
     }
     if (const auto found = subscribers_.find(message.communicator); found != subscribers_.end()) {
+        agenda_.set(message.communicator, Time::min());
         return found->second->on_message(member, message);
     }
-    for (const std::vector<ControlMessage>& tombstone : tombstones_) {
-        if (tombstone.front().communicator != message.communicator) continue;
-        if (!wants_reply(message.content)) return;
-        for (const ControlMessage& reply : tombstone) send(member, reply);
-        return;
+    if (const auto expected = early_.find(message.communicator); expected != early_.end()) {
+        if (expected->second.size() < most_early) expected->second.emplace_back(member, std::move(message));
+    } else if (wants_reply(message.content)) {
+        for (const ControlMessage& reply : tombstones_.answer(message.communicator)) send(member, reply);
     }
-    unexpected_.emplace_back(member, std::move(message));
-    if (unexpected_.size() > most_unexpected) unexpected_.pop_front();
 }
 
 void Job::on_loss(int member, const Loss& loss) {
+    agenda_.set_all(Time::min());
     for (const auto& [id, subscriber] : subscribers_) subscriber->on_loss(member, loss);
 }
 

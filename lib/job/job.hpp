@@ -1,13 +1,14 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
 #include <mutex>
 #include <thread>
 
 #include "lib/base/waker.hpp"
+#include "lib/job/agenda.hpp"
 #include "lib/job/control_mesh.hpp"
 #include "lib/job/peer_table.hpp"
+#include "lib/job/tombstones.hpp"
 #include "lib/transport/transport.hpp"
 
 namespace comm {
@@ -19,6 +20,9 @@ class Job {
 public:
     using Lock = std::unique_lock<std::mutex>;
 
+    // The id of the communicator that init makes, which is expected from the start.
+    static constexpr uint64_t first_communicator = 0;
+
     // A communicator's end of the control connections. Called on the control thread, with the lock.
     class Subscriber {
     public:
@@ -26,8 +30,8 @@ public:
         virtual void on_loss(int member, const Loss& loss) = 0;
         // This process itself can no longer serve its peers.
         virtual void on_local_error(const Error& error) = 0;
-        // Called before every sleep.
-        virtual void tick(Poller& poller) = 0;
+        // Called after each of those, a `wake` or a transport's event, and again from the time that it returns.
+        virtual Time tick(Poller& poller) = 0;
 
     protected:
         ~Subscriber() = default;
@@ -51,21 +55,35 @@ public:
         return wait_until(round_ended_, lock, deadline, done);
     }
 
+    // A communicator is expected from before any peer can know of it, and its messages are kept until it subscribes.
+    // So one that is neither expected nor subscribed will never be, and a question about it is answered at once.
+    void expect(uint64_t communicator) { early_.try_emplace(communicator); }
     void subscribe(uint64_t communicator, Subscriber& subscriber);
-    // `tombstone` is sent to any member that still asks about the communicator.
-    void unsubscribe(uint64_t communicator, std::vector<ControlMessage> tombstone);
+    // Tells the members that have made it, or will, why this one has not.
+    void never_made(uint64_t communicator, const Failure& failure);
+    void unsubscribe(uint64_t communicator) noexcept;
+    // The tombstone is sent to any member that still asks about the communicator.
+    [[nodiscard]] Tombstones& tombstones() { return tombstones_; }
+    // Of all transports, as of this round.
+    [[nodiscard]] Transport::Events transport_events() const { return transport_events_; }
     void connect(int member) { mesh_->connect(member); }  // in the round that `subscribe` or `wake` starts
     void send(int member, const ControlMessage& message);
     [[nodiscard]] bool flushed(int member) const { return mesh_->flushed(member); }
     // A fault breaks all the links to a member at once, and only the first of them is to warn of it.
     bool is_first_warning(int member);
-    // Has the control thread make a round soon.
+    // These two need no lock. They have the control thread make a round soon, the second with a tick of its own.
     void wake() const { doorbell_->ring(); }
+    void wake(uint64_t communicator) {
+        agenda_.request(communicator);
+        wake();
+    }
 
 private:
     PeerInfo open(int rank, int size, std::optional<PciAddress> gpu);
     void run();
     void send_for_transports();
+    void tick_subscribers(Poller& poller);
+    void redeliver(uint64_t communicator);
     void on_message(int member, ControlMessage message);
     void on_loss(int member, const Loss& loss);
 
@@ -81,8 +99,10 @@ private:
     std::mutex mutex_;
     std::condition_variable round_ended_;
     std::map<uint64_t, Subscriber*> subscribers_;
-    std::deque<std::pair<int, ControlMessage>> unexpected_;  // for communicators that this process has yet to make
-    std::deque<std::vector<ControlMessage>> tombstones_;
+    Agenda agenda_;
+    Transport::Events transport_events_;
+    std::map<uint64_t, std::vector<std::pair<int, ControlMessage>>> early_;  // for the expected communicators
+    Tombstones tombstones_;
     std::map<int, Stopwatch::time_point> warned_;
     bool stopping_ = false;
     std::thread thread_;

@@ -21,7 +21,7 @@ void LinkAttempt::try_stage(Action action) {
 }
 
 void LinkAttempt::give_up(int failed_on, std::string_view reason) {
-    reasons_ += fmt::format("; {} failed on rank {}: {}", transport().name(), failed_on, reason);
+    reasons_ += fmt::format("; {} failed on {}: {}", transport().name(), info_.mention(failed_on), reason);
     ++index_;
     link_.reset();
     handshake_.reset();

@@ -1,4 +1,5 @@
 library_sources += files(
+  'agenda.cpp',
   'connection_manager.cpp',
   'control_channel.cpp',
   'control_mesh.cpp',
@@ -7,4 +8,5 @@ library_sources += files(
   'job.cpp',
   'link_attempt.cpp',
   'peer_table.cpp',
+  'tombstones.cpp',
 )

@@ -12,7 +12,6 @@ namespace {
 constexpr size_t most_unidentified = 256;
 constexpr Duration time_to_identify = 100ms;  // while that many wait
 constexpr Duration address_head_start = 100ms;
-constexpr Duration time_to_take = 1min;
 constexpr int most_resets = 10;
 
 // Half a second in all. The first is none, since a dial to a process that is just dying is reset too.
@@ -81,25 +80,29 @@ Dialer Connector::dialer_for(int peer, uint64_t key) const {
     return dialer;
 }
 
-void Connector::dial(int peer, uint64_t key) { outgoing_.push_back({peer, key, dialer_for(peer, key)}); }
+void Connector::dial(int peer, uint64_t key) {
+    expect(key);
+    outgoing_.push_back({peer, key, dialer_for(peer, key)});
+}
 
 std::optional<Connector::Result> Connector::take(uint64_t key) {
     const auto oldest = results_.lower_bound(key);
     if (oldest == results_.end() || oldest->first != key) return {};
-    return std::move(results_.extract(oldest).mapped().result);
+    return std::move(results_.extract(oldest).mapped());
 }
 
 void Connector::forget(uint64_t key, std::optional<int> peer) {
     const auto matches = [&](uint64_t its_key, int its_peer) { return its_key == key && (!peer || its_peer == *peer); };
     std::erase_if(outgoing_, [&](const Outgoing& one) { return matches(one.key, one.peer); });
     std::erase_if(incoming_, [&](const Incoming& one) { return matches(one.key, one.peer); });
-    std::erase_if(results_, [&](const auto& one) { return matches(one.first, one.second.result.peer); });
+    std::erase_if(results_, [&](const auto& one) { return matches(one.first, one.second.peer); });
+    expected_.erase(key);
 }
 
 // A second result with a link's key comes from a dial that started over, so the first is dead.
 void Connector::keep(uint64_t key, Result result) {
     if (key != control_key) results_.erase(key);
-    results_.emplace(key, Kept{std::move(result), Clock::now() + time_to_take});
+    if (key == control_key || expected_.contains(key)) results_.emplace(key, std::move(result));
 }
 
 bool Connector::connecting(int peer, uint64_t key) const {
@@ -121,7 +124,6 @@ void Connector::watch(Poller& poller) {
 }
 
 void Connector::serve(const Poller& poller) {
-    std::erase_if(results_, [](const auto& one) { return Clock::now() > one.second.expiry; });
     std::erase_if(incoming_, [&](Incoming& one) { return one.connection.ready(poller) && read_confirmation(one); });
     for (auto dial = outgoing_.begin(); dial != outgoing_.end();) {
         dial = advance(*dial, poller) ? outgoing_.erase(dial) : std::next(dial);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "lib/base/log.hpp"
 #include "lib/base/settings.hpp"
@@ -47,11 +48,13 @@ public:
     // Peers are numbered in the order of these calls. `local` ones share this process's loopback interface.
     void add_peer(std::span<const Address> addresses, uint16_t port, bool local);
 
+    // Only the results with `control_key`, or with a key that is dialled or expected, are kept.
     void dial(int peer, uint64_t key);
+    void expect(uint64_t key) { expected_.insert(key); }
     // The oldest result of a dial with that key, by either end. Keys other than `control_key` keep only their latest.
     std::optional<Result> take(uint64_t key);
     // Drops the dials and results with that key, of one peer or of all. A dial that the peer makes afterwards is still
-    // answered, and its result is dropped when nobody has taken it for a minute.
+    // answered, and then closed.
     void forget(uint64_t key, std::optional<int> peer = {});
     // Whether a result with that peer and key may be on its way.
     [[nodiscard]] bool connecting(int peer, uint64_t key) const;
@@ -81,11 +84,6 @@ private:
         Connection connection;
     };
 
-    struct Kept {
-        Result result;
-        Time expiry;
-    };
-
     [[nodiscard]] Dialer dialer_for(int peer, uint64_t key) const;
     [[nodiscard]] bool refused_by_its_host(const Outgoing& dial) const;
     void keep(uint64_t key, Result result);
@@ -105,7 +103,8 @@ private:
     std::vector<PeerAddress> peers_;
     std::list<Outgoing> outgoing_;
     std::list<Incoming> incoming_;
-    std::multimap<uint64_t, Kept> results_;
+    std::set<uint64_t> expected_;
+    std::multimap<uint64_t, Result> results_;
 };
 
 }  // namespace comm

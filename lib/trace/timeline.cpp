@@ -9,15 +9,19 @@ namespace {
 constexpr Duration shortest_wait = 20us;
 constexpr size_t most_ranks_named = 8;
 
-std::string name_ranks(std::span<const Blocker> blockers) {
+// "ranks 0, 1 (job ranks 4, 6)"
+std::string name_ranks(std::span<const Blocker> blockers, std::span<const int> members) {
     std::set<int> peers;
     for (const Blocker& blocker : blockers) peers.insert(blocker.peer);
-    std::string text = peers.size() == 1 ? "rank" : "ranks";
-    for (size_t named = 0; const int peer : peers) {
-        if (named == most_ranks_named) return text + fmt::format(" and {} more", peers.size() - named);
-        text += fmt::format("{} {}", named++ == 0 ? "" : ",", peer);
+    std::string in_part = peers.size() == 1 ? "rank" : "ranks";
+    std::string in_job = in_part;
+    size_t named = 0;
+    for (auto peer = peers.begin(); peer != peers.end() && named < most_ranks_named; ++peer, ++named) {
+        in_part += fmt::format("{} {}", named == 0 ? "" : ",", *peer);
+        in_job += fmt::format("{} {}", named == 0 ? "" : ",", members[static_cast<size_t>(*peer)]);
     }
-    return text;
+    const std::string text = in_part == in_job ? in_part : fmt::format("{} (job {})", in_part, in_job);
+    return named < peers.size() ? fmt::format("{} and {} more", text, peers.size() - named) : text;
 }
 
 // Messages overlap, so they are asynchronous events, which an id pairs.
@@ -28,17 +32,18 @@ std::string identify(const Task& message) {
 
 }  // namespace
 
-Timeline::Timeline(const std::string& path, const Log& log, uint64_t identity, int rank, int size,
+Timeline::Timeline(const std::string& path, const Log& log, uint64_t identity, int rank, std::span<const int> members,
                    std::string_view process)
     : file_(path, log),
       // Viewers' process ids end at 2^31.
       track_(1 + identity % (uint64_t{1} << 30) + static_cast<uint64_t>(rank)),
+      members_(members),
       to_wall_clock_(std::chrono::system_clock::now().time_since_epoch() - Stopwatch::now().time_since_epoch()) {
     const auto name = [&](std::string_view what, const std::string& text) {
         write('M', Stopwatch::now(), fmt::format(R"(,"name":"{}_name","args":{{"name":{}}})", what, json_string(text)));
     };
     name("process", fmt::format("communicator {:08x}: {}", track_ - static_cast<uint64_t>(rank), process));
-    name("thread", fmt::format("rank {} of {}", rank, size));
+    name("thread", fmt::format("rank {} of {}", rank, members.size()));
 }
 
 void Timeline::begin_collective(uint64_t number, const Signature& signature, const char* algorithm) {
@@ -97,7 +102,8 @@ void Timeline::failed(const Error& cause, std::span<Task* const> abandoned) {
 void Timeline::show_wait(Instant now) {
     if (wait_shown_ || !waiting_since_ || now - *waiting_since_ < shortest_wait) return;
     wait_shown_ = true;
-    write('B', *waiting_since_, fmt::format(R"(,"cat":"wait","name":"waiting for {}")", name_ranks(blockers_)));
+    write('B', *waiting_since_,
+          fmt::format(R"(,"cat":"wait","name":"waiting for {}")", name_ranks(blockers_, members_)));
 }
 
 void Timeline::end_wait(Instant now) {

@@ -9,8 +9,10 @@ namespace comm {
 // reads. A beginning is written without waiting for its end, so a hung job shows where it stands. One thread at a time.
 class Timeline {
 public:
-    // `identity` is the same on all of the communicator's ranks, and `process` describes this one.
-    Timeline(const std::string& path, const Log& log, uint64_t identity, int rank, int size, std::string_view process);
+    // `identity` is the same on all of the communicator's ranks, and `process` describes this one. `members` gives
+    // each rank's number in the job, and outlives this.
+    Timeline(const std::string& path, const Log& log, uint64_t identity, int rank, std::span<const int> members,
+             std::string_view process);
 
     // Only reads the clock, so that a short call is not timed with the writing of its own event.
     void begin_collective(uint64_t number, const Signature& signature, const char* algorithm);
@@ -40,6 +42,7 @@ private:
 
     TraceFile file_;
     uint64_t track_;
+    std::span<const int> members_;
     Duration to_wall_clock_;
 
     std::optional<Beginning> unwritten_;

@@ -17,8 +17,11 @@ faults_for_guest = static_library(
 )
 faults_test = executable(
   'faults_test',
+  'absence_test.cpp',
   'confinement_test.cpp',
   'control_test.cpp',
+  'leftovers_test.cpp',
+  'names_test.cpp',
   'network_test.cpp',
   'shrink_test.cpp',
   'strangers_test.cpp',
@@ -35,6 +38,9 @@ foreach name, suites : {
   'mismatch': ['short', 'threads'],
   'shrink': ['short', 'threads'],
   'strangers': ['short', 'threads'],
+  'absence': [],
+  'leftovers': [],
+  'names': [],
   'control': [],
   'network': ['threads'],
   'confinement': [],
@@ -49,6 +55,14 @@ test(
   env: {'CHAOS_ROUNDS': '1000'},
   suite: 'soak',
   timeout: 3600,
+)
+test(
+  'faults leftovers of 1,000 cycles',
+  faults_test,
+  args: '--test-suite=leftovers',
+  env: {'LEFTOVER_CYCLES': '1000'},
+  suite: 'soak',
+  timeout: 900,
 )
 
 if ibverbs.found()

@@ -87,6 +87,40 @@ void late_for_destroy() {
     });
 }
 
+// Runs `body` on rank 0 late, and on the others at once. All are stopped for longer than the timeout in between.
+void across_a_suspension(const std::function<void(Comm&)>& body) {
+    impatiently({.size = 3}, [&](Process& self, Comm& comm) {
+        freeze_after(900ms, 4s);
+        if (self.rank == 0) sleep_for(5500ms);
+        body(comm);
+    });
+}
+
+void suspended_in_a_call() {
+    across_a_suspension([](Comm& comm) { REQUIRE_OK(sum(comm)); });
+}
+
+void suspended_in_a_shrink() {
+    across_a_suspension([](Comm& comm) {
+        Comm survivors;
+        REQUIRE_OK(comm_shrink(comm, &survivors.handle, nullptr));
+        CHECK(comm_get_size(survivors) == 3);
+    });
+}
+
+void suspended_in_a_limited_wait() {
+    across_a_suspension([](Comm& comm) {
+        comm_request_t request = nullptr;
+        REQUIRE_OK(comm_group_start());
+        REQUIRE_OK(comm_barrier(comm));
+        REQUIRE_OK(comm_group_end(&request));
+        int done = 0;
+        REQUIRE_OK(comm_wait_for(request, 3, &done));
+        CHECK(done == 1);
+        comm_request_free(request);
+    });
+}
+
 }  // namespace
 
 TEST_CASE("a timeout names the late or frozen rank and its last call, not a neighbour") {
@@ -104,12 +138,9 @@ TEST_CASE("a rank that is stuck in a receive is named by those that wait for it 
     });
 }
 
-TEST_CASE("time for which a whole job was suspended does not count as waiting") {
-    impatiently({.size = 3}, [](Process& self, Comm& comm) {
-        freeze_after(900ms, 4s);
-        if (self.rank == 0) sleep_for(5500ms);
-        REQUIRE_OK(sum(comm));
-    });
+TEST_CASE("time for which a whole job was suspended counts towards no deadline") {
+    constexpr std::array tests{suspended_in_a_call, suspended_in_a_shrink, suspended_in_a_limited_wait};
+    side_by_side(tests.size(), [&](size_t index) { tests[index](); });
 }
 
 TEST_SUITE_END();

@@ -23,6 +23,8 @@ fuzzed = static_library(
   '../../lib/control/shrink_agreement.cpp',
   '../../lib/control/confirmation_tree.cpp',
   '../../lib/control/hang_detector.cpp',
+  '../../lib/job/agenda.cpp',
+  '../../lib/job/tombstones.cpp',
   '../../lib/job/job.cpp',
   '../../lib/job/connection_manager.cpp',
   '../../lib/job/control_channel.cpp',

@@ -75,6 +75,34 @@ TEST_CASE("a stream that never reaches a call times out, and destroy does not wa
     });
 }
 
+TEST_CASE("time for which the process was stopped does not count towards a wait for its stream") {
+    harness::run(job(2), [](Rank& self) {
+        comm_t alone = nullptr;
+        REQUIRE_OK(comm_split(self.comm, self.rank, 0, &alone, nullptr));
+        if (self.rank == 1) {
+            self.barrier();
+            std::this_thread::sleep_for(std::chrono::milliseconds(100));
+            REQUIRE(kill(self.pid_of(0), SIGSTOP) == 0);
+            std::this_thread::sleep_for(std::chrono::seconds(2));
+            REQUIRE(kill(self.pid_of(0), SIGCONT) == 0);
+            std::this_thread::sleep_for(std::chrono::milliseconds(100));
+            self.barrier();
+        } else {
+            REQUIRE_OK(comm_set_timeout(alone, 1.5));
+            const Array array(Numbers(10, 1));
+            CUstream stream = make_stream();
+            Gate gate(stream);
+            REQUIRE_OK(array.sum(alone, stream));
+            self.barrier();
+            self.barrier();
+            gate.open();
+            REQUIRE_CUDA(cuStreamSynchronize, stream);
+            REQUIRE_OK(comm_async_error(alone));
+        }
+        REQUIRE_OK(comm_destroy(alone));
+    });
+}
+
 TEST_CASE("a GPU that stops in a call is named" * ONLY_ON_STANDIN) {
     harness::run(job(1), [](Rank& self) {
         const Array from(Numbers(10, 1));

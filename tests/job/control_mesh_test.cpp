@@ -203,6 +203,7 @@ TEST_CASE("a link's dial gets past a reset at any of its steps") {
     for (int moment = 1, steps = 2; moment < steps; ++moment) {
         INFO("after step ", moment);
         Pair pair;
+        pair.b->connector.expect(link_key);
         pair.a->connector.dial(1, link_key);
         std::optional<Connector::Result> near;
         for (steps = 0; !(near = pair.a->connector.take(link_key)); ++steps) {
@@ -231,6 +232,7 @@ TEST_CASE("a key that is forgotten leaves no connection behind, however far its 
         INFO("after step ", moment);
         const size_t before = sockets::connections().size();
         Pair pair;
+        pair.b->connector.expect(link_key);
         pair.a->connector.dial(1, link_key);
         for (int step = 0; step < moment; ++step) (step % 2 == 0 ? pair.a : pair.b)->step(1ms);
         pair.a->connector.forget(link_key);
@@ -239,4 +241,14 @@ TEST_CASE("a key that is forgotten leaves no connection behind, however far its 
         pair.run_until([&] { return sockets::connections().size() == before; });
         CHECK_FALSE(pair.a->connector.take(link_key).has_value());
     }
+}
+
+TEST_CASE_FIXTURE(Pair, "a dial that arrives after its key was forgotten is closed, not kept") {
+    b->connector.expect(link_key);
+    b->connector.forget(link_key);
+    const size_t before = sockets::connections().size();
+    a->connector.dial(1, link_key);
+    run_until([&] { return a->connector.take(link_key).has_value(); });
+    CHECK(sockets::connections().size() == before);
+    CHECK_FALSE(b->connector.take(link_key).has_value());
 }

@@ -207,6 +207,22 @@ TEST_CASE("communicators and jobs that share a file lose no call, even after a w
     CHECK(trace.track("rank 3 of 4").named("split").size() == 1);
 }
 
+TEST_CASE("a part's tracks and waits give its name and the job's ranks") {
+    const Trace trace;
+    harness::run(trace.job(3), [&](harness::Rank& self) {
+        comm_config_t config = COMM_CONFIG_INIT;
+        config.name = "a \"pair\"";
+        comm_t pair = nullptr;
+        REQUIRE_OK(comm_split(self.comm, self.rank == 0 ? COMM_NO_COLOR : 0, 0, &pair, &config));
+        if (self.rank == 2) trace.await("waiting for rank 1 (job rank 2)");
+        if (pair != nullptr) REQUIRE_OK(comm_barrier(pair));
+        REQUIRE_OK(comm_destroy(pair));
+    });
+    const std::string process = trace.track("rank 1 of 2").communicator;
+    CHECK(process.find("rank 1 (job rank 2, ") != std::string::npos);
+    CHECK(process.ends_with("of communicator \"a \"pair\"\""));
+}
+
 TEST_CASE("any host name stays text" * doctest::skip(!may_name_host()) *
           doctest::description("this process may not have a host name of its own")) {
     const Trace trace;

@@ -102,9 +102,11 @@ private:
 class TcpHandshake final : public Handshake {
 public:
     TcpHandshake(Connector& connector, const Pairing& pairing, uint32_t streams)
-        : connector_(connector), pairing_(pairing), streams_(streams) {}
+        : connector_(connector), pairing_(pairing), offered_(streams), streams_(streams) {
+        for (uint32_t i = 0; i < offered_; ++i) connector_.expect(mix(pairing_.key, i));
+    }
     ~TcpHandshake() override {
-        for (uint32_t i = 0; i < streams_; ++i) connector_.forget(mix(pairing_.key, i));
+        for (uint32_t i = 0; i < offered_; ++i) connector_.forget(mix(pairing_.key, i));
     }
 
     [[nodiscard]] Message address() const override { return Writer().put(streams_).message(); }
@@ -128,6 +130,7 @@ public:
 private:
     Connector& connector_;
     Pairing pairing_;
+    uint32_t offered_;
     uint32_t streams_;
     std::vector<Descriptor> sockets_;
 };
