@@ -10,8 +10,18 @@
 #include <fstream>
 
 #include "lib/base/error.hpp"
+#include "lib/base/per_process.hpp"
 
 namespace comm {
+namespace {
+
+// Each thread counts itself, so no more are taken for the library's than the kernel knows of.
+struct OwnThreads {
+    std::atomic<long> started{0};
+    std::atomic<long> ended{0};
+};
+
+}  // namespace
 
 uint64_t random_number() {
     uint64_t number = 0;
@@ -37,10 +47,23 @@ std::thread start_thread(const char* name, std::function<void()> body) {
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);  // which the thread inherits
     const OnExit restore([&] { pthread_sigmask(SIG_SETMASK, &before, nullptr); });
-    return std::thread([name, body = std::move(body)] {
+    return std::thread([name, body = std::move(body), &own = per_process<OwnThreads>()] {
         pthread_setname_np(pthread_self(), name);
+        ++own.started;
         body();
+        ++own.ended;
     });
+}
+
+bool program_has_one_thread() {
+    const OwnThreads& own = per_process<OwnThreads>();
+    const long started = own.started;
+    std::ifstream status("/proc/self/status");
+    for (std::string line; std::getline(status, line);) {
+        constexpr std::string_view field = "Threads:";
+        if (line.starts_with(field)) return std::stol(line.substr(field.size())) - (started - own.ended) == 1;
+    }
+    return false;
 }
 
 }  // namespace comm

@@ -17,4 +17,7 @@ std::string first_line(const std::string& path);
 // Starts a thread that receives none of the process's signals.
 std::thread start_thread(const char* name, std::function<void()> body);
 
+// Whether the process is known to have just one thread besides those of `start_thread`.
+bool program_has_one_thread();
+
 }  // namespace comm

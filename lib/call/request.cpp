@@ -1,6 +1,19 @@
 #include "lib/call/request.hpp"
 
+#include "lib/base/per_process.hpp"
+
 namespace comm {
+namespace {
+
+// A thread that waits in slices is between two of them for no longer than this.
+constexpr Duration between_waits = 500ms;
+
+// Every callback holds a copy until it has returned.
+struct CallbackCount {
+    std::shared_ptr<void> token = std::make_shared<char>();
+};
+
+}  // namespace
 
 std::span<Task* const> Request::arm(std::span<const std::shared_ptr<const Call>> calls) {
     tasks_.reserve(calls.size());
@@ -26,6 +39,7 @@ void Request::renew() {
     tasks_.clear();
     task_pointers_.clear();
     error_.reset();
+    awaited_until_ = Time::min();
     remaining_ = 1;
 }
 
@@ -54,8 +68,17 @@ bool Request::wait_until(Time deadline) {
     if (done()) return true;
     const CallbackQueue::Waiting waiting;
     std::unique_lock lock(mutex_);
+    awaited_until_ = std::max(awaited_until_.load(), deadline);
     return comm::wait_until(finished_, lock, deadline, [this] { return done(); });
 }
+
+Attention Request::attention(Time now) const {
+    const Time until = awaited_until_;
+    if (until > now + forever / 2) return Attention::blocked;
+    return until > now - between_waits ? Attention::limited : Attention::none;
+}
+
+bool Request::any_callbacks() { return per_process<CallbackCount>().token.use_count() > 1; }
 
 void Request::check() const {
     if (error_) throw Error(*error_);
@@ -63,7 +86,11 @@ void Request::check() const {
 
 void Request::on_done(std::function<void()> callback) {
     std::unique_lock lock(mutex_);
-    if (!done()) return callbacks_.push_back(std::move(callback));
+    if (!done()) {
+        callbacks_.emplace_back(
+            [callback = std::move(callback), token = per_process<CallbackCount>().token] { callback(); });
+        return;
+    }
     lock.unlock();
     callback();
 }

@@ -13,6 +13,13 @@
 
 namespace comm {
 
+// How a thread waits for a call.
+enum class Attention : uint8_t {
+    none,
+    limited,  // it, or a stream, may go on without the call
+    blocked,  // until the call is done
+};
+
 // The calls of one group, over any communicators. It is done when all are, and fails with the first that fails.
 class Request : public std::enable_shared_from_this<Request> {
 public:
@@ -33,10 +40,13 @@ public:
         wait_until(Clock::now() + forever);
         check();
     }
+    [[nodiscard]] Attention attention(Time now) const;
     // Once done: throws its failure, if any.
     void check() const;
     // Runs `callback` here if the request is done already.
     void on_done(std::function<void()> callback);
+    // Whether any request of this process has a callback that has yet to return.
+    [[nodiscard]] static bool any_callbacks();
 
 private:
     std::vector<std::function<void()>> announce(std::unique_lock<std::mutex>& lock);
@@ -44,6 +54,7 @@ private:
     std::vector<Task> tasks_;
     std::vector<Task*> task_pointers_;
     std::atomic<size_t> remaining_{1};  // never done before it is armed
+    std::atomic<Time> awaited_until_{Time::min()};
     std::mutex mutex_;
     std::condition_variable finished_;
     std::optional<Error> error_;

@@ -105,8 +105,8 @@ bool CollectiveQueue::advance(std::vector<Task*>& completed) {
 }
 
 void CollectiveQueue::abandon(std::vector<Task*>& tasks) {
-    if (running_ != nullptr) tasks.push_back(std::exchange(running_, nullptr));
-    tasks.insert(tasks.end(), waiting_.begin(), waiting_.end());
+    pending(tasks);
+    running_ = nullptr;
     waiting_.clear();
     executor_.abandon();
 }

@@ -32,6 +32,11 @@ public:
     void abandon(std::vector<Task*>& tasks);
 
     [[nodiscard]] bool busy() const { return running_ != nullptr; }
+    // Appends every unfinished task.
+    void pending(std::vector<Task*>& tasks) const {
+        if (running_ != nullptr) tasks.push_back(running_);
+        tasks.insert(tasks.end(), waiting_.begin(), waiting_.end());
+    }
     void blockers(std::vector<Blocker>& blockers) const { executor_.blockers(blockers); }
 
     // From any thread.

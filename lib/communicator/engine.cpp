@@ -38,6 +38,7 @@ Engine::Engine(Control& control, FlightRecorder& recorder, const Settings& setti
       collectives_(control, recorder, settings, host_, timeline_.get()),
       p2p_(control) {
     blockers_.reserve(Sleep::usual_blockers);
+    control_.watch_engine(&state_);
 }
 
 Engine::~Engine() {
@@ -47,6 +48,7 @@ Engine::~Engine() {
     }
     undriven_.notify_one();
     if (progress_thread_.joinable()) progress_thread_.join();
+    control_.watch_engine(nullptr);
 }
 
 Error Engine::failure() {
@@ -94,6 +96,8 @@ void Engine::submit(std::span<Task* const> tasks, std::optional<Duration> patien
         std::optional<CallbackQueue::Waiting> waiting;
         if (*patience > Duration::zero()) waiting.emplace();
         const Backoff::Limits brief{std::min(caller_limits_.spin, *patience), *patience, false};
+        if (*patience == forever) callers_request_ = tasks.front()->request.get();
+        const OnExit returned([this] { callers_request_ = nullptr; });
         drive(*patience == forever ? caller_limits_ : brief, [&] {
             while (!tasks.empty() && tasks.front()->done) tasks = tasks.subspan(1);
             return tasks.empty();
@@ -245,7 +249,10 @@ bool Engine::advance_and_watch() {
     Time oldest = std::min(of_any_.last(now), p2p_.last_move(now));
     if (collectives_.busy()) oldest = std::min(oldest, of_collective_.last(now));
     if (!watchdog_.follow(oldest, now)) return moved;
-    if (const std::vector<Stall> all = stalls(now); !all.empty()) watchdog_.check(all);
+    if (const std::vector<Stall> all = stalls(now); !all.empty()) {
+        watchdog_.check(all);
+        control_.deadlock_detector().publish(standstill(all, now));
+    }
     return moved;
 }
 
@@ -303,6 +310,7 @@ void Engine::fail() noexcept {
 }
 
 void Engine::quiesce() {
+    quiescing_ = true;
     for (Duration pause = 20us;; pause = std::min<Duration>(2 * pause, 5ms)) {
         // Only a driver posts callbacks, and a callback that submits calls is running when it does.
         if (idle() && !callbacks_.busy() && idle()) return;
@@ -325,6 +333,15 @@ void Engine::confirm() {
         in_doubt = true;  // an acknowledgement that takes this long is more than delayed
         watchdog.check(
             std::array{Stall{since, std::move(awaited), "destroy, after " + describe(recorder_.latest()) + ",", true}});
+        Standstill standstill{{}, polled, since};
+        if (!unconfirmed.empty()) {
+            standstill.waits.push_back({{.number = recorder_.entered(), .needs_all = true},
+                                        since,
+                                        unconfirmed,
+                                        "destroy",
+                                        Attention::blocked});
+        }
+        control_.deadlock_detector().publish(std::move(standstill));
     }
     watchdog.rest();
     if (control_.broken() && in_doubt && !failure_reported_) throw failure();

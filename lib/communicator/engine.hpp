@@ -63,6 +63,8 @@ private:
     bool sleep(Time since);
     bool advance_and_watch();
     [[nodiscard]] std::vector<Stall> stalls(Time now);
+    [[nodiscard]] Attention attention_to(const Task& task, Time now) const;
+    [[nodiscard]] Standstill standstill(std::span<const Stall> stalls, Time polled);
     void finish(const Error* error);
     void fail() noexcept;
     void diagnose_current_failure();
@@ -87,12 +89,14 @@ private:
     Motion of_collective_;
     Motion of_any_;
     unsigned moves_ = 0;
+    const Request* callers_request_ = nullptr;  // whose tasks the driver runs to their end
     std::vector<Task*> collected_;
     Task* posting_ = nullptr;  // so that a failure ends it too, whether or not a queue has it yet
     std::vector<Task*> completed_;
 
     std::atomic<unsigned> state_{0};
     std::atomic<bool> sleeping_{false};
+    std::atomic<bool> quiescing_{false};
     std::atomic<bool> failure_reported_{false};
     std::mutex mutex_;
     std::condition_variable undriven_;

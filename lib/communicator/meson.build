@@ -1,1 +1,9 @@
-library_sources += files('batch.cpp', 'communicator.cpp', 'diagnosis.cpp', 'engine.cpp', 'segment_setup.cpp', 'waiting.cpp')
+library_sources += files(
+  'batch.cpp',
+  'communicator.cpp',
+  'diagnosis.cpp',
+  'engine.cpp',
+  'segment_setup.cpp',
+  'standstill.cpp',
+  'waiting.cpp',
+)

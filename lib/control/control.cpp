@@ -11,6 +11,7 @@ Control::Control(CommInfo info, const FlightRecorder& recorder)
       waker_(info_.job->doorbells()),
       connections_(info_, waker_),
       hang_detector_(info_, recorder),
+      deadlock_detector_(info_, recorder, connections_),
       agreement_(info_.rank, info_.size(), [this](int peer, const Vote& vote) { info_.send(peer, vote); }) {
     const Job::Lock lock = info_.job->lock();
     for (int distance = 1; distance < info_.size(); distance *= 2) {
@@ -95,14 +96,20 @@ void Control::abort_with_children(bool ends_shrink) {
     info_.job->wake();
 }
 
+void Control::watch_engine(const std::atomic<unsigned>* state) {
+    const Job::Lock lock = info_.job->lock();
+    deadlock_detector_.watch(state);
+}
+
 void Control::await_failure(Duration wait) {
     Job::Lock lock = info_.job->lock();
     info_.job->wait(lock, Clock::now() + wait, [this] { return broken(); });
 }
 
 // Peers are told before any caller can see the failure, so that a rank that exits on it is not taken for the cause.
-void Control::break_with(const Error& error) {
+void Control::break_with(const Error& symptom) {
     if (broken()) return;
+    const Error error = deadlock_detector_.verdict().value_or(symptom);
     cause_ = {error.status(), error.what()};
     for (const int peer : watched_) {
         if (!left_ && !departed_.contains(peer) && !unreachable_.contains(peer)) info_.send(peer, cause_);
@@ -190,6 +197,7 @@ Time Control::tick(Poller& poller) {
     Time next = Time::max();
     try {
         if (!broken()) next = connections_.tick(poller);
+        if (!broken()) next = std::min(next, break_if_deadlocked());
     } catch (const Error& error) {
         on_local_error(error);
     }

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "lib/control/deadlock_detector.hpp"
 #include "lib/control/hang_detector.hpp"
 #include "lib/control/shrink_agreement.hpp"
 #include "lib/job/connection_manager.hpp"
@@ -56,6 +57,9 @@ public:
         return (hang_detector_.*method)(std::forward<Args>(args)...);
     }
 
+    [[nodiscard]] DeadlockDetector& deadlock_detector() { return deadlock_detector_; }
+    void watch_engine(const std::atomic<unsigned>* state);
+
     // Waits briefly to hear that all ranks made this rank's calls too, and returns the neighbours that it still awaits.
     std::vector<int> unconfirmed(Duration wait);
     // The peers that are still there and may lack some of what this rank sent. Only while no call runs.
@@ -90,21 +94,24 @@ private:
     void handle(int peer, const StatusReport& report);
     void handle(int peer, const Vote& vote);
     void handle(int peer, const Forgotten& forgotten);
+    void handle(int peer, const Probe& probe);
     void handle(int /*peer*/, const TransportMessage& /*the job takes these*/) {}
 
     [[nodiscard]] bool is_neighbour(int peer) const;
     void want_link(Lane lane, int peer);
-    void break_with(const Error& error);
+    void break_with(const Error& symptom);
     void abort_with_children(bool ends_shrink);
     void break_for_departure(int peer, std::string_view call);
     void fail_if_peer_left_early();
     void break_if_peer_left_early();
+    Time break_if_deadlocked();
 
     CommInfo info_;
     const FlightRecorder& recorder_;
     Waker waker_;
     ConnectionManager connections_;
     HangDetector hang_detector_;
+    DeadlockDetector deadlock_detector_;
     ShrinkAgreement agreement_;
 
     std::atomic<bool> broken_{false};

@@ -40,6 +40,18 @@ void Control::handle(int peer, const Forgotten& forgotten) {
     handle(peer, Vote{.state = forgotten.ordinary ? Vote::State::left : Vote::State::given_up, .proposal = {}});
 }
 
+void Control::handle(int peer, const Probe& probe) {
+    if (!broken()) deadlock_detector_.on_probe(peer, probe);
+}
+
+// Returns when to call again.
+Time Control::break_if_deadlocked() {
+    const Time due = deadlock_detector_.tick();
+    if (Clock::now() < due) return due;
+    break_with(*deadlock_detector_.verdict());
+    return Time::max();
+}
+
 void Control::fail_unless_explained(int peer, const Error& error) {
     Job::Lock lock = info_.job->lock();
     if (broken()) return;

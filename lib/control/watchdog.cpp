@@ -16,7 +16,10 @@ bool Watchdog::follow(Time since, Time polled) {
 }
 
 void Watchdog::rest() {
-    if (querying()) control_.hang_detector(&HangDetector::end_stall);
+    if (querying()) {
+        control_.deadlock_detector().withdraw();
+        control_.hang_detector(&HangDetector::end_stall);
+    }
     since_.reset();
     deadline_.reset();
 }

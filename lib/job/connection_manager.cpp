@@ -265,6 +265,17 @@ void ConnectionManager::on_departure(int peer) {
     waker_.wake();
 }
 
+Backlog ConnectionManager::backlog(Lane lane, int peer, bool sending) const {
+    const auto found = pairs_.find({peer, lane});
+    if (found == pairs_.end()) return Backlog::none;
+    const Pair& pair = found->second;
+    if (!pair.link || pair.replaying != nullptr) return Backlog::moving;
+    if (pair.resumable == nullptr) return pair.transport->has_ipc() ? Backlog::none : Backlog::unknown;
+    const Backlog backlog = pair.resumable->backlog();
+    // A network's transport may hold a send back for want of buffers of its own, which other traffic frees.
+    return backlog == Backlog::none && sending ? Backlog::unknown : backlog;
+}
+
 bool ConnectionManager::has_link(int peer) const {
     return std::ranges::any_of(std::array{Lane::collectives, Lane::messages}, [&](Lane lane) {
         const auto found = pairs_.find({peer, lane});

@@ -38,6 +38,8 @@ public:
     // Ends all attempts. `halt` also revokes what the links may do with callers' buffers.
     void stop() noexcept;
     void halt() noexcept;
+    // Also while calls run. `sending` says that the link's user has more for it.
+    [[nodiscard]] Backlog backlog(Lane lane, int peer, bool sending) const;
     [[nodiscard]] bool has_link(int peer) const;
     [[nodiscard]] std::vector<int> undelivered() const;
     [[nodiscard]] const char* transport_to(int peer) const;

@@ -97,6 +97,31 @@ void put(Writer& out, const Forgotten& forgotten) { out.put(forgotten.ordinary);
 
 Content get_forgotten(Reader& in) { return Forgotten{get_choice(in, true)}; }
 
+void put(Writer& out, const Probe& probe) {
+    out.put(probe.stage).put(probe.certain).put(probe.by_thread).put(probe.origin).put(probe.serial);
+    out.put(probe.need.lane).put(probe.need.number).put(probe.need.needs_all).put(probe.need.sending);
+    out.put(probe.position);
+    for (const Probe::Hop& hop : probe.hops) {
+        out.put(hop.wait).put(hop.peer).put(hop.state).put(hop.motion).put(hop.marked).put_text(hop.text);
+    }
+}
+
+Content get_probe(Reader& in) {
+    Probe probe{get_choice(in, Probe::Stage::report),
+                get_choice(in, true),
+                get_choice(in, true),
+                in.get<uint64_t>(),
+                in.get<uint64_t>(),
+                {get_choice(in, Lane::messages), in.get<uint64_t>(), get_choice(in, true), get_choice(in, true)},
+                in.get<uint32_t>()};
+    while (!in.rest().empty()) {
+        probe.hops.push_back({in.get<uint64_t>(), in.get<uint32_t>(), in.get<uint64_t>(), in.get<uint64_t>(),
+                              in.get<int64_t>(), in.get_text()});
+    }
+    if (probe.position >= probe.hops.size()) throw malformed();
+    return probe;
+}
+
 }  // namespace
 
 Message encode(const ControlMessage& message) {
@@ -107,8 +132,8 @@ Message encode(const ControlMessage& message) {
 }
 
 ControlMessage decode(Bytes bytes) {
-    constexpr std::array readers{get_failure, get_link_setup,        get_query,    get_report,
-                                 get_vote,    get_transport_message, get_forgotten};
+    constexpr std::array readers{get_failure, get_link_setup,        get_query,     get_report,
+                                 get_vote,    get_transport_message, get_forgotten, get_probe};
     static_assert(readers.size() == std::variant_size_v<Content>);
     Reader in(bytes);
     ControlMessage message{in.get<uint64_t>(), in.get<uint32_t>(), readers[get_choice(in, readers.size() - 1)](in)};

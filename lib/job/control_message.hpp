@@ -88,7 +88,43 @@ struct Forgotten {
     bool ordinary;  // for certain: the sender made it, and destroyed it without having joined a shrink
 };
 
-using Content = std::variant<Failure, LinkSetup, StatusQuery, StatusReport, Vote, TransportMessage, Forgotten>;
+// Follows waits from process to process, in search of a cycle, and then goes round it. See DeadlockDetector.
+struct Probe {
+    enum class Stage : uint8_t {
+        notice,  // goes no further than the first peer, which learns that it is waited for
+        search,  // takes every path
+        mark,    // has each process of the cycle note the time
+        check,   // passes only those that have polled in vain since then
+        report,  // tells each of them
+    };
+    // What the sender waits for from the receiver.
+    struct Need {
+        Lane lane = Lane::collectives;
+        uint64_t number = 0;     // of a collective
+        bool needs_all = false;  // it cannot finish before every rank has entered it
+        bool sending = false;
+    };
+    // Only the process that added it interprets the numbers.
+    struct Hop {
+        uint64_t wait = 0;
+        uint32_t peer = 0;    // whom that waits for
+        uint64_t state = 0;   // of what the previous hop needs here
+        uint64_t motion = 0;  // of all else on that communicator
+        int64_t marked = 0;
+        std::string text = {};
+    };
+
+    Stage stage = Stage::notice;
+    bool certain = true;     // nothing could end any of its waits
+    bool by_thread = false;  // it has met a call that cannot be made, because a thread is in another
+    uint64_t origin = 0;     // the process
+    uint64_t serial = 0;
+    Need need = {};
+    uint32_t position = 0;  // among the hops
+    std::vector<Hop> hops = {};
+};
+
+using Content = std::variant<Failure, LinkSetup, StatusQuery, StatusReport, Vote, TransportMessage, Forgotten, Probe>;
 
 struct ControlMessage {
     static constexpr uint32_t unknown_rank = UINT32_MAX;

@@ -28,10 +28,14 @@ bool P2pEngine::advance(std::vector<Task*>& completed) {
     return moved;
 }
 
+void P2pEngine::pending(int peer, std::vector<Task*>& tasks) const {
+    const auto found = queues_.find(peer);
+    if (found == queues_.end()) return;
+    for (Task* task = found->second.pending().oldest(); task != nullptr; task = task->newer) tasks.push_back(task);
+}
+
 void P2pEngine::abandon(std::vector<Task*>& tasks) {
-    for (const auto& [peer, queue, motion] : busy_) {
-        for (Task* task = queue->pending().oldest(); task != nullptr; task = task->newer) tasks.push_back(task);
-    }
+    for (const Busy& entry : busy_) pending(entry.peer, tasks);
     busy_.clear();
     queues_.clear();
 }

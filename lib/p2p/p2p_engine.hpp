@@ -20,6 +20,8 @@ public:
     void abandon(std::vector<Task*>& tasks);
 
     [[nodiscard]] bool busy() const { return !busy_.empty(); }
+    // Appends the unfinished tasks with a peer, oldest first.
+    void pending(int peer, std::vector<Task*>& tasks) const;
     void blockers(std::vector<Blocker>& blockers);
     // When the queue that has stood still the longest last moved, or `now` if none is busy.
     Time last_move(Time now);

@@ -20,6 +20,7 @@ faults_test = executable(
   'absence_test.cpp',
   'confinement_test.cpp',
   'control_test.cpp',
+  'deadlock_test.cpp',
   'leftovers_test.cpp',
   'names_test.cpp',
   'network_test.cpp',
@@ -39,6 +40,7 @@ foreach name, suites : {
   'shrink': ['short', 'threads'],
   'strangers': ['short', 'threads'],
   'absence': [],
+  'deadlock': [],  # not with ThreadSanitizer, whose own thread turns the errors into warnings
   'leftovers': [],
   'names': [],
   'control': [],

@@ -1,6 +1,7 @@
 // Control messages, decoded and then handled by the parts that act on them, in any order and from any rank.
 #include <algorithm>
 
+#include "lib/control/deadlock_detector.hpp"
 #include "lib/control/hang_detector.hpp"
 #include "lib/control/shrink_agreement.hpp"
 #include "lib/job/connection_manager.hpp"
@@ -44,10 +45,15 @@ public:
         case 4: agreement_.on_disconnect(peer, true); break;
         case 5: agreement_.on_disconnect(peer, false); break;
         case 6: now_ += std::chrono::seconds(4); break;
+        case 7:
+            deadlock_detector_.publish(
+                {{{{.number = 1}, now_, {peer}, "a call", Attention::blocked}}, now_ + 2s, now_});
+            break;
         default: receive(peer, input);
         }
         Poller poller;
         connections_.tick(poller);
+        deadlock_detector_.tick();
         poller.wake_by(agreement_.tick(now_));
     }
 
@@ -72,6 +78,7 @@ private:
         if (const auto* const query = std::get_if<StatusQuery>(&message.content)) hang_detector_.on_query(peer, *query);
         if (const auto* const report = std::get_if<StatusReport>(&message.content))
             hang_detector_.on_report(peer, *report);
+        if (const auto* const probe = std::get_if<Probe>(&message.content)) deadlock_detector_.on_probe(peer, *probe);
         if (const auto* const vote = std::get_if<Vote>(&message.content)) agreement_.on_vote(peer, *vote, now_);
     }
 
@@ -80,6 +87,7 @@ private:
     Waker waker_{info_.job->doorbells()};
     ConnectionManager connections_{info_, waker_};
     HangDetector hang_detector_{info_, recorder_};
+    DeadlockDetector deadlock_detector_{info_, recorder_, connections_};
     ShrinkAgreement agreement_{self, size, [](int peer, const Vote& /*vote*/) { expect(peer != self && peer < size); }};
     Time now_;
 };

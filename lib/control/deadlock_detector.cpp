@@ -1,0 +1,310 @@
+#include "lib/control/deadlock_detector.hpp"
+
+#include "lib/base/per_process.hpp"
+#include "lib/base/system.hpp"
+
+namespace comm {
+namespace {
+
+using ProbeStage = Probe::Stage;
+
+constexpr Duration shortest_deadlock = 1750ms;
+constexpr Duration search_interval = 500ms;
+constexpr Duration lap_interval = 150ms;
+constexpr Duration longest_inquiry = 2s;
+// The report goes round meanwhile, or a rank could exit on its error and be taken for the cause by the next.
+constexpr Duration time_to_report = 200ms;
+// So that a probe fits in a control message.
+constexpr size_t most_hops = 16384;
+constexpr size_t most_hops_described = 256;
+constexpr size_t most_warnings_remembered = 64;
+
+uint64_t bits_of(Time time) { return static_cast<uint64_t>(time.time_since_epoch().count()); }
+
+// The same wherever the cycle is entered.
+uint64_t digest_of_cycle(const Probe& probe) {
+    uint64_t digest = 0;
+    for (const Probe::Hop& hop : probe.hops) digest += hash(hop.text);
+    return digest;
+}
+
+std::string describe_cycle(const Probe& probe) {
+    std::string text;
+    for (size_t i = 0; i < std::min(probe.hops.size(), most_hops_described); ++i) {
+        text += (i == 0 ? "" : "; ") + probe.hops[i].text;
+    }
+    if (probe.hops.size() <= most_hops_described) return text;
+    return fmt::format("{}; and {} more", text, probe.hops.size() - most_hops_described);
+}
+
+}  // namespace
+
+struct DeadlockDetector::Process {
+    // Only such a process searches, so a job that merely waits for a late rank sends little.
+    [[nodiscard]] bool waited_for() const { return Clock::now() < waited_for_until; }
+
+    // False if it was told the same lately.
+    bool is_news(uint64_t digest) {
+        if (Clock::now() >= next_forgetting) {
+            seen_before = std::exchange(seen, {});
+            next_forgetting = Clock::now() + longest_inquiry;
+        }
+        return !seen_before.contains(digest) && seen.insert(digest).second;
+    }
+
+    std::mutex mutex;
+    std::set<DeadlockDetector*> stalled;
+    uint64_t id = random_number();  // of the processes that search a cycle, only the highest gets round
+    uint64_t searches = 0;
+    Time waited_for_until;  // for a call that it has not made
+    std::set<uint64_t> seen;
+    std::set<uint64_t> seen_before;
+    Time next_forgetting;
+};
+
+DeadlockDetector::DeadlockDetector(const CommInfo& info, const FlightRecorder& recorder,
+                                   const ConnectionManager& connections)
+    : info_(info), recorder_(recorder), connections_(connections), process_(per_process<Process>()) {}
+
+// The waits
+
+void DeadlockDetector::publish(Standstill standstill) {
+    const std::scoped_lock lock(process_.mutex);
+    process_.stalled.insert(this);
+    standstill_ = std::move(standstill);
+    const auto awaited = [](const Wait& wait) { return wait.attention != Attention::none; };
+    if (std::ranges::any_of(standstill_->waits, awaited)) info_.job->wake(info_.id);
+}
+
+void DeadlockDetector::withdraw() noexcept {
+    const std::scoped_lock lock(process_.mutex);
+    process_.stalled.erase(this);
+    standstill_.reset();
+    inquiry_.reset();
+}
+
+// It changes when the wait moves.
+uint64_t DeadlockDetector::id_of(const Wait& wait) const {
+    const uint64_t which =
+        wait.need.lane == Lane::collectives ? ~wait.need.number : static_cast<uint64_t>(wait.peers.front());
+    return mix(mix(mix(process_.id, reinterpret_cast<uintptr_t>(this)), bits_of(wait.since)), which);
+}
+
+const Wait* DeadlockDetector::find(uint64_t id) const {
+    if (!standstill_) return nullptr;
+    const auto found = std::ranges::find(standstill_->waits, id, [this](const Wait& wait) { return id_of(wait); });
+    return found == standstill_->waits.end() ? nullptr : &*found;
+}
+
+const Wait* DeadlockDetector::find(Lane lane, int peer) const {
+    if (!standstill_) return nullptr;
+    const auto found = std::ranges::find_if(standstill_->waits, [&](const Wait& wait) {
+        return wait.need.lane == lane && (lane == Lane::collectives || wait.peers.front() == peer);
+    });
+    return found == standstill_->waits.end() ? nullptr : &*found;
+}
+
+bool DeadlockDetector::is_old(const Wait& wait) const { return standstill_->polled - wait.since >= shortest_deadlock; }
+
+// There are none while the peer may yet get what it needs without them. The threads are counted first, the calls in
+// flight next and the link last, since each could change the one after it.
+DeadlockDetector::Obstacles DeadlockDetector::obstacles_for(int peer, const Probe::Need& need) {
+    const bool alone = !process_.stalled.empty() && !Request::any_callbacks() && program_has_one_thread();
+    bool certain = standstill_ ? !standstill_->on_gpu : engine_state_ != nullptr && *engine_state_ == 0;
+    const Wait* const own = find(need.lane, peer);
+    if (own != nullptr && !is_old(*own)) return {};
+    if (!need.needs_all) {
+        const Backlog backlog = connections_.backlog(need.lane, peer, false);
+        if (backlog == Backlog::moving || backlog == Backlog::refused) return {};
+        certain &= backlog == Backlog::none;
+    }
+
+    Obstacles found{.state = own == nullptr ? 0 : id_of(*own),
+                    .motion = standstill_ ? bits_of(standstill_->last_move) : 0};
+    if (need.lane == Lane::messages) {
+        if (own != nullptr && (own->need.sending || need.sending)) return {};  // each end reads while it waits
+    } else if (own != nullptr) {
+        // A peer that needs only part of this call could get it once any one of the ranks that it waits for has moved.
+        certain &= need.needs_all || own->peers.size() == 1;
+        if (own->need.number <= need.number) found.waits.push_back({this, own, certain});
+        return found;
+    } else {
+        found.state = recorder_.entered();
+        if (found.state >= need.number || recorder_.completed() < found.state) return {};
+    }
+
+    found.by_thread = true;
+    for (DeadlockDetector* const owner : process_.stalled) {
+        for (const Wait& wait : owner->standstill_->waits) {
+            if (wait.attention == Attention::none || !owner->is_old(wait)) continue;
+            const bool for_good = wait.attention == Attention::blocked && !owner->standstill_->on_gpu;
+            found.waits.push_back({owner, &wait, certain && alone && for_good});
+        }
+    }
+    return found;
+}
+
+// Probes that arrive
+
+void DeadlockDetector::on_probe(int peer, Probe probe) {
+    const std::scoped_lock lock(process_.mutex);
+    receive(peer, std::move(probe));
+}
+
+void DeadlockDetector::receive(int peer, Probe probe) {
+    if (probe.stage == ProbeStage::report) {
+        for (DeadlockDetector* const owner : process_.stalled) {
+            if (probe.position > 0 && owner->find(probe.hops[probe.position].wait) != nullptr) owner->report(probe);
+        }
+        return;
+    }
+    const Obstacles obstacles = obstacles_for(peer, probe.need);
+    if (obstacles.by_thread) process_.waited_for_until = Clock::now() + 4 * search_interval;
+    if (probe.stage == ProbeStage::search) extend(probe, obstacles);
+    if (probe.stage > ProbeStage::search) verify(std::move(probe), obstacles);
+}
+
+void DeadlockDetector::extend(const Probe& probe, const Obstacles& obstacles) {
+    for (const auto& [owner, wait, certain] : obstacles.waits) {
+        const uint64_t id = owner->id_of(*wait);
+        Probe next = probe;
+        next.certain &= certain;
+        next.by_thread |= obstacles.by_thread;
+        if (id == probe.hops.front().wait && next.by_thread) {
+            next.hops.front().state = obstacles.state;
+            next.hops.front().motion = obstacles.motion;
+            owner->begin_inquiry(std::move(next));
+            continue;
+        }
+        const bool outranked =
+            probe.origin < process_.id && process_.waited_for() && wait->attention != Attention::none;
+        const bool passed = std::ranges::count(probe.hops, id, &Probe::Hop::wait) > 0;
+        const uint64_t visit = mix(mix(probe.serial, id), (next.certain ? 1U : 0U) + (next.by_thread ? 2U : 0U));
+        if (outranked || passed || probe.hops.size() >= most_hops || !process_.is_news(visit)) continue;
+        next.position = static_cast<uint32_t>(next.hops.size());
+        next.hops.push_back({.wait = id, .state = obstacles.state, .motion = obstacles.motion});
+        owner->forward(std::move(next));
+    }
+}
+
+void DeadlockDetector::verify(Probe probe, const Obstacles& obstacles) {
+    Probe::Hop& hop = probe.hops[probe.position];
+    const auto found =
+        std::ranges::find(obstacles.waits, hop.wait, [](const Obstacle& one) { return one.owner->id_of(*one.wait); });
+    if (found == obstacles.waits.end() || obstacles.state != hop.state) return;
+    probe.certain &= found->certain && obstacles.motion == hop.motion;
+    if (probe.stage == ProbeStage::mark) {
+        hop.marked = Clock::now().time_since_epoch().count();
+    } else {
+        const Time marked{Duration(hop.marked)};
+        if (found->owner->standstill_->polled <= marked || (standstill_ && standstill_->polled <= marked)) return;
+    }
+    probe.position == 0 ? found->owner->end_lap(std::move(probe)) : found->owner->forward(std::move(probe));
+}
+
+// A cycle through a wait of this communicator
+
+void DeadlockDetector::begin_inquiry(Probe probe) {
+    const Time now = Clock::now();
+    const bool under_way = inquiry_ && now < inquiry_->expiry && (inquiry_->probe.certain || !probe.certain);
+    if (under_way || verdict_ || (!probe.certain && warned_.contains(digest_of_cycle(probe)))) return;
+    probe.stage = ProbeStage::mark;
+    probe.position = 0;
+    inquiry_ = {probe, now + longest_inquiry + std::ssize(probe.hops) * 5ms, Time::max()};
+    forward(std::move(probe));
+}
+
+void DeadlockDetector::end_lap(Probe probe) {
+    if (!inquiry_ || inquiry_->probe.serial != probe.serial || inquiry_->probe.stage != probe.stage) return;
+    if (probe.stage == ProbeStage::mark) {
+        probe.stage = ProbeStage::check;
+        inquiry_->probe = std::move(probe);
+        inquiry_->next_lap = Clock::now();  // and so after the next poll
+        return;
+    }
+    inquiry_.reset();
+    probe.stage = ProbeStage::report;
+    report(std::move(probe));
+}
+
+void DeadlockDetector::report(Probe probe) {
+    if (probe.certain && !verdict_) {
+        verdict_ = Error(COMM_ERR_TIMEOUT, "deadlock: {}", describe_cycle(probe));
+        break_at_ = Clock::now() + time_to_report;
+    } else if (!probe.certain && warned_.insert(digest_of_cycle(probe)).second) {
+        if (warned_.size() > most_warnings_remembered) warned_ = {digest_of_cycle(probe)};
+        info_.log(LogLevel::warn, "deadlock, unless another thread or a time limit ends it: {}", describe_cycle(probe));
+    }
+    forward(std::move(probe));
+}
+
+std::optional<Error> DeadlockDetector::verdict() const {
+    const std::scoped_lock lock(process_.mutex);
+    return verdict_;
+}
+
+// Probes that leave
+
+// It may have come through another job, whose thread cannot take this one's lock.
+void DeadlockDetector::forward(Probe probe) {
+    outbox_.push_back(std::move(probe));
+    info_.job->wake(info_.id);
+}
+
+Time DeadlockDetector::tick() {
+    const std::scoped_lock lock(process_.mutex);
+    const Time now = Clock::now();
+    if (standstill_) begin_searches(now);
+    if (inquiry_ && now >= inquiry_->expiry) inquiry_.reset();
+    if (inquiry_ && standstill_->polled > inquiry_->next_lap) {
+        inquiry_->next_lap = now + lap_interval;
+        outbox_.push_back(inquiry_->probe);
+    }
+    for (const Probe& probe : std::exchange(outbox_, {})) send(probe);
+    return break_at_;
+}
+
+void DeadlockDetector::begin_searches(Time now) {
+    const bool far = process_.waited_for();
+    if (now < next_search_ && (searched_far_ || !far)) return;
+    for (const Wait& wait : standstill_->waits) {
+        if (wait.attention == Attention::none || !is_old(wait)) continue;
+        next_search_ = standstill_->polled + search_interval;
+        searched_far_ = far;
+        outbox_.push_back({.stage = far ? ProbeStage::search : ProbeStage::notice,
+                           .origin = process_.id,
+                           .serial = mix(process_.id, ++process_.searches),
+                           .hops = {{.wait = id_of(wait)}}});
+    }
+}
+
+void DeadlockDetector::send(const Probe& probe) {
+    const Probe::Hop& hop = probe.hops[probe.position];
+    const Wait* const wait = find(hop.wait);
+    if (wait == nullptr) return;
+    for (const int peer : wait->peers) {
+        if (probe.stage <= ProbeStage::search || hop.peer == static_cast<uint32_t>(peer)) send_to(peer, *wait, probe);
+    }
+}
+
+void DeadlockDetector::send_to(int peer, const Wait& wait, Probe probe) {
+    if (!wait.need.needs_all && probe.stage != ProbeStage::report) {
+        const Backlog backlog = connections_.backlog(wait.need.lane, peer, wait.need.sending);
+        if (backlog == Backlog::moving) return;
+        probe.certain &= backlog != Backlog::unknown;
+    }
+    probe.need = wait.need;
+    if (probe.stage > ProbeStage::search) {
+        probe.position = static_cast<uint32_t>((probe.position + 1) % probe.hops.size());
+    } else {
+        probe.hops.back().peer = static_cast<uint32_t>(peer);
+        if (probe.stage == ProbeStage::search && probe.hops.size() <= most_hops_described) {
+            probe.hops.back().text =
+                fmt::format("{} waits for {} in {}{}{}", info_.describe(info_.rank), info_.mention(peer), wait.activity,
+                            info_.name.empty() ? "" : " on ", info_.name);
+        }
+    }
+    peer == info_.rank ? receive(peer, std::move(probe)) : info_.send(peer, std::move(probe));
+}
+
+}  // namespace comm
