@@ -67,3 +67,11 @@ comm_failures = executable(
   dependencies: tools_common,
   override_options: ['optimization=0'],
 )
+
+comm_growth = executable(
+  'comm-growth',
+  'growth/main.cpp',
+  'growth/patterns.cpp',
+  dependencies: tools_common,
+  override_options: ['optimization=0'],
+)

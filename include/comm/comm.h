@@ -22,6 +22,7 @@ extern "C" {
 
 #define COMM_MAX_RANKS 65536
 #define COMM_MAX_BYTES ((size_t)1 << 46) /* of one buffer */
+#define COMM_MAX_GROUP_CALLS 4194304     /* in a group with those nested in it, which may be as many */
 
 #define COMM_HOST (-1)           /* as a device: host memory, or a communicator that never calls CUDA */
 #define COMM_CURRENT_DEVICE (-2) /* as a device: the one current at init, if the process already uses CUDA */

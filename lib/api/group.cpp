@@ -25,6 +25,8 @@ public:
         return used_.contains(&communicator);
     }
 
+    [[nodiscard]] bool has_room_for(size_t more) const { return calls.size() + more <= COMM_MAX_GROUP_CALLS; }
+
     void rewind(Mark mark) noexcept {
         calls.resize(mark.calls);
         refusals = mark.refusals;
@@ -91,10 +93,16 @@ Batch::Entry entry_for(Communicator& communicator, Call& call) {
     return {&communicator, std::make_shared<Call>(std::move(call))};
 }
 
+Error group_is_full() {
+    return {COMM_ERR_ARGUMENT, "the open group would pass the limit of {} calls: end it sooner", COMM_MAX_GROUP_CALLS};
+}
+
 // Out of line, so that a blocking call pays nothing for its frame.
 [[gnu::noinline]] void add_or_queue(Communicator& communicator, Call& call) {
-    if (grouping) return open_group->calls.push_back(entry_for(communicator, call));
-    Batch(std::array{entry_for(communicator, call)}).run(*std::make_shared<Request>());
+    if (!grouping) return Batch(std::array{entry_for(communicator, call)}).run(*std::make_shared<Request>());
+    if (open_group->has_room_for(1)) return open_group->calls.push_back(entry_for(communicator, call));
+    if (!is_message(call.signature.kind)) dispatch_refusal(communicator);
+    throw group_is_full();
 }
 
 }  // namespace
@@ -104,6 +112,10 @@ bool in_group() { return grouping; }
 void dispatch(Communicator& communicator, Call& call) {
     if (!grouping && !call.on_stream) return communicator.engine().run(call);
     add_or_queue(communicator, call);
+}
+
+void check_room_in_group(size_t calls) {
+    if (grouping && !open_group->has_room_for(calls)) throw group_is_full();
 }
 
 void add_to_group(std::span<const Batch::Entry> calls, comm_request_t* request) {
@@ -163,6 +175,11 @@ using namespace comm;
 
 comm_status_t comm_group_start() {
     return guarded([] {
+        if (grouping && open_group->nested.size() == COMM_MAX_GROUP_CALLS) {
+            throw Error(COMM_ERR_ARGUMENT,
+                        "{} groups are nested already, which is the limit: is a comm_group_end missing?",
+                        COMM_MAX_GROUP_CALLS);
+        }
         if (grouping) return open_group->nested.push_back({open_group->calls.size(), open_group->refusals});
         open_group = std::make_unique<Group>();
         grouping = true;

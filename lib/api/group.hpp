@@ -10,6 +10,8 @@ namespace comm {
 
 // Runs the call to its end, queues it on its stream, or adds it to this thread's open group.
 void dispatch(Communicator& communicator, Call& call);
+// Throws if this thread has an open group, which cannot take that many more.
+void check_room_in_group(size_t calls);
 // Acts as a nested group of `calls` that ends with `request`.
 void add_to_group(std::span<const Batch::Entry> calls, comm_request_t* request);
 

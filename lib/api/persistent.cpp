@@ -55,6 +55,7 @@ private:
     // Out of line, so that a blocking start pays nothing for its frame.
     [[gnu::noinline]] void start_as_group(comm_request_t* request) {
         try {
+            check_room_in_group(calls_.size());
             for (size_t i = 0; i < calls_.size(); ++i) check(i);
         } catch (const Error&) {
             for (size_t i = 0; i < calls_.size(); ++i) {

@@ -223,6 +223,32 @@ TEST_CASE("a send that runs out of memory says so") {
     }
 }
 
+TEST_CASE("a group takes calls and nested groups up to its limit, and refuses more at once") {
+    harness::run({1}, [](Rank& self) {
+        const auto send = [&] { return comm_send(nullptr, 0, COMM_INT32, 0, 0, self.comm, nullptr); };
+        comm_persistent_t sends = nullptr;
+        REQUIRE_OK(comm_group_start());
+        for (int i = 0; i < 2048; ++i) REQUIRE_OK(send());
+        REQUIRE_OK(comm_group_end_persistent(&sends));
+
+        REQUIRE_OK(comm_group_start());
+        for (int i = 0; i < COMM_MAX_GROUP_CALLS / 2048; ++i) REQUIRE_OK(comm_start(sends, nullptr));
+        REQUIRE_ERROR(send(), COMM_ERR_ARGUMENT, "limit of 4194304 calls");
+        REQUIRE_ERROR(comm_barrier(self.comm), COMM_ERR_ARGUMENT, "limit of 4194304 calls");
+        REQUIRE_ERROR(comm_start(sends, nullptr), COMM_ERR_ARGUMENT, "limit of 4194304 calls");
+        REQUIRE_OK(comm_persistent_free(sends));
+        REQUIRE_ERROR(comm_group_end_persistent(&sends), COMM_ERR_ARGUMENT, "was refused");
+        require_usable(self.comm);
+
+        int open = 0;
+        while (comm_group_start() == COMM_OK) ++open;
+        CHECK(open == COMM_MAX_GROUP_CALLS + 1);
+        REQUIRE_ERROR(comm_group_start(), COMM_ERR_ARGUMENT, "4194304 groups");
+        while (comm_group_end(nullptr) == COMM_OK) --open;
+        CHECK(open == 0);
+    });
+}
+
 TEST_CASE("an idle library takes no processor time, even with a request that waits") {
     run_on_shm_and_tcp({2}, [](Rank& self) {
         const auto require_idle = [] {

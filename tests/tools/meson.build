@@ -18,6 +18,15 @@ test(
   timeout: 300,
 )
 
+test(
+  'comm-growth',
+  python,
+  args: files('growth_test.py'),
+  env: {'COMM_GROWTH': comm_growth.full_path()},
+  depends: comm_growth,
+  timeout: 300,
+)
+
 faults = shared_module('faults', 'faults.c', include_directories: public_includes)
 perf_environment = {'COMM_PERF': comm_perf.full_path(), 'FAULTS': faults.full_path()}
 

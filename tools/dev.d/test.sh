@@ -95,10 +95,12 @@ stage_slurm() {
     meson_tests build-dev/release --suite slurm
 }
 
-# Holds the time that each kind of failure takes to reach every rank to its limit. It needs an idle machine.
+# Holds to their limits the time that each kind of failure takes to reach every rank, and the growth of time with the
+# number of items. It needs an idle machine.
 stage_benchmark() {
     once release_build
     check "every failure is named within its limit" build-dev/release/tools/comm-failures
+    check "ten times the items take at most twenty times as long" build-dev/release/tools/comm-growth
 }
 
 minimal_build() {
