@@ -40,25 +40,23 @@ void Request::renew() {
     task_pointers_.clear();
     error_.reset();
     awaited_until_ = Time::min();
+    reported_.reset();
     remaining_ = 1;
 }
 
-void Request::finish_one(const Error* error, CallbackQueue& callback_queue) {
+void Request::finish_one(const Error* error, const SharedFlag& reported, CallbackQueue& callback_queue) {
     std::unique_lock lock(mutex_);
-    if (error != nullptr && !error_) error_ = *error;
-    if (--remaining_ > 0) return;
-    for (const std::function<void()>& callback : announce(lock)) {
-        try {
-            callback_queue.post(callback);
-        } catch (const std::exception&) {
-            callback();  // better on this thread than never
-        }
+    if (error != nullptr && !error_) {
+        error_ = *error;
+        reported_ = reported;
     }
+    if (--remaining_ > 0) return;
+    callback_queue.post(announce(lock));
 }
 
 // Wakes those who wait, and returns the callbacks that are now due.
-std::vector<std::function<void()>> Request::announce(std::unique_lock<std::mutex>& lock) {
-    std::vector<std::function<void()>> callbacks = std::move(callbacks_);
+CallbackQueue::Callbacks Request::announce(std::unique_lock<std::mutex>& lock) {
+    CallbackQueue::Callbacks callbacks = std::move(callbacks_);
     lock.unlock();
     finished_.notify_all();
     return callbacks;
@@ -66,6 +64,7 @@ std::vector<std::function<void()>> Request::announce(std::unique_lock<std::mutex
 
 bool Request::wait_until(Time deadline) {
     if (done()) return true;
+    CallbackQueue::check_may_wait();
     const CallbackQueue::Waiting waiting;
     std::unique_lock lock(mutex_);
     awaited_until_ = std::max(awaited_until_.load(), deadline);
@@ -81,7 +80,9 @@ Attention Request::attention(Time now) const {
 bool Request::any_callbacks() { return per_process<CallbackCount>().token.use_count() > 1; }
 
 void Request::check() const {
-    if (error_) throw Error(*error_);
+    if (!error_) return;
+    if (reported_) *reported_ = true;
+    throw Error(*error_);
 }
 
 void Request::on_done(std::function<void()> callback) {

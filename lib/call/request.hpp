@@ -20,6 +20,8 @@ enum class Attention : uint8_t {
     blocked,  // until the call is done
 };
 
+using SharedFlag = std::shared_ptr<std::atomic<bool>>;
+
 // The calls of one group, over any communicators. It is done when all are, and fails with the first that fails.
 class Request : public std::enable_shared_from_this<Request> {
 public:
@@ -30,8 +32,8 @@ public:
     // For its only owner, once it is done: it may be armed again, and keeps the memory of its tasks.
     void renew();
 
-    // For the engine that ran a call.
-    void finish_one(const Error* error, CallbackQueue& callback_queue);
+    // For the engine that ran a call. If that is the first to fail, `reported` is set once a caller gets its error.
+    void finish_one(const Error* error, const SharedFlag& reported, CallbackQueue& callback_queue);
 
     [[nodiscard]] bool done() const { return remaining_.load(std::memory_order_acquire) == 0; }
     bool wait_until(Time deadline);
@@ -49,7 +51,7 @@ public:
     [[nodiscard]] static bool any_callbacks();
 
 private:
-    std::vector<std::function<void()>> announce(std::unique_lock<std::mutex>& lock);
+    CallbackQueue::Callbacks announce(std::unique_lock<std::mutex>& lock);
 
     std::vector<Task> tasks_;
     std::vector<Task*> task_pointers_;
@@ -58,7 +60,8 @@ private:
     std::mutex mutex_;
     std::condition_variable finished_;
     std::optional<Error> error_;
-    std::vector<std::function<void()>> callbacks_;
+    SharedFlag reported_;
+    CallbackQueue::Callbacks callbacks_;
 };
 
 }  // namespace comm

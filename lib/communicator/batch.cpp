@@ -26,25 +26,26 @@ Batch::Batch(std::span<const Entry> entries) : calls_(entries.size()) {
     }
 }
 
-std::optional<Error> Batch::submit(Request& request, std::optional<Duration> patience) const {
+void Batch::submit(Request& request, std::optional<Duration> patience, bool reports) const {
     const std::span<Task* const> tasks = request.arm(calls_);
     // Parts without streams go first, since queueing a kernel may block.
     for (const Part& part : parts_) {
         const bool drives = !on_stream_ && &part == &parts_.back();
         if (!part.on_stream) part.communicator->engine().submit(part.among(tasks), drives ? patience : std::nullopt);
     }
-    return on_stream_ ? submit_on_streams(tasks) : std::nullopt;
+    if (!on_stream_) return;
+    if (const std::optional<Error> failure = submit_on_streams(tasks, reports)) throw Error(*failure);
 }
 
 void Batch::run(Request& request) const {
-    const std::optional<Error> failure = submit(request, forever);
-    if (!on_stream_ || needs_host_) return request.wait();
-    if (failure) throw Error(*failure);
+    const bool waits = !on_stream_ || needs_host_;
+    submit(request, forever, !waits);
+    if (waits) request.wait();
 }
 
 // Tasks go to their engines first: CUDA may block behind a kernel that is queued, which must not be waiting for us.
 // A failure breaks the communicators, which fails the tasks.
-std::optional<Error> Batch::submit_on_streams(std::span<Task* const> tasks) const noexcept {
+std::optional<Error> Batch::submit_on_streams(std::span<Task* const> tasks, bool reports) const noexcept {
     const auto for_each_part = [this](auto action) {
         for (const Part& part : parts_) {
             if (part.on_stream) action(*part.communicator, part);
@@ -69,7 +70,7 @@ std::optional<Error> Batch::submit_on_streams(std::span<Task* const> tasks) cons
     }
     std::optional<Error> failure;
     for_each_part([&](Communicator& on, const Part&) {
-        if (!failure && on.control().broken()) failure = on.engine().failure();
+        if (reports && !failure && on.control().broken()) failure = on.engine().failure();
     });
     return failure;
 }

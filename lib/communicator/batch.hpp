@@ -16,7 +16,7 @@ public:
 
     // Both arm `request`, which must be new. If they run out of memory, nothing has begun.
     // With `patience`, this thread drives the last communicator, and progress threads any others.
-    void begin(Request& request, std::optional<Duration> patience) const { submit(request, patience); }
+    void begin(Request& request, std::optional<Duration> patience) const { submit(request, patience, false); }
     // Returns when the calls on streams are queued and the others are done.
     void run(Request& request) const;
 
@@ -33,9 +33,9 @@ private:
         }
     };
 
-    // Both return a failure to queue a kernel.
-    std::optional<Error> submit(Request& request, std::optional<Duration> patience) const;  // NOLINT(*-nodiscard)
-    [[nodiscard]] std::optional<Error> submit_on_streams(std::span<Task* const> tasks) const noexcept;
+    // With `reports`, a failure to queue a kernel is for the caller, rather than for those who wait for the request.
+    void submit(Request& request, std::optional<Duration> patience, bool reports) const;
+    [[nodiscard]] std::optional<Error> submit_on_streams(std::span<Task* const> tasks, bool reports) const noexcept;
 
     std::vector<std::shared_ptr<const Call>> calls_;  // part by part
     std::vector<Part> parts_;

@@ -52,7 +52,7 @@ Engine::~Engine() {
 }
 
 Error Engine::failure() {
-    failure_reported_ = true;
+    *failure_reported_ = true;
     return control_.cause();
 }
 
@@ -278,7 +278,8 @@ void Engine::finish(const Error* error) {
         task->owned.reset();  // and with it the holds on its buffers
         task->failed = error != nullptr;
         task->done = true;
-        if (const std::shared_ptr<Request> request = std::move(task->request)) request->finish_one(error, callbacks_);
+        if (const std::shared_ptr<Request> request = std::move(task->request))
+            request->finish_one(error, failure_reported_, callbacks_);
     }
     completed_.clear();
 }
@@ -305,7 +306,8 @@ void Engine::fail() noexcept {
     completed_.insert(completed_.end(), collected_.rbegin(), collected_.rend());
     collected_.clear();
     if (completed_.empty()) return;
-    const Error error = failure();
+    calls_failed_ = true;
+    const Error error = control_.cause();
     finish(&error);
 }
 
@@ -344,7 +346,7 @@ void Engine::confirm() {
         control_.deadlock_detector().publish(std::move(standstill));
     }
     watchdog.rest();
-    if (control_.broken() && in_doubt && !failure_reported_) throw failure();
+    if (control_.broken() && (in_doubt || calls_failed_) && !*failure_reported_) throw failure();
 }
 
 }  // namespace comm

@@ -35,13 +35,13 @@ public:
     // Waits until every call has finished and every callback has run.
     void quiesce();
     // After `quiesce`: waits until the peers have all that this rank sent, and have made the calls that it made.
-    // Throws if the communicator breaks while that is in doubt.
+    // Throws if the communicator breaks while that is in doubt, or if a call has failed and no caller has heard.
     void confirm();
 
     // What broke the communicator, for a caller's eyes.
     [[nodiscard]] Error failure();
     // The caller breaks the communicator itself, so `confirm` has no news for it.
-    void expect_failure() { failure_reported_ = true; }
+    void expect_failure() { *failure_reported_ = true; }
 
 private:
     // Bits of `state_`. Work that a driver leaves unfinished is pending too.
@@ -56,6 +56,7 @@ private:
 
     bool post(Task& task);
     void collect();
+    TaskList take_submitted();
     bool advance();
     bool admit();
     void trace(bool moved);
@@ -66,6 +67,7 @@ private:
     [[nodiscard]] Attention attention_to(const Task& task, Time now) const;
     [[nodiscard]] Standstill standstill(std::span<const Stall> stalls, Time polled);
     void finish(const Error* error);
+    void finish(Task& task, const Error* error);
     void fail() noexcept;
     void diagnose_current_failure();
     [[nodiscard]] bool busy() const { return collectives_.busy() || p2p_.busy() || on_streams(); }
@@ -90,17 +92,20 @@ private:
     Motion of_any_;
     unsigned moves_ = 0;
     const Request* callers_request_ = nullptr;  // whose tasks the driver runs to their end
+    // `collected_` and `completed_` have room for all of these and a driver's own, so a failure allocates nothing.
+    size_t unfinished_ = 0;  // of the tasks that were collected
     std::vector<Task*> collected_;
     Task* posting_ = nullptr;  // so that a failure ends it too, whether or not a queue has it yet
     std::vector<Task*> completed_;
+    bool calls_failed_ = false;
 
     std::atomic<unsigned> state_{0};
     std::atomic<bool> sleeping_{false};
     std::atomic<bool> quiescing_{false};
-    std::atomic<bool> failure_reported_{false};
+    SharedFlag failure_reported_ = std::make_shared<std::atomic<bool>>(false);  // requests may outlive the engine
     std::mutex mutex_;
     std::condition_variable undriven_;
-    std::vector<Task*> submitted_;
+    TaskList submitted_;
     bool stopping_ = false;
     std::thread progress_thread_;
     CallbackQueue callbacks_;

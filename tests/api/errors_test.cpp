@@ -194,3 +194,65 @@ TEST_CASE("a wait times out though other calls keep moving") {
     time_out(true, false);
     time_out(false, true);
 }
+
+TEST_CASE("destroy reports a failed call if nothing else has") {
+    using Listen = std::function<void(comm_t, comm_request_t&)>;
+    const auto await_failure = [](comm_request_t request) {
+        int done = 0;
+        sleep_until([&] { return comm_test(request, &done) != COMM_OK; });
+    };
+    const auto free = [](comm_request_t& request) {
+        REQUIRE_OK(comm_request_free(request));
+        request = nullptr;
+    };
+    const std::vector<std::tuple<std::string, Listen, comm_status_t>> ways{
+        {"freed", [&](comm_t, comm_request_t& request) { free(request); }, COMM_ERR_ABORTED},
+        {"kept", [](comm_t, comm_request_t&) {}, COMM_ERR_ABORTED},
+        {"tested", [&](comm_t, comm_request_t& request) { await_failure(request); }, COMM_OK},
+        {"waited for", [](comm_t, comm_request_t& request) { REQUIRE_ERROR(comm_wait(request), COMM_ERR_ABORTED); },
+         COMM_OK},
+        {"given a callback",
+         [&](comm_t, comm_request_t& request) {
+             REQUIRE_OK(comm_request_on_done(request, [](void*, comm_status_t) {}, nullptr));
+             free(request);
+         },
+         COMM_OK},
+        {"followed by a call",
+         [&](comm_t comm, comm_request_t& request) {
+             free(request);
+             REQUIRE_ERROR(comm_barrier(comm), COMM_ERR_ABORTED);
+         },
+         COMM_OK},
+        {"followed by a query",
+         [&](comm_t comm, comm_request_t& request) {
+             free(request);
+             sleep_until([&] { return comm_async_error(comm) != COMM_OK; });
+         },
+         COMM_OK},
+    };
+    run_on_shm_and_tcp({2}, [&](Rank& self) {
+        for (const auto& [way, listen, expected] : ways) {
+            for (const bool collective : {false, true}) {
+                INFO(way);
+                comm_t part = nullptr;
+                comm_request_t request = nullptr;
+                int32_t value = 0;
+                REQUIRE_OK(comm_split(self.comm, 0, 0, &part, nullptr));
+                if (self.rank == 0) {
+                    REQUIRE_OK(comm_group_start());
+                    REQUIRE_OK(collective ? comm_allreduce(&value, &value, 1, COMM_INT32, COMM_SUM, part, nullptr)
+                                          : comm_recv(&value, 1, COMM_INT32, 1, 0, part, nullptr));
+                    REQUIRE_OK(comm_group_end(&request));
+                }
+                self.barrier();
+                self.rank == 0 ? listen(part, request) : REQUIRE_OK(comm_abort(part));
+                if (self.rank == 1 || expected == COMM_OK) {
+                    REQUIRE_OK(comm_destroy(part));
+                } else {
+                    REQUIRE_ERROR(comm_destroy(part), expected, "rank 1", "aborted");
+                }
+                REQUIRE_OK(comm_request_free(request));
+            }
+        }
+    });
+}

@@ -51,6 +51,17 @@ TEST_CASE("a start that is being captured into a graph is refused, and the recor
     });
 }
 
+TEST_CASE("destroy reports the failure of a call that was only queued on its stream") {
+    harness::run(job(2), [](Rank& self) {
+        const Array array(Numbers(10, 1));
+        if (self.rank == 0) REQUIRE_OK(array.sum(self.comm, make_stream()));
+        self.barrier();
+        if (self.rank == 1) return REQUIRE_OK(comm_abort(self.comm));
+        REQUIRE_ERROR(comm_destroy(self.comm), COMM_ERR_ABORTED, "rank 1");
+        self.comm = nullptr;
+    });
+}
+
 TEST_CASE("the child of a process that uses a GPU is refused it, and keeps the host") {
     harness::run(job(1), [](Rank&) {
         const Array pooled(Numbers(10, 1), true);
