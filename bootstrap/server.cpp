@@ -1,9 +1,8 @@
 #include "bootstrap/server.hpp"
 
+#include <dirent.h>
 #include <sys/resource.h>
 #include <sys/un.h>
-
-#include <filesystem>
 
 #include "lib/base/system.hpp"
 #include "lib/net/socket.hpp"
@@ -21,9 +20,12 @@ constexpr size_t most_bytes_sent_directly = 1 * mib;
 size_t descriptors_to_spare() {
     rlimit limit{};
     getrlimit(RLIMIT_NOFILE, &limit);
-    std::error_code without_proc;
-    const auto open =
-        static_cast<rlim_t>(std::distance(std::filesystem::directory_iterator("/proc/self/fd", without_proc), {}));
+    rlim_t open = 0;
+    // Not a directory_iterator, which ends the process if libstdc++ runs out of memory in it.
+    if (DIR* const folder = opendir("/proc/self/fd")) {
+        while (const dirent* const entry = readdir(folder)) open += entry->d_name[0] == '.' ? 0 : 1;
+        closedir(folder);
+    }
     return std::max<size_t>((limit.rlim_cur - std::min(open, limit.rlim_cur)) / 2, 2);
 }
 

@@ -156,7 +156,13 @@ public:
         auto owned = std::make_unique<Callback>(std::move(callback));
         const auto run = [](void* context, comm_status_t status) noexcept {
             const std::unique_ptr<Callback> once(static_cast<Callback*>(context));
-            (*once)(status == COMM_OK ? nullptr : std::make_exception_ptr(Error(status, comm_last_error())));
+            std::exception_ptr failure;
+            try {
+                check(status);
+            } catch (...) {
+                failure = std::current_exception();
+            }
+            (*once)(std::move(failure));
         };
         check(comm_request_on_done(get(), run, owned.get()));
         static_cast<void>(owned.release());

@@ -10,19 +10,12 @@ namespace {
 // NOLINTNEXTLINE(*-non-const-global-variables): the API defines it per thread
 thread_local std::array<char, 2048> last_error{};
 
-void remember(const char* text) { static_cast<void>(std::snprintf(last_error.data(), last_error.size(), "%s", text)); }
-
 }  // namespace
 
 comm_status_t report_current_error() noexcept {
-    try {
-        const Error error = current_error();
-        remember(error.what());
-        return error.status();
-    } catch (...) {
-        remember("out of memory");
-        return COMM_ERR_SYSTEM;
-    }
+    const Error error = current_error();
+    static_cast<void>(std::snprintf(last_error.data(), last_error.size(), "%s", error.what()));
+    return error.status();
 }
 
 }  // namespace comm

@@ -10,17 +10,19 @@ template <class Build>
 comm_status_t submit(CallKind kind, comm_t comm, void* stream, Build build) noexcept {
     const comm_status_t status = guarded([&] {
         Communicator& target = communicator(comm);
-        Call call(kind, target.engine().host(), stream);
-        try {
-            build(CallBuilder(target, call));
-            target.place(call);
-        } catch (const Error& error) {
-            if (!is_message(kind)) dispatch_refusal(target);
-            const CommInfo& info = target.info();
-            throw info.error(error.status(),
-                             fmt::format("{} on {}: {}", name_of(kind), info.mention(info.rank), error.what()));
-        }
-        dispatch(target, call);
+        breaking_without_memory(target, "to make a call", [&] {
+            Call call(kind, target.engine().host(), stream);
+            try {
+                build(CallBuilder(target, call));
+                target.place(call);
+            } catch (const Error& error) {
+                if (!is_message(kind)) dispatch_refusal(target);
+                const CommInfo& info = target.info();
+                throw info.error(error.status(),
+                                 fmt::format("{} on {}: {}", name_of(kind), info.mention(info.rank), error.what()));
+            }
+            dispatch(target, call);
+        });
     });
     if (status != COMM_OK) note_refusal();
     return status;

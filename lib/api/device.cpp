@@ -44,9 +44,9 @@ const char* comm_get_device_tier(comm_t comm, int peer) {
 
 const char* comm_get_device_tier_reason(comm_t comm, int peer) {
     return guarded_answer<const char*>(nullptr, [&] {
-        thread_local std::string reason;
-        reason = tier_of(comm, peer).reason;
-        return reason.c_str();
+        thread_local std::array<char, 2048> reason{};  // glibc aborts if it has no memory to register a destructor
+        reason.at(std::string_view(tier_of(comm, peer).reason).copy(reason.data(), reason.size() - 1)) = '\0';
+        return reason.data();
     });
 }
 

@@ -1,5 +1,7 @@
 #include "lib/api/group.hpp"
 
+#include <pthread.h>
+
 #include <set>
 
 namespace comm {
@@ -14,18 +16,20 @@ public:
         size_t refusals = 0;
     };
 
-    // Made on first need, since a group that is recorded has none.
-    const std::shared_ptr<Request>& shared_request() {
-        if (!request) request = std::make_shared<Request>();
-        return request;
-    }
-
     bool uses(const Communicator& communicator) {
         for (; indexed_ < calls.size(); ++indexed_) used_.insert(calls[indexed_].communicator);
         return used_.contains(&communicator);
     }
 
     [[nodiscard]] bool has_room_for(size_t more) const { return calls.size() + more <= COMM_MAX_GROUP_CALLS; }
+
+    // Nothing if only the outermost group is open.
+    std::optional<Mark> end_nested() {
+        if (nested.empty()) return std::nullopt;
+        const Mark mark = nested.back();
+        nested.pop_back();
+        return mark;
+    }
 
     void rewind(Mark mark) noexcept {
         calls.resize(mark.calls);
@@ -38,55 +42,62 @@ public:
     std::vector<Batch::Entry> calls;
     size_t refusals = 0;
     std::vector<Mark> nested;
-    std::shared_ptr<Request> request;
+    std::shared_ptr<Request> request = std::make_shared<Request>();
 
 private:
     std::set<const Communicator*> used_;  // by the first `indexed_` calls
     size_t indexed_ = 0;
 };
 
-// The flag is apart from the group, so that a call outside any group reads only a plain variable.
-// NOLINTBEGIN(*-non-const-global-variables): the API defines groups per thread
-thread_local bool grouping = false;
-thread_local std::unique_ptr<Group> open_group;
-// NOLINTEND(*-non-const-global-variables)
+// Owned. A thread_local with a destructor would slow each call, and glibc aborts if it has no memory to register one.
+thread_local Group* open_group = nullptr;  // NOLINT(*-non-const-global-variables): the API defines groups per thread
+
+std::unique_ptr<Group> close_group() { return std::unique_ptr<Group>(std::exchange(open_group, nullptr)); }
+
+// For a thread that ends inside a group, on which the key has any value but null.
+const std::optional<pthread_key_t> thread_end = [] {
+    pthread_key_t key{};
+    return pthread_key_create(&key, [](void*) { close_group(); }) == 0 ? std::optional(key) : std::nullopt;
+}();
+
+void start_group() {
+    if (open_group == nullptr) {
+        open_group = new Group;
+        if (thread_end) pthread_setspecific(*thread_end, &thread_end);
+        return;
+    }
+    if (open_group->nested.size() == COMM_MAX_GROUP_CALLS) {
+        throw Error(COMM_ERR_ARGUMENT, "{} groups are nested already, which is the limit: is a comm_group_end missing?",
+                    COMM_MAX_GROUP_CALLS);
+    }
+    open_group->nested.push_back({open_group->calls.size(), open_group->refusals});
+}
 
 Group& group_to_end(const char* function) {
-    if (!grouping) throw Error(COMM_ERR_ARGUMENT, "{} has no comm_group_start on this thread", function);
+    if (open_group == nullptr) throw Error(COMM_ERR_ARGUMENT, "{} has no comm_group_start on this thread", function);
     return *open_group;
 }
 
-std::unique_ptr<Group> close_group() {
-    grouping = false;
-    return std::move(open_group);
-}
-
-// Calls that are lost would leave this rank out of step with its peers.
-void abandon(const Group& group) {
-    const Error error = current_error();
-    for (const Batch::Entry& entry : group.calls) entry.communicator->fail(error, "to begin a group");
-    group.request->cancel(error);
-}
-
+// The group ends even if this fails.
 void end_group(comm_request_t* request, std::optional<Duration> patience) {
     if (request != nullptr) *request = nullptr;
     Group& group = group_to_end("comm_group_end");
-    if (!group.nested.empty()) {
-        if (request != nullptr) *request = new comm_request{group.shared_request()};
-        return group.nested.pop_back();
-    }
-    const std::shared_ptr<Request>& begun = group.shared_request();
-    std::unique_ptr<comm_request> handle(request == nullptr ? nullptr : new comm_request{begun});
-    const std::unique_ptr<Group> ended = close_group();
+    const std::optional<Group::Mark> mark = group.end_nested();
+    const std::unique_ptr<Group> outermost = mark ? nullptr : close_group();
     try {
-        const Batch batch(group.calls);
-        if (request == nullptr) return batch.run(*begun);
-        batch.begin(*begun, patience);
+        std::unique_ptr<comm_request> handle(request == nullptr ? nullptr : new comm_request{group.request});
+        if (outermost) {
+            const Batch batch(group.calls);
+            request == nullptr ? batch.run(*group.request) : batch.begin(*group.request, patience);
+        }
+        if (request != nullptr) *request = handle.release();
     } catch (const std::bad_alloc&) {
-        abandon(group);
+        const Error error = current_error();
+        for (const Batch::Entry& entry : std::span(group.calls).subspan(mark ? mark->calls : 0))
+            entry.communicator->fail(error, "to begin a group");
+        outermost ? group.request->cancel(error) : note_refusal();
         throw;
     }
-    *request = handle.release();
 }
 
 Batch::Entry entry_for(Communicator& communicator, Call& call) {
@@ -99,7 +110,8 @@ Error group_is_full() {
 
 // Out of line, so that a blocking call pays nothing for its frame.
 [[gnu::noinline]] void add_or_queue(Communicator& communicator, Call& call) {
-    if (!grouping) return Batch(std::array{entry_for(communicator, call)}).run(*std::make_shared<Request>());
+    if (open_group == nullptr)
+        return Batch(std::array{entry_for(communicator, call)}).run(*std::make_shared<Request>());
     if (open_group->has_room_for(1)) return open_group->calls.push_back(entry_for(communicator, call));
     if (!is_message(call.signature.kind)) dispatch_refusal(communicator);
     throw group_is_full();
@@ -107,19 +119,19 @@ Error group_is_full() {
 
 }  // namespace
 
-bool in_group() { return grouping; }
+bool in_group() { return open_group != nullptr; }
 
 void dispatch(Communicator& communicator, Call& call) {
-    if (!grouping && !call.on_stream) return communicator.engine().run(call);
+    if (open_group == nullptr && !call.on_stream) return communicator.engine().run(call);
     add_or_queue(communicator, call);
 }
 
 void check_room_in_group(size_t calls) {
-    if (grouping && !open_group->has_room_for(calls)) throw group_is_full();
+    if (open_group != nullptr && !open_group->has_room_for(calls)) throw group_is_full();
 }
 
 void add_to_group(std::span<const Batch::Entry> calls, comm_request_t* request) {
-    std::unique_ptr<comm_request> handle(request == nullptr ? nullptr : new comm_request{open_group->shared_request()});
+    std::unique_ptr<comm_request> handle(request == nullptr ? nullptr : new comm_request{open_group->request});
     open_group->calls.insert(open_group->calls.end(), calls.begin(), calls.end());
     if (request != nullptr) *request = handle.release();
 }
@@ -127,64 +139,52 @@ void add_to_group(std::span<const Batch::Entry> calls, comm_request_t* request) 
 void dispatch_refusal(Communicator& communicator) {
     note_refusal();
     Call refusal(CallKind::refused, communicator.engine().host());
-    if (grouping) return open_group->calls.push_back(entry_for(communicator, refusal));
+    if (open_group != nullptr) return open_group->calls.push_back(entry_for(communicator, refusal));
     if (communicator.engine().idle()) return communicator.engine().run(refusal);
     Batch(std::array{entry_for(communicator, refusal)}).begin(*std::make_shared<Request>(), std::nullopt);
 }
 
 void note_refusal() noexcept {
-    if (grouping) ++open_group->refusals;
+    if (open_group != nullptr) ++open_group->refusals;
 }
 
 std::vector<Batch::Entry> record_group() {
     Group& group = group_to_end("comm_group_end_persistent");
-    const Error refused(COMM_ERR_ARGUMENT, "the group is not recorded, since one of its calls was refused");
-    if (!group.nested.empty()) {
-        const Group::Mark mark = group.nested.back();
-        group.nested.pop_back();
-        const OnExit rewind([&] { group.rewind(mark); });
-        if (group.refusals > mark.refusals) throw Error(refused);
-        return {group.calls.begin() + static_cast<ptrdiff_t>(mark.calls), group.calls.end()};
+    const Error refused =
+        Error::literal(COMM_ERR_ARGUMENT, "the group is not recorded, since one of its calls was refused");
+    if (const std::optional<Group::Mark> mark = group.end_nested()) {
+        const OnExit rewind([&] { group.rewind(*mark); });
+        if (group.refusals > mark->refusals) throw Error(refused);
+        return {group.calls.begin() + static_cast<ptrdiff_t>(mark->calls), group.calls.end()};
     }
-    const Error unmade(COMM_ERR_ARGUMENT, "request belongs to a group that was recorded: get one from comm_start");
     const std::unique_ptr<Group> ended = close_group();
-    if (group.request) group.request->cancel(unmade);
+    group.request->cancel(
+        Error::literal(COMM_ERR_ARGUMENT, "request belongs to a group that was recorded: get one from comm_start"));
     if (group.refusals > 0) throw Error(refused);
     return std::move(group.calls);
 }
 
 void check_not_grouped(const Communicator& communicator, const char* function) {
-    if (grouping && open_group->uses(communicator)) {
+    if (open_group != nullptr && open_group->uses(communicator)) {
         throw Error(COMM_ERR_ARGUMENT, "comm has calls in an open group: call comm_group_end before {}", function);
     }
 }
 
 void check_not_grouped(const Request& request) {
-    if (grouping && open_group->request.get() == &request) {
+    if (open_group != nullptr && open_group->request.get() == &request) {
         throw Error(COMM_ERR_ARGUMENT, "request belongs to a group that this thread has not ended");
     }
 }
 
 void forget_group() noexcept {
-    if (grouping) std::ignore = close_group().release();  // what its calls hold is the parent's to free
+    std::ignore = close_group().release();  // what its calls hold is the parent's to free
 }
 
 }  // namespace comm
 
 using namespace comm;
 
-comm_status_t comm_group_start() {
-    return guarded([] {
-        if (grouping && open_group->nested.size() == COMM_MAX_GROUP_CALLS) {
-            throw Error(COMM_ERR_ARGUMENT,
-                        "{} groups are nested already, which is the limit: is a comm_group_end missing?",
-                        COMM_MAX_GROUP_CALLS);
-        }
-        if (grouping) return open_group->nested.push_back({open_group->calls.size(), open_group->refusals});
-        open_group = std::make_unique<Group>();
-        grouping = true;
-    });
-}
+comm_status_t comm_group_start() { return guarded(start_group); }
 
 comm_status_t comm_group_end(comm_request_t* request) {
     return guarded([&] { end_group(request, std::nullopt); });

@@ -25,6 +25,17 @@ inline Communicator& communicator(comm_t comm) {
     return found;
 }
 
+// A call that is lost for want of memory would leave its peers waiting, or matching the next one.
+template <class Action>
+void breaking_without_memory(Communicator& communicator, const char* where, Action action) {
+    try {
+        action();
+    } catch (const std::bad_alloc&) {
+        communicator.fail(current_error(), where);
+        throw;
+    }
+}
+
 inline int checked_rank(const Communicator& communicator, int rank, const char* name) {
     if (rank < 0 || rank >= communicator.size()) {
         throw Error(COMM_ERR_ARGUMENT, "{} is {}, but the ranks are 0 to {}", name, rank, communicator.size() - 1);

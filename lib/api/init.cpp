@@ -45,23 +45,25 @@ void check_place(int rank, int size) {
 comm_t make_communicator(int rank, int size, const Allgather& allgather, const comm_config_t* config) {
     check_place(rank, size);
     const CallbackQueue::Waiting waiting;
-    Settings settings;
-    std::optional<ForkGuard> opening_transports;
+    std::optional<Duration> timeout;
+    bool met = false;
     try {
-        settings = read_settings(config);
+        Settings settings = read_settings(config);
+        timeout = settings.timeout;
         settings = checked(settings);
         if (settings.device == COMM_CURRENT_DEVICE) settings.device = current_device();
         if (settings.device != COMM_HOST) require_device(settings.device);
-        opening_transports.emplace();
-    } catch (const Error& error) {
-        announce_failure(size, allgather, settings.timeout, error);
+        std::optional<ForkGuard> opening_transports(std::in_place);
+        const auto meet = [&](Bytes mine, MutableBytes all, Duration longest) {
+            opening_transports.reset();
+            met = true;
+            allgather(mine, all, longest);
+        };
+        return Communicator::init(rank, size, meet, settings).release();
+    } catch (...) {
+        if (!met) announce_failure(size, allgather, timeout ? *timeout : Settings{}.timeout, current_error());
         throw;
     }
-    const auto meet = [&](Bytes mine, MutableBytes all, Duration timeout) {
-        opening_transports.reset();
-        allgather(mine, all, timeout);
-    };
-    return Communicator::init(rank, size, meet, settings).release();
 }
 
 comm_t init_over_tcp(const bootstrap::LaunchInfo& launch, const Settings& settings, const comm_config_t* config) {
@@ -127,18 +129,20 @@ comm_status_t comm_split(comm_t comm, int color, int key, comm_t* part, const co
     return guarded([&] {
         if (part != nullptr) *part = nullptr;
         Communicator& parent = communicator(comm);
-        Settings settings;
-        try {
-            required(part, "part");
-            check_not_grouped(parent, "comm_split");
-            if (color < COMM_NO_COLOR)
-                throw Error(COMM_ERR_ARGUMENT, "color is {}, but must be 0 or more, or COMM_NO_COLOR", color);
-            settings = settings_of_part(parent, config);
-        } catch (const Error&) {
-            dispatch_refusal(parent);
-            throw;
-        }
-        *part = parent.split(color, key, settings).release();
+        breaking_without_memory(parent, "in a split", [&] {
+            Settings settings;
+            try {
+                required(part, "part");
+                check_not_grouped(parent, "comm_split");
+                if (color < COMM_NO_COLOR)
+                    throw Error(COMM_ERR_ARGUMENT, "color is {}, but must be 0 or more, or COMM_NO_COLOR", color);
+                settings = settings_of_part(parent, config);
+            } catch (const Error&) {
+                dispatch_refusal(parent);
+                throw;
+            }
+            *part = parent.split(color, key, settings).release();
+        });
     });
 }
 
@@ -169,6 +173,7 @@ comm_status_t comm_destroy(comm_t comm) {
         // A forked child's copy has no threads to stop, and its shared memory is still the parent's.
         if (comm == nullptr || any_communicator(comm).inherited()) return;
         check_not_grouped(communicator(comm), "comm_destroy");
+        CallbackQueue::check_may_wait();
         std::unique_ptr<Communicator>(&communicator(comm))->close();
     });
 }

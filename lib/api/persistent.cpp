@@ -44,11 +44,19 @@ struct comm_persistent {
     [[nodiscard]] bool inherited() const { return generation_ != fork_generation(); }
 
     void start(comm_request_t* request) {
-        if (calls_.size() == 1 && request == nullptr && !lifetimes_.front().expired()) {
-            const auto& [communicator, call] = calls_.front();
-            if (!call->on_stream && !in_group()) return communicator->engine().run(*call);
+        try {
+            if (calls_.size() == 1 && request == nullptr && !lifetimes_.front().expired()) {
+                const auto& [communicator, call] = calls_.front();
+                if (!call->on_stream && !in_group()) return communicator->engine().run(*call);
+            }
+            start_as_group(request);
+        } catch (const std::bad_alloc&) {
+            const Error error = current_error();
+            for (size_t i = 0; i < calls_.size(); ++i) {
+                if (!lifetimes_[i].expired()) calls_[i].communicator->fail(error, "to start a call");
+            }
+            throw;
         }
-        start_as_group(request);
     }
 
 private:

@@ -63,7 +63,10 @@ Descriptor Descriptor::from(const std::function<int()>& open) {
     if (fd < 0) return result;
     make_room_beyond(fd);
     const auto index = static_cast<size_t>(fd);
-    if (index >= all.descriptors.size()) all.descriptors.resize(index + 1);
+    if (index >= all.descriptors.size() && !if_memory_allows([&] { all.descriptors.resize(index + 1); })) {
+        close(fd);
+        throw std::bad_alloc();
+    }
     all.descriptors[index] = true;
     result.fd_ = fd;
     result.generation_ = all.generation;

@@ -16,18 +16,22 @@ Error system_error(std::string_view action, int code) {
     return {COMM_ERR_SYSTEM, "cannot {}: {}", action, std::generic_category().message(code)};
 }
 
-Error current_error() {
+Error current_error() noexcept {
+    Error current = Error::out_of_memory();
     try {
         throw;
     } catch (const Error& error) {
-        return error;
+        current = error;
+    } catch (const Shortage& shortage) {
+        current = Error::literal(COMM_ERR_SYSTEM, shortage.what());
     } catch (const std::bad_alloc&) {
-        return {COMM_ERR_SYSTEM, "out of memory"};
+        // As it is.
     } catch (const std::exception& error) {
-        return {COMM_ERR_SYSTEM, "{}", error.what()};
+        if_memory_allows([&] { current = Error(COMM_ERR_SYSTEM, "{}", error.what()); });
     } catch (...) {
-        return {COMM_ERR_SYSTEM, "an exception of unknown type was thrown"};
+        current = Error::literal(COMM_ERR_SYSTEM, "an exception of unknown type was thrown");
     }
+    return current;
 }
 
 }  // namespace comm

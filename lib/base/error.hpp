@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <exception>
 #include <memory>
+#include <new>
 #include <string>
 #include <string_view>
 
@@ -17,25 +18,53 @@ public:
     template <class... Args>
     Error(comm_status_t status, fmt::format_string<Args...> format, Args&&... args)
         : text_(std::make_shared<const std::string>(fmt::format(format, std::forward<Args>(args)...))),
+          what_(text_->c_str()),
           status_(status) {}
+    // These allocate nothing, nor does a copy of any error.
+    static Error literal(comm_status_t status, const char* text) noexcept { return {text, status}; }
+    static Error out_of_memory() noexcept { return literal(COMM_ERR_SYSTEM, "out of memory"); }
     // No move, which would leave an error without its text.
     Error(const Error&) = default;
     Error& operator=(const Error&) = default;
 
-    [[nodiscard]] const char* what() const noexcept override { return text_->c_str(); }
+    [[nodiscard]] const char* what() const noexcept override { return what_; }
     [[nodiscard]] comm_status_t status() const { return status_; }
 
 private:
+    Error(const char* text, comm_status_t status) noexcept : what_(text), status_(status) {}
+
     // Copies cross threads, and ThreadSanitizer cannot see how those of a std::runtime_error share their text.
     std::shared_ptr<const std::string> text_;
+    const char* what_;
     comm_status_t status_;
+};
+
+// A lack of another resource, which is handled as one of memory. Its text is a literal.
+class Shortage : public std::bad_alloc {
+public:
+    explicit Shortage(const char* text) : text_(text) {}
+    [[nodiscard]] const char* what() const noexcept override { return text_; }
+
+private:
+    const char* text_;
 };
 
 // "cannot <action>: <what errno means>", with the cure where a limit is the cause.
 [[nodiscard]] Error system_error(std::string_view action, int code = errno);
 
 // The exception being handled, whatever its type.
-[[nodiscard]] Error current_error();
+[[nodiscard]] Error current_error() noexcept;
+
+// For code that must go on without memory. Says whether the action ran to its end.
+template <class Action>
+bool if_memory_allows(Action&& action) {
+    try {
+        std::forward<Action>(action)();
+        return true;
+    } catch (const std::bad_alloc&) {
+        return false;
+    }
+}
 
 // Runs an action when its scope ends, by a return or by an exception.
 template <class Action>

@@ -1,17 +1,21 @@
 #include "lib/call/callback_queue.hpp"
 
 #include <condition_variable>
-#include <deque>
-#include <list>
 #include <mutex>
 #include <optional>
 #include <utility>
 
 #include "lib/base/descriptor.hpp"
+#include "lib/base/error.hpp"
 #include "lib/base/system.hpp"
 #include "lib/call/wait_detector.hpp"
 
 namespace comm {
+namespace {
+
+thread_local bool runs_callback_as_driver = false;  // NOLINT(*-non-const-global-variables)
+
+}  // namespace
 
 struct CallbackQueue::Worker {
     // This thread's, while it is outside any guard.
@@ -97,9 +101,9 @@ struct CallbackQueue::Queue : std::enable_shared_from_this<Queue> {
     std::mutex mutex;
     std::condition_variable changed;
     std::condition_variable ended;
-    std::deque<std::function<void()>> callbacks;  // that have not started
-    std::list<Worker> running;                    // in the order in which their callbacks started
-    std::list<Worker*> unguarded;                 // those of them that are in no wait of the library
+    Callbacks callbacks;           // that have not started
+    std::list<Worker> running;     // in the order in which their callbacks started
+    std::list<Worker*> unguarded;  // those of them that are in no wait of the library
     std::list<Worker> idle;
     std::thread last_ended;
     bool closed = false;
@@ -130,11 +134,23 @@ CallbackQueue::~CallbackQueue() {
     if (queue_->last_ended.joinable()) queue_->last_ended.join();
 }
 
-void CallbackQueue::post(std::function<void()> callback) {
-    const std::scoped_lock lock(queue_->mutex);
-    if (queue_->running.empty() && queue_->idle.empty()) queue_->add_worker();
-    queue_->callbacks.push_back(std::move(callback));
+void CallbackQueue::post(Callbacks callbacks) noexcept {
+    if (callbacks.empty()) return;
+    std::unique_lock lock(queue_->mutex);
+    queue_->callbacks.splice(queue_->callbacks.end(), callbacks);
     queue_->wake_worker();
+    if (!queue_->running.empty() || !queue_->idle.empty()) return;
+    callbacks.swap(queue_->callbacks);
+    lock.unlock();
+    const bool before = std::exchange(runs_callback_as_driver, true);
+    for (const std::function<void()>& callback : callbacks) callback();
+    runs_callback_as_driver = before;
+}
+
+void CallbackQueue::check_may_wait() {
+    if (!runs_callback_as_driver) return;
+    throw Shortage(
+        "no thread could be started for this callback, so it cannot wait for calls (check ulimit -u and -v)");
 }
 
 bool CallbackQueue::busy() const {

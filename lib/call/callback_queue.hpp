@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <memory>
 
 namespace comm {
@@ -13,6 +14,8 @@ class CallbackQueue {
     struct Worker;
 
 public:
+    using Callbacks = std::list<std::function<void()>>;
+
     // Marks a wait of the library. If this thread is running a callback, of any queue, the next may start meanwhile.
     // A call must have its place in the order by then, and one that does not block must not use this. Guards may nest.
     class Waiting {
@@ -32,8 +35,10 @@ public:
     // Waits for the callbacks and their threads, unless one of them is the caller.
     ~CallbackQueue();
 
-    // Throws, without queueing it, if there is no thread and none can start.
-    void post(std::function<void()> callback);
+    // If there is no thread and none can start, it runs the callbacks here, which is better than never.
+    void post(Callbacks callbacks) noexcept;
+    // Throws a Shortage inside such a callback, since its thread is the driver that any wait depends on.
+    static void check_may_wait();
     // Whether callbacks are unfinished. One that asks counts only earlier ones, so two never wait for each other.
     [[nodiscard]] bool busy() const;
 

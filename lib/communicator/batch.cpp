@@ -39,6 +39,7 @@ void Batch::submit(Request& request, std::optional<Duration> patience, bool repo
 
 void Batch::run(Request& request) const {
     const bool waits = !on_stream_ || needs_host_;
+    if (waits) CallbackQueue::check_may_wait();
     submit(request, forever, !waits);
     if (waits) request.wait();
 }

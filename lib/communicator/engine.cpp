@@ -38,6 +38,7 @@ Engine::Engine(Control& control, FlightRecorder& recorder, const Settings& setti
       collectives_(control, recorder, settings, host_, timeline_.get()),
       p2p_(control) {
     blockers_.reserve(Sleep::usual_blockers);
+    completed_.reserve(1);
     control_.watch_engine(&state_);
 }
 
@@ -58,6 +59,7 @@ Error Engine::failure() {
 
 void Engine::run(const Call& call) {
     if (unsigned idle = 0; !state_.compare_exchange_strong(idle, driven, std::memory_order_acquire)) {
+        CallbackQueue::check_may_wait();
         const auto request = std::make_shared<Request>();
         const std::shared_ptr<const Call> borrowed(std::shared_ptr<void>(), &call);
         submit(request->arm({&borrowed, 1}), forever);
@@ -83,7 +85,7 @@ void Engine::run(const Call& call) {
 
 void Engine::submit(std::span<Task* const> tasks, std::optional<Duration> patience) noexcept {
     std::unique_lock lock(mutex_);
-    submitted_.insert(submitted_.end(), tasks.begin(), tasks.end());
+    for (Task* const task : tasks) submitted_.push_back(*task);
     const unsigned before = state_.fetch_or(pending);
     if ((before & driven) != 0) {
         if (sleeping_) control_.waker().wake();
@@ -172,9 +174,17 @@ bool Engine::post(Task& task) {
 
 void Engine::collect() {
     const std::scoped_lock lock(mutex_);
-    collected_.insert(collected_.end(), submitted_.rbegin(), submitted_.rend());
-    submitted_.clear();
+    const size_t room = std::bit_ceil(unfinished_ + submitted_.size() + 1);
+    collected_.reserve(room);
+    completed_.reserve(room);
+    unfinished_ += submitted_.size();
+    for (Task* task = take_submitted().newest(); task != nullptr; task = task->older) collected_.push_back(task);
+}
+
+// Needs the mutex.
+TaskList Engine::take_submitted() {
     state_ &= ~pending;
+    return std::exchange(submitted_, {});
 }
 
 bool Engine::advance() {
@@ -275,27 +285,32 @@ std::vector<Stall> Engine::stalls(Time now) {
 
 void Engine::finish(const Error* error) {
     for (Task* const task : completed_) {
-        task->owned.reset();  // and with it the holds on its buffers
-        task->failed = error != nullptr;
-        task->done = true;
-        if (const std::shared_ptr<Request> request = std::move(task->request))
-            request->finish_one(error, failure_reported_, callbacks_);
+        if (task->request) --unfinished_;
+        finish(*task, error);
     }
     completed_.clear();
 }
 
+void Engine::finish(Task& task, const Error* error) {
+    if (error != nullptr) calls_failed_ = true;
+    task.owned.reset();  // and with it the holds on its buffers
+    task.failed = error != nullptr;
+    task.done = true;
+    if (const std::shared_ptr<Request> request = std::move(task.request))
+        request->finish_one(error, failure_reported_, callbacks_);
+}
+
 // Breaks the communicator for the exception being handled, and ends every call once no link can touch its buffers.
 void Engine::fail() noexcept {
-    diagnose_current_failure();
+    if (!if_memory_allows([this] { diagnose_current_failure(); })) control_.fail(Error::out_of_memory());
     control_.halt_links();
-    watchdog_.rest();
+    if_memory_allows([this] { watchdog_.rest(); });
     sleeping_ = false;
     control_.waker().end_sleep();
     if (stream_queue_ != nullptr) stream_queue_->keep(completed_);
     if (timeline_) timeline_->moved(completed_);
     finish(nullptr);
 
-    collect();
     collectives_.abandon(completed_);
     p2p_.abandon(completed_);
     if (stream_queue_ != nullptr) stream_queue_->abandon(completed_, collected_);
@@ -305,10 +320,13 @@ void Engine::fail() noexcept {
         completed_.push_back(task);
     completed_.insert(completed_.end(), collected_.rbegin(), collected_.rend());
     collected_.clear();
-    if (completed_.empty()) return;
-    calls_failed_ = true;
     const Error error = control_.cause();
     finish(&error);
+
+    std::unique_lock lock(mutex_);
+    Task* uncollected = take_submitted().oldest();
+    lock.unlock();
+    while (uncollected != nullptr) finish(*std::exchange(uncollected, uncollected->newer), &error);
 }
 
 void Engine::quiesce() {

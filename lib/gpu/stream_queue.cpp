@@ -39,6 +39,7 @@ Task* StreamQueue::admit() {
     Task* const task = queued_.front();
     if (task->launch != 0) {
         if (!work_queue().started(task->launch)) return nullptr;
+        finished_.reserve(std::bit_ceil(admitted_ + 1));  // a failure must find room
         launch_ = task->launch;
         ++admitted_;
     }

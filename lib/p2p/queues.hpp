@@ -65,9 +65,11 @@ public:
     [[nodiscard]] bool empty() const { return size_ == 0; }
     [[nodiscard]] size_t size() const { return size_; }
     [[nodiscard]] Task* oldest() const { return oldest_; }
+    [[nodiscard]] Task* newest() const { return newest_; }
 
     void push_back(Task& task) {
         task.older = newest_;
+        task.newer = nullptr;
         (newest_ == nullptr ? oldest_ : newest_->newer) = &task;
         newest_ = &task;
         ++size_;

@@ -46,10 +46,12 @@ Timeline::Timeline(const std::string& path, const Log& log, uint64_t identity, i
     name("thread", fmt::format("rank {} of {}", rank, members.size()));
 }
 
-void Timeline::begin_collective(uint64_t number, const Signature& signature, const char* algorithm) {
+void Timeline::begin_collective(uint64_t number, const Signature& signature, const char* algorithm) try {
     if (waiting_since_) end_wait(Stopwatch::now());
     in_collective_ = true;
     unwritten_ = {Stopwatch::now(), number, signature, algorithm};
+} catch (const std::bad_alloc&) {
+    file_.end_early();
 }
 
 void Timeline::write_beginning() {
@@ -60,36 +62,44 @@ void Timeline::write_beginning() {
                       name_of(signature.kind), number, describe(signature), algorithm));
 }
 
-void Timeline::end_collective() {
+void Timeline::end_collective() try {
     const Instant now = Stopwatch::now();
     end_wait(now);
     if (std::exchange(in_collective_, false)) write('E', now);
+} catch (const std::bad_alloc&) {
+    file_.end_early();
 }
 
-void Timeline::begin_message(const Task& task) {
+void Timeline::begin_message(const Task& task) try {
     const Instant now = Stopwatch::now();
     end_wait(now);
     write('b', now,
           fmt::format(R"({},"args":{{"call":"{}","tag":{}}})", identify(task), describe(task.call.signature),
                       task.call.tag));
+} catch (const std::bad_alloc&) {
+    file_.end_early();
 }
 
-void Timeline::moved(std::span<Task* const> completed) {
+void Timeline::moved(std::span<Task* const> completed) try {
     const Instant now = Stopwatch::now();
     end_wait(now);
     for (const Task* const task : completed) {
         if (is_message(task->call.signature.kind)) write('e', now, identify(*task));
     }
+} catch (const std::bad_alloc&) {
+    file_.end_early();
 }
 
-void Timeline::stood_still(std::span<const Blocker> blockers) {
+void Timeline::stood_still(std::span<const Blocker> blockers) try {
     write_beginning();
     if (waiting_since_) return show_wait(Stopwatch::now());
     blockers_.assign(blockers.begin(), blockers.end());
     if (!blockers.empty()) waiting_since_ = Stopwatch::now();
+} catch (const std::bad_alloc&) {
+    file_.end_early();
 }
 
-void Timeline::failed(const Error& cause, std::span<Task* const> abandoned) {
+void Timeline::failed(const Error& cause, std::span<Task* const> abandoned) try {
     moved(abandoned);
     if (!std::exchange(failure_shown_, true)) {
         write('i', Stopwatch::now(),
@@ -97,6 +107,8 @@ void Timeline::failed(const Error& cause, std::span<Task* const> abandoned) {
     }
     end_collective();
     file_.flush();
+} catch (const std::bad_alloc&) {
+    file_.end_early();
 }
 
 void Timeline::show_wait(Instant now) {

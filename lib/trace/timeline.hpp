@@ -7,6 +7,7 @@ namespace comm {
 
 // One rank's calls on one communicator, and whom they waited for, as events in the Trace Event Format that Perfetto
 // reads. A beginning is written without waiting for its end, so a hung job shows where it stands. One thread at a time.
+// Running out of memory ends the timeline, and no call.
 class Timeline {
 public:
     // `identity` is the same on all of the communicator's ranks, and `process` describes this one. `members` gives

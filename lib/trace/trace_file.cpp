@@ -139,7 +139,7 @@ TraceFile::~TraceFile() {
 
 void TraceFile::add(std::string_view members) {
     std::unique_lock lock(mutex_);
-    pending_.append(",{").append(members).append(end_of_event);
+    pending_ += fmt::format(",{{{}{}", members, end_of_event);  // whole or not at all
     if (pending_.size() < most_pending) return;
     lock.unlock();
     flush();
@@ -155,9 +155,22 @@ void TraceFile::flush() noexcept {
     try {
         if (file_ && !lines.empty()) append(file_.get(), lines);
     } catch (...) {
-        file_ = {};
-        log_(LogLevel::warn, "this rank's timeline ends here: COMM_TRACE={}: {}", path_, current_error().what());
+        close();
     }
+}
+
+void TraceFile::end_early() noexcept {
+    flush();
+    const std::scoped_lock lock(file_mutex_);
+    close();
+}
+
+// Needs `file_mutex_`, and an exception that is being handled.
+void TraceFile::close() noexcept {
+    if (!std::exchange(file_, {})) return;
+    const Error error = current_error();
+    if_memory_allows(
+        [&] { log_(LogLevel::warn, "this rank's timeline ends here: COMM_TRACE={}: {}", path_, error.what()); });
 }
 
 void TraceFile::run() {

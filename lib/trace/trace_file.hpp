@@ -27,9 +27,12 @@ public:
     void add(std::string_view members);
     // A failure ends the trace with a warning, and the job goes on.
     void flush() noexcept;
+    // Ends the trace likewise, for the exception being handled.
+    void end_early() noexcept;
 
 private:
     void run();
+    void close() noexcept;
 
     std::string path_;
     Log log_;

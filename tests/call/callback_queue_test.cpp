@@ -73,13 +73,15 @@ private:
 
 }  // namespace
 
+void post(CallbackQueue& queue, const std::function<void()>& callback) { queue.post({callback}); }
+
 TEST_CASE("callbacks run one at a time and in order, and destroying the queue waits for them") {
     std::vector<int> expected(1000);
     std::iota(expected.begin(), expected.end(), 0);
     std::vector<int> order;
     {
         CallbackQueue queue;
-        for (const int number : expected) queue.post([&order, number] { order.push_back(number); });
+        for (const int number : expected) post(queue, [&order, number] { order.push_back(number); });
     }
     CHECK((order == expected));
 }
@@ -103,11 +105,11 @@ TEST_CASE("a slow callback is not overtaken") {
     Flag finished;
     CallbackQueue queue;
     std::unique_lock held(mutex);
-    queue.post([&] {
+    post(queue, [&] {
         slow();
         finished.raise();
     });
-    queue.post([&] { CHECK(finished.raised); });
+    post(queue, [&] { CHECK(finished.raised); });
     std::this_thread::sleep_for(a_while);
     held.unlock();
     released.raise();
@@ -119,17 +121,17 @@ TEST_CASE("a callback in a wait of the library is overtaken, by one that was pos
     Flag first;
     Flag second;
     CallbackQueue queue;
-    queue.post([&] {
+    post(queue, [&] {
         posted.poll();
         const CallbackQueue::Waiting outer;
         first.wait();
         waiting.raise();
         second.poll();  // the inner guard's end has not ended the outer one
     });
-    queue.post([&] { first.raise(); });
+    post(queue, [&] { first.raise(); });
     posted.raise();
     waiting.poll();
-    queue.post([&] { second.raise(); });
+    post(queue, [&] { second.raise(); });
 }
 
 TEST_CASE("a callback that waits on a condition variable is overtaken") {
@@ -137,15 +139,15 @@ TEST_CASE("a callback that waits on a condition variable is overtaken") {
     std::condition_variable changed;
     bool released = false;
     CallbackQueue queue;
-    queue.post([&] {
+    post(queue, [&] {
         std::unique_lock lock(mutex);
         changed.wait(lock, [&] { return released; });
     });
-    queue.post([&] {
+    post(queue, [&] {
         std::unique_lock lock(mutex);
         CHECK(changed.wait_for(lock, 1h, [&] { return released; }));
     });
-    queue.post([&] {
+    post(queue, [&] {
         const std::scoped_lock lock(mutex);
         released = true;
         changed.notify_all();
@@ -155,8 +157,8 @@ TEST_CASE("a callback that waits on a condition variable is overtaken") {
 TEST_CASE("a wait on a thread that runs no callback lets none start") {
     Flag released;
     CallbackQueue queue;
-    queue.post([&] { released.poll(); });
-    queue.post([&] { CHECK(released.raised); });
+    post(queue, [&] { released.poll(); });
+    post(queue, [&] { CHECK(released.raised); });
     const CallbackQueue::Waiting waiting;
     std::this_thread::sleep_for(a_while);
     released.raise();
@@ -170,16 +172,16 @@ TEST_CASE("no third callback starts while a woken one or its overtaker runs") {
     SUBCASE("the woken one ends first") {}
     SUBCASE("its overtaker ends first") { first_to_end = 1; }
     CallbackQueue queue;
-    queue.post([&] {
+    post(queue, [&] {
         overtaken.wait();
         woken.raise();
         released[0].poll();
     });
-    queue.post([&] {
+    post(queue, [&] {
         overtaken.raise();
         released[1].poll();
     });
-    queue.post([&] { CHECK((released[0].raised && released[1].raised)); });
+    post(queue, [&] { CHECK((released[0].raised && released[1].raised)); });
     woken.poll();
     released[first_to_end].raise();
     std::this_thread::sleep_for(a_while);
@@ -190,8 +192,8 @@ TEST_CASE("many callbacks may be blocked at once, and their threads end afterwar
     Flag released;
     {
         CallbackQueue queue;
-        for (int blocked = 0; blocked < 20; ++blocked) queue.post([&] { released.wait(); });
-        queue.post([&] { released.raise(); });
+        for (int blocked = 0; blocked < 20; ++blocked) post(queue, [&] { released.wait(); });
+        post(queue, [&] { released.raise(); });
         sleep_until([&] { return !queue.busy() && callback_threads() <= 2; });
     }
     sleep_until([] { return callback_threads() == 0; });
@@ -202,11 +204,11 @@ TEST_CASE("the queue is busy to a callback only for earlier ones") {
     Flag asked;
     CallbackQueue queue;
     CHECK_FALSE(queue.busy());
-    queue.post([&] {
+    post(queue, [&] {
         overtaken.wait();
         CHECK_FALSE(queue.busy());
     });
-    queue.post([&] {
+    post(queue, [&] {
         CHECK(queue.busy());
         asked.poll();
         overtaken.raise();
@@ -222,22 +224,28 @@ TEST_CASE("a callback may destroy its queue, and then wait for a later one") {
     Flag later;
     Flag finished;
     auto queue = std::make_unique<CallbackQueue>();
-    queue->post([&] {
+    post(*queue, [&] {
         posted.poll();
         queue.reset();
         later.wait();
         finished.raise();
     });
-    queue->post([&] { later.raise(); });
+    post(*queue, [&] { later.raise(); });
     posted.raise();
     finished.poll();
     sleep_until([] { return callback_threads() == 0; });
 }
 
-TEST_CASE("a callback is refused if no thread can start") {
+TEST_CASE("a callback runs at once if no thread can start, and may then not wait") {
     CallbackQueue queue;
     const NoThreads no_threads;
-    CHECK_THROWS(queue.post([] { FAIL_CHECK("it ran"); }));
+    bool ran = false;
+    post(queue, [&] {
+        CHECK_THROWS_WITH(CallbackQueue::check_may_wait(), doctest::Contains("no thread"));
+        ran = true;
+    });
+    CHECK(ran);
+    CHECK_NOTHROW(CallbackQueue::check_may_wait());
     CHECK_FALSE(queue.busy());
 }
 
@@ -247,13 +255,13 @@ TEST_CASE("a callback that cannot get a thread of its own runs after the blocked
     Flag ran;
     {
         CallbackQueue queue;
-        queue.post([&] {
+        post(queue, [&] {
             started.raise();
             released.wait();
         });
         started.poll();
         const NoThreads no_threads;
-        queue.post([&] { ran.raise(); });
+        post(queue, [&] { ran.raise(); });
         std::this_thread::sleep_for(a_while);
         CHECK_FALSE(ran.raised);
         released.raise();

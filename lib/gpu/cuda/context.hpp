@@ -32,9 +32,12 @@ struct Context {
 template <class Object>
 class Unused {
 public:
-    static void put(Object object) {
+    // Without memory the object is leaked, since this thread may not destroy it.
+    static void put(Object object) noexcept {
         const std::scoped_lock lock(mutex_);
-        objects().push_back(std::move(object));
+        if (if_memory_allows([&] { objects().push_back(std::move(object)); })) return;
+        alignas(Object) std::array<std::byte, sizeof(Object)> forgotten{};
+        new (forgotten.data()) Object(std::move(object));  // NOLINT(bugprone-use-after-move): the push had no effect
     }
     static std::vector<Object> take_all() {
         const std::scoped_lock lock(mutex_);

@@ -217,7 +217,9 @@ void Channel::check() {
 void Channel::close() noexcept {
     if (std::exchange(closed_, true)) return;
     if (receiver_.has_open_grants() || sender_.reads_in_place()) {
-        worker_.fail(*connection_, Error(COMM_ERR_ABORTED, "another link revoked its grants"));
+        if_memory_allows([this] {
+            worker_.fail(*connection_, Error::literal(COMM_ERR_ABORTED, "another link revoked its grants"));
+        });
     }
     if (connection_->failure) worker_.stop(*connection_);
     worker_.detach(key_, *this);

@@ -131,12 +131,12 @@ void Worker::fail_device(const Device& device, const Error& error) {
 void Worker::stop(Connection& connection) noexcept {
     if (connection.stopped) return;
     for (const Connection::Pair& pair : connection.pairs) pair.queue->halt();
-    poll();
+    if_memory_allows([this] { poll(); });
     for (const Connection::Pair& pair : connection.pairs) {
         disown(*pair.queue);
         pair.queue->destroy();
     }
-    poll();
+    if_memory_allows([this] { poll(); });
     connection.stopped = true;
     for (const auto& [waker, sleeper] : sleepers_) wake(waker);
 }
