@@ -9,7 +9,11 @@ constexpr size_t largest_eager = 32 * kib;
 static_assert(largest_eager < ZeroCopy::smallest_direct, "an eager message must not wait for its receiver");
 constexpr uint32_t window = 1 * mib;
 
-constexpr uint32_t cost_of(uint64_t bytes) { return static_cast<uint32_t>(bytes + cache_line); }
+// The shortest count for less than they take. A rendezvous would cost each a round trip, and the receiver would keep
+// its request-to-send all the same.
+constexpr uint32_t cost_of(uint64_t bytes) {
+    return bytes <= cache_line ? 8 : static_cast<uint32_t>(bytes + cache_line);
+}
 
 void check_size(const Task& receive, uint64_t bytes) {
     if (receive.call.output.size() != bytes) throw SizeMismatch{&receive.call, bytes};

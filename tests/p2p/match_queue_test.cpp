@@ -148,13 +148,27 @@ TEST_CASE_FIXTURE(Pair, "unexpected messages take a bounded amount of memory, an
     CHECK_FALSE(a.queue.busy());
 }
 
+TEST_CASE("131,072 short messages go without a rendezvous, and no more") {
+    constexpr size_t most = 131'072;
+    Pair pair(4 * kib);
+    pair.b.receive(1, 1);  // keeps the receiver reading
+    for (size_t i = 0; i < most + 5; ++i) pair.a.send(0, Message(i % 2 * 64));
+    pair.settle();
+    CHECK(pair.a.queue.pending().size() == 5);
+}
+
 TEST_CASE("thousands of messages in flight match by tag, whichever side comes first") {
     constexpr int messages = 20'000;  // beyond the credit, so that the later ones take a rendezvous if unexpected
+    constexpr size_t length = 100;
     for (const bool unexpected : {false, true}) {
         Pair pair(4 * kib);
         std::vector<int> tags(messages);
         std::iota(tags.begin(), tags.end(), -messages / 2);
-        const auto message_of = [](int tag) { return Message(bytes_of(tag).begin(), bytes_of(tag).end()); };
+        const auto message_of = [](int tag) {
+            Message message(bytes_of(tag).begin(), bytes_of(tag).end());
+            message.resize(length);
+            return message;
+        };
         const auto send_all = [&] {
             for (const int tag : tags) pair.a.send(tag, message_of(tag));
             pair.settle();
@@ -163,7 +177,7 @@ TEST_CASE("thousands of messages in flight match by tag, whichever side comes fi
         if (unexpected) send_all();
         std::vector<int> shuffled = tags;
         std::ranges::shuffle(shuffled, std::mt19937(1));
-        for (const int tag : shuffled) pair.b.receive(tag, sizeof tag);
+        for (const int tag : shuffled) pair.b.receive(tag, length);
         unexpected ? pair.settle() : send_all();
 
         CHECK_FALSE(pair.a.queue.busy());
