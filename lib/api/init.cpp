@@ -151,7 +151,14 @@ comm_status_t comm_shrink(comm_t comm, comm_t* survivors, const comm_config_t* c
         required(survivors, "survivors") = nullptr;
         Communicator& parent = communicator(comm);
         check_not_grouped(parent, "comm_shrink");
-        *survivors = parent.shrink(settings_of_part(parent, config)).release();
+        try {
+            CallbackQueue::check_may_wait();
+            *survivors = parent.shrink(settings_of_part(parent, config)).release();
+        } catch (const std::bad_alloc&) {
+            const Job::Lock lock = parent.info().job->lock();
+            parent.info().job->disconnect();  // so that the others go on without this rank
+            throw;
+        }
     });
 }
 

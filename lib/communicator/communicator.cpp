@@ -130,7 +130,11 @@ void Communicator::give_regions(Call& call) {
 }
 
 void Communicator::fail(const Error& error, const char* where) {
-    control_.fail(Error(error.status(), "{} failed {}: {}", info().describe(rank()), where, error.what()));
+    if (control_.broken()) return;
+    Error cause = error;
+    if_memory_allows(
+        [&] { cause = Error(error.status(), "{} failed {}: {}", info().describe(rank()), where, error.what()); });
+    control_.fail(cause);
 }
 
 std::unique_ptr<Communicator> Communicator::make_part(uint64_t id, std::vector<int> ranks, std::string name,

@@ -35,6 +35,7 @@ void Control::leave(Duration timeout) {
     if (std::exchange(left_, true)) return;
     connections_.stop();
     info_.job->unsubscribe(info_.id);
+    info_.job->or_disconnect([this] {
     StatusReport last_report = hang_detector_.report(recorder_.entered());
     last_report.leaving = true;
     std::vector<ControlMessage> tombstone{info_.message(broken() ? Content(cause_) : Content(last_report)),
@@ -44,6 +45,7 @@ void Control::leave(Duration timeout) {
         for (const ControlMessage& message : tombstone) info_.job->send(info_.member_of(peer), message);
     }
     info_.job->tombstones().add(std::move(tombstone), agreement_.tombstone().state == Vote::State::left);
+    });
     info_.job->wait(lock, Clock::now() + (broken() ? std::min(timeout, longest_delay) : timeout), [&] {
         return std::ranges::all_of(watched_, [&](int peer) { return info_.job->flushed(info_.member_of(peer)); });
     });
@@ -89,9 +91,11 @@ void Control::abort() {
 void Control::abort_with_children(bool ends_shrink) {
     for (Control* control = this; control != nullptr; control = control->child_) {
         const CommInfo& info = control->info_;
-        control->break_with(Error(COMM_ERR_ABORTED, "{} aborted the communicator", info.describe(info.rank)));
         control->shrink_aborted_ |= ends_shrink;
-        control->agreement_.abort();
+        info.job->or_disconnect([&] {
+            control->break_with(Error(COMM_ERR_ABORTED, "{} aborted the communicator", info.describe(info.rank)));
+            control->agreement_.abort();
+        });
     }
     info_.job->wake();
 }
@@ -108,23 +112,31 @@ void Control::await_failure(Duration wait) {
 
 // Peers are told before any caller can see the failure, so that a rank that exits on it is not taken for the cause.
 void Control::break_with(const Error& symptom) {
-    if (broken()) return;
-    const Error error = deadlock_detector_.verdict().value_or(symptom);
-    cause_ = {error.status(), error.what()};
-    for (const int peer : watched_) {
-        if (!left_ && !departed_.contains(peer) && !unreachable_.contains(peer)) info_.send(peer, cause_);
-    }
+    if (error_) return;
+    error_ = symptom;
+    info_.job->or_disconnect([&] {
+        const Error error = deadlock_detector_.verdict().value_or(symptom);
+        cause_ = {error.status(), error.what()};
+        error_ = info_.error(cause_.status, cause_.text);
+        for (const int peer : watched_) {
+            if (!left_ && !departed_.contains(peer) && !unreachable_.contains(peer)) info_.send(peer, cause_);
+        }
+    });
+    if_memory_allows([this] { log_failure(); });
+    broken_.store(true, std::memory_order_release);
+    waker_.wake();
+    info_.job->wake();
+}
+
+void Control::log_failure() const {
     constexpr size_t calls_logged = 8;
     std::string calls;
     for (const Record& record : recorder_.history(recorder_.entered(), calls_logged)) {
         calls += fmt::format("{}#{} {}{}", calls.empty() ? "" : ", ", record.number, describe(record.signature),
                              record.number > recorder_.completed() ? " (unfinished)" : "");
     }
-    info_.log(error.status() == COMM_ERR_ABORTED ? LogLevel::info : LogLevel::warn,
-              "{}. This rank's last collectives: {}", error.what(), calls);
-    broken_.store(true, std::memory_order_release);
-    waker_.wake();
-    info_.job->wake();
+    info_.log(error_->status() == COMM_ERR_ABORTED ? LogLevel::info : LogLevel::warn,
+              "{}. This rank's last collectives: {}", cause_.text.empty() ? error_->what() : cause_.text.c_str(), calls);
 }
 
 // Leaving and shrinking
@@ -149,7 +161,9 @@ Survivors Control::agree_on_survivors(Duration timeout) {
     agreement_.join(recorder_.completed(), timeout, Clock::now());
     if (shrink_aborted_) agreement_.abort();
     info_.job->wake(info_.id);
-    info_.job->wait(lock, Clock::now() + forever, [&] { return !agreement_.running(); });  // it has its own deadline
+    // It has its own deadline.
+    info_.job->wait(lock, Clock::now() + forever, [&] { return !agreement_.running() || info_.job->disconnected(); });
+    if (info_.job->disconnected()) throw Error::out_of_memory();
     try {
         return agreement_.outcome(info_.describe(info_.rank));
     } catch (const Error& error) {

@@ -34,7 +34,7 @@ public:
     void halt_links();
 
     [[nodiscard]] bool broken() const { return broken_.load(std::memory_order_acquire); }
-    [[nodiscard]] Error cause() const { return info_.error(cause_.status, cause_.text); }  // once broken
+    [[nodiscard]] Error cause() const { return *error_; }  // once broken
     // Breaks the communicator on every rank, unless it is broken already.
     void fail(const Error& error);
     // The same for an error that may only follow from a failure at `peer`, which is first asked for its own cause.
@@ -100,6 +100,7 @@ private:
     [[nodiscard]] bool is_neighbour(int peer) const;
     void want_link(Lane lane, int peer);
     void break_with(const Error& symptom);
+    void log_failure() const;
     void abort_with_children(bool ends_shrink);
     void break_for_departure(int peer, std::string_view call);
     void fail_if_peer_left_early();
@@ -115,7 +116,8 @@ private:
     ShrinkAgreement agreement_;
 
     std::atomic<bool> broken_{false};
-    Failure cause_{COMM_OK, {}};
+    std::optional<Error> error_;
+    Failure cause_{COMM_OK, {}};  // the same, for peers
     std::set<int> watched_;  // neighbours and linked peers, which watch this rank too and will tell it when they leave
     std::map<int, Departure> departed_;
     std::set<int> unreachable_;                           // of the watched, until they are heard from again

@@ -21,7 +21,9 @@ void Control::on_loss(int member, const Loss& loss) {
 }
 
 void Control::on_local_error(const Error& error) {
-    break_with(Error(error.status(), "{} failed: {}", info_.describe(info_.rank), error.what()));
+    Error cause = error;
+    if_memory_allows([&] { cause = Error(error.status(), "{} failed: {}", info_.describe(info_.rank), error.what()); });
+    break_with(cause);
 }
 
 void Control::handle(int peer, const StatusReport& report) {

@@ -103,9 +103,9 @@ void ConnectionManager::begin(const Key& key, Pair& pair, uint32_t epoch) {
         if (pair.resumable->fruitless_paths() >= most_fruitless_paths) goal.shunned = pair.transport;
     }
     pair.epoch = epoch;
+    unsettled_.insert(key);
     pair.attempt.emplace(info_, waker_, std::move(goal));
     pair.suspended = false;
-    unsettled_.insert(key);
 }
 
 void ConnectionManager::repair_if_failed(const Key& key, Pair& pair) {

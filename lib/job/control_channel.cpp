@@ -11,6 +11,7 @@ constexpr size_t longest_frame = 1 * mib;
 // Frames with these numbers have no message.
 constexpr uint64_t acknowledgement = 0;
 constexpr uint64_t goodbye = UINT64_MAX;
+constexpr uint64_t out_of_memory = UINT64_MAX - 1;
 
 }  // namespace
 
@@ -40,6 +41,11 @@ void ControlChannel::send(const ControlMessage& message) {
 
 void ControlChannel::say_goodbye() {
     if (!std::exchange(closing_, true) && connected()) connections_.back().send(header(goodbye).message());
+}
+
+void ControlChannel::say_out_of_memory() noexcept {
+    const std::array frame{out_of_memory, received_};
+    for (Connection& connection : connections_) connection.send_last(bytes_of(frame));
 }
 
 void ControlChannel::abandon() {
@@ -85,8 +91,9 @@ void ControlChannel::read(Bytes frame, Arrivals& arrivals) {
     while (kept_.size() > sent_ - acknowledged) kept_.pop_front();
     arrivals.heard = true;
     arrivals.goodbye |= number == goodbye;
+    arrivals.out_of_memory |= number == out_of_memory;
     // Each connection starts from the oldest kept message, so a number is skipped only if its sender abandoned it.
-    if (number == goodbye || number <= received_) return;
+    if (number == goodbye || number == out_of_memory || number <= received_) return;
     arrivals.messages.push_back(decode(reader.rest()));
     received_ = number;
     bytes_to_acknowledge_ += frame.size();

@@ -18,17 +18,19 @@ public:
     // What one `receive` found.
     struct Arrivals {
         std::vector<ControlMessage> messages;
-        bool heard = false;    // anything at all, so a connection works
-        bool goodbye = false;  // the other end is closing, or answers that this end is
-        std::string failure;   // why a connection has ended
-        bool garbled = false;  // for what it carried, which a replay would only repeat
-        Duration silence{};    // of the other host, on the connection that was written to
+        bool heard = false;          // anything at all, so a connection works
+        bool goodbye = false;        // the other end is closing, or answers that this end is
+        bool out_of_memory = false;  // the other end is, and has left the job
+        std::string failure;         // why a connection has ended
+        bool garbled = false;        // for what it carried, which a replay would only repeat
+        Duration silence{};          // of the other host, on the connection that was written to
     };
 
     void add(Connection connection);
     void send(const ControlMessage& message);
     // Follows the last message, on this and every later connection.
     void say_goodbye();
+    void say_out_of_memory() noexcept;
     void disconnect() { connections_.clear(); }
     // Drops the kept messages too. The numbering goes on, in case the other end comes back.
     void abandon();

@@ -14,10 +14,12 @@ constexpr Duration longest_redial(Duration keep_alive) { return keep_alive / 5; 
 }  // namespace
 
 void ControlMesh::connect(int member) {
+    if (disconnected_) return;
     if (!std::exchange(peers_[member].active, true)) connector_.dial(member, Connector::control_key);
 }
 
 void ControlMesh::send(int member, const ControlMessage& message) {
+    if (disconnected_) return;
     connect(member);
     peers_[member].channel.send(message);
 }
@@ -69,6 +71,7 @@ void ControlMesh::take_results() {
 
 // Acts on what has become of the member's connections, and returns its loss if they show that.
 std::optional<Loss> ControlMesh::follow(int member, Peer& peer, const ControlChannel::Arrivals& arrivals) {
+    if (arrivals.out_of_memory) return Loss{"it ran out of memory", true};
     if (arrivals.goodbye) return Loss{"the connection closed", true};
     if (arrivals.garbled) return Loss{arrivals.failure, false};
     if (arrivals.heard && peer.outage) {
@@ -112,6 +115,16 @@ void ControlMesh::drop(int member, Peer& peer) {
     connector_.forget(Connector::control_key, member);
     peer.channel.abandon();
     peer = {.channel = std::move(peer.channel)};
+}
+
+void ControlMesh::disconnect() noexcept {
+    disconnected_ = true;
+    connector_.close();
+    for (auto& [member, peer] : peers_) {
+        peer.channel.say_out_of_memory();
+        peer.channel.abandon();
+        peer.active = false;
+    }
 }
 
 void ControlMesh::close(Time deadline) noexcept {

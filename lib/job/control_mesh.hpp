@@ -36,6 +36,9 @@ public:
     // Says goodbye to every member, so that none dials again, and serves the connector until each has answered. Only
     // that shows that the last messages got past a reset or a dropped packet.
     void close(Time deadline) noexcept;
+    // Closes every connection and the connector at once, and allocates nothing. Later messages are dropped.
+    void disconnect() noexcept;
+    [[nodiscard]] bool disconnected() const { return disconnected_; }
 
 private:
     // From the end of a member's last connection until something arrives on a new one.
@@ -64,6 +67,7 @@ private:
     const Log& log_;
     std::map<int, Peer> peers_;
     bool closing_ = false;
+    bool disconnected_ = false;
 };
 
 }  // namespace comm

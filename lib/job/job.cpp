@@ -83,23 +83,28 @@ void Job::run() {
     const auto reporting_errors = [&](auto action) {
         try {
             action();
+        } catch (const std::bad_alloc&) {
+            if (!held) held.lock();
+            disconnect();  // since a message may have been lost
         } catch (...) {
             if (!held) held.lock();
             agenda_.set_all(Time::min());
             for (const auto& [id, subscriber] : subscribers_) subscriber->on_local_error(current_error());
         }
     };
-    for (Poller poller; !stopping_; poller.reset()) {
+    for (Poller poller; !stopping_ && !disconnected(); poller.reset()) {
         reporting_errors([&] {
             poller.watch(doorbell_->descriptor(), POLLIN);
             send_for_transports();
             tick_subscribers(poller);
+            if (disconnected()) return;
             connector_->watch(poller);
             mesh_->watch(poller);
             held.unlock();
             round_ended_.notify_all();
             poller.wait();
             held.lock();
+            if (disconnected()) return;
             if (poller.ready(doorbell_->descriptor())) doorbell_->clear();
             // Without a descriptor for a new connection, the existing ones must still be served.
             reporting_errors([&] { connector_->serve(poller); });
@@ -125,7 +130,8 @@ void Job::subscribe(uint64_t communicator, Subscriber& subscriber) {
     subscribers_[communicator] = &subscriber;
     agenda_.add(communicator);
     wake();
-    redeliver(communicator);
+    or_disconnect([&] { redeliver(communicator); });
+    if (disconnected()) throw std::bad_alloc();
 }
 
 void Job::redeliver(uint64_t communicator) {
@@ -154,6 +160,14 @@ void Job::unsubscribe(uint64_t communicator) noexcept {
 void Job::send(int member, const ControlMessage& message) {
     mesh_->send(member, message);
     if (!mesh_->flushed(member)) wake();
+}
+
+void Job::disconnect() noexcept {
+    if (disconnected()) return;
+    mesh_->disconnect();
+    for (const auto& [id, subscriber] : subscribers_) subscriber->on_local_error(Error::out_of_memory());
+    wake();
+    round_ended_.notify_all();
 }
 
 void Job::send_for_transports() {

@@ -69,6 +69,14 @@ public:
     void connect(int member) { mesh_->connect(member); }  // in the round that `subscribe` or `wake` starts
     void send(int member, const ControlMessage& message);
     [[nodiscard]] bool flushed(int member) const { return mesh_->flushed(member); }
+    // For a process without the memory to send or take a control message: its peers take it for lost, and its
+    // subscribers break. That allocates nothing, and is final.
+    void disconnect() noexcept;
+    [[nodiscard]] bool disconnected() const { return mesh_->disconnected(); }
+    template <class Action>
+    void or_disconnect(Action action) {
+        if (!if_memory_allows(action)) disconnect();
+    }
     // A fault breaks all the links to a member at once, and only the first of them is to warn of it.
     bool is_first_warning(int member);
     // These two need no lock. They have the control thread make a round soon, the second with a tick of its own.

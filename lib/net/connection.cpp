@@ -11,6 +11,14 @@ void Connection::send(Shared message) {
     flush();
 }
 
+void Connection::send_last(Bytes message) noexcept {
+    try {
+        if (flushed()) write_some(socket_, bytes_of(static_cast<uint32_t>(message.size())), message);
+    } catch (...) {
+        // The other end still sees the connection close.
+    }
+}
+
 void Connection::flush() {
     try {
         for (; !outgoing_.empty(); outgoing_.pop_front(), written_ = 0) {

@@ -25,6 +25,8 @@ public:
     // that the other end sent before it.
     void send(Shared message);
     void send(Message message) { send(share(std::move(message))); }
+    // Allocates nothing, and may send only a part or nothing. The connection must then be closed.
+    void send_last(Bytes message) noexcept;
     void flush();
     [[nodiscard]] bool flushed() const { return outgoing_.empty(); }
     // Flushes, and returns the next message once all of it is here. Throws COMM_ERR_PEER_LOST if the connection has

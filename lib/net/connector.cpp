@@ -135,6 +135,13 @@ void Connector::serve(const Poller& poller) {
     }
 }
 
+void Connector::close() noexcept {
+    acceptor_ = {{}, time_to_identify};
+    outgoing_.clear();
+    incoming_.clear();
+    results_.clear();
+}
+
 bool Connector::advance(Outgoing& dial, const Poller& poller) {
     if (dial.confirmed) return dial.confirmed.ready(poller) && read_acknowledgement(dial);
     if (dial.retry_at && Clock::now() >= *dial.retry_at) {

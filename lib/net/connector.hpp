@@ -62,6 +62,8 @@ public:
     void watch(Poller& poller);
     // Throws if this process is out of descriptors.
     void serve(const Poller& poller);
+    // Drops every dial and closes the port. Only `forget` may follow.
+    void close() noexcept;
 
 private:
     struct PeerAddress {

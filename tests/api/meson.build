@@ -48,6 +48,22 @@ test(
   timeout: 600,
 )
 
+out_of_memory_test = executable(
+  'out_of_memory_test',
+  'out_of_memory_test.cpp',
+  failing_allocations,
+  dependencies: harness_dep,
+  override_options: ['optimization=0'],
+)
+test('api out of memory', out_of_memory_test, suite: 'short', timeout: 900)
+test(
+  'api out of memory at every allocation',
+  out_of_memory_test,
+  env: {'ALLOCATION_STRIDE': '1'},
+  suite: 'soak',
+  timeout: 3600,
+)
+
 test(
   'C++ interface',
   executable('cpp_test', 'cpp_test.cpp', dependencies: harness_dep, override_options: ['optimization=0']),

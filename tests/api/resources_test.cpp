@@ -241,6 +241,29 @@ TEST_CASE("a send that runs out of memory says so") {
     }
 }
 
+TEST_CASE("a group that meets the limit on address space fails, and so do its peers") {
+    run_on_shm_and_tcp({2}, [](Rank& self) {
+        if (self.rank == 1) {
+            REQUIRE_ERROR(comm_barrier(self.comm), COMM_ERR_PEER_LOST, "rank 0", "out of memory");
+            return self.barrier();
+        }
+        REQUIRE_OK(comm_group_start());
+        for (int i = 0; i < 1000; ++i) REQUIRE_OK(comm_barrier(self.comm));
+        comm_status_t status = COMM_OK;
+        {
+            const AddressLimit limit;
+            void** hoard = nullptr;  // a list of all that is left
+            for (size_t bytes = 2048; bytes > 0; bytes -= 8) {
+                while (void* const more = std::malloc(bytes)) hoard = new (more) void*(hoard);
+            }
+            status = comm_group_end(nullptr);
+            while (hoard != nullptr) std::free(static_cast<void*>(std::exchange(hoard, static_cast<void**>(*hoard))));
+        }
+        REQUIRE_ERROR(status, COMM_ERR_SYSTEM, "out of memory");
+        self.barrier();
+    });
+}
+
 TEST_CASE("a callback that gets no thread still runs, and is refused what would wait for itself") {
     harness::run({1}, [](Rank& self) {
         struct Context {

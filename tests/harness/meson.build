@@ -11,6 +11,8 @@ processes_dep = declare_dependency(
   dependencies: [doctest_main, fmt, threads],
 )
 harness_dep = declare_dependency(dependencies: [processes_dep, libcomm_dep])
+# For a program to add to its sources, since it replaces operator new.
+failing_allocations = files('failing_allocations.cpp')
 
 test(
   'harness',
