@@ -2,6 +2,7 @@ library_sources += files(
   'bytes.cpp',
   'descriptor.cpp',
   'error.cpp',
+  'fork_guard.cpp',
   'ignored_settings.cpp',
   'log.cpp',
   'parse.cpp',

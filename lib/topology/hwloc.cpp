@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "lib/base/error.hpp"
+#include "lib/base/fork_guard.hpp"
 #include "lib/topology/host_layout.hpp"
 
 namespace comm {
@@ -103,6 +104,7 @@ HostLayout read_host_layout() {
 
 // Never destroyed, as threads may outlive static destructors.
 const HostLayout& host_layout() {
+    const ForkGuard loading_hwloc;
     static const auto& layout = *new HostLayout(read_host_layout());
     return layout;
 }
