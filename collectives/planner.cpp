@@ -61,7 +61,7 @@ constexpr std::array<Algorithm, 20> table{{
         segment_scatter::cost, segment_scatter::write},
     {"segment_tree",      set_of(barrier, allreduce, reduce),          Order::by_level,  needs_segment | one_host | has_depth,
         segment_tree::cost, segment_tree::write},
-    {"segment_nodes",     set_of(allreduce),                           Order::by_level,  needs_segment | one_host | needs_nodes,
+    {"segment_nodes",     set_of(allreduce, reduce),                   Order::by_level,  needs_segment | one_host | needs_nodes,
         segment_nodes::cost, segment_nodes::write},
     {"dissemination",     set_of(barrier),                             Order::canonical, has_radix,
         dissemination::cost, dissemination::write},

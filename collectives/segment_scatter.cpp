@@ -27,16 +27,50 @@ void write(Schedule& s, const CallView& call, Radix /*radix*/) {
 
 }  // namespace segment_scatter
 
-// The same within each NUMA node, with an allreduce of each piece between the nodes in the middle. Only one partial
+// The same within each NUMA node, with a reduction of each piece between the nodes in the middle. Only one partial
 // result then leaves a node, and not one for each of its ranks.
 namespace segment_nodes {
+namespace {
+
+// Ranks with the same `index` in their nodes hold the same piece. Only the root's node needs the result of a reduce.
+void reduce_between_nodes(Schedule& s, const CallView& call, int index, Block piece, const Divisor& divisor) {
+    const Domains& domains = call.topology.domains();
+    const int me = s.rank();
+    const bool rooted = call.collective == CallKind::reduce;
+    SegmentStep& step = s.segment({.longest = s.row(), .reduces = true});
+    if (index >= domains.smallest_node()) return;
+    const auto holder = [&](std::span<const int> node) { return node[static_cast<size_t>(index)]; };
+    if (rooted && !domains.share(Domain::node, me, call.shape.root)) {
+        return step.write(0, piece, holder(domains.ranks(Domain::node, call.shape.root)));
+    }
+    step.reduce(piece, divisor.left());
+    domains.for_each_within(Domain::node, Domain::host, me, [&](std::span<const int> node) {
+        if (holder(node) == me) return step.operand(piece);
+        step.operand(holder(node), 0);
+        if (!rooted) step.readers.push_back(holder(node));
+    });
+    step.write_for_readers(piece);
+}
+
+void gather_in_node(Schedule& s, const CallView& call, const Team& node, Block piece, const Blocks& out) {
+    const int root = call.shape.root;
+    SegmentStep& step = s.segment({.longest = s.row()});
+    if (!call.topology.domains().share(Domain::node, s.rank(), root)) return;
+    if (s.rank() != root) return step.write(0, piece, root);
+    for (int distance = 1; distance < node.size(); ++distance) {
+        step.read(node.ahead(distance), 0, out[node.index() + distance]);
+    }
+}
+
+}  // namespace
 
 Cost cost(const CallView& call, Radix /*radix*/) {
     const Domains& domains = call.topology.domains();
     const int widest = domains.widest(Domain::rank, Domain::node);
     const int nodes = domains.widest(Domain::node, Domain::host);
-    const Traffic traffic =
+    Traffic traffic =
         segment::alltoall_traffic(widest) + segment::allgather_traffic(nodes) + segment::allgather_traffic(widest);
+    if (call.collective == CallKind::reduce) traffic.scratch = 3;
     return call.segment(widest - 1, 1).price(traffic, call.piece(domains.smallest_node()));
 }
 
@@ -46,20 +80,14 @@ void write(Schedule& s, const CallView& call, Radix /*radix*/) {
     const int parts = domains.widest(Domain::rank, Domain::node) - 1;
     const Blocks in(call.input(), node.size(), s.row());
     const Blocks out(call.output(), node.size(), s.row());
-    const Block piece = out[node.index()];
+    const Block piece = partial(s, call.accumulator(s.rank()).buffer, in[node.index()], 0);
     Divisor divisor = call.divisor();
 
     segment::reduce_scatter(s, node, {parts, s.row()}, in, piece, divisor.take(parts + 1, false));
     s.end_round();
-    if (node.index() < domains.smallest_node()) {
-        std::vector<int> lane;
-        domains.for_each_within(Domain::node, Domain::host, s.rank(),
-                                [&](auto ranks) { lane.push_back(ranks[static_cast<size_t>(node.index())]); });
-        segment::allreduce(s, Team(lane, s.rank()), s.row(), piece, piece, divisor.left());
-    } else {
-        s.segment({.longest = s.row(), .reduces = true});
-    }
+    reduce_between_nodes(s, call, node.index(), piece, divisor);
     s.end_round();
+    if (call.collective == CallKind::reduce) return gather_in_node(s, call, node, piece, out);
     segment::allgather(s, node, s.row(), piece, out);
 }
 
