@@ -49,6 +49,34 @@ TEST_CASE("a rank is where its GPU is, and without a known one where its cores a
     }
 }
 
+std::pair<int, int> node_and_cache(const HostLayout& host, const CoreSet& cores) {
+    const Place place = host.place_of(cores);
+    return {place.node, place.cache};
+}
+
+TEST_CASE("a rank's place is the smallest node and the cache that hold all its cores") {
+    constexpr int anywhere = Place::anywhere;
+    HostLayout host;
+    CHECK(node_and_cache(host, core_range(0, 1)) == std::pair(anywhere, anywhere));
+
+    // Two sockets. The first has two NUMA nodes, and the second is one. A cache has four cores.
+    host.nodes = {core_range(0, 16), core_range(16, 16), core_range(0, 8), core_range(8, 8), core_range(16, 16)};
+    for (int first = 0; first < 32; first += 4) host.caches.push_back(core_range(first, 4));
+    CHECK(node_and_cache(host, core_range(9, 1)) == std::pair(3, 2));
+    CHECK(node_and_cache(host, core_range(4, 4)) == std::pair(2, 1));
+    CHECK(node_and_cache(host, core_range(3, 2)) == std::pair(2, anywhere));
+    CHECK(node_and_cache(host, core_range(7, 2)) == std::pair(0, anywhere));
+    CHECK(node_and_cache(host, core_range(31, 1)) == std::pair(1, 7));
+    CHECK(node_and_cache(host, core_range(16, 16)) == std::pair(1, anywhere));
+    CHECK(node_and_cache(host, core_range(15, 2)) == std::pair(anywhere, anywhere));
+    CHECK(node_and_cache(host, core_range(32, 1)) == std::pair(anywhere, anywhere));
+
+    // One NUMA node for both sockets, as where memory is interleaved.
+    host.nodes = {core_range(0, 16), core_range(16, 16), core_range(0, 32)};
+    CHECK(node_and_cache(host, core_range(0, 1)) == std::pair(0, 0));
+    CHECK(node_and_cache(host, core_range(16, 1)) == std::pair(1, 4));
+}
+
 TEST_CASE("the allowed cores are those of the thread's affinity") {
     cpu_set_t one{};
     const int core = sched_getcpu();
@@ -68,6 +96,12 @@ TEST_CASE("hwloc's picture of a host gives its distances" * doctest::skip(secure
     CHECK(host.distance(gpu, {1, 0x81, 0, 0}) == sys);
     CHECK(host.remoteness({{}, core_range(1, 1)}, {1, 0x81, 0, 0}) == Remoteness{phb, false});
     CHECK(host.remoteness({{}, core_range(1, 1)}, on_bus(0x06)) == Remoteness{sys, true});
+}
+
+TEST_CASE("hwloc's picture of a host gives its places" * doctest::skip(secure_getenv("HWLOC_XMLFILE") == nullptr)) {
+    CHECK(node_and_cache(host_layout(), core_range(0, 1)) == std::pair(0, 0));
+    CHECK(node_and_cache(host_layout(), core_range(1, 1)) == std::pair(1, 1));
+    CHECK(node_and_cache(host_layout(), core_range(0, 2)) == std::pair<int, int>(Place::anywhere, Place::anywhere));
 }
 #else
 TEST_CASE("without hwloc a host is flat") { CHECK(host_layout().devices.empty()); }

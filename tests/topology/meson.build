@@ -2,6 +2,7 @@ test(
   'host layout',
   executable(
     'host_layout_test',
+    'domains_test.cpp',
     'host_layout_test.cpp',
     cpp_args: hwloc.found() ? ['-DWITH_HWLOC'] : [],
     dependencies: [doctest_main, internals_dep],

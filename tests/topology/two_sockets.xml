@@ -4,7 +4,9 @@
   <object type="Machine" os_index="0" cpuset="0x3" complete_cpuset="0x3" nodeset="0x3" complete_nodeset="0x3" allowed_cpuset="0x2" allowed_nodeset="0x2">
     <object type="Package" os_index="0" cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1">
       <object type="NUMANode" os_index="0" cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1"/>
-      <object type="PU" os_index="0" cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1"/>
+      <object type="L3Cache" cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1" cache_size="33554432" depth="3" cache_type="0">
+        <object type="PU" os_index="0" cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1"/>
+      </object>
       <object type="Bridge" bridge_type="0-1" bridge_pci="0000:[00-08]">
         <object type="Bridge" bridge_type="1-1" pci_busid="0000:00:01.0" bridge_pci="0000:[01-07]">
           <object type="Bridge" bridge_type="1-1" pci_busid="0000:01:00.0" bridge_pci="0000:[02-07]">
@@ -30,7 +32,9 @@
     </object>
     <object type="Package" os_index="1" cpuset="0x2" complete_cpuset="0x2" nodeset="0x2" complete_nodeset="0x2">
       <object type="NUMANode" os_index="1" cpuset="0x2" complete_cpuset="0x2" nodeset="0x2" complete_nodeset="0x2"/>
-      <object type="PU" os_index="1" cpuset="0x2" complete_cpuset="0x2" nodeset="0x2" complete_nodeset="0x2"/>
+      <object type="L3Cache" cpuset="0x2" complete_cpuset="0x2" nodeset="0x2" complete_nodeset="0x2" cache_size="33554432" depth="3" cache_type="0">
+        <object type="PU" os_index="1" cpuset="0x2" complete_cpuset="0x2" nodeset="0x2" complete_nodeset="0x2"/>
+      </object>
       <object type="Bridge" bridge_type="0-1" bridge_pci="0001:[80-81]">
         <object type="Bridge" bridge_type="1-1" pci_busid="0001:80:01.0" bridge_pci="0001:[81-81]">
           <object type="PCIDev" pci_busid="0001:81:00.0" pci_type="0207 [0000:0000] [0000:0000] 00"/>
