@@ -50,6 +50,24 @@ TEST_CASE("a short allreduce takes one round, and a long one is scattered and ga
 TEST_CASE("ranks that crowd their cores pass a barrier in one round") {
     const Case call{.hosts = cluster(1, 8), .crowding = 4};
     CHECK(Usage(Planned(call, 0).schedule).rounds.size() == 1);
+    for (const int ranks : {8, 32}) {
+        const Case shared{.hosts = cluster(1, ranks), .places = packed(ranks, ranks, ranks), .crowding = ranks / 2};
+        CHECK(Usage(Planned(shared, 0).schedule).rounds.size() == 1);
+    }
+}
+
+TEST_CASE("ranks that all share a segment use no link, unless an algorithm on links is asked for") {
+    for (Case call : every_algorithm()) {
+        if (call.collective >= allgatherv) continue;
+        call.hosts = cluster(1, 12);
+        call.places = packed(12, 6, 3);
+        const bool on_links = !call.algorithm.starts_with("segment") && !call.algorithm.starts_with("two_level");
+        for (const size_t count : {size_t{1}, 4 * mib}) {
+            call.count = call.collective == barrier ? 0 : count;
+            INFO(call.text());
+            CHECK(Usage(Planned(call, 0).schedule).sent.empty() == !on_links);
+        }
+    }
 }
 
 TEST_CASE("a name that the collective lacks leaves the choice to the model") {
@@ -64,8 +82,9 @@ TEST_CASE("a long call puts the fewest possible bytes on a host's link, however 
         for (const comm_dtype_t dtype : {COMM_FLOAT32, COMM_BFLOAT16}) {
             Case call{.collective = allreduce, .hosts = hosts, .far = tcp, .dtype = dtype};
             call.count = bytes / reference::size_of(dtype);
-            for (const int crowding : {1, 4}) {
+            for (const auto& [crowding, shared] : {std::pair{1, false}, {4, false}, {1, true}, {4, true}}) {
                 call.crowding = crowding;
+                call.places.resize(shared ? hosts.size() : 0);
                 call.collective = allreduce;
                 INFO(call.text(), ", crowding ", crowding);
                 CHECK(host_link_load(call) == 2 * bytes * 3 / 4);
@@ -102,6 +121,7 @@ TEST_CASE("scratch memory does not grow with the message") {
         if (call.collective == barrier || call.collective >= allgatherv) continue;
         for (const auto& hosts : {cluster(1, 8), cluster(4, 2), cluster(20, 5)}) {
             call.hosts = hosts;
+            if (!call.places.empty()) call.places = packed(call.size(), 4, 2);
             for (call.count = 1 << 12; call.count <= size_t{1} << 30; call.count <<= 3) {
                 INFO(call.text());
                 for (int rank = 0; rank < 8; ++rank) REQUIRE(scratch_bytes(Planned(call, rank)) <= 5 * mib);

@@ -64,6 +64,7 @@ public:
         agenda_.add(*this);
     }
     [[nodiscard]] bool made() const { return made_; }
+    [[nodiscard]] bool cut() const { return cut_; }
 
     size_t send(comm::Bytes head, comm::Bytes body) override { return accept(head, body, false); }
     size_t send(comm::Bytes head, comm::Bytes body, comm::Region* /*region*/) override {
@@ -179,13 +180,36 @@ private:
     comm::Interest awaited_;
 };
 
+// Rings know only their own peers, so one segment can serve all hosts. It serves all calls too, which therefore find
+// pages and frames as earlier ones left them.
+const std::shared_ptr<comm::segment::Segment>& the_segment() {
+    using namespace comm::segment;
+    static const auto segment = std::make_shared<Segment>(std::make_unique<Inbox>(), File::create());
+    return segment;
+}
+
 // Its event is a turn of its executor.
 class Rank final : public Event {
 public:
     Rank(Agenda& agenda, std::deque<Rank>& all, int rank, size_t size)
         : agenda_(agenda), all_(all), rank_(rank), slots_(size) {}
 
+    comm::segment::RingAddress open_ring() {
+        ring_ = std::make_unique<comm::segment::Ring>(the_segment());
+        return ring_->address();
+    }
+
+    void connect_ring(const comm::Topology& topology, std::span<const comm::segment::RingAddress> addresses,
+                      bool kernel_copies) {
+        ring_->connect(rank_, topology.ranks_on(topology.host_of(rank_)), addresses, topology.crowding() > 1);
+        executor_.attach(*ring_, kernel_copies);
+    }
+
+    // As an earlier call would have done.
+    void allow_kernel_copies() { comm::segment::PeerMemory(*ring_).probe(); }
+
     void start(const Part& part) {
+        buffers_ = part.buffers;
         plan_.schedule = *part.schedule;
         plan_.prepare({.algorithm = "",
                        .slice = part.slice,
@@ -215,6 +239,8 @@ public:
             if (blocker.link != nullptr) blocker.link->disarm();
         }
         blockers_.clear();
+        awaited_ = {};
+        if (rank_ == agenda_.conditions().quitter && turns_++ == agenda_.conditions().quit_after) return quit();
         try {
             const bool moved = executor_.advance();
             outcome_.done = executor_.done();
@@ -224,16 +250,24 @@ public:
             outcome_.blamed = failure.peer;
             running_ = false;
         }
+        if (ring_) serve_neighbours();
     }
 
     [[nodiscard]] Outcome outcome() const {
         Outcome outcome = outcome_;
         outcome.links = static_cast<int>(ends_.size());
-        for (const auto& end : ends_) outcome.bytes_sent += end->counters().sent.get();
+        for (const auto& end : ends_) {
+            outcome.bytes_sent += end->counters().sent.get();
+            outcome.cut |= end->cut();
+        }
+        if (!ring_) return outcome;
+        for (const auto& peer : ring_->peers()) outcome.bytes_copied += peer.counters().copied.get();
         return outcome;
     }
 
 private:
+    using Pages = std::array<comm::segment::Offset, 2>;
+
     End& add_end(int peer, bool zero_copies) {
         ends_.push_back(std::make_unique<End>(agenda_, *this, zero_copies));
         slots_[static_cast<size_t>(peer)] = static_cast<uint16_t>(ends_.size());
@@ -246,6 +280,27 @@ private:
         for (const comm::Blocker& blocker : blockers_) {
             if (blocker.link != nullptr) blocker.link->arm(blocker.interest, none);
         }
+        if (ring_) awaited_ = awaited_pages();
+    }
+
+    void quit() {
+        executor_.abandon();
+        for (const comm::MutableBytes buffer : buffers_) std::ranges::fill(buffer, std::byte{0x55});
+        running_ = false;
+    }
+
+    [[nodiscard]] Pages awaited_pages() const { return {ring_->page().awaits[0], ring_->page().awaits[1]}; }
+
+    // A ring clears what a sleeper awaits when it rings that one's doorbell, so no socket need be polled. All ranks
+    // share one inbox, which is emptied at once so that it has room for the next rank's regions.
+    void serve_neighbours() {
+        bool notified = false;
+        for (const auto& peer : ring_->peers()) {
+            Rank& other = all_[static_cast<size_t>(peer.rank)];
+            if (other.awaited_pages() != other.awaited_) agenda_.add(other);
+            notified |= peer.view.page->has_notices.load() && peer.view.page->has_notices.exchange(false);
+        }
+        if (notified) ring_->inbox().drain();
     }
 
     Agenda& agenda_;
@@ -253,23 +308,36 @@ private:
     int rank_;
     std::vector<uint16_t> slots_;  // per peer: its place in `ends_`, from 1
     std::vector<std::unique_ptr<End>> ends_;
+    std::unique_ptr<comm::segment::Ring> ring_;
+    Pages awaited_{};  // when it fell asleep
+    std::array<comm::MutableBytes, 2> buffers_;
     comm::ExecutionPlan plan_;
     comm::HostProcessor processor_;
     comm::Executor executor_{[this](int peer) { return link(peer); }};
     std::vector<comm::Blocker> blockers_;
     bool running_ = false;
+    int turns_ = 0;
     Outcome outcome_;
 };
 
+void connect_rings(std::deque<Rank>& ranks, std::span<const Part> parts, const comm::Topology& topology) {
+    std::vector<comm::segment::RingAddress> addresses(ranks.size());
+    std::ranges::transform(ranks, addresses.begin(), &Rank::open_ring);
+    for (size_t rank = 0; rank < ranks.size(); ++rank) {
+        ranks[rank].connect_ring(topology, addresses, parts[rank].kernel_copies);
+    }
+    if (std::ranges::any_of(parts, &Part::kernel_copies)) std::ranges::for_each(ranks, &Rank::allow_kernel_copies);
+}
+
 }  // namespace
 
-std::vector<Outcome> run(std::span<const Part> parts, const Conditions& conditions) {
+std::vector<Outcome> run(std::span<const Part> parts, const comm::Topology& topology, const Conditions& conditions) {
     Agenda agenda(conditions);
     std::deque<Rank> ranks;
-    for (const Part& part : parts) {
-        const auto rank = static_cast<int>(ranks.size());
-        ranks.emplace_back(agenda, ranks, rank, parts.size());
-        if (rank != conditions.absent) ranks.back().start(part);
+    for (int rank = 0; rank < topology.size(); ++rank) ranks.emplace_back(agenda, ranks, rank, parts.size());
+    if (topology.has_segment()) connect_rings(ranks, parts, topology);
+    for (size_t rank = 0; rank < ranks.size(); ++rank) {
+        if (static_cast<int>(rank) != conditions.absent) ranks[rank].start(parts[rank]);
     }
     agenda.run();
     std::vector<Outcome> outcomes(ranks.size());

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <numeric>
 
 namespace fabric {
@@ -22,6 +23,8 @@ bool is_any(CallKind collective, Others... others) {
     return ((collective == others) || ...);
 }
 
+bool takes_whole_vector(CallKind c) { return is_any(c, allreduce, reduce, broadcast); }
+bool is_personalized(CallKind c) { return is_any(c, gather, scatter, alltoall, alltoallv); }
 bool is_uneven(CallKind c) { return is_any(c, allgatherv, reduce_scatterv, alltoallv); }
 bool splits_input(CallKind c) { return is_any(c, reduce_scatter, reduce_scatterv, scatter, alltoall, alltoallv); }
 bool splits_output(CallKind c) { return is_any(c, allgather, allgatherv, gather, alltoall, alltoallv); }
@@ -48,6 +51,83 @@ Bytes take(const Bytes& buffer, size_t offset, size_t bytes) {
     return {part.begin(), part.end()};
 }
 
+bool has_bit(uint64_t bits, size_t index) { return index < 64 && (bits >> index & 1) != 0; }
+
+// Stands in for a buffer during a call, somewhere within a region that peers can map.
+class PoolBuffer {
+public:
+    explicit PoolBuffer(Bytes& original)
+        : original_(original), region_(std::make_shared<comm::Region>(margin + original.size())) {
+        std::ranges::copy(original, bytes().begin());
+    }
+    PoolBuffer(const PoolBuffer&) = delete;
+    ~PoolBuffer() { std::ranges::copy(bytes(), original_.begin()); }
+
+    [[nodiscard]] comm::MutableBytes bytes() const { return region_->bytes().subspan(margin, original_.size()); }
+    [[nodiscard]] comm::Region* region() const { return region_.get(); }
+
+private:
+    static constexpr size_t margin = 200;
+
+    Bytes& original_;
+    std::shared_ptr<comm::Region> region_;
+};
+
+class Dice {
+public:
+    Dice(const Case& base, uint64_t seed)
+        : random(seed ^ std::hash<std::string_view>{}(base.algorithm) ^ static_cast<uint64_t>(base.collective) ^
+                 base.places.size() << 32) {}
+
+    template <class Integer>
+    Integer below(Integer bound) {
+        return static_cast<Integer>(random() % static_cast<uint64_t>(bound));
+    }
+    template <class Choice>
+    Choice pick(std::initializer_list<Choice> choices) {
+        return std::data(choices)[below(choices.size())];
+    }
+
+    std::mt19937_64 random;
+};
+
+// Ranks that are not bound, or bound in order, or thrown onto domains, where some are bound only to a node or not at
+// all.
+std::vector<comm::Place> draw_places(int ranks, Dice& dice) {
+    std::vector<comm::Place> places(static_cast<size_t>(ranks));
+    const int style = dice.below(5);
+    const int nodes = 1 + dice.below(4);
+    const int caches = 1 + dice.below(6);  // of a node
+    if (style == 0) return places;
+    if (style <= 2) return packed(ranks, 1 + (ranks - 1) / nodes, 1 + (ranks - 1) / (nodes * caches));
+    for (comm::Place& place : places) {
+        const int binding = style == 3 ? 2 : dice.below(8);
+        if (binding > 0) place.node = static_cast<int16_t>(dice.below(nodes));
+        if (binding > 1) place.cache = static_cast<int16_t>(place.node * caches + dice.below(caches));
+    }
+    return places;
+}
+
+void draw_topology(Case& call, int ranks, Dice& dice) {
+    const bool two_level = call.algorithm.starts_with("two_level");
+    const bool on_segment = call.algorithm.starts_with("segment");
+    const bool one_host = on_segment && (!is_personalized(call.collective) || dice.below(3) == 0);
+    const bool has_places = !call.places.empty() || (!two_level && dice.below(8) == 0);
+    const auto fits = [&](const comm::Topology& topology) {
+        if (two_level) return ranks <= 2 || (topology.host_count() > 1 && topology.host_count() < ranks);
+        if (!on_segment || ranks == 1) return true;
+        return topology.has_segment() && (call.algorithm != "segment_nodes" ||
+                                          topology.domains().widest(comm::Domain::node, comm::Domain::host) > 1);
+    };
+    do {
+        call.hosts = scattered(ranks, one_host ? 1 : 1 + dice.below(1 + dice.below(ranks)), dice.random);
+        if (has_places) call.places = draw_places(ranks, dice);
+    } while (!fits(call.topology()));
+    if (has_places) call.crowding = dice.pick({1, 1, 1, 4});
+    call.near = dice.pick({shm, rdma, dear_messages, dear_rounds});
+    call.far = dice.pick({shm, rdma, dear_messages, dear_rounds});
+}
+
 }  // namespace
 
 std::vector<int> cluster(int hosts, int each) {
@@ -68,6 +148,21 @@ std::vector<int> scattered(int ranks, int hosts, std::mt19937_64& random) {
     return of_rank;
 }
 
+std::vector<comm::Place> packed(int ranks, int per_node, int per_cache) {
+    std::vector<comm::Place> places(static_cast<size_t>(ranks));
+    for (int rank = 0; comm::Place& place : places) {
+        place = {static_cast<int16_t>(rank / per_node), static_cast<int16_t>(rank / per_cache)};
+        ++rank;
+    }
+    return places;
+}
+
+// As in a communicator, there is no segment unless some host has several ranks.
+comm::Topology Case::topology() const {
+    const bool shared = std::ranges::max(hosts) + 1 < size();
+    return {hosts, near, far, crowding, std::span(places).first(shared ? places.size() : 0)};
+}
+
 comm::Shape Case::shape() const {
     const size_t element = reference::size_of(dtype);
     return {.collective = collective,
@@ -80,51 +175,70 @@ comm::Shape Case::shape() const {
 }
 
 std::string Case::text() const {
-    return fmt::format("{} by '{}' of {} x {}, {} ranks on {} hosts, root {}, in place {}, slice {}, seed {}",
+    return fmt::format("{} by '{}' of {} x {}, {} ranks on {} hosts{}, root {}, in place {}, slice {}, seed {}",
                        collective_names.at(static_cast<size_t>(collective)), algorithm, count,
-                       reference::name_of(dtype), size(), topology().host_count(), root, in_place, slice,
-                       conditions.seed);
+                       reference::name_of(dtype), size(), topology().host_count(),
+                       places.empty() ? "" : " with segments", root, in_place, slice, conditions.seed);
 }
 
 std::vector<Case> every_algorithm() {
     std::vector<Case> cases;
     for (size_t index = 0; index < collective_names.size(); ++index) {
         const auto collective = static_cast<CallKind>(index);
-        for (const std::string_view name : comm::algorithm_names(collective)) cases.push_back({collective, name});
+        for (const std::string_view name : comm::algorithm_names(collective)) {
+            if (!name.starts_with("segment")) cases.push_back({collective, name});
+            if (name.starts_with("segment") || name.starts_with("two_level")) {
+                cases.push_back({.collective = collective, .algorithm = name, .places = {{}}});
+            }
+        }
     }
     return cases;
 }
 
-Case vary(Case base, int ranks, uint64_t seed) {
-    std::mt19937_64 random(seed ^ std::hash<std::string_view>{}(base.algorithm) ^
-                           static_cast<uint64_t>(base.collective));
-    const auto below = [&](int bound) { return static_cast<int>(random() % static_cast<uint64_t>(bound)); };
-    const auto pick = [&](auto choices) { return choices.at(random() % choices.size()); };
+std::vector<Case> segment_algorithms() {
+    std::vector<Case> cases = every_algorithm();
+    std::erase_if(cases, [](const Case& call) { return call.places.empty(); });
+    return cases;
+}
 
-    const bool two_level = base.algorithm.starts_with("two_level") && ranks > 2;
-    for (bool fit = false; !fit;) {
-        base.hosts = scattered(ranks, 1 + below(1 + below(ranks)), random);
-        const int hosts = base.topology().host_count();
-        fit = !two_level || (hosts > 1 && hosts < ranks);
-    }
-    base.near = pick(std::array{shm, rdma, dear_messages, dear_rounds});
-    base.far = pick(std::array{shm, rdma, dear_messages, dear_rounds});
-    const bool whole_vector = is_any(base.collective, allreduce, reduce, broadcast);
-    base.count = static_cast<size_t>(below(whole_vector ? 4 * ranks + 2 : 5));
+Case vary(Case base, int ranks, uint64_t seed) {
+    Dice dice(base, seed);
+    draw_topology(base, ranks, dice);
+    // A slot of the segment holds 48 bytes itself.
+    const int longest_block = !base.places.empty() && ranks <= 32 && dice.below(2) == 0 ? 40 : 4;
+    base.count =
+        static_cast<size_t>(dice.below(1 + (takes_whole_vector(base.collective) ? 4 * ranks + 1 : longest_block)));
     if (base.collective == barrier) base.count = 0;
-    base.root = is_any(base.collective, reduce, broadcast, gather, scatter) ? below(ranks) : 0;
-    base.in_place = below(2) == 0;
-    base.conditions = {.seed = seed, .capacity = pick(std::array<size_t, 3>{16, 37, 4096}), .zero_copy = below(2) == 0};
-    base.conditions.lag = pick(std::array<size_t, 4>{1, 1, 2, 3});
+    base.root = has_root(base.collective) ? dice.below(ranks) : 0;
+    base.in_place = dice.below(2) == 0;
+    base.conditions = {.seed = seed, .capacity = dice.pick<size_t>({16, 37, 4096}), .zero_copy = dice.below(2) == 0};
+    base.conditions.lag = dice.pick<size_t>({1, 1, 2, 3});
 
     // Short links and narrow slices take many turns, so among many ranks only some calls get them.
-    if (ranks > 32 && below(8) != 0) {
+    if (ranks > 32 && dice.below(8) != 0) {
         base.conditions.capacity = 4096;
         return base;
     }
     const size_t row = Job(base).ranks()[0].schedule.row() / reference::size_of(base.dtype);
-    base.slice = below(3) == 0 ? 0 : 1 + row / 4 + random() % (1 + row / 2);
+    base.slice = dice.below(3) == 0 ? 0 : 1 + row / 4 + dice.below(1 + row / 2);
     return base;
+}
+
+// A frame has 16 KiB for each rank of a host, and a ring has 8 frames and 60 slots. Blocks are read where they lie from
+// 16 KiB in the pool, and from 32 KiB by the kernel.
+Case vary_long(const Case& base, int ranks, uint64_t seed) {
+    Case call = vary(base, ranks, seed);
+    Dice dice(base, ~seed);
+    const size_t frame = static_cast<size_t>(call.topology().largest_host()) * 16 * comm::kib;
+    const size_t least = takes_whole_vector(call.collective) ? dice.pick({frame, 2 * frame, 9 * frame})
+                                                             : dice.pick({32 * comm::kib, frame});
+    const size_t bytes = least + dice.below(least / 4);
+    if (call.collective != barrier) call.count = bytes / reference::size_of(call.dtype);
+    call.slice = dice.pick<size_t>({0, 0, call.count / 3, call.count / 11, call.count / 150});
+    call.in_pool = dice.pick<uint64_t>({0, dice.random(), UINT64_MAX});
+    call.kernel_copies = dice.pick<uint64_t>({0, dice.random(), UINT64_MAX});
+    call.conditions.capacity = 16 * comm::kib;
+    return call;
 }
 
 Job::Job(Case call) : call_(std::move(call)), ranks_(call_.hosts.size()) {
@@ -185,23 +299,34 @@ void Job::run(comm::Kernel kernel) {
     std::array<std::byte, 1> anything{};
     comm::Region region{comm::MutableBytes(anything)};  // the fabric only asks whether there is one
     comm::Region* const registered = call_.conditions.zero_copy ? &region : nullptr;
-    std::vector<Bytes> memory;
+    std::vector<Bytes> memory(ranks_.size());
+    std::deque<PoolBuffer> pool;
     std::vector<Part> parts;
-    for (Rank& rank : ranks_) {
-        Bytes& buffer =
-            memory.emplace_back(std::max(rank.input.size(), rank.in_place ? rank.output.size() : 0), untouched);
+    for (size_t me = 0; me < ranks_.size(); ++me) {
+        Rank& rank = ranks_[me];
+        const auto lend = [&](Bytes& buffer) -> std::pair<comm::MutableBytes, comm::Region*> {
+            if (!has_bit(call_.in_pool, me)) return {buffer, registered};
+            const PoolBuffer& pooled = pool.emplace_back(buffer);
+            return {pooled.bytes(), pooled.region()};
+        };
+        memory[me].assign(std::max(rank.input.size(), rank.in_place ? rank.output.size() : 0), untouched);
         const size_t input_start = rank.in_place ? rank.input_start : 0;
-        put(buffer, input_start, rank.input);
+        put(memory[me], input_start, rank.input);
+        const auto [input, input_region] = lend(memory[me]);
+        const auto [output, output_region] = rank.in_place ? std::pair(input, input_region) : lend(rank.output);
         parts.push_back(
-            {&rank.schedule,
-             call_.slice > 0 ? call_.slice * element : rank.plan.slice,
-             {.input = buffer.data() + input_start,
-              .output = rank.in_place ? buffer.data() + rank.output_start : rank.output.data(),
-              .input_region = registered,
-              .output_region = registered,
-              .reduction = {kernel != nullptr ? kernel : comm::find_kernel(call_.dtype, call_.op), element}}});
+            {.schedule = &rank.schedule,
+             .slice = call_.slice > 0 ? call_.slice * element : rank.plan.slice,
+             .binding = {.input = input.data() + input_start,
+                         .output = output.data() + (rank.in_place ? rank.output_start : 0),
+                         .input_region = input_region,
+                         .output_region = output_region,
+                         .reduction = {kernel != nullptr ? kernel : comm::find_kernel(call_.dtype, call_.op), element}},
+             .buffers = {input, output},
+             .kernel_copies = has_bit(call_.kernel_copies, me)});
     }
-    const std::vector<Outcome> outcomes = fabric::run(parts, call_.conditions);
+    const std::vector<Outcome> outcomes = fabric::run(parts, call_.topology(), call_.conditions);
+    pool.clear();
     for (size_t me = 0; me < ranks_.size(); ++me) {
         Rank& rank = ranks_[me];
         rank.outcome = outcomes[me];
@@ -237,6 +362,7 @@ std::string Job::wrong_results() const {
     for (size_t me = 0; me < ranks_.size(); ++me) {
         const Rank& rank = ranks_[me];
         if (me == 0 || !all_alike) right = expected(me);
+        if (static_cast<int>(me) == call_.conditions.quitter) continue;
         if (!rank.input_kept) return fmt::format("rank {}'s input was written", me);
         if (rank.outcome.done && rank.output != right) {
             return fmt::format("rank {}: {}", me, reference::difference(call_.dtype, rank.output, right));

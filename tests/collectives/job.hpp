@@ -25,11 +25,14 @@ constexpr comm::LinkCost dear_rounds{1, 1e-9F, 1e-12F, 1 << 30};
 std::vector<int> cluster(int hosts, int each);
 // Ranks thrown at random onto at most `hosts` hosts.
 std::vector<int> scattered(int ranks, int hosts, std::mt19937_64& random);
+// Neighbouring ranks share a cache in groups of `per_cache`, and a NUMA node in groups of `per_node`.
+std::vector<comm::Place> packed(int ranks, int per_node, int per_cache);
 
 struct Case {
     CallKind collective = CallKind::barrier;
     std::string_view algorithm{};
     std::vector<int> hosts{};
+    std::vector<comm::Place> places{};  // with these, ranks that share a host share a segment
     comm::LinkCost near = shm;
     comm::LinkCost far = rdma;
     int crowding = 1;
@@ -39,19 +42,26 @@ struct Case {
     int root = 0;
     bool in_place = false;
     bool reproducible = false;
-    size_t slice = 0;  // elements; 0 leaves it to the plan
+    size_t slice = 0;            // elements; 0 leaves it to the plan
+    uint64_t in_pool = 0;        // a bit for each of the first 64 ranks: whether its buffers are in the pool
+    uint64_t kernel_copies = 0;  // the same, for whether it lets the kernel copy them
     Conditions conditions{};
 
     [[nodiscard]] int size() const { return static_cast<int>(hosts.size()); }
-    [[nodiscard]] comm::Topology topology() const { return {hosts, near, far, crowding}; }
+    [[nodiscard]] comm::Topology topology() const;
     [[nodiscard]] comm::Shape shape() const;  // but for extents
     [[nodiscard]] std::string text() const;
 };
 
-// Every collective with each of its algorithms.
+// Every collective with each of its algorithms. A two-level one comes twice, the second time with places.
 std::vector<Case> every_algorithm();
-// `base` for so many ranks, with all else drawn at random: hosts, radix, count, root, slices and conditions.
+// Those that need a segment, and the two-level ones with one.
+std::vector<Case> segment_algorithms();
+// `base` for so many ranks, with all else drawn at random: hosts, places, crowding, radix, count, root, slices and
+// conditions. The topology suits the algorithm, and has a segment at least if `base` has places.
 Case vary(Case base, int ranks, uint64_t seed);
+// The same with blocks that take several frames of a segment, or are read where they lie.
+Case vary_long(const Case& base, int ranks, uint64_t seed);
 
 class Job {
 public:

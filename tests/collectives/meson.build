@@ -8,6 +8,7 @@ fabric = static_library(
 collectives_test = executable(
   'collectives_test',
   'choice_test.cpp',
+  'large_host_test.cpp',
   'results_test.cpp',
   'rules_test.cpp',
   'theory_test.cpp',

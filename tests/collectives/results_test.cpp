@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "collectives/cost.hpp"
 #include "tests/collectives/job.hpp"
 
 namespace fabric {
@@ -77,11 +78,73 @@ TEST_CASE("every algorithm is right with the slices that the plan chooses") {
         call.slice = 0;
         call.near.slice = call.far.slice = 256;
         call.conditions.capacity = 1000;
+        if (call.algorithm.starts_with("segment_")) {
+            call.crowding = 1;
+            call.count *= static_cast<size_t>(comm::algorithms::segment_slice) / 4096;
+        }
         INFO(call.text());
         const Job job = run_to_the_end(call);
         CHECK((job.ranks()[0].plan.slice > 0) == (job.ranks()[0].schedule.row() > 0));
         CHECK(job.wrong_results() == "");
     }
+}
+
+TEST_CASE("every algorithm is right on a segment with blocks that take several frames or are read where they lie") {
+    for (Case base : segment_algorithms()) {
+        base.dtype = COMM_INT64;
+        for (const int ranks : {2, 3, 4, 6}) {
+            for (uint64_t seed = 0; seed < 3; ++seed) {
+                const Case call = vary_long(base, ranks, seed * 1000 + static_cast<uint64_t>(ranks));
+                INFO(call.text());
+                REQUIRE(run_to_the_end(call).wrong_results() == "");
+            }
+        }
+    }
+}
+
+TEST_CASE("a block is copied into the segment once however many read it, and not at all from the pool") {
+    for (const int ranks : {2, 3, 8}) {
+        for (const CallKind collective : {CallKind::broadcast, CallKind::allgather}) {
+            Case call{
+                .collective = collective, .hosts = cluster(1, ranks), .places = packed(ranks, 4, 2), .count = 10000};
+            // A rank either writes each block or reads it.
+            const size_t blocks = collective == CallKind::broadcast ? 1 : call.hosts.size();
+            for (const bool in_pool : {false, true}) {
+                call.in_pool = in_pool ? UINT64_MAX : 0;
+                INFO(call.text(), ", in the pool ", in_pool);
+                const Job job = run_to_the_end(call);
+                for (const Job::Rank& rank : job.ranks()) {
+                    CHECK(rank.outcome.bytes_copied == (in_pool ? 0 : blocks * 4 * call.count));
+                    CHECK(rank.outcome.links == 0);
+                }
+            }
+        }
+    }
+}
+
+TEST_CASE("a rank that gives up while its buffers are being read is blamed, and no rank finishes with a wrong result") {
+    int blames = 0;
+    for (Case base : segment_algorithms()) {
+        base.dtype = COMM_INT64;
+        for (int turns = 1; turns <= 3 && base.algorithm.starts_with("segment"); ++turns) {
+            Case call = vary_long(base, 3, static_cast<uint64_t>(turns));
+            call.hosts = cluster(1, 3);
+            call.in_pool = turns == 2 ? 0 : UINT64_MAX;
+            call.kernel_copies = UINT64_MAX;
+            call.conditions.quitter = call.root;
+            call.conditions.quit_after = turns;
+            INFO(call.text());
+            Job job(call);
+            job.run();
+            CHECK(job.wrong_results() == "");
+            for (const Job::Rank& rank : job.ranks()) {
+                if (rank.outcome.blamed < 0) continue;
+                CHECK(rank.outcome.blamed == call.root);
+                ++blames;
+            }
+        }
+    }
+    CHECK(blames > 0);
 }
 
 TEST_CASE("every rank gets the same bits from an allreduce of floats") {
@@ -130,10 +193,8 @@ TEST_CASE("an average of narrow floats does not overflow on the way") {
 }
 
 TEST_CASE("where every rank hears from every other, none finishes without the last, even with a count of zero") {
-    using enum CallKind;
     for (const Case& base : every_algorithm()) {
-        const CallKind kind = base.collective;
-        if (kind == reduce || kind == broadcast || kind == gather || kind == scatter) continue;
+        if (has_root(base.collective)) continue;
         for (const int ranks : {2, 3, 6, 11, 19}) {
             Case call = vary(base, ranks, static_cast<uint64_t>(ranks));
             call.count = 0;
@@ -155,6 +216,11 @@ TEST_CASE("a link that fails is blamed by a rank at its end, and no rank finishe
             INFO(call.text());
             Job job(call);
             job.run();
+            // With a segment, a call may need fewer deliveries than that.
+            if (std::ranges::none_of(job.ranks(), &Outcome::cut, &Job::Rank::outcome)) {
+                REQUIRE((!call.places.empty() && job.finished() == call.size()));
+                continue;
+            }
             std::vector<std::pair<int, int>> blamed;
             for (const Job::Rank& rank : job.ranks()) {
                 if (rank.outcome.blamed >= 0)

@@ -28,10 +28,14 @@ struct Usage {
                 rounds.insert(step.round);
                 sent[peer] += step.kind == comm::Step::Kind::send ? step.block.bytes : 0;
             };
-            if (step.operand_count == 0) meet(step.peer);
-            note_scratch(step.block, step.round);
+            if (step.kind == comm::Step::Kind::segment) {
+                rounds.insert(step.round);
+            } else if (step.operand_count == 0) {
+                meet(step.peer);
+            }
+            schedule.for_each_block(step, [&](const comm::Block& block) { note_scratch(block, step.round); });
             for (const comm::Operand& operand : schedule.operands(step)) {
-                operand.peer == comm::Operand::local ? note_scratch(operand.block, step.round) : meet(operand.peer);
+                if (operand.peer != comm::Operand::local) meet(operand.peer);
             }
         }
     }
@@ -42,7 +46,7 @@ struct Usage {
         return total;
     }
 
-    std::set<int> rounds;        // in which it uses a link
+    std::set<int> rounds;        // in which it uses a link or the segment
     std::map<int, size_t> sent;  // bytes, for every peer that it has a link to
     std::set<int> scratch_rounds;
     size_t scratch_end = 0;
