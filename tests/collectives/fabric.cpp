@@ -246,11 +246,16 @@ public:
             outcome_.done = executor_.done();
             running_ = !outcome_.done;
             if (running_) moved ? agenda_.add(*this) : sleep();
+            if (outcome_.done) reuse_buffers();
         } catch (const comm::LinkFailure& failure) {
             outcome_.blamed = failure.peer;
             running_ = false;
         }
         if (ring_) serve_neighbours();
+    }
+
+    void restore_buffers() const {
+        for (size_t i = 0; i < buffers_.size(); ++i) std::ranges::copy(kept_[i], buffers_[i].begin());
     }
 
     [[nodiscard]] Outcome outcome() const {
@@ -285,8 +290,14 @@ private:
 
     void quit() {
         executor_.abandon();
-        for (const comm::MutableBytes buffer : buffers_) std::ranges::fill(buffer, std::byte{0x55});
+        reuse_buffers();
         running_ = false;
+    }
+
+    // As a caller may once its call has ended, which shows whether a peer still reads them.
+    void reuse_buffers() {
+        for (size_t i = 0; i < buffers_.size(); ++i) kept_[i].assign(buffers_[i].begin(), buffers_[i].end());
+        for (const comm::MutableBytes buffer : buffers_) std::ranges::fill(buffer, std::byte{0x55});
     }
 
     [[nodiscard]] Pages awaited_pages() const { return {ring_->page().awaits[0], ring_->page().awaits[1]}; }
@@ -311,6 +322,7 @@ private:
     std::unique_ptr<comm::segment::Ring> ring_;
     Pages awaited_{};  // when it fell asleep
     std::array<comm::MutableBytes, 2> buffers_;
+    std::array<std::vector<std::byte>, 2> kept_;  // what they held when the call ended
     comm::ExecutionPlan plan_;
     comm::HostProcessor processor_;
     comm::Executor executor_{[this](int peer) { return link(peer); }};
@@ -340,6 +352,7 @@ std::vector<Outcome> run(std::span<const Part> parts, const comm::Topology& topo
         if (static_cast<int>(rank) != conditions.absent) ranks[rank].start(parts[rank]);
     }
     agenda.run();
+    std::ranges::for_each(ranks, &Rank::restore_buffers);
     std::vector<Outcome> outcomes(ranks.size());
     std::ranges::transform(ranks, outcomes.begin(), &Rank::outcome);
     return outcomes;

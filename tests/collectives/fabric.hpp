@@ -18,7 +18,7 @@ struct Conditions {
     int absent = -1;         // a rank that never makes the call
     int64_t cut_after = -1;  // the link that makes the next delivery after so many fails
     size_t lag = 1;          // slices in flight
-    int quitter = -1;        // a rank that gives up the call, and overwrites its buffers
+    int quitter = -1;        // a rank that gives up the call
     int quit_after = 0;      // turns
 };
 
@@ -41,6 +41,7 @@ struct Outcome {
 };
 
 // Runs until nothing can move. A rank runs only when woken for something that its executor said it waits for.
+// Once a rank's call has ended, its buffers hold other bytes until the others have ended too.
 // Throws what an executor throws, unless that is a failed link.
 std::vector<Outcome> run(std::span<const Part> parts, const comm::Topology& topology, const Conditions& conditions);
 

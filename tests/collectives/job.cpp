@@ -362,7 +362,6 @@ std::string Job::wrong_results() const {
     for (size_t me = 0; me < ranks_.size(); ++me) {
         const Rank& rank = ranks_[me];
         if (me == 0 || !all_alike) right = expected(me);
-        if (static_cast<int>(me) == call_.conditions.quitter) continue;
         if (!rank.input_kept) return fmt::format("rank {}'s input was written", me);
         if (rank.outcome.done && rank.output != right) {
             return fmt::format("rank {}: {}", me, reference::difference(call_.dtype, rank.output, right));
