@@ -28,9 +28,9 @@ void write(Schedule& s, const CallView& call, Radix radix);
 Traffic broadcast_traffic();
 Traffic allgather_traffic(int size);
 Traffic alltoall_traffic(int size);
-void allreduce(Schedule& s, const Team& team, size_t longest, Block in, Block out, double divisor);
+void allreduce(Schedule& s, const Team& team, size_t longest, Block in, Block out, Division division);
 void reduce_scatter(Schedule& s, const Team& team, SegmentStep::Layout layout, const Blocks& in, Block result,
-                    double divisor);
+                    Division division);
 void allgather(Schedule& s, const Team& team, size_t longest, Block mine, const Blocks& out);
 // `root` is an index in the team.
 void gather(Schedule& s, const Team& host, int root, size_t longest, Block mine, const Blocks& out);

@@ -31,7 +31,7 @@ struct CallView {
 
     // The length of a piece, when the count is cut into so many.
     [[nodiscard]] size_t piece(int pieces) const;
-    [[nodiscard]] Divisor divisor() const { return {static_cast<double>(size), shape.narrow}; }
+    [[nodiscard]] Divisor divisor() const { return {size, shape.narrow}; }
     [[nodiscard]] bool uneven() const { return collective != shape.collective; }
 
     // Of a slot that holds this rank's input block for each other rank of its host.

@@ -23,7 +23,7 @@ void for_each_batch(const Topology& topology, int rank, Visit visit) {
 }
 
 // Leaves the host's partial result for each owner with the carrier, in `sum(owner)`.
-void reduce_to_carriers(Schedule& s, const CallView& call, const Blocks& in, auto sum, double share) {
+void reduce_to_carriers(Schedule& s, const CallView& call, const Blocks& in, auto sum, Division share) {
     const Topology& topology = call.topology;
     const int me = s.rank();
     const int here = topology.host_of(me);
@@ -80,7 +80,7 @@ void reduce_scatter(Schedule& s, const CallView& call, const Blocks& in, Block r
     for (const int owner : topology.by_host()) {
         if (owner != me && carrier(topology, here, owner) == me) s.send(owner, sum(owner));
     }
-    s.reduce(result, divisor.left());
+    s.reduce(result, divisor.rest());
     for (int host = 0; host < topology.host_count(); ++host) {
         host == here ? s.operand(sum(me)) : s.operand(carrier(topology, host, me));
     }

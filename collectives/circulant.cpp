@@ -28,7 +28,7 @@ void reduce_scatter(Schedule& s, const Team& team, int radix, const Blocks& in, 
         for (int parcel = kept; parcel < held; parcel += kept) {
             for_each_step(parcel, [&](int at, int count) { s.send(team.ahead(parcel), source(at, count)); });
         }
-        const double share = divisor.take(radix, kept == 1);
+        const Division share = divisor.take(radix, kept == 1);
         for_each_step(0, [&](int at, int count) {
             s.reduce(kept == 1 ? result : sum(at, count), share);
             s.operand(source(at, count));

@@ -7,7 +7,7 @@ namespace direct {
 namespace {
 
 void reduce_all(Schedule& s, Block mine, Block into) {
-    s.reduce(into, s.size());
+    s.reduce(into, {.divisor = static_cast<float>(s.size())});
     for (int rank = 0; rank < s.size(); ++rank) rank == s.rank() ? s.operand(mine) : s.operand(rank);
 }
 

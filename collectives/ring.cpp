@@ -5,14 +5,14 @@ namespace comm::algorithms::ring {
 namespace {
 
 // A block sets out from the rank after its owner, and each rank that it passes adds its own.
-void reduce_scatter(Schedule& s, const Team& ring, const Blocks& in, Buffer work, Block result) {
+void reduce_scatter(Schedule& s, const Team& ring, const Blocks& in, Buffer work, Block result, Divisor divisor) {
     Block passing = in[ring.behind(1)];
     for (int hop = 1; hop < ring.size(); ++hop) {
         const bool home = hop == ring.size() - 1;
         const Block mine = in[ring.behind(hop + 1)];
         s.send(ring.ahead(1), passing);
         passing = home ? result : partial(s, work, mine, hop % 2);
-        s.reduce(passing, home ? ring.size() : 1);
+        s.reduce(passing, divisor.hop(0, hop == 1 ? 0 : 1, home));
         s.operand(ring.behind(1));
         s.operand(mine);
         s.end_round();
@@ -44,10 +44,10 @@ void write(Schedule& s, const CallView& call, Radix /*radix*/) {
     const Team ring = Team::by_host(call.topology, me);
     if (call.collective == CallKind::allgather) return allgather(s, ring, call.contribution(me), call.outputs());
     if (call.collective == CallKind::reduce_scatter) {
-        return reduce_scatter(s, ring, call.inputs(), Buffer::scratch, call.result(me));
+        return reduce_scatter(s, ring, call.inputs(), Buffer::scratch, call.result(me), call.divisor());
     }
     const Blocks out(call.output(), call.size, s.row());
-    reduce_scatter(s, ring, {call.input(), call.size, s.row()}, Buffer::output, out[me]);
+    reduce_scatter(s, ring, {call.input(), call.size, s.row()}, Buffer::output, out[me], call.divisor());
     allgather(s, ring, out[me], out);
 }
 

@@ -37,8 +37,8 @@ struct Step {
     int peer = 0;                // of a send, receive, signal or wait
     uint32_t first_operand = 0;  // of a reduce or copy; of a segment step, its number
     uint32_t operand_count = 0;
-    double divisor = 1;  // of a reduce, when the operation is the average
-    Block block{};       // what a send reads, and what the others write; of a segment step, its length
+    Division division{};  // of a reduce, when the operation is the average
+    Block block{};        // what a send reads, and what the others write; of a segment step, its length
 
     [[nodiscard]] bool outbound() const { return kind == Kind::send || kind == Kind::signal; }
 };
@@ -77,8 +77,8 @@ public:
 
     // Combines the operands that follow, in the canonical order of their positions, and rounds once.
     // A peer is an operand at most once in a step.
-    void reduce(Block into, double divisor = 1) {
-        add({.kind = Step::Kind::reduce, .first_operand = operand_total(), .divisor = divisor, .block = into});
+    void reduce(Block into, Division division) {
+        add({.kind = Step::Kind::reduce, .first_operand = operand_total(), .division = division, .block = into});
     }
     void operand(int peer) { add_operand({.peer = peer, .block = {}}); }
     void operand(Block block) { add_operand({.block = block}); }

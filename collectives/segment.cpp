@@ -63,22 +63,22 @@ void write_personalized(Schedule& s, const CallView& call, const Team& host) {
 
 }  // namespace
 
-void allreduce(Schedule& s, const Team& team, size_t longest, Block in, Block out, double divisor) {
+void allreduce(Schedule& s, const Team& team, size_t longest, Block in, Block out, Division division) {
     SegmentStep& step = s.segment({.longest = longest, .reduces = true});
     team.append_others(step.readers);
     step.write_for_readers(in);
-    step.reduce(out, divisor);
+    step.reduce(out, division);
     for (int index = 0; index < team.size(); ++index) {
         index == team.index() ? step.operand(in) : step.operand(team.rank(index), 0);
     }
 }
 
 void reduce_scatter(Schedule& s, const Team& team, SegmentStep::Layout layout, const Blocks& in, Block result,
-                    double divisor) {
+                    Division division) {
     layout.reduces = true;
     SegmentStep& step = s.segment(layout);
     write_for_each(step, team, in, [&](int distance) { return team.index() + distance; });
-    step.reduce(result, divisor);
+    step.reduce(result, division);
     for (int index = 0; index < team.size(); ++index) {
         index == team.index() ? step.operand(in[index]) : step.operand(team.rank(index), part_from(team, index));
     }
@@ -132,11 +132,11 @@ void write(Schedule& s, const CallView& call, Radix /*radix*/) {
     const Team host = Team::host(call.topology, me);
     switch (call.collective) {
     case CallKind::barrier:
-    case CallKind::allreduce: return allreduce(s, host, call.bytes, call.input(), call.output(), call.size);
+    case CallKind::allreduce: return allreduce(s, host, call.bytes, call.input(), call.output(), call.divisor().rest());
     case CallKind::reduce:
         return segment_tree::reduce(s, call.topology, 1, call.shape.root, call.input(), call.output(), call.divisor());
     case CallKind::reduce_scatter:
-        return reduce_scatter(s, host, call.slot_for_each(host), call.inputs(), call.result(me), call.size);
+        return reduce_scatter(s, host, call.slot_for_each(host), call.inputs(), call.result(me), call.divisor().rest());
     case CallKind::broadcast: return broadcast(s, host, call.shape.root, call.input(), call.output());
     case CallKind::allgather: return allgather(s, host, call.bytes, call.contribution(me), call.outputs());
     default: return write_personalized(s, call, host);

@@ -19,7 +19,7 @@ void write(Schedule& s, const CallView& call, Radix /*radix*/) {
     const Blocks in(call.input(), call.size, s.row());
     const Blocks out(call.output(), call.size, s.row());
     const Block mine = partial(s, call.accumulator(me).buffer, in[me], 0);
-    segment::reduce_scatter(s, all, {call.size - 1, s.row()}, in, mine, call.size);
+    segment::reduce_scatter(s, all, {call.size - 1, s.row()}, in, mine, call.divisor().rest());
     s.end_round();
     if (call.collective == CallKind::reduce) return segment::gather(s, all, call.shape.root, s.row(), mine, out);
     segment::allgather(s, all, s.row(), mine, out);
@@ -43,7 +43,7 @@ void reduce_between_nodes(Schedule& s, const CallView& call, int index, Block pi
     if (rooted && !domains.share(Domain::node, me, call.shape.root)) {
         return step.write(0, piece, holder(domains.ranks(Domain::node, call.shape.root)));
     }
-    step.reduce(piece, divisor.left());
+    step.reduce(piece, divisor.rest());
     domains.for_each_within(Domain::node, Domain::host, me, [&](std::span<const int> node) {
         if (holder(node) == me) return step.operand(piece);
         step.operand(holder(node), 0);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "collectives/block.hpp"
+#include "lib/reduce/division.hpp"
 
 namespace comm {
 
@@ -50,9 +51,9 @@ struct SegmentStep {
     void copy(Block from, Block into) { sources.push_back({.from = from, .into = into}); }
 
     // As Schedule::reduce.
-    void reduce(Block into, double by) {
+    void reduce(Block into, Division by) {
         sum = into;
-        divisor = by;
+        division = by;
     }
     void operand(int peer, int part) { read(peer, part, sum); }
     void operand(Block block) { copy(block, sum); }
@@ -62,7 +63,7 @@ struct SegmentStep {
     std::vector<int> readers;
     std::vector<Source> sources;
     Block sum;
-    double divisor = 1;
+    Division division;
 };
 
 }  // namespace comm

@@ -28,7 +28,7 @@ void reduce(Schedule& s, const Topology& topology, int depth, int root, Block in
     climb(depth, [&](Domain lower, Domain upper) {
         SegmentStep& step = s.segment({.longest = in.bytes, .reduces = true});
         s.end_round();
-        const double share = divisor.take(domains.widest(lower, upper), upper == Domain::host);
+        const Division share = divisor.take(domains.widest(lower, upper), upper == Domain::host);
         if (leader(lower, me) != me) return;
         if (leader(upper, me) != me) return step.write(0, in, leader(upper, me));
         step.reduce(sum, share);

@@ -30,6 +30,10 @@ int reach(const Team& team, int place, const Node& node, int radix) {
     return std::min(node.width * radix + 1, team.size() - place);
 }
 
+bool is_leaf(const Team& team, int place, int radix) {
+    return place != 0 && place + Node(place, radix).width >= team.size();
+}
+
 }  // namespace
 
 // Operands from different depths meet in one step, so only the root may divide.
@@ -37,13 +41,17 @@ void reduce(Schedule& s, const Team& team, int radix, int root, Block in, Block 
     const int place = team.distance_from(root);
     const Node node(place, radix);
     const int end = reach(team, place, node, radix);
-    const bool leaf = place != 0 && node.width >= end;
+    const bool leaf = is_leaf(team, place, radix);
     const int rounds = height(team.size(), radix);
     stage(s, rounds, [&] {
         stage(s, rounds - node.depth, [&] {
             if (leaf) return;
             s.end_round(rounds - node.depth - 1);
-            s.reduce(sum, place == 0 ? divisor.left() : 1);
+            int parents = 0;  // among the children, where they come before the leaves
+            for (int distance = node.width; distance < end; distance += node.width) {
+                if (!is_leaf(team, place + distance, radix)) ++parents;
+            }
+            s.reduce(sum, divisor.hop(1, 1 + parents, place == 0));
             s.operand(in);
             for (int distance = node.width; distance < end; distance += node.width) s.operand(team.ahead(distance));
         });

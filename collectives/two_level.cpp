@@ -37,7 +37,7 @@ void write(Schedule& s, const CallView& call, Radix radix) {
 
     stage(s, shared ? 1 : levels(call.near.size, radix.near), [&] {
         const Divisor first = divisor.take_stage(call.near.size);
-        if (shared) return segment::reduce_scatter(s, host, {host.size() - 1, share_bytes}, in, share, first.left());
+        if (shared) return segment::reduce_scatter(s, host, {host.size() - 1, share_bytes}, in, share, first.rest());
         circulant::reduce_scatter(s, host, radix.near, in, Buffer::output, share, first);
     });
     stage(s, 2 * levels(lane.size(), radix.far), [&] {

@@ -25,7 +25,7 @@ public:
     virtual void copy(MutableBytes to, Bytes from, size_t total) = 0;
     // Fills a prefix of `to` and returns its length: all of it, unless `shared` says that peers read it in place.
     virtual size_t reduce(MutableBytes to, std::span<const std::byte* const> operands, const Reduction& reduction,
-                          double divisor, bool shared) = 0;
+                          Division division, bool shared) = 0;
     // These two copy from the host: the first bytes of `value`, and a message that came over the adapted `link`.
     virtual void store(MutableBytes to, uint64_t value) = 0;
     virtual void deliver(MutableBytes to, Message message, Link& link) = 0;

@@ -251,7 +251,7 @@ bool Executor::reduce(ActiveStep& active) {
 
     const Region* const region = region_of(active.step->block);
     const bool shared = region != nullptr && !region->transient();
-    bytes = binding_.processor->reduce(out.first(bytes), sources_, binding_.reduction, active.step->divisor, shared);
+    bytes = binding_.processor->reduce(out.first(bytes), sources_, binding_.reduction, active.step->division, shared);
     for (const Operand& operand : operands) {
         if (operand.peer == Operand::local) continue;
         Link& link = *use(active, operand.peer);

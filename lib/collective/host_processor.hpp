@@ -16,9 +16,9 @@ public:
         (outgrows_cache(total) ? stream_bytes : copy_bytes)(to, from);
     }
     size_t reduce(MutableBytes to, std::span<const std::byte* const> operands, const Reduction& reduction,
-                  double divisor, bool shared) override {
+                  Division division, bool shared) override {
         const auto run_kernel = [&](MutableBytes into) {
-            reduction.kernel(into.data(), operands, into.size() >> std::countr_zero(reduction.element), divisor);
+            reduction.kernel(into.data(), operands, into.size() >> std::countr_zero(reduction.element), division);
             return into;
         };
         if (!shared) warm_next(to);

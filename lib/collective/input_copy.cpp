@@ -45,7 +45,7 @@ const std::byte* copy_input(const Call& call, std::vector<std::byte>& host_room)
     const Reduction product{find_kernel(call.dtype(), COMM_PROD), call.element(), call.dtype(), COMM_PROD};
     for (size_t at = 0; at < input.size(); at += tile.size()) {
         const std::array<const std::byte*, 2> factors{&input[at], tile.data()};
-        call.processor->reduce(copy.subspan(at, std::min(tile.size(), input.size() - at)), factors, product, 1, false);
+        call.processor->reduce(copy.subspan(at, std::min(tile.size(), input.size() - at)), factors, product, {}, false);
     }
     return copy.data();
 }

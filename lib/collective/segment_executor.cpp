@@ -363,7 +363,7 @@ void SegmentExecutor::reduce(const Pass& pass) {
         for (size_t i = 0; i < readings_.size(); ++i) operands_[i] = next_bytes(pass, step.sources[i], readings_[i]);
         const size_t bytes =
             binding_->processor->reduce(run_of(step.sum, pass.slice, first.done, end), operands_, binding_->reduction,
-                                        step.divisor, region != nullptr && !region->transient());
+                                        step.division, region != nullptr && !region->transient());
         for (Reading& reading : readings_) reading.done += bytes;
     }
     for (const SegmentStep::Source& source : step.sources) {

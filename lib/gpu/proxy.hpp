@@ -40,8 +40,8 @@ public:
     ProxyLink& adapt(Link& link, Lane lane, int peer) override;
     void copy(MutableBytes to, Bytes from, size_t /*total*/) override { work_queue().copy(to.data(), from); }
     size_t reduce(MutableBytes to, std::span<const std::byte* const> operands, const Reduction& reduction,
-                  double divisor, bool /*shared*/) override {
-        work_queue().reduce(to, operands, reduction.dtype, reduction.op, divisor);
+                  Division division, bool /*shared*/) override {
+        work_queue().reduce(to, operands, reduction.dtype, reduction.op, division);
         return to.size();
     }
     void store(MutableBytes to, uint64_t value) override { work_queue().store(to, value); }

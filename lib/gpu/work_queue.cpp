@@ -13,21 +13,20 @@ void WorkQueue::copy(std::byte* to, Bytes from) {
     issue({reinterpret_cast<uint64_t>(to), from.size(), 0, 1, false, 0, 0}, std::array{from.data()});
 }
 
-// A copy has no divisor, so that word carries the value, and the command copies from its own place in the ring.
+// A copy has no division, so that word carries the value, and the command copies from its own place in the ring.
 void WorkQueue::store(MutableBytes to, uint64_t value) {
-    const uint64_t& word = ring_.words[(ticket() + offsetof(Command, divisor) / sizeof value) % WorkRing::size];
-    issue({reinterpret_cast<uint64_t>(to.data()), to.size(), std::bit_cast<double>(value), 1, false, 0, 0},
-          std::array{bytes_of(word).data()});
+    const uint64_t& word = ring_.words[(ticket() + offsetof(Command, division) / sizeof value) % WorkRing::size];
+    issue({reinterpret_cast<uint64_t>(to.data()), to.size(), value, 1, false, 0, 0}, std::array{bytes_of(word).data()});
 }
 
 void WorkQueue::reduce(MutableBytes to, std::span<const std::byte* const> operands, comm_dtype_t dtype, comm_op_t op,
-                       double divisor) {
+                       Division division) {
     if (operands.size() > Command::most_operands) {
         throw Error(COMM_ERR_UNSUPPORTED, "a GPU reduces at most {} operands at once (unset COMM_ALGORITHM)",
                     Command::most_operands);
     }
-    issue({reinterpret_cast<uint64_t>(to.data()), to.size(), divisor, static_cast<uint32_t>(operands.size()), true,
-           static_cast<uint8_t>(dtype), static_cast<uint16_t>(op)},
+    issue({reinterpret_cast<uint64_t>(to.data()), to.size(), std::bit_cast<uint64_t>(division),
+           static_cast<uint32_t>(operands.size()), true, static_cast<uint8_t>(dtype), static_cast<uint16_t>(op)},
           operands);
 }
 

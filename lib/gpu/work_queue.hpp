@@ -7,6 +7,7 @@
 
 #include "lib/base/bytes.hpp"
 #include "lib/gpu/work_ring.hpp"
+#include "lib/reduce/division.hpp"
 
 namespace comm::gpu {
 
@@ -23,7 +24,7 @@ public:
     // The first bytes of `value`.
     void store(MutableBytes to, uint64_t value);
     void reduce(MutableBytes to, std::span<const std::byte* const> operands, comm_dtype_t dtype, comm_op_t op,
-                double divisor);
+                Division division);
 
     // For all commands so far.
     [[nodiscard]] Ticket ticket() const { return issued_ + backlog_words_; }

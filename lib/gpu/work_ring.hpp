@@ -15,7 +15,7 @@ struct Command {
 
     uint64_t to;
     uint64_t bytes;
-    double divisor;
+    uint64_t division;  // the bytes of a Division
     uint32_t operands;
     bool reduces;  // or else it copies its one operand
     uint8_t dtype;

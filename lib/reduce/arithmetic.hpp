@@ -28,7 +28,7 @@ template <class To, class From>
 COMM_ELEMENT To reinterpret(From from) {
     static_assert(sizeof(To) == sizeof(From));
     To to;
-    __builtin_memcpy(&to, &from, sizeof to);
+    __builtin_memcpy(static_cast<void*>(&to), &from, sizeof to);
     return to;
 }
 
@@ -38,7 +38,8 @@ COMM_ELEMENT auto is_nan(Value value) {
 }
 
 // A format says how elements are Stored, and how they `decode` to and `encode` from the Wide type in which they are
-// combined. Both take or give the stored bits zero-extended to Bits, which is as large as Wide.
+// combined. Both take or give the stored bits zero-extended to Bits, which is as large as Wide. A float also has
+// its `largest` finite number, as the bits of a Wide.
 
 template <class T>
 struct Integer {
@@ -64,11 +65,13 @@ struct Bool : Integer<uint8_t> {
     }
 };
 
-template <class T, class Unsigned, Unsigned nan>
+template <class T, class Unsigned, Unsigned greatest, Unsigned nan>
 struct Native {
     using Stored = Unsigned;
     using Bits = Unsigned;
     using Wide = T;
+
+    static constexpr Bits largest = greatest;
 
     template <class Value>
     static COMM_ELEMENT Like<T, Value> decode(Value bits) {
@@ -81,12 +84,12 @@ struct Native {
     }
 };
 
-using Float32 = Native<float, uint32_t, 0x7fc0'0000>;
-using Float64 = Native<double, uint64_t, 0x7ff8'0000'0000'0000>;
+using Float32 = Native<float, uint32_t, 0x7f7f'ffff, 0x7fc0'0000>;
+using Float64 = Native<double, uint64_t, 0x7fef'ffff'ffff'ffff, 0x7ff8'0000'0000'0000>;
 
 // Drops the low `bits` bits, rounding to nearest even. A carry out of a mantissa rightly raises its exponent.
-template <int bits, class Value>
-COMM_ELEMENT Value round_off(Value value) {
+template <class Value>
+COMM_ELEMENT Value round_off(Value value, int bits) {
     return (value + ((1U << (bits - 1)) - 1) + ((value >> bits) & 1U)) >> bits;
 }
 
@@ -95,13 +98,15 @@ struct BFloat16 {
     using Bits = uint32_t;
     using Wide = float;
 
+    static constexpr Bits largest = 0x7f7f'0000;
+
     template <class Value>
     static COMM_ELEMENT Like<float, Value> decode(Value bits) {
         return Float32::decode(bits << 16);
     }
     template <class Value>
     static COMM_ELEMENT Like<Bits, Value> encode(Value value) {
-        return round_off<16>(Float32::encode(value));
+        return round_off(Float32::encode(value), 16);
     }
 };
 
@@ -117,6 +122,7 @@ struct Minifloat {
     static constexpr int shift = 23 - mantissa;
     static constexpr uint32_t rebias = (128U - (1U << (sign - mantissa - 1))) << 23;
     static constexpr uint32_t least_normal = rebias + (1U << 23);  // as a float32's bits
+    static constexpr Bits largest = rebias + ((special - 1) << shift);
 
     template <class Value>
     static COMM_ELEMENT Like<float, Value> decode(Value bits) {
@@ -136,7 +142,7 @@ struct Minifloat {
         const auto bits = reinterpret<Result>(value);
         const Result magnitude = bits & 0x7fff'ffffU;
         const auto subnormal = reinterpret<Result>(Float32::decode(magnitude) + reinterpret<float>(rounder)) - rounder;
-        const Result rounded = magnitude < least_normal ? subnormal : round_off<shift>(magnitude - rebias);
+        const Result rounded = magnitude < least_normal ? subnormal : round_off(magnitude - rebias, shift);
         const Result most = Result{} + ceiling;
         return is_nan(value) ? Result{} + nan : (rounded < most ? rounded : most) | (bits >> 31 << sign);
     }
@@ -159,7 +165,7 @@ COMM_ELEMENT Value float_minimum(Value a, Value b) {
     return reinterpret<Value>(reinterpret<Both>(a < b ? a : b) | reinterpret<Both>(b < a ? b : a));
 }
 
-// Of two decoded values. An average combines as a sum does, and ends with `divide`.
+// Of two decoded values. An average combines as a sum does, and ends with `divide` or in average.hpp.
 template <class Format, comm_op_t op, class Value>
 COMM_ELEMENT Value combine(Value a, Value b) {
     using Wide = typename Format::Wide;
@@ -187,7 +193,7 @@ COMM_ELEMENT Value combine(Value a, Value b) {
 
 // Integers are divided as scalars only. Up to 32 bits a floating quotient truncates to the exact one, and vectorises.
 template <class Format, class Value>
-COMM_ELEMENT Value divide(Value sum, double divisor) {
+COMM_ELEMENT Value divide(Value sum, float divisor) {
     using Wide = typename Format::Wide;
     if constexpr (std::is_floating_point_v<Wide> || sizeof(Wide) == 8) {
         return sum / static_cast<Wide>(divisor);

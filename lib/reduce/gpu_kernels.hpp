@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "lib/reduce/arithmetic.hpp"
+#include "lib/reduce/average.hpp"
 
 #ifdef __CUDACC__
 #define COMM_GPU_INLINE __device__ __forceinline__
@@ -136,9 +136,27 @@ struct Reduction {
     const unsigned char* const* operands;
     size_t operand_count;
     size_t bytes;
-    double divisor;
+    Division division;
     comm_op_t op;
 };
+
+// Of the pack at `at`, one element at a time, which keeps the thread's stack small.
+template <class Format>
+COMM_GPU_CALLED Pack average_again(Reduction job, size_t at) {
+    using Elements = typename Values<Format>::Elements;
+    constexpr size_t depth = 11;
+    static_assert(most_operands < size_t{1} << depth);
+    Elements result;
+    for (size_t i = 0; i < Values<Format>::count; ++i) {
+        const auto operand = [&](size_t index) {
+            const auto elements = reinterpret<Elements>(load_pack(job.operands[index] + at, job.bytes - at));
+            return Format::decode(typename Format::Bits{elements.at[i]});
+        };
+        const auto bits = Average<Format>::template of<depth>(job.operand_count, job.division, operand);
+        result.at[i] = static_cast<typename Format::Stored>(bits);
+    }
+    return reinterpret<Pack>(result);
+}
 
 // The canonical order is that of a binary counter: each finished run of 2^k pairs waits on a stack for its right
 // neighbour, and the last pair collects all that wait. Two operands never touch the stack.
@@ -166,7 +184,17 @@ COMM_GPU_CALLED void reduce(Reduction job, Share share) {
         }
         if (job.op == COMM_AVG) {
             COMM_UNROLL for (size_t i = 0; i < Partial::count; ++i) {
-                result.at[i] = divide<Format>(result.at[i], job.divisor);
+                result.at[i] = divide<Format>(result.at[i], job.division.divisor);
+            }
+            if constexpr (may_overflow<Format>) {
+                bool in_range = true;
+                COMM_UNROLL for (size_t i = 0; i < Partial::count; ++i) {
+                    in_range &= Average<Format>::is_in_range(result.at[i]);
+                }
+                if (!in_range) {
+                    store_pack(job.out + at, left, average_again<Format>(job, at));
+                    continue;
+                }
             }
         }
         store_pack(job.out + at, left, result.encode());

@@ -3,6 +3,7 @@
 #include <bit>
 #include <utility>
 
+#include "lib/reduce/average.hpp"
 #include "lib/reduce/float_mode.hpp"
 #include "lib/reduce/lanes.hpp"
 #include "lib/reduce/variants.hpp"
@@ -16,6 +17,7 @@ using Operands = const std::byte* const*;
 template <class Format, comm_op_t op, size_t lanes>
 struct Pass {
     using Value = Vector<typename Format::Wide, lanes>;
+    using Stored = StoredLanes<Format, lanes>;
     static constexpr size_t element = sizeof(typename Format::Stored);
     static constexpr size_t stride = lanes * element;
     static constexpr size_t unrolled = 8;
@@ -53,82 +55,98 @@ struct Pass {
         return value;
     }
 
-    static COMM_ELEMENT void finish(std::byte* to, Value value, double divisor) {
-        if constexpr (op == COMM_AVG) value = divide<Format>(value, divisor);
-        store<Format, lanes>(to, value);
+    [[gnu::noinline]] static Stored average_again(Operands operands, size_t count, size_t at, Division division) {
+        const auto operand = [&](size_t index) { return load<Format, lanes>(operands[index] + at); };
+        constexpr size_t depth = std::bit_width(size_t{COMM_MAX_RANKS});
+        return shorten<Format, lanes>(Average<Format>::template of<depth>(count, division, operand));
+    }
+
+    // The result, from the operands' combined `value`. It may read them again.
+    static COMM_ELEMENT Stored finish(Value value, Operands operands, size_t count, size_t at, Division division) {
+        if constexpr (op == COMM_AVG) value = divide<Format>(value, division.divisor);
+        if constexpr (op == COMM_AVG && may_overflow<Format>) {
+            if (!in_every_lane(Average<Format>::is_in_range(value))) [[unlikely]] {
+                return average_again(operands, count, at, division);
+            }
+            return encode_number<Format, lanes>(value);
+        } else {
+            return encode<Format, lanes>(value);
+        }
     }
 
     // Every vector that starts in [at, end).
     static COMM_ELEMENT void sweep(std::byte* out, Operands operands, size_t count, size_t at, size_t end,
-                                   double divisor) {
+                                   Division division) {
         if (count == 2) {
             const std::byte* const pair[] = {operands[0], operands[1]};
-            for (; at < end; at += stride) finish(out + at, few<2>(pair, 2, at), divisor);
+            for (; at < end; at += stride) store(out + at, finish(few<2>(pair, 2, at), operands, 2, at, division));
         } else if (count <= unrolled) {
-            for (; at < end; at += stride) finish(out + at, few<unrolled>(operands, count, at), divisor);
+            for (; at < end; at += stride) {
+                store(out + at, finish(few<unrolled>(operands, count, at), operands, count, at, division));
+            }
         } else {
             while (at < end) {
                 const size_t left = (end - at + stride - 1) / stride;
                 const size_t length = left < tile ? left : tile;
                 Value values[tile];
                 many(operands, count, at, values, length);
-                for (size_t i = 0; i < length; ++i, at += stride) finish(out + at, values[i], divisor);
+                for (size_t i = 0; i < length; ++i, at += stride) {
+                    store(out + at, finish(values[i], operands, count, at, division));
+                }
             }
         }
     }
 
     // The first and last vectors overlap the others, so that those are aligned and no scalars are left over. They are
     // read first and written last, because `out` may be an operand. There must be at least one whole vector.
-    static COMM_ELEMENT void run(std::byte* out, Operands operands, size_t count, size_t bytes, double divisor) {
+    static COMM_ELEMENT void run(std::byte* out, Operands operands, size_t count, size_t bytes, Division division) {
         if constexpr (lanes == 1) {
-            sweep(out, operands, count, 0, bytes, divisor);
+            sweep(out, operands, count, 0, bytes, division);
         } else {
             const size_t end = bytes - stride;
             const size_t aligned = stride - reinterpret_cast<uintptr_t>(out) % stride / element * element;
-            const Value first = one(operands, count, 0);
-            const Value last = end == 0 ? first : one(operands, count, end);
-            sweep(out, operands, count, aligned, end, divisor);
-            finish(out, first, divisor);
-            finish(out + end, last, divisor);
+            const Stored first = finish(one(operands, count, 0), operands, count, 0, division);
+            const Stored last = end == 0 ? first : finish(one(operands, count, end), operands, count, end, division);
+            sweep(out, operands, count, aligned, end, division);
+            store(out, first);
+            store(out + end, last);
         }
     }
 };
 
 template <comm_dtype_t dtype, comm_op_t op, size_t lanes>
-void run(std::byte* out, std::span<const std::byte* const> operands, size_t count, double divisor) {
+void run(std::byte* out, std::span<const std::byte* const> operands, size_t count, Division division) {
     constexpr size_t element = size_of(dtype);
     if constexpr (is_floating(dtype)) {
         const DefaultFloatMode mode;
-        // The divisor's own rounding must not be moved ahead of the change of mode.
-        if constexpr (op == COMM_AVG) asm volatile("" : "+m"(divisor));
-        Pass<Format<dtype>, op, lanes>::run(out, operands.data(), operands.size(), count * element, divisor);
+        Pass<Format<dtype>, op, lanes>::run(out, operands.data(), operands.size(), count * element, division);
     } else {
-        Pass<Format<dtype>, op, lanes>::run(out, operands.data(), operands.size(), count * element, divisor);
+        Pass<Format<dtype>, op, lanes>::run(out, operands.data(), operands.size(), count * element, division);
     }
 }
 
 template <comm_dtype_t dtype, comm_op_t op>
-void kernel(std::byte* out, std::span<const std::byte* const> operands, size_t count, double divisor) {
+void kernel(std::byte* out, std::span<const std::byte* const> operands, size_t count, Division division) {
     constexpr size_t lanes = vector_bytes / sizeof(typename Format<dtype>::Wide);
     if (count >= lanes) {
-        run<dtype, op, lanes>(out, operands, count, divisor);
+        run<dtype, op, lanes>(out, operands, count, division);
     } else if constexpr (vector_bytes == 64) {
-        (2 * count >= lanes ? avx2_kernels : portable_kernels)[dtype][op](out, operands, count, divisor);
+        (2 * count >= lanes ? avx2_kernels : portable_kernels)[dtype][op](out, operands, count, division);
     } else if constexpr (vector_bytes == 32) {
-        portable_kernels[dtype][op](out, operands, count, divisor);
+        portable_kernels[dtype][op](out, operands, count, division);
     } else {
-        run<dtype, op, 1>(out, operands, count, divisor);
+        run<dtype, op, 1>(out, operands, count, division);
     }
 }
 
 // No instruction divides vectors of integers, so the sum is divided in a loop that the compiler may vectorise.
 template <comm_dtype_t dtype>
-void integer_average(std::byte* out, std::span<const std::byte* const> operands, size_t count, double divisor) {
+void integer_average(std::byte* out, std::span<const std::byte* const> operands, size_t count, Division division) {
     constexpr size_t element = size_of(dtype);
-    COMM_KERNELS[dtype][COMM_SUM](out, operands, count, divisor);
+    COMM_KERNELS[dtype][COMM_SUM](out, operands, count, division);
     const DefaultFloatMode mode;
     for (std::byte* at = out; at != out + count * element; at += element) {
-        store<Format<dtype>, 1>(at, divide<Format<dtype>>(load<Format<dtype>, 1>(at), divisor));
+        store(at, divide<Format<dtype>>(load<Format<dtype>, 1>(at), division.divisor));
     }
 }
 

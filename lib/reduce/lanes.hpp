@@ -30,8 +30,8 @@ struct Reshape<Element, Value> {
     using Type = Vector<Element, sizeof(Value) / sizeof(Value{}[0])>;
 };
 
-// Each instruction set has `extend` and `truncate`, between 32-bit lanes and those of 8 or 16 bits, and may convert
-// float16 itself. Compilers do poorly at these when left to themselves.
+// Each instruction set has `extend` and `truncate`, between 32-bit lanes and those of 8 or 16 bits, and `all_bits_set`
+// for a comparison's result. It may convert float16 itself. Compilers do poorly at these when left to themselves.
 
 #ifdef __AVX512F__
 
@@ -50,6 +50,7 @@ COMM_ELEMENT auto truncate(Vector<uint32_t, 16> bits) {
     if constexpr (sizeof(Narrow) == 16) return _mm512_maskz_cvtepi32_epi8(all, __m512i(bits));
     if constexpr (sizeof(Narrow) == 32) return _mm512_maskz_cvtepi32_epi16(all, __m512i(bits));
 }
+COMM_ELEMENT bool all_bits_set(auto mask) { return _mm512_movepi32_mask(__m512i(mask)) == all; }
 COMM_ELEMENT auto from_float16(Vector<uint16_t, 16> bits) { return _mm512_maskz_cvtph_ps(all, __m256i(bits)); }
 COMM_ELEMENT auto to_float16(Vector<float, 16> value) { return _mm512_maskz_cvtps_ph(all, value, 0); }
 
@@ -70,6 +71,7 @@ COMM_ELEMENT auto truncate(Vector<uint32_t, 8> bits) {
     if constexpr (sizeof(Narrow) == 8) return _mm_cvtsi128_si64(_mm_packus_epi16(words, words));
     if constexpr (sizeof(Narrow) == 16) return words;
 }
+COMM_ELEMENT bool all_bits_set(auto mask) { return _mm256_movemask_epi8(__m256i(mask)) == -1; }
 COMM_ELEMENT auto from_float16(Vector<uint16_t, 8> bits) { return _mm256_cvtph_ps(__m128i(bits)); }
 COMM_ELEMENT auto to_float16(Vector<float, 8> value) { return _mm256_cvtps_ph(value, 0); }
 
@@ -88,6 +90,7 @@ template <class Narrow>
 COMM_ELEMENT auto truncate(Vector<uint32_t, 4> bits) {
     return __builtin_convertvector(vmovn_u32(bits), Narrow);
 }
+COMM_ELEMENT bool all_bits_set(auto mask) { return vminvq_u32(reinterpret<uint32x4_t>(mask)) != 0; }
 COMM_ELEMENT auto from_float16(Vector<uint16_t, 4> bits) { return vcvt_f32_f16(reinterpret<float16x4_t>(bits)); }
 COMM_ELEMENT auto to_float16(Vector<float, 4> value) { return vcvt_f16_f32(value); }
 
@@ -103,6 +106,10 @@ COMM_ELEMENT auto extend(Narrow bits) {
 template <class Narrow>
 COMM_ELEMENT auto truncate(Vector<uint32_t, 4> bits) {
     return __builtin_convertvector(__builtin_convertvector(bits, Vector<uint16_t, 4>), Narrow);
+}
+COMM_ELEMENT bool all_bits_set(auto mask) {
+    const auto halves = reinterpret<Vector<int64_t, 2>>(mask);
+    return (halves[0] & halves[1]) == -1;
 }
 
 #endif
@@ -122,18 +129,56 @@ COMM_ELEMENT Vector<typename Format::Wide, lanes> load(const std::byte* from) {
 }
 
 template <class Format, size_t lanes>
-COMM_ELEMENT void store(std::byte* to, Vector<typename Format::Wide, lanes> value) {
-    using Stored = Vector<typename Format::Stored, lanes>;
-    Stored stored;
-    if constexpr (lanes == 1 || sizeof stored == sizeof value) {
-        stored = Stored(Format::encode(value));
-    } else if constexpr (converts_float16 && std::is_same_v<Format, Float16>) {
-        // float32's one NaN converts to float16's.
-        stored = reinterpret<Stored>(to_float16(Float32::decode(Float32::encode(value))));
+using StoredLanes = Vector<typename Format::Stored, lanes>;
+
+template <class Format, size_t lanes>
+COMM_ELEMENT StoredLanes<Format, lanes> shorten(Vector<typename Format::Bits, lanes> bits) {
+    using Stored = StoredLanes<Format, lanes>;
+    if constexpr (lanes == 1 || sizeof(Stored) == sizeof bits) {
+        return Stored(bits);
     } else {
-        stored = reinterpret<Stored>(truncate<Stored>(Format::encode(value)));
+        return reinterpret<Stored>(truncate<Stored>(bits));
     }
+}
+
+template <class Format, size_t lanes>
+COMM_ELEMENT StoredLanes<Format, lanes> encode(Vector<typename Format::Wide, lanes> value) {
+    if constexpr (lanes > 1 && converts_float16 && std::is_same_v<Format, Float16>) {
+        // float32's one NaN converts to float16's.
+        return reinterpret<StoredLanes<Format, lanes>>(to_float16(Float32::decode(Float32::encode(value))));
+    } else {
+        return shorten<Format, lanes>(Format::encode(value));
+    }
+}
+
+// The same in fewer steps, for floats of 16 bits or more that are known to be no NaN.
+template <class Format, size_t lanes>
+COMM_ELEMENT StoredLanes<Format, lanes> encode_number(Vector<typename Format::Wide, lanes> value) {
+    using Stored = StoredLanes<Format, lanes>;
+    if constexpr (sizeof(Stored) == sizeof value) {
+        return reinterpret<Stored>(value);
+    } else if constexpr (std::is_same_v<Format, BFloat16>) {
+        return shorten<Format, lanes>(round_off(reinterpret<Vector<uint32_t, lanes>>(value), 16));
+    } else if constexpr (lanes > 1 && converts_float16) {
+        return reinterpret<Stored>(to_float16(value));
+    } else {
+        return encode<Format, lanes>(value);
+    }
+}
+
+template <class Stored>
+COMM_ELEMENT void store(std::byte* to, Stored stored) {
     __builtin_memcpy(to, &stored, sizeof stored);
+}
+
+// Whether a comparison holds in every lane.
+template <class Mask>
+COMM_ELEMENT bool in_every_lane(Mask holds) {
+    if constexpr (std::is_same_v<Mask, bool>) {
+        return holds;
+    } else {
+        return all_bits_set(holds);
+    }
 }
 
 }  // namespace comm::arithmetic

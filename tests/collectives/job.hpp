@@ -83,6 +83,7 @@ public:
     explicit Job(Case call);
 
     void fill_inputs(uint64_t bits);
+    [[nodiscard]] reference::Bytes& input(size_t rank) { return ranks_[rank].input; }
     void run(comm::Kernel kernel = nullptr);
 
     // What is wrong with the ranks that finished, or an empty text.

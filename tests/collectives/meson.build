@@ -7,6 +7,7 @@ fabric = static_library(
 )
 collectives_test = executable(
   'collectives_test',
+  'average_test.cpp',
   'choice_test.cpp',
   'large_host_test.cpp',
   'results_test.cpp',

@@ -48,7 +48,8 @@ void for_each_reduction(comm_dtype_t dtype, Visit visit) {
 }
 
 // In place of arithmetic on 16-bit elements: each result is one more than the greatest of its operands.
-void count_roundings(std::byte* out, std::span<const std::byte* const> operands, size_t count, double /*divisor*/) {
+void count_roundings(std::byte* out, std::span<const std::byte* const> operands, size_t count,
+                     comm::Division /*division*/) {
     for (size_t offset = 0; offset < 2 * count; offset += 2) {
         uint16_t most = 0;
         for (const std::byte* operand : operands) most = std::max(most, comm::load<uint16_t>({operand + offset, 2}));

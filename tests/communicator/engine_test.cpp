@@ -30,7 +30,7 @@ public:
         copy_bytes(to, from);
     }
     size_t reduce(MutableBytes /*to*/, std::span<const std::byte* const> /*operands*/, const Reduction& /*reduction*/,
-                  double /*divisor*/, bool /*shared*/) override {
+                  Division /*division*/, bool /*shared*/) override {
         throw std::logic_error("no test reduces");
     }
     void store(MutableBytes /*to*/, uint64_t /*value*/) override { throw std::logic_error("no test stores"); }

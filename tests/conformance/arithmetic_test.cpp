@@ -59,6 +59,17 @@ TEST_CASE("narrow floats are rounded once") {
     });
 }
 
+TEST_CASE("an average is right where the sum overflows") {
+    run_jobs([](Suite& suite) {
+        for (const auto dtype : float_types) {
+            for (const size_t bytes : sizes(suite.setup)) {
+                const Kind kind = reductions.at(suite.below(reductions.size()));
+                suite.check(reduction(suite, kind, bytes, dtype, COMM_AVG, Data::huge));
+            }
+        }
+    });
+}
+
 TEST_CASE("every rank gets the same bits, and gets them again") {
     run_jobs([](Suite& suite) {
         for (const auto dtype : float_types) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace conformance {
 namespace {
@@ -25,8 +26,16 @@ double exact_float(comm_dtype_t dtype, comm_op_t op, size_t place, size_t ranks,
     return place < contributors ? sign * static_cast<double>(1 + random % (whole_numbers(dtype) / contributors)) : 0;
 }
 
+// Seven ranks at most give one or two units each, and four units are past the largest number.
+double huge_float(comm_dtype_t dtype, size_t place, uint64_t random) {
+    const double unit = std::ldexp(1, std::ilogb(reference::decode(dtype, reference::largest(dtype))) - 1);
+    const size_t contributors = std::min<size_t>(whole_numbers(dtype) / 2, 7);
+    return place < contributors ? unit * std::array{2, 2, 2, 1, -2}.at(random % 5) : 0;
+}
+
 uint64_t element(Data data, comm_dtype_t dtype, comm_op_t op, size_t place, size_t ranks, uint64_t random) {
     if (data == Data::dense) return reference::encode(dtype, 0.25 + static_cast<double>(random % 7168) / 4096);
+    if (data == Data::huge) return reference::encode(dtype, huge_float(dtype, place, random));
     if (reference::is_float(dtype)) return reference::encode(dtype, exact_float(dtype, op, place, ranks, random));
 
     // Left to chance, ands and products of many ranks would all be zero, and ors all ones.

@@ -9,6 +9,7 @@ namespace conformance {
 enum class Data {
     exact,    // reduces to the same bits in any order, however often it is rounded
     dense,    // narrow floats whose sum is exact in float32, but not in their own type
+    huge,     // floats whose average is exact in any order, but whose sum is often beyond their type
     awkward,  // anything, so that the order of a sum or product shows
 };
 

@@ -36,10 +36,13 @@ public:
         for (size_t i = 0; i < operand_count; ++i) operands.push_back(place(1 + random_() % 2000).data());
         const MutableBytes out = place(0).first(bytes + 16);
         std::vector<std::byte> expected(out.begin(), out.end());
-        const auto divisor = static_cast<double>(operand_count);
-        find_kernel(dtype, op)(expected.data(), operands, bytes / size_of(dtype), divisor);
+        // Of an average, every other reduction takes and gives partial sums.
+        const bool complete = random_() % 2 == 0;
+        const Division division =
+            complete ? Division{static_cast<float>(operand_count)} : Division{1, 1, Division::all, 3, false};
+        find_kernel(dtype, op)(expected.data(), operands, bytes / size_of(dtype), division);
 
-        work_queue_.reduce(out.first(bytes), operands, dtype, op, divisor);
+        work_queue_.reduce(out.first(bytes), operands, dtype, op, division);
         for (; !work_queue_.idle(); work_queue_.advance()) std::this_thread::sleep_for(std::chrono::microseconds(20));
         REQUIRE_MESSAGE(std::ranges::equal(out, expected),
                         fmt::format("{} of {} x {} bytes of {}", name_of(op), operand_count, bytes, name_of(dtype)));

@@ -50,7 +50,7 @@ TEST_CASE("the reduction kernel keeps up with the GPU's own copy" * doctest::tes
         const std::array<const std::byte*, 2> operands{pointer_to(left.address()), pointer_to(right.address())};
         const auto reduce = [&] {
             const Launch launch{&proxy.workspace(), proxy.next_launch()};
-            proxy.work_queue().reduce({pointer_to(out.address()), out.bytes()}, operands, COMM_FLOAT32, COMM_SUM, 1);
+            proxy.work_queue().reduce({pointer_to(out.address()), out.bytes()}, operands, COMM_FLOAT32, COMM_SUM, {});
             proxy.work_queue().release(launch.number);
             enqueue_kernel({&launch, 1}, std::array<void*, 1>{});
             REQUIRE_CUDA(cuStreamSynchronize, nullptr);

@@ -12,13 +12,13 @@ namespace {
 using reference::Bytes;
 
 void in_default_mode(comm::Kernel kernel, std::byte* out, std::span<const std::byte* const> operands, size_t count,
-                     double divisor) {
-    kernel(out, operands, count, divisor);
+                     comm::Division division) {
+    kernel(out, operands, count, division);
 }
 
 // Rounds upward, flushes subnormals to zero and, where the processor can, traps.
 void in_hostile_mode(comm::Kernel kernel, std::byte* out, std::span<const std::byte* const> operands, size_t count,
-                     double divisor) {
+                     comm::Division division) {
     std::feclearexcept(FE_ALL_EXCEPT);
     std::fesetround(FE_UPWARD);
     feenableexcept(FE_INVALID | FE_OVERFLOW);
@@ -28,7 +28,7 @@ void in_hostile_mode(comm::Kernel kernel, std::byte* out, std::span<const std::b
     uint64_t mode = 0;
     asm volatile("mrs %0, fpcr\n orr %0, %0, #0x1000000\n msr fpcr, %0" : "+r"(mode));
 #endif
-    kernel(out, operands, count, divisor);
+    kernel(out, operands, count, division);
     const volatile float tiny = 1e-20F;
     const volatile float rounded = 1 + tiny;
     std::fesetenv(FE_DFL_ENV);
@@ -36,7 +36,7 @@ void in_hostile_mode(comm::Kernel kernel, std::byte* out, std::span<const std::b
 }
 
 // Runs every variant, `piece` elements at a time, into a buffer `shift` bytes off alignment, apart and in place.
-void check(comm_dtype_t dtype, comm_op_t op, const std::vector<Bytes>& operands, double divisor,
+void check(comm_dtype_t dtype, comm_op_t op, const std::vector<Bytes>& operands, float divisor,
            std::initializer_list<size_t> pieces, size_t shift = 0, decltype(in_default_mode) call = in_default_mode) {
     const Bytes expected = reference::reduce(dtype, op, operands, divisor);
     const size_t size = reference::size_of(dtype);
@@ -54,7 +54,7 @@ void check(comm_dtype_t dtype, comm_op_t op, const std::vector<Bytes>& operands,
                 }
                 for (size_t done = 0; done == 0 || done < count; done += piece) {
                     const size_t now = std::min(piece, count - done);
-                    call((*kernels)[dtype][op], out.data() + done * size, pointers, now, divisor);
+                    call((*kernels)[dtype][op], out.data() + done * size, pointers, now, {divisor});
                     for (auto& pointer : pointers) pointer += now * size;
                 }
                 std::string wrong = reference::difference(dtype, out, expected);
@@ -89,7 +89,8 @@ uint64_t result_of(comm_dtype_t dtype, comm_op_t op, std::initializer_list<uint6
     std::vector<const std::byte*> operands;
     for (const uint64_t& bits : elements) operands.push_back(reinterpret_cast<const std::byte*>(&bits));
     uint64_t out = 0;
-    comm::find_kernel(dtype, op)(reinterpret_cast<std::byte*>(&out), operands, 1, static_cast<double>(elements.size()));
+    comm::find_kernel(dtype, op)(reinterpret_cast<std::byte*>(&out), operands, 1,
+                                 {static_cast<float>(elements.size())});
     return out;
 }
 
@@ -128,7 +129,7 @@ TEST_CASE("any number of operands is combined in the canonical order") {
         for (const size_t operands : {1U, 2U, 3U, 4U, 5U, 6U, 7U, 8U, 9U, 13U, 16U, 17U, 33U, 70U}) {
             const auto data = awkward_operands(dtype, operands, operands == 13 ? 2500 : 211);
             for (const auto op : reference::operations_on(dtype)) {
-                check(dtype, op, data, static_cast<double>(operands), {1, whole}, operands);
+                check(dtype, op, data, static_cast<float>(operands), {1, whole}, operands);
             }
         }
     }
@@ -157,7 +158,7 @@ TEST_CASE("every 16-bit float survives conversion, and rounds to nearest even at
         const Bytes all = tabulate(dtype, 65536, [](size_t i) { return i; });
         const Bytes next = tabulate(dtype, 65536, [](size_t i) { return i + 1; });
         check(dtype, COMM_SUM, {all}, 1, {3, whole});
-        for (const double divisor : {2.0, 2 - 0x1p-22, 2 + 0x1p-21}) {
+        for (const float divisor : {2.0F, 2 - 0x1p-22F, 2 + 0x1p-21F}) {
             check(dtype, COMM_AVG, {all, next}, divisor, {3, whole});
         }
     }
@@ -166,8 +167,8 @@ TEST_CASE("every 16-bit float survives conversion, and rounds to nearest even at
 TEST_CASE("an integer average truncates, even over more ranks than the type can count") {
     for (const auto dtype : reference::all_types()) {
         if (reference::is_float(dtype)) continue;
-        for (const double ranks : {1, 3, 7, 49, 255, 300, 65535, 65536}) {
-            check(dtype, COMM_AVG, awkward_operands(dtype, 2, 500), ranks, {whole});
+        for (const int ranks : {1, 3, 7, 49, 255, 300, 65535, 65536}) {
+            check(dtype, COMM_AVG, awkward_operands(dtype, 2, 500), static_cast<float>(ranks), {whole});
         }
     }
 }
@@ -175,7 +176,7 @@ TEST_CASE("an integer average truncates, even over more ranks than the type can 
 TEST_CASE("the caller's floating-point mode changes nothing, and is kept") {
     for (const auto dtype : reference::all_types()) {
         for (const auto op : reference::operations_on(dtype)) {
-            const double divisor = reference::is_float(dtype) ? 0.7 : 3;
+            const float divisor = reference::is_float(dtype) ? 0.7F : 3;
             check(dtype, op, awkward_operands(dtype, 3, 200), divisor, {1, whole}, 0, in_hostile_mode);
         }
     }

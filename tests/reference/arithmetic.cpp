@@ -62,18 +62,37 @@ T canonical(std::span<const T> values, const Combine& combine) {
     return combine(canonical(values.first(half), combine), canonical(values.subspan(half), combine));
 }
 
+// Rounds as Real does, but with long double's range above it. Scaling a large pair down loses only what is far too
+// small to show in its sum.
+template <class Real>
+uint64_t average_floats(comm_dtype_t dtype, std::span<const uint64_t> elements, double divisor) {
+    using Long = long double;
+    const auto scale_for = [](Long a, Long b) { return std::abs(a) + std::abs(b) > 0x1p80L ? 0x1p64L : 1; };
+    std::vector<Long> values(elements.size());
+    for (size_t i = 0; i < values.size(); ++i) values[i] = decode(dtype, elements[i]);
+    const auto sum = canonical<Long>(values, [&](Long a, Long b) {
+        const Long scale = scale_for(a, b);
+        return (static_cast<Real>(a / scale) + static_cast<Real>(b / scale)) * scale;
+    });
+    const Long scale = scale_for(sum, 0);
+    const Long quotient = static_cast<Real>(sum / scale) / static_cast<Real>(divisor) * scale;
+    const Long limit = decode(dtype, largest(dtype));
+    return encode(dtype, static_cast<double>(std::isfinite(sum) ? std::clamp(quotient, -limit, limit) : quotient));
+}
+
 template <class Real>
 uint64_t reduce_floats(comm_dtype_t dtype, comm_op_t op, std::span<const uint64_t> elements, double divisor) {
+    if (op == COMM_AVG) return average_floats<Real>(dtype, elements, divisor);
     std::vector<Real> values(elements.size());
     for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<Real>(decode(dtype, elements[i]));
     const Real result = canonical<Real>(values, [op](Real a, Real b) -> Real {
-        if (op == COMM_SUM || op == COMM_AVG) return a + b;
+        if (op == COMM_SUM) return a + b;
         if (op == COMM_PROD) return a * b;
         if (std::isnan(a) || std::isnan(b)) return NAN;
         const bool a_is_less = a < b || (a == b && std::signbit(a));
         return a_is_less == (op == COMM_MIN) ? a : b;
     });
-    return encode(dtype, op == COMM_AVG ? result / static_cast<Real>(divisor) : result);
+    return encode(dtype, result);
 }
 
 uint64_t combine_integers(comm_dtype_t dtype, comm_op_t op, uint64_t a, uint64_t b) {
@@ -115,6 +134,7 @@ std::vector<comm_op_t> operations_on(comm_dtype_t dtype) {
 
 size_t size_of(comm_dtype_t dtype) { return type_of(dtype).bytes; }
 bool is_float(comm_dtype_t dtype) { return type_of(dtype).mantissa != 0; }
+uint64_t largest(comm_dtype_t dtype) { return type_of(dtype).largest; }
 std::string name_of(comm_dtype_t dtype) { return type_of(dtype).name; }
 std::string name_of(comm_op_t op) {
     return std::array{"sum", "prod", "min", "max", "avg", "band", "bor", "bxor"}.at(static_cast<size_t>(op));

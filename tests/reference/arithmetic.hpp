@@ -29,8 +29,11 @@ void set_element(comm_dtype_t dtype, std::span<std::byte> bytes, size_t index, u
 // Between a floating type's bits and the number that they stand for.
 double decode(comm_dtype_t dtype, uint64_t bits);
 uint64_t encode(comm_dtype_t dtype, double value);
+// The bits of its largest finite number.
+uint64_t largest(comm_dtype_t dtype);
 
-// The operands, all of one length, combined in the canonical order. An average is their sum over `divisor`.
+// The operands, all of one length, combined in the canonical order. An average is their sum over `divisor`,
+// which for finite floats is finite.
 Bytes reduce(comm_dtype_t dtype, comm_op_t op, std::span<const Bytes> operands, double divisor);
 
 // Elements of every sort: any bits at all, numbers near one, zeros, subnormals, extremes, infinities and NaNs.

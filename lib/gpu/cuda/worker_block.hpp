@@ -86,7 +86,8 @@ private:
         if (!command.reduces) return gpu_kernels::copy(to, state_.operands[0], command.bytes, share);
         gpu_kernels::reduce_as(
             static_cast<comm_dtype_t>(command.dtype),
-            {to, state_.operands, command.operands, command.bytes, command.divisor, static_cast<comm_op_t>(command.op)},
+            {to, state_.operands, command.operands, command.bytes, arithmetic::reinterpret<Division>(command.division),
+             static_cast<comm_op_t>(command.op)},
             share);
     }
 
