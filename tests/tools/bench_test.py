@@ -7,13 +7,14 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT))
 
 from tools.bench import compare, page  # noqa: E402
 from tools.bench.comparison import Comparison, run_rounds  # noqa: E402
-from tools.bench.peers import Runner  # noqa: E402
+from tools.bench.peers import Runner, intel_mpi, open_mpi  # noqa: E402
 from tools.bench.samples import Samples  # noqa: E402
 from tools.bench.scenarios import MIB, Scenario  # noqa: E402
 
@@ -84,6 +85,12 @@ class Bench(unittest.TestCase):
         with self.assertRaisesRegex(SystemExit, "peer gave no time for allreduce, 4 MiB"):
             partial.run_round()
         self.assertEqual(partial.samples.results(), {})
+
+    def test_peers_are_told_to_yield_only_where_ranks_outnumber_cores(self):
+        for cores, yields in ((2, True), (7, True), (8, False), (64, False)):
+            with self.subTest(cores), mock.patch("os.sched_getaffinity", return_value=range(cores)):
+                self.assertEqual("mpi_yield_when_idle" in open_mpi("mpirun", Scenario(ranks=8)), yields)
+                self.assertEqual("I_MPI_SPIN_COUNT=1" in intel_mpi(Path("intel"), Scenario(ranks=8)), yields)
 
     def test_bad_arguments_are_named(self):
         for words, cause in [

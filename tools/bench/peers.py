@@ -90,14 +90,17 @@ def mca(**settings: object) -> list[str]:
 
 
 def open_mpi(mpirun: object, scenario: Scenario) -> list[str]:
-    sharing = ["--oversubscribe", "--bind-to", "none", *mca(mpi_yield_when_idle=1)] if scenario.crowded else []
-    return [str(mpirun), "--allow-run-as-root", "-np", str(scenario.ranks), *sharing]
+    unbound = ["--oversubscribe", "--bind-to", "none"] if scenario.crowded else []
+    yielding = mca(mpi_yield_when_idle=1) if scenario.shares_cores else []
+    return [str(mpirun), "--allow-run-as-root", "-np", str(scenario.ranks), *unbound, *yielding]
 
 
 def intel_mpi(prefix: Path, scenario: Scenario) -> list[str]:
     settings = [f"I_MPI_ROOT={prefix}", "I_MPI_FABRICS=shm"]
     if scenario.crowded:
-        settings += ["I_MPI_THREAD_YIELD=2", "I_MPI_SPIN_COUNT=1", "I_MPI_PIN=0"]
+        settings += ["I_MPI_PIN=0"]
+    if scenario.shares_cores:
+        settings += ["I_MPI_THREAD_YIELD=2", "I_MPI_SPIN_COUNT=1"]
     options = ["-bootstrap", "fork", "-localhost", "127.0.0.1", "-n", str(scenario.ranks)]
     if scenario.pool:  # Its own way to put buffers in shared memory.
         options += ["-genv", "I_MPI_SHM_HEAP", "1", "-genv", "LD_PRELOAD", f"{prefix}/lib/libmpi_shm_heap_proxy.so"]

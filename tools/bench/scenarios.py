@@ -1,5 +1,6 @@
 """The settings in which libcomm is timed beside its peers."""
 
+import os
 from dataclasses import dataclass
 
 Cell = tuple[str, int]  # collective and bytes
@@ -20,6 +21,11 @@ class Scenario:
     @property
     def crowded(self) -> bool:
         return self.ranks > 2
+
+    @property
+    def shares_cores(self) -> bool:
+        """Only then should a peer yield while it waits. On a larger machine that would be a handicap."""
+        return self.crowded and self.ranks > len(os.sched_getaffinity(0))
 
     @property
     def cells(self) -> list[Cell]:
