@@ -2,19 +2,29 @@ faults_support = static_library(
   'faults_support',
   'faults.cpp',
   'hosts.cpp',
-  'workload.cpp',
   dependencies: processes_dep,
   override_options: ['optimization=1'],
 )
 
 # The suites that the Soft-RoCE guest runs too. The others make hosts, which it cannot, and would count as skipped.
-faults_for_guest = static_library(
-  'faults_for_guest',
-  'chaos_test.cpp',
-  'loss_test.cpp',
+loss_suite = static_library('loss', 'loss_test.cpp', dependencies: harness_dep, override_options: ['optimization=0'])
+chaos_suite = static_library(
+  'chaos',
+  'chaos/chaos_test.cpp',
+  'chaos/player.cpp',
+  'chaos/round.cpp',
+  'chaos/strike.cpp',
   dependencies: harness_dep,
   override_options: ['optimization=0'],
 )
+chaos_support = static_library(
+  'chaos_support',
+  'chaos/workload.cpp',
+  failing_allocations,
+  dependencies: processes_dep,
+  override_options: ['optimization=1'],
+)
+
 faults_test = executable(
   'faults_test',
   'absence_test.cpp',
@@ -28,7 +38,7 @@ faults_test = executable(
   'strangers_test.cpp',
   'stall_test.cpp',
   'mismatch_test.cpp',
-  link_whole: faults_for_guest,
+  link_whole: loss_suite,
   link_with: faults_support,
   dependencies: harness_dep,
   override_options: ['optimization=0'],
@@ -46,18 +56,9 @@ foreach name, suites : {
   'control': [],
   'network': ['threads'],
   'confinement': [],
-  'chaos': ['short', 'threads'],
 }
   test('faults ' + name, faults_test, args: '--test-suite=' + name, suite: ['faults'] + suites, timeout: 900)
 endforeach
-test(
-  'faults chaos for 1,000 rounds',
-  faults_test,
-  args: '--test-suite=chaos',
-  env: {'CHAOS_ROUNDS': '1000'},
-  suite: 'soak',
-  timeout: 3600,
-)
 test(
   'faults leftovers of 1,000 cycles',
   faults_test,
@@ -67,10 +68,20 @@ test(
   timeout: 900,
 )
 
+# Apart, since it replaces operator new.
+chaos_test = executable(
+  'chaos_test',
+  link_whole: [chaos_suite, chaos_support],
+  link_with: faults_support,
+  dependencies: harness_dep,
+)
+test('faults chaos', chaos_test, suite: ['faults', 'short', 'threads'], timeout: 900)
+test('faults chaos for 2,000 rounds', chaos_test, env: {'CHAOS_ROUNDS': '2000'}, suite: 'soak', timeout: 3600)
+
 if ibverbs.found()
   faults_in_guest = executable(
     'faults_in_guest',
-    link_whole: faults_for_guest,
+    link_whole: [loss_suite, chaos_suite, chaos_support],
     link_with: faults_support,
     dependencies: harness_dep,
   )
@@ -78,7 +89,7 @@ if ibverbs.found()
     'faults on rdma',
     find_program('../softroce/run'),
     args: [
-      ['env', 'FAULTS_TRANSPORT=rdma', 'COMM_TRANSPORTS=rdma', 'CHAOS_FAULTS=1', 'CHAOS_ROUNDS=4', 'CHAOS_LANES=2'],
+      ['env', 'FAULTS_TRANSPORT=rdma', 'COMM_TRANSPORTS=rdma', 'CHAOS_FAULTS=kill', 'CHAOS_ROUNDS=5', 'CHAOS_LANES=2'],
       faults_in_guest,
       '--test-case=chaos*,an abort*',
     ],

@@ -15,7 +15,17 @@ namespace {
 std::atomic<uint64_t> allocations{0};
 std::atomic<uint64_t> first_failing{UINT64_MAX};
 std::atomic<uint64_t> last_failing{0};
+std::atomic<void (*)()> on_first{nullptr};
+thread_local bool thread_spared = false;
 // NOLINTEND(*-non-const-global-variables)
+
+bool next_fails() {
+    if (thread_spared) return false;
+    const uint64_t number = ++allocations;
+    const uint64_t first = first_failing;
+    if (number == first && on_first != nullptr) on_first.load()();
+    return number >= first && number <= last_failing;
+}
 
 // It spoils the memory, so that a use after free shows without a sanitizer too.
 void release(void* memory) {
@@ -28,20 +38,21 @@ void release(void* memory) {
 
 }  // namespace
 
-void harness::fail_allocation(uint64_t nth, Failing failing) {
+void harness::fail_allocation(uint64_t nth, Failing failing, void (*notify)()) {
+    on_first = notify;
     const uint64_t first = allocations + nth;
-    last_failing = failing == Failing::once ? first : UINT64_MAX;
+    last_failing = failing == Failing::once ? first : failing == Failing::never ? 0 : UINT64_MAX;
     first_failing = first;
 }
 
 bool harness::stop_failing_allocations() { return first_failing.exchange(UINT64_MAX) <= allocations; }
 
+void harness::spare_this_thread(bool spared) { thread_spared = spared; }
+
 void* operator new(size_t bytes) { return operator new(bytes, std::align_val_t{alignof(std::max_align_t)}); }
 void* operator new(size_t bytes, std::align_val_t alignment) {
-    const uint64_t number = ++allocations;
     void* memory = nullptr;
-    if ((number >= first_failing && number <= last_failing) ||
-        posix_memalign(&memory, std::max(sizeof(void*), static_cast<size_t>(alignment)), bytes) != 0)
+    if (next_fails() || posix_memalign(&memory, std::max(sizeof(void*), static_cast<size_t>(alignment)), bytes) != 0)
         throw std::bad_alloc();
     return memory;
 }

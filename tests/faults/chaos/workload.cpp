@@ -1,4 +1,4 @@
-#include "tests/faults/workload.hpp"
+#include "tests/faults/chaos/workload.hpp"
 
 #include <algorithm>
 #include <array>
@@ -36,44 +36,58 @@ struct Trial {
 struct Kind {
     const char* name;
     bool one_block;  // of output, and otherwise one for each rank
-    void (*submit)(const Trial&);
+    comm_status_t (*submit)(const Trial&);
     uint32_t (*expected)(const Trial&, size_t index);
+    bool needs_group = false;
 };
 
 constexpr std::array kinds{
     Kind{"allreduce", false,
-         [](const Trial& t) { comm_allreduce(t.in, t.out, t.block * t.size, COMM_UINT32, COMM_SUM, t.comm, nullptr); },
+         [](const Trial& t) {
+             return comm_allreduce(t.in, t.out, t.block * t.size, COMM_UINT32, COMM_SUM, t.comm, nullptr);
+         },
          [](const Trial& t, size_t i) { return t.total(i); }},
     Kind{"reduce_scatter", true,
-         [](const Trial& t) { comm_reduce_scatter(t.in, t.out, t.block, COMM_UINT32, COMM_SUM, t.comm, nullptr); },
+         [](const Trial& t) {
+             return comm_reduce_scatter(t.in, t.out, t.block, COMM_UINT32, COMM_SUM, t.comm, nullptr);
+         },
          [](const Trial& t, size_t i) { return t.total(t.rank * t.block + i); }},
-    Kind{"allgather", false, [](const Trial& t) { comm_allgather(t.in, t.out, t.block, COMM_UINT32, t.comm, nullptr); },
+    Kind{"allgather", false,
+         [](const Trial& t) { return comm_allgather(t.in, t.out, t.block, COMM_UINT32, t.comm, nullptr); },
          [](const Trial& t, size_t i) { return t.input(i / t.block, i % t.block); }},
-    Kind{"alltoall", false, [](const Trial& t) { comm_alltoall(t.in, t.out, t.block, COMM_UINT32, t.comm, nullptr); },
+    Kind{"alltoall", false,
+         [](const Trial& t) { return comm_alltoall(t.in, t.out, t.block, COMM_UINT32, t.comm, nullptr); },
          [](const Trial& t, size_t i) { return t.input(i / t.block, t.rank * t.block + i % t.block); }},
     Kind{"broadcast", false,
          [](const Trial& t) {
-             comm_broadcast(t.in, t.out, t.block * t.size, COMM_UINT32, static_cast<int>(t.root()), t.comm, nullptr);
+             return comm_broadcast(t.in, t.out, t.block * t.size, COMM_UINT32, static_cast<int>(t.root()), t.comm,
+                                   nullptr);
          },
          [](const Trial& t, size_t i) { return t.input(t.root(), i); }},
     Kind{"send and recv", false,
          [](const Trial& t) {
              const auto ahead = static_cast<int>((t.rank + 1) % t.size);
-             comm_send(t.in, t.block * t.size, COMM_UINT32, ahead, 0, t.comm, nullptr);
-             comm_recv(t.out, t.block * t.size, COMM_UINT32, static_cast<int>(t.behind()), 0, t.comm, nullptr);
+             const comm_status_t sent = comm_send(t.in, t.block * t.size, COMM_UINT32, ahead, 0, t.comm, nullptr);
+             if (sent != COMM_OK) return sent;
+             return comm_recv(t.out, t.block * t.size, COMM_UINT32, static_cast<int>(t.behind()), 0, t.comm, nullptr);
          },
-         [](const Trial& t, size_t i) { return t.input(t.behind(), i); }},
+         [](const Trial& t, size_t i) { return t.input(t.behind(), i); }, true},
 };
 
-comm_status_t run(const Kind& kind, const Trial& trial, bool as_request) {
-    REQUIRE_OK(comm_group_start());
-    kind.submit(trial);
-    if (!as_request) return comm_group_end(nullptr);
+enum class Way : uint8_t { blocking, group, request };
+
+comm_status_t run(const Kind& kind, const Trial& trial, Way way) {
+    if (way == Way::blocking && !kind.needs_group) return kind.submit(trial);
+    if (const comm_status_t started = comm_group_start(); started != COMM_OK) {
+        comm_abort(trial.comm);  // since no peer could know
+        return started;
+    }
+    const comm_status_t submitted = kind.submit(trial);
     comm_request_t request = nullptr;
-    REQUIRE_OK(comm_group_end(&request));
-    const comm_status_t status = comm_wait(request);
+    comm_status_t status = comm_group_end(way == Way::request ? &request : nullptr);
+    if (request != nullptr) status = comm_wait(request);
     comm_request_free(request);
-    return status;
+    return status == COMM_OK ? submitted : status;
 }
 
 }  // namespace
@@ -92,13 +106,14 @@ Workload::~Workload() {
     if (pooled_ != nullptr) comm_mem_free(pooled_);
 }
 
-comm_status_t Workload::next_call(comm_t comm) {
+comm_status_t Workload::next_call(comm_t comm, const Caller& caller) {
     const Kind& kind = kinds[random_() % kinds.size()];
     const size_t most = capacity / static_cast<size_t>(comm_get_size(comm)) >> (random_() % 4 * 4);
     const Trial trial{comm, in_.data(), out_.data(), 1 + random_() % most, ++calls_};
     for (size_t i = 0; i < trial.block * trial.size; ++i) in_[i] = trial.input(trial.rank, i);
 
-    const comm_status_t status = run(kind, trial, random_() % 3 == 0);
+    const auto way = static_cast<Way>(random_() % 3);
+    const comm_status_t status = caller([&] { return run(kind, trial, way); });
     failed_ = status != COMM_OK;
     if (failed_) {
         std::ranges::fill(in_, poison);

@@ -3,6 +3,7 @@
 #include <comm/comm.h>
 
 #include <cstdint>
+#include <functional>
 #include <random>
 #include <span>
 #include <vector>
@@ -12,6 +13,10 @@ namespace faults {
 // Random calls, the same on every rank with the same seed, on two buffers whose contents differ from call to call.
 class Workload {
 public:
+    using Call = std::function<comm_status_t()>;
+    // Runs the part of a call that is the library's.
+    using Caller = std::function<comm_status_t(const Call&)>;
+
     explicit Workload(unsigned seed);
     Workload(const Workload&) = delete;
     Workload& operator=(const Workload&) = delete;
@@ -19,7 +24,7 @@ public:
 
     // Fails the test if it returns COMM_OK with a wrong result. After a failure it reuses both buffers at once, as a
     // caller may, so that a peer that still trusted them would get a wrong result.
-    comm_status_t next_call(comm_t comm);
+    comm_status_t next_call(comm_t comm, const Caller& caller);
     // Whether nothing has written to the buffers since the failure.
     [[nodiscard]] bool untouched() const;
 
