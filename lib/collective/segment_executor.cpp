@@ -27,7 +27,6 @@ void SegmentExecutor::start(const Binding& binding, const Slicing& slicing) {
     binding_ = &binding;
     slicing_ = &slicing;
     finished_ = 0;
-    memory_.take_notices();
 }
 
 size_t SegmentExecutor::add(const SegmentStep& step, size_t slice, size_t written) {
@@ -64,7 +63,7 @@ segment::Placement SegmentExecutor::choose_placement(const Pass& pass) {
     }
     if (longest < smallest_in_region) return Placement::frame;
     Region* const region = region_of(step.parts.front().block);
-    if (region != nullptr && memory_.share(*region)) return Placement::region;
+    if (region != nullptr && share(*region, step)) return Placement::region;
     return longest >= smallest_kernel_copy && prefers_kernel_copy(pass) ? Placement::process : Placement::frame;
 }
 
@@ -129,6 +128,14 @@ void SegmentExecutor::abandon() noexcept {
 }
 
 // Writing
+
+// Only with the step's readers, since a rank that reads nothing from this one may have left the call already.
+bool SegmentExecutor::share(Region& region, const SegmentStep& step) {
+    return std::ranges::all_of(step.parts, [&](const SegmentStep::Part& part) {
+        const bool for_one = part.reader != SegmentStep::Part::for_readers;
+        return memory_.share(region, for_one ? std::span(&part.reader, 1) : std::span(step.readers));
+    });
+}
 
 bool SegmentExecutor::write(Pass& pass) {
     peer_in_use_ = -1;
@@ -242,6 +249,7 @@ bool SegmentExecutor::read(Pass& pass) {
     if (pass.read == pass.phases) {
         readings_.clear();
         regions_.clear();
+        memory_.take_notices();
     }
     return true;
 }

@@ -71,6 +71,7 @@ private:
     Placement choose_placement(const Pass& pass);
     bool prefers_kernel_copy(const Pass& pass);
 
+    bool share(Region& region, const SegmentStep& step);
     bool write(Pass& pass);
     bool write_lengths(const Pass& pass);
     bool write_addresses(const Pass& pass);

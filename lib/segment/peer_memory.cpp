@@ -31,22 +31,27 @@ bool PeerMemory::tell(const Ring::Peer& peer, shm::Notice::Kind kind, uint64_t i
     return sent;
 }
 
-bool PeerMemory::share(Region& region) {
+bool PeerMemory::share(Region& region, std::span<const int> readers) {
     if (!region.file()) return false;
     const std::span<const Ring::Peer> peers = ring_.peers();
     const auto [entry, is_new] = shared_.try_emplace(region.id(), region.weak_from_this());
-    size_t& told = entry->second.told;
+    std::vector<bool>& told = entry->second.told;
+    told.resize(peers.size());
     if (is_new) withdraw_freed_regions();
-    while (told < peers.size() && tell(peers[told], shm::Notice::Kind::map, region.id(), region.file())) ++told;
-    return told == peers.size();
+    return std::ranges::all_of(readers, [&](int rank) {
+        const auto index = static_cast<size_t>(&ring_.peer(rank) - peers.data());
+        if (!told[index]) told[index] = tell(peers[index], shm::Notice::Kind::map, region.id(), region.file());
+        return static_cast<bool>(told[index]);
+    });
 }
 
 void PeerMemory::withdraw_freed_regions() {
     for (auto entry = shared_.begin(); entry != shared_.end();) {
         auto& [region, told] = entry->second;
-        while (region.expired() && told > 0 && tell(ring_.peers()[told - 1], shm::Notice::Kind::unmap, entry->first))
-            --told;
-        entry = region.expired() && told == 0 ? shared_.erase(entry) : std::next(entry);
+        while (region.expired() && !told.empty() &&
+               (!told.back() || tell(ring_.peers()[told.size() - 1], shm::Notice::Kind::unmap, entry->first)))
+            told.pop_back();
+        entry = told.empty() ? shared_.erase(entry) : std::next(entry);
     }
 }
 

@@ -11,9 +11,10 @@ class PeerMemory {
 public:
     explicit PeerMemory(Ring& ring) : ring_(ring) {}
 
-    // Hands the region over unless that was done before, and says whether every peer will be able to read it.
-    bool share(Region& region);
-    // Keeps the inbox from filling up with regions that are shared but not yet read.
+    // Hands the region to those of these ranks that lack it, and says whether all of them will be able to read it.
+    bool share(Region& region, std::span<const int> readers);
+    // For after a step's reading, so that no descriptor stays in flight: those of all the user's processes together
+    // count against `ulimit -n`, beyond which none of them can pass another.
     void take_notices();
     std::shared_ptr<const Mapping> region(uint64_t id) { return ring_.inbox().region(ring_.address().inbox, id); }
 
@@ -26,7 +27,7 @@ public:
 private:
     struct Shared {
         std::weak_ptr<Region> region;
-        size_t told = 0;  // the first so many peers have it
+        std::vector<bool> told{};  // for each peer, whether it has the region
     };
 
     bool tell(const Ring::Peer& peer, shm::Notice::Kind kind, uint64_t id, const Descriptor& file = {});

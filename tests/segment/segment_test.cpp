@@ -78,6 +78,18 @@ size_t field_bytes(const char* file, const std::string& field) {
 
 ptrdiff_t descriptors() { return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}); }
 
+// Those that wait unread in this process's sockets.
+size_t descriptors_in_flight() {
+    size_t total = 0;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fdinfo")) {
+        std::ifstream words(entry.path());
+        for (std::string word; words >> word;) {
+            if (size_t count = 0; word == "scm_fds:" && words >> count) total += count;
+        }
+    }
+    return total;
+}
+
 }  // namespace
 
 TEST_CASE("a broadcast's root and each rank of an allgather copy their data in once, for any number of ranks") {
@@ -107,6 +119,26 @@ TEST_CASE("buffers of the pool are read in place by many ranks, also after they 
             CHECK(copied == 0);
             REQUIRE_OK(comm_mem_free(memory));
         }
+    });
+}
+
+// They count against `ulimit -n` for all of the user's processes together, and beyond it no link can be made.
+TEST_CASE("a call on the pool leaves no descriptor in flight") {
+    harness::run({14}, [](Rank& self) {
+        constexpr size_t bytes = 20 * kib;
+        void* mine = nullptr;
+        REQUIRE_OK(comm_mem_alloc(bytes * static_cast<size_t>(self.size), COMM_HOST, &mine));
+        std::vector<char> all(bytes * static_cast<size_t>(self.size));
+        const auto check_after = [&](comm_status_t status) {
+            REQUIRE_OK(status);
+            self.barrier();
+            CHECK(descriptors_in_flight() == 0);
+            self.barrier();
+        };
+        check_after(comm_gather(mine, all.data(), bytes, COMM_INT8, 5, self.comm, nullptr));
+        check_after(comm_alltoall(mine, all.data(), bytes, COMM_INT8, self.comm, nullptr));
+        check_after(comm_allgather(mine, all.data(), bytes, COMM_INT8, self.comm, nullptr));
+        REQUIRE_OK(comm_mem_free(mine));
     });
 }
 
