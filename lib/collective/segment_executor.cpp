@@ -365,6 +365,7 @@ void SegmentExecutor::reduce(const Pass& pass) {
     const Reading& first = readings_.front();
     const size_t start = first.done;
     const size_t end = std::min(first.bytes, start + first.width);
+    if (start == end) return;  // its writers may be gone by now, which must not look like a failure
     const Region* const region = region_of(step.sum);
     operands_.resize(readings_.size());
     while (first.done < end) {

@@ -74,6 +74,41 @@ private:
     Executor executor_{[](int /*peer*/) { return nullptr; }};
 };
 
+// A rank's part in one segment step, which the test moves on turn by turn.
+class Stepper {
+public:
+    Stepper(Ring& ring, int rank, const SegmentStep::Layout& layout) {
+        executor_.attach(ring, false);
+        plan_.schedule.reset(rank, ranks);
+        step_ = &plan_.schedule.segment(layout);
+    }
+
+    SegmentStep& step() { return *step_; }
+    Executor& start(std::span<uint32_t> data, Region* region = nullptr) {
+        plan_.prepare({});
+        std::byte* const bytes = std::as_writable_bytes(data).data();
+        executor_.start(plan_, {.processor = &processor_,
+                                .input = bytes,
+                                .output = bytes,
+                                .input_region = region,
+                                .reduction = {find_kernel(COMM_UINT32, COMM_SUM), sizeof(uint32_t)}});
+        return executor_;
+    }
+
+private:
+    ExecutionPlan plan_;
+    SegmentStep* step_;
+    HostProcessor processor_;
+    Executor executor_{[](int /*peer*/) { return nullptr; }};
+};
+
+// Says whether the call is done.
+bool run_until_it_waits(Executor& executor) {
+    while (!executor.done() && executor.advance()) {
+    }
+    return executor.done();
+}
+
 // Every rank draws the same calls. Returns the number that came out wrong.
 int wrong_results(std::deque<Member>& members, int rank) {
     std::mt19937 random(1);  // NOLINT(*-random-generator-seed, cert-msc*): alike on all ranks
@@ -145,6 +180,63 @@ TEST_CASE("a page outlives its ring until it is read, unless it is revoked, whic
         rings[1]->pass(1);
         rings[2]->pass(1);
         CHECK(Ring(segment).address().page == page);
+    }
+}
+
+// As in a reduce_scatterv between hosts, where the longest block sets the number of phases.
+TEST_CASE("a writer whose short part has been reduced may leave before the step's last phase") {
+    const auto segment = make_segment();
+    auto rings = connected_rings(segment, false);
+    const SegmentStep::Layout layout{.longest = 1 * mib, .reduces = true};
+    const Block word{Buffer::input, 0, sizeof(uint32_t)};
+    std::array<uint32_t, 1> written{3};
+    std::array<uint32_t, 1> sum{4};
+    {
+        Stepper writer(*rings[0], 0, layout);
+        writer.step().write(0, word, 1);
+        REQUIRE(run_until_it_waits(writer.start(written)));
+        REQUIRE(run_until_it_waits(Stepper(*rings[2], 2, layout).start({})));
+    }
+    Stepper reader(*rings[1], 1, layout);
+    reader.step().reduce(word, {});
+    reader.step().operand(0, 0);
+    reader.step().operand(word);
+    Executor& reading = reader.start(sum);
+    REQUIRE(reading.advance());
+    REQUIRE(!reading.done());
+
+    const segment::Offset page = rings[0]->address().page;
+    rings[0].reset();
+    const Ring next(segment);
+    REQUIRE(next.address().page == page);
+    CHECK(run_until_it_waits(reading));
+    CHECK(sum[0] == 7);
+}
+
+TEST_CASE("data that was left in the pool is not trusted once its writer has given up") {
+    for (const bool gives_up : {false, true}) {
+        const auto rings = connected_rings(make_segment(), false);
+        constexpr size_t bytes = 64 * kib;
+        const auto region = std::make_shared<Region>(bytes);
+        const std::span pooled(reinterpret_cast<uint32_t*>(region->bytes().data()), bytes / sizeof(uint32_t));
+        std::ranges::fill(pooled, 5);
+        Stepper writer(*rings[0], 0, {.longest = bytes});
+        writer.step().write(0, {Buffer::input, 0, bytes}, 1);
+        Executor& writing = writer.start(pooled, region.get());
+        REQUIRE(!run_until_it_waits(writing));
+
+        std::vector<uint32_t> copy(pooled.size());
+        Stepper reader(*rings[1], 1, {.longest = bytes});
+        reader.step().read(0, 0, {Buffer::output, 0, bytes});
+        Executor& reading = reader.start(copy);
+        REQUIRE(reading.advance());  // the first of several chunks
+        if (gives_up) {
+            writing.abandon();
+            CHECK_THROWS_AS(run_until_it_waits(reading), LinkFailure);
+        } else {
+            CHECK(run_until_it_waits(reading));
+            CHECK(std::ranges::equal(copy, pooled));
+        }
     }
 }
 
