@@ -72,6 +72,11 @@ constexpr std::array launchers{
              .local_rank = "JSM_NAMESPACE_LOCAL_RANK",
              .local_size = "JSM_NAMESPACE_LOCAL_SIZE",
              .job = {"LSB_JOBID", "PMIX_NAMESPACE"}},
+    Launcher{.name = "Platform MPI's launcher",
+             .rank = "MPI_RANKID",
+             .size = "MPI_NRANKS",
+             .local_rank = "MPI_LOCALRANKID",
+             .local_size = "MPI_LOCALNRANKS"},
     Launcher{.name = "horovodrun",
              .rank = "HOROVOD_RANK",
              .size = "HOROVOD_SIZE",
@@ -90,6 +95,7 @@ constexpr std::array launchers{
     Launcher{
         .name = "a PMIx launcher", .rank = "PMIX_RANK", .size = {}, .job = {"PMIX_NAMESPACE"}, .may_omit_size = true},
     Launcher{.name = "aprun", .rank = "ALPS_APP_PE", .size = {}, .may_omit_size = true},
+    Launcher{.name = "poe", .rank = "MP_CHILD", .size = "MP_PROCS", .may_omit_size = true},
     Launcher{.name = "HTCondor", .rank = "_CONDOR_PROCNO", .size = "_CONDOR_NPROCS"},
 };
 constexpr const Launcher* by_hand = &launchers[1];
@@ -103,6 +109,8 @@ struct Sign {
 // These number hosts or tasks, which need not be the ranks.
 constexpr auto schedulers = std::to_array<Sign>({
     {"LOCAL_RANK", "0"},
+    {"NODE_RANK", "0"},
+    {"MPT_LRANK", "0"},
     {"PBS_NODENUM", "0"},
     {"PBS_VNODENUM", "0"},
     {"LSF_PM_TASKID", "1"},
@@ -110,6 +118,8 @@ constexpr auto schedulers = std::to_array<Sign>({
     {"SM_HOST_COUNT", "1"},
     {"SKYPILOT_NUM_NODES", "1"},
     {"PET_NNODES", "1"},
+    {"LWS_GROUP_SIZE", "1"},
+    {"PADDLE_TRAINERS_NUM", "1"},
 });
 
 std::string_view size_variable(const Launcher& launcher, const Environment& own) {
@@ -117,9 +127,14 @@ std::string_view size_variable(const Launcher& launcher, const Environment& own)
     return by_user ? "WORLD_SIZE" : launcher.size;
 }
 
+// Open MPI's MPI_Init gives a PMIx rank to a process that no launcher has started.
+bool set_by_mpi_init(const Launcher& launcher, const Environment& own) {
+    return launcher.rank == "PMIX_RANK" && own["PMIX_RANK"] == "0" && own["OMPI_MCA_ess"] == "singleton";
+}
+
 bool started_by(const Launcher& launcher, const Environment& own) {
     return !own[launcher.rank].empty() && !own[size_variable(launcher, own)].empty() &&
-           (launcher.marker.empty() || !own[launcher.marker].empty());
+           (launcher.marker.empty() || !own[launcher.marker].empty()) && !set_by_mpi_init(launcher, own);
 }
 
 // Variables are inherited, so they were set by the nearest ancestor that did not have their values.
@@ -149,6 +164,7 @@ void check_really_alone(std::span<const Environment> ancestry, const Launcher* o
     const Environment& own = ancestry.front();
     std::vector<Sign> signs;
     for (const Launcher& launcher : launchers) {
+        if (set_by_mpi_init(launcher, own)) continue;
         const bool in_batch_script = launcher.rank == "SLURM_PROCID" || launcher.rank == "_CONDOR_PROCNO";
         signs.push_back({launcher.rank, in_batch_script || outer != nullptr ? "0" : ""});
     }

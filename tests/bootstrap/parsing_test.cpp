@@ -61,6 +61,8 @@ TEST_CASE("every launcher's ranks meet on one host, and across hosts once they a
         {{"FLUX_TASK_RANK=2", "FLUX_JOB_SIZE=3", "PMI_RANK=2", "PMI_SIZE=3", "PALS_RANKID=2"}, "FLUX_JOB_NNODES=1"},
         {{"MV2_COMM_WORLD_RANK=2", "MV2_COMM_WORLD_SIZE=3", "PMI_ID=2"}, "MV2_COMM_WORLD_LOCAL_SIZE=3"},
         {{"JSM_NAMESPACE_RANK=2", "JSM_NAMESPACE_SIZE=3", "PMIX_RANK=2"}, "JSM_NAMESPACE_LOCAL_SIZE=3"},
+        {{"MPI_RANKID=2", "MPI_NRANKS=3"}, "MPI_LOCALNRANKS=3"},
+        {{"MP_CHILD=2", "MP_PROCS=3"}, ""},
         {{"HOROVOD_RANK=2", "HOROVOD_SIZE=3"}, "HOROVOD_LOCAL_SIZE=3"},
         {{"PALS_RANKID=2", "PMI_RANK=2", "PMI_SIZE=3"}, "PALS_LOCAL_SIZE=3"},
         {{"PALS_RANKID=2", "PMIX_RANK=2", "WORLD_SIZE=3"}, "PALS_LOCAL_SIZE=3"},
@@ -82,7 +84,8 @@ TEST_CASE("one of several processes never runs alone, unless it is told to") {
     const Names one_task{"SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=1"};
     for (const std::string sign :
          {"PALS_RANKID=1", "PMIX_RANK=1", "ALPS_APP_PE=1", "FLUX_TASK_RANK=1", "LOCAL_RANK=1", "PBS_VNODENUM=1",
-          "LSF_PM_TASKID=2", "AWS_BATCH_JOB_NUM_NODES=2", "SM_HOST_COUNT=2", "NEW_MPI_COMM_WORLD_SIZE=2"}) {
+          "LSF_PM_TASKID=2", "AWS_BATCH_JOB_NUM_NODES=2", "SM_HOST_COUNT=2", "NEW_MPI_COMM_WORLD_SIZE=2", "NODE_RANK=1",
+          "MPT_LRANK=1", "LWS_GROUP_SIZE=2", "PADDLE_TRAINERS_NUM=2"}) {
         CAPTURE(sign);
         const std::string cause = sign.substr(0, sign.find('=')) + " is set";
         CHECK_THROWS_WITH_AS(launch({{sign}}), Contains(cause.c_str()), Error);
@@ -100,6 +103,13 @@ TEST_CASE("a process that no launcher started is alone") {
     CHECK(launch({{"RANK=0", "WORLD_SIZE=1"}}).size == 1);
     CHECK(launch({{"RANK=", "WORLD_SIZE=1", "RANKS=3"}}).size == 1);
     CHECK(launch({{"PBS_NODENUM=0", "LOCAL_RANK=-1", "LORA_RANK=8", "SLURM_ARRAY_TASK_ID=3"}}).size == 1);
+}
+
+TEST_CASE("the rank that Open MPI gives a process without a launcher counts for nothing") {
+    const Names singleton{"OMPI_MCA_ess=singleton", "PMIX_RANK=0", "PMIX_NAMESPACE=1211629569"};
+    CHECK(launch({singleton}).size == 1);
+    const Names step = srun + Names{"WORLD_SIZE=4"};
+    CHECK(launch({singleton + step, step}).rank == 1);
 }
 
 TEST_CASE("variables that are wrong or missing are named with the cure") {
