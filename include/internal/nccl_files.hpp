@@ -86,7 +86,7 @@ private:
 
     // Says what is wrong with the line, if anything.
     const char* take(std::string_view line, const std::string& path) {
-        line = without_spaces(without_comment(without_spaces(line)));
+        line = without_spaces(without_comment(line));
         if (line.empty()) return nullptr;
         if (line.starts_with("export ") || line.starts_with("export\t")) line.remove_prefix(sizeof "export");
         const size_t equals = line.find('=');
@@ -101,7 +101,7 @@ private:
         return nullptr;
     }
 
-    // As in a shell, a comment begins a word, outside quotes.
+    // It needs no space before it, since NCCL reads "22#long" as 22.
     static std::string_view without_comment(std::string_view line) {
         char quote = 0;
         for (size_t i = 0; i < line.size(); ++i) {
@@ -109,7 +109,7 @@ private:
                 if (line[i] == quote) quote = 0;
             } else if (line[i] == '"' || line[i] == '\'') {
                 quote = line[i];
-            } else if (line[i] == '#' && (i == 0 || line[i - 1] == ' ' || line[i - 1] == '\t')) {
+            } else if (line[i] == '#') {
                 return line.substr(0, i);
             }
         }

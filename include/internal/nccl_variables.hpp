@@ -31,6 +31,9 @@ inline std::string number(const std::string& value) {
 
 inline std::string timeout(const std::string& value) { return integer(value) >= 32 ? "0" : number(value); }
 
+// The card's field holds no more, but NCCL takes any number, and 13 is common in scripts.
+inline std::string retries(const std::string& value) { return integer(value) > 7 ? "7" : number(value); }
+
 // NCCL allows 128, and a job that asks for many should still start.
 inline std::string queue_pairs(const std::string& value) { return integer(value) > 8 ? "8" : number(value); }
 
@@ -40,13 +43,23 @@ inline std::string pkey_index(const std::string& value) {
     return number(value).empty() ? "" : "index:" + number(value);
 }
 
-inline std::string gdr_level(const std::string& value) { return integer(value) > 4 ? "SYS" : number(value); }
+// NCCL also takes the names of its other paths, which lie below PIX or between PXB and PHB.
+inline std::string gdr_level(const std::string& value) {
+    const std::string path = spelling::upper_case(value);
+    if (path == "NVL" || path == "NVB" || path == "C2C") return "LOC";
+    if (path == "P2C" || path == "PXN") return "PXB";
+    return integer(value) > 4 ? "SYS" : number(value);
+}
 
 inline std::string ib_disable(const std::string& value) { return integer(value).value_or(0) != 0 ? "shm,tcp" : ""; }
 
 inline std::string net(const std::string& value) { return spelling::upper_case(value) == "SOCKET" ? "shm,tcp" : ""; }
 
 inline std::string p2p_disable(const std::string& value) { return integer(value) == 1 ? "gpudirect,staged" : ""; }
+
+inline std::string p2p_level(const std::string& value) {
+    return integer(value) == 0 || spelling::upper_case(value) == "LOC" ? "gpudirect,staged" : "";
+}
 
 inline std::string debug(const std::string& value) {
     const std::string level = spelling::upper_case(value);
@@ -77,7 +90,7 @@ inline constexpr auto twins = std::to_array<Twin>({
     {"NCCL_IB_SL", "COMM_IB_SL", &comm_config_t::ib_sl},
     {"NCCL_IB_PKEY", "COMM_IB_PKEY", &comm_config_t::ib_pkey, translate::pkey_index},
     {"NCCL_IB_TIMEOUT", "COMM_IB_TIMEOUT", &comm_config_t::ib_timeout, translate::timeout},
-    {"NCCL_IB_RETRY_CNT", "COMM_IB_RETRY_COUNT", &comm_config_t::ib_retry_count},
+    {"NCCL_IB_RETRY_CNT", "COMM_IB_RETRY_COUNT", &comm_config_t::ib_retry_count, translate::retries},
     {"NCCL_IB_QPS_PER_CONNECTION", "COMM_IB_QPS_PER_RAIL", &comm_config_t::ib_qps_per_rail, translate::queue_pairs},
     {"NCCL_IB_PCI_RELAXED_ORDERING", "COMM_IB_RELAXED_ORDERING", &comm_config_t::ib_relaxed_ordering,
      translate::relaxed_ordering},
@@ -85,6 +98,7 @@ inline constexpr auto twins = std::to_array<Twin>({
     {"NCCL_IB_DISABLE", "COMM_TRANSPORTS", &comm_config_t::transports, translate::ib_disable},
     {"NCCL_NET", "COMM_TRANSPORTS", &comm_config_t::transports, translate::net},
     {"NCCL_P2P_DISABLE", "COMM_DEVICE_TIERS", &comm_config_t::device_tiers, translate::p2p_disable},
+    {"NCCL_P2P_LEVEL", "COMM_DEVICE_TIERS", &comm_config_t::device_tiers, translate::p2p_level},
     {"NCCL_NET_GDR_LEVEL", "COMM_GPUDIRECT_LEVEL", &comm_config_t::gpudirect_level, translate::gdr_level},
     {"NCCL_HOSTID", "COMM_HOST_ID", &comm_config_t::host_id, translate::text},
     {"NCCL_DEBUG", "COMM_DEBUG", &comm_config_t::debug, translate::debug},

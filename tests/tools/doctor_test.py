@@ -55,6 +55,11 @@ class Alone(unittest.TestCase):
         self.assertIn(f"NCCL_IB_PKEY=2 in {file.name}  (COMM_IB_PKEY=index:2,", report)
         self.assertIn(f"PROBLEM: {file.name}, line 4, is ignored: write NAME=value", report)
 
+    def test_it_shows_the_values_that_nccls_variables_become(self):
+        report = run(DOCTOR, NCCL_IB_RETRY_CNT="13", NCCL_P2P_LEVEL="LOC", NCCL_NET_GDR_LEVEL="PXN").stdout
+        for setting in ("IB_RETRY_COUNT=7", "DEVICE_TIERS=gpudirect,staged", "GPUDIRECT_LEVEL=PXB"):
+            self.assertIn(f"(COMM_{setting}, ", report)
+
     def test_a_setting_that_stops_init_is_a_problem_in_a_whole_report(self):
         result = run(DOCTOR, COMM_SOCKET_IFNAME="nosuch0")
         self.assertIn("Interfaces", result.stdout)

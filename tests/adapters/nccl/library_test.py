@@ -58,7 +58,7 @@ class Library(unittest.TestCase):
         self.assertRegex(init(NCCL_IB_HCA="^=mlx5_0:1,mlx5_1", NCCL_IB_GID_INDEX="-1").stdout, "^0 ")
         tuned = init(NCCL_IB_QPS_PER_CONNECTION="16", NCCL_IB_PCI_RELAXED_ORDERING="2", NCCL_NET_GDR_LEVEL="PHB")
         self.assertRegex(tuned.stdout, "^0 ")
-        self.assertRegex(init(NCCL_IB_RETRY_CNT="8").stdout, "^4 .*IB_RETRY_COUNT")
+        self.assertRegex(init(NCCL_IB_RETRY_CNT="many").stdout, "^4 .*IB_RETRY_COUNT")
         self.assertRegex(init(NCCL_IB_ADDR_RANGE="10/8").stdout, "^4 .*IB_ADDRESS_RANGE")
         self.assertRegex(init(NCCL_NET_GDR_LEVEL="near").stdout, "^4 .*GPUDIRECT_LEVEL")
 
@@ -76,6 +76,9 @@ class Library(unittest.TestCase):
         self.assertRegex(init(**manual).stdout, "^0 ")
         self.assertRegex(init(NCCL_IB_PKEY="first").stdout, "^4 .*COMM_IB_PKEY comes from NCCL_IB_PKEY")
 
+    def test_values_beyond_the_manual_that_nccl_takes_are_taken(self):
+        self.assertRegex(init(NCCL_IB_RETRY_CNT="13", NCCL_NET_GDR_LEVEL="PXN", NCCL_P2P_LEVEL="NVL").stdout, "^0 ")
+
     def test_rdma_can_be_turned_off(self):
         self.assertIn("rdma", init(NCCL_DEBUG="INFO", NCCL_IB_DISABLE="0").stderr)
         self.assertNotIn("rdma", init(NCCL_DEBUG="INFO", NCCL_IB_DISABLE="1").stderr)
@@ -85,6 +88,7 @@ class Library(unittest.TestCase):
         for content in (
             "\ufeffNCCL_SOCKET_IFNAME==nosuch0\r\nNCCL_ALGO=Ring\r\n",
             "# NCCL_SOCKET_IFNAME=lo\r\r  NCCL_SOCKET_IFNAME = =nosuch0\t# the user's\rNCCL_SOCKET_IFNAME=lo",
+            "NCCL_IB_TIMEOUT=22#long\nNCCL_SOCKET_IFNAME==nosuch0\u00a0# pasted\n",
             'export NCCL_SOCKET_IFNAME="=nosuch0"\u00a0\n',
         ):
             result = init_with_file(content.encode())
