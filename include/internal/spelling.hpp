@@ -50,10 +50,11 @@ inline std::string words_of(std::string_view name) {
 // Case and prefix do not count. Whole words that were added or left out, as in COMM_TIMEOUT_MS and COMM_IFNAME, count
 // as less than two letters.
 inline Suggestion nearest(std::string_view name, std::span<const std::string_view> known) {
+    const std::string upper = upper_case(name);
     const std::string typed = detail::words_of(name);
     const auto distance = [&](std::string_view candidate) {
         const std::string words = detail::words_of(candidate);
-        const size_t letters = detail::edit_distance(typed, words);
+        const size_t letters = std::min(detail::edit_distance(typed, words), detail::edit_distance(upper, candidate));
         const bool nested = typed.find(words) != std::string::npos || words.find(typed) != std::string::npos;
         return std::pair(nested ? std::min<size_t>(2 * letters, 3) : 2 * letters, letters);
     };
@@ -65,7 +66,9 @@ inline Suggestion nearest(std::string_view name, std::span<const std::string_vie
 inline bool meant_for_libcomm(std::string_view name, std::span<const std::string_view> settings) {
     if (name.starts_with("COMM_")) return true;
     const std::string upper = upper_case(name);
-    return (upper.starts_with("COMM_") || upper.starts_with("LIBCOMM_")) && nearest(name, settings).close;
+    if (upper.starts_with("COMM_") || upper.starts_with("LIBCOMM_")) return nearest(name, settings).close;
+    const auto one_letter_off = [&](std::string_view setting) { return detail::edit_distance(upper, setting) == 1; };
+    return upper.starts_with("CO") && std::ranges::any_of(settings, one_letter_off);
 }
 
 }  // namespace comm::spelling

@@ -236,12 +236,15 @@ TEST_CASE("a slip in a name is traced to the setting that was meant") {
                                                    {"COMM_TRANSPORT", "COMM_TRANSPORTS"},
                                                    {"comm_debug", "COMM_DEBUG"},
                                                    {"LIBCOMM_ROOT", "COMM_ROOT"},
+                                                   {"COM_TIMEOUT", "COMM_TIMEOUT"},
+                                                   {"COMMTIMEOUT", "COMM_TIMEOUT"},
                                                    {"COMM_IB_RETRY_CNT", "COMM_IB_RETRY_COUNT"}};
     for (const auto& [slip, meant] : slips) {
         const spelling::Suggestion found = spelling::nearest(slip, known);
         CHECK_MESSAGE((found.name == meant && found.close && spelling::meant_for_libcomm(slip, known)), found.name);
     }
-    for (const char* other : {"COMMAND", "OMPI_COMM_WORLD_RANK", "LIBCOMM_PREFIX", "NCCL_DEBUG"}) {
+    for (const char* other :
+         {"COMMAND", "CONDA_ROOT", "COMMIT_NAME", "OMPI_COMM_WORLD_RANK", "LIBCOMM_PREFIX", "NCCL_DEBUG"}) {
         CHECK_FALSE(spelling::meant_for_libcomm(other, known));
     }
 }
