@@ -19,6 +19,13 @@ std::string listed(std::span<const int> ranks) {
     return c10::str(listed(ranks.first(most_ranks_listed)), " and ", ranks.size() - most_ranks_listed, " more");
 }
 
+// Whether the clause goes on to name a group, as each wait of a deadlock does. A text is cut at this group's own name.
+bool is_about_another_group(std::string_view text) {
+    constexpr std::string_view before_name = R"( on communicator ")";
+    const std::string_view clause = text.substr(0, text.find("; "));
+    return clause.find(before_name) != std::string_view::npos && !clause.ends_with(before_name);
+}
+
 }  // namespace
 
 Identity::Identity(std::string_view group_name, std::string_view description, std::vector<int> global_ranks)
@@ -48,7 +55,7 @@ std::string Identity::with_global_ranks(std::string_view text) const {
         text.remove_prefix(found + word.size());
         size_t rank = 0;
         const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), rank);
-        if (failure != std::errc() || rank >= global_ranks_.size()) continue;
+        if (failure != std::errc() || rank >= global_ranks_.size() || is_about_another_group(text)) continue;
         translated += c10::str(global_ranks_[rank], " [", rank, " in the group]");
         text.remove_prefix(static_cast<size_t>(end - text.data()));
     }

@@ -80,6 +80,14 @@ def test_refusals_and_mismatches_name_global_ranks(rank, size):
             "rank 0 of process group 7 (rank 0) of global ranks 3",
             "rank 3 [0 in the group] of process group 7 (rank 0) of global ranks 3",
         ),
+        (
+            "",
+            [5, 4],
+            'rank 0 waits for rank 1 on communicator "process group 8"; '
+            'rank 1 waits for rank 0 on communicator "process group 7 of global ranks 5, 4"',
+            'rank 0 waits for rank 1 on communicator "process group 8"; rank 4 [1 in the group] waits for '
+            'rank 5 [0 in the group] on communicator "process group 7 of global ranks 5, 4"',
+        ),
     ],
 )
 def test_a_message_gets_its_group_s_name_once_and_global_ranks(description, ranks, message, expected):
