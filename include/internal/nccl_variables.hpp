@@ -14,11 +14,12 @@ namespace comm::nccl {
 // NCCL's passes unchanged, for init to refuse.
 namespace translate {
 
-// NCCL reads numbers as C does, so 010 is eight.
+// NCCL reads numbers as C does, so 010 is eight, and stops at the first mark, as in "1;" or "3 // RoCE v2".
 inline std::optional<long long> integer(const std::string& value) {
     char* end = nullptr;
     const long long number = std::strtoll(value.c_str(), &end, 0);
-    return *end == '\0' ? std::optional(number) : std::nullopt;
+    const bool is_word = end == value.c_str() || std::isalnum(*end, std::locale::classic());
+    return is_word ? std::nullopt : std::optional(number);
 }
 
 inline std::string text(const std::string& value) { return value; }

@@ -60,6 +60,11 @@ class Alone(unittest.TestCase):
         for setting in ("IB_RETRY_COUNT=7", "DEVICE_TIERS=gpudirect,staged", "GPUDIRECT_LEVEL=PXB"):
             self.assertIn(f"(COMM_{setting}, ", report)
 
+    def test_a_number_of_nccls_ends_at_the_first_mark(self):
+        report = run(DOCTOR, NCCL_IB_DISABLE="1;", NCCL_IB_GID_INDEX="3 // RoCE v2", NCCL_IB_TC="0x6a,").stdout
+        for setting in ("TRANSPORTS=shm,tcp", "IB_GID_INDEX=3", "IB_TC=106"):
+            self.assertIn(f"(COMM_{setting}, ", report)
+
     def test_a_setting_that_stops_init_is_a_problem_in_a_whole_report(self):
         result = run(DOCTOR, COMM_SOCKET_IFNAME="nosuch0")
         self.assertIn("Interfaces", result.stdout)
