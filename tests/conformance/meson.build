@@ -45,6 +45,19 @@ foreach run : [['shm', '1,2,5'], ['tcp', '3'], ['shm+tcp', '5'], ['some-tcp', '4
   )
 endforeach
 
+# Left to itself, the library gives the kernel only a few calls of some collectives.
+test(
+  'conformance with kernel copies',
+  conformance,
+  env: {
+    'COMM_SHM_SINGLE_COPY': '1',
+    'CONFORMANCE_RANKS': '3',
+    'CONFORMANCE_MEMORY': 'mixed',
+    'CONFORMANCE_LENGTH': 'short',
+  },
+  timeout: 600,
+)
+
 # The other cases take minutes on two cores.
 many_ranks = {'CONFORMANCE_TRANSPORT': 'shm+tcp', 'CONFORMANCE_RANKS': '64', 'CONFORMANCE_LENGTH': 'short'}
 test(
