@@ -99,20 +99,28 @@ void check_nobody_dropped(const Round& round, Board& board) {
     if (board.victim_gone) alive &= ~(1 << round.victim);
     if (round.casualty >= 0) alive &= ~(1 << round.casualty);
     for (int rank = 0; rank < round.size; ++rank) {
-        INFO("rank ", rank);
-        if ((alive & 1 << rank) != 0) CHECK(board.of(rank).ended_with == alive);
+        if ((alive & 1 << rank) != 0) CHECK_MESSAGE(board.of(rank).ended_with.load() == alive, "rank ", rank);
     }
 }
 
 // The victim enters a last barrier only after its cable is out.
 void check_cut_was_felt(const Round& round, Board& board) {
     for (int rank = 0; rank < round.size; ++rank) {
-        INFO("rank ", rank);
-        if (rank != round.victim) CHECK((board.of(rank).ended_with & 1 << round.victim) == 0);
+        if (rank != round.victim) CHECK_MESSAGE((board.of(rank).ended_with & 1 << round.victim) == 0, "rank ", rank);
     }
 }
 
+std::string last_errors(const Board& board) {
+    std::string errors;
+    for (size_t rank = 0; rank < board.reports.size(); ++rank) {
+        const std::string_view error = board.reports.at(rank).last_error.data();
+        if (!error.empty()) errors += fmt::format("rank {} last failed {}\n", rank, error);
+    }
+    return errors;
+}
+
 void judge(const Round& round, Board& board) {
+    INFO(last_errors(board));
     check_one_job(board);
     if (round.fault == Fault::cut) {
         if (!round.aims_at_last_destroy()) check_cut_was_felt(round, board);

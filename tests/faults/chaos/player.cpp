@@ -80,6 +80,8 @@ private:
 
     void check_error(Phase phase, comm_status_t status, const std::string& error) {
         INFO(name_of(phase), " gave '", std::string(comm_status_string(status)), "': ", error);
+        report_.last_error = {};
+        fmt::format_to_n(report_.last_error.data(), report_.last_error.size() - 1, "in {}: {}", name_of(phase), error);
         if (status == COMM_ERR_MISMATCH && round_.miscounter >= 0) {
             CHECK(has(error, "allreduce(2 x int32, sum)"));
             return;

@@ -77,6 +77,7 @@ struct Report {
     std::atomic<bool> named_victim;
     std::atomic<bool> waited_long;  // in any call: for half the short timeout, beside the job's suspension
     std::array<std::atomic<int>, most_shrinks> survivors;
+    std::array<char, 400> last_error;
     std::atomic<int> ended_with;  // the ranks of a last barrier that succeeded
 };
 
