@@ -29,12 +29,21 @@ enum class Result : int {
     in_progress,
 };
 
-// What every version of ncclConfig_t begins with. The rest tunes NCCL's own kernels.
+// The start of ncclConfig_t, of which older versions have only `size` bytes. The rest tunes NCCL's own kernels.
 struct Config {
     static constexpr unsigned initialised = 0xcafebeef;
 
     size_t size;
     unsigned magic;
+    unsigned version;
+    int blocking;
+    int cga_cluster_size;
+    int min_ctas;
+    int max_ctas;
+    const char* net_name;
+    int split_share;
+    int traffic_class;
+    const char* comm_name;
 };
 
 }  // namespace comm::nccl

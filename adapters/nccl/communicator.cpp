@@ -1,6 +1,9 @@
 #include "adapters/nccl/communicator.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
+#include <climits>
 #include <utility>
 
 namespace comm::nccl {
@@ -8,28 +11,44 @@ namespace {
 
 constexpr int first_created_operation = 5;  // ncclNumOps
 
+unsigned forks = 0;  // NOLINT(*-non-const-global-variables): that led to this process
+
+[[gnu::constructor]] void count_forks() {
+    pthread_atfork(nullptr, nullptr, [] { ++forks; });
+}
+
 Failure no_such_operation(int op) {
     return {Result::invalid_argument, "op is " + std::to_string(op) + ", which is not a live one of this comm's"};
 }
 
 }  // namespace
 
+Communicator::Communicator(int rank, int size, int device)
+    : rank_(rank), size_(size), device_(device), generation_(forks) {}
+
 Communicator::~Communicator() {
     close();
-    for (void* const buffer : registrations_) {
-        if (buffer != nullptr) comm_mem_deregister(buffer);
+    for (const auto& [handle, buffer] : registrations_) {
+        if (*buffer != nullptr) comm_mem_deregister(*buffer);
     }
 }
 
-void Communicator::open(comm_t comm) {
+bool Communicator::inherited() const { return generation_ != forks; }
+
+std::unique_lock<std::mutex> Communicator::lock() {
+    if (inherited()) throw Failure(Result::invalid_argument, "comm belongs to the process that forked this one");
+    return std::unique_lock(mutex_);
+}
+
+void Communicator::open(Owned comm) {
     const auto release = std::make_shared<std::promise<comm_t>>();
-    const std::scoped_lock lock(mutex_);
+    const auto held = lock();
     unheld_ = release->get_future();
-    comm_ = Hold(comm, [release](comm_t unheld) { release->set_value(unheld); });
+    comm_ = Hold(comm.release(), [release](comm_t unheld) { release->set_value(unheld); });
 }
 
 Hold Communicator::hold_if_open() {
-    const std::scoped_lock lock(mutex_);
+    const auto held = lock();
     return comm_;
 }
 
@@ -47,46 +66,54 @@ void Communicator::abort() {
 }
 
 comm_status_t Communicator::close() {
-    std::unique_lock lock(mutex_);
+    std::unique_lock held(mutex_);
     comm_.reset();
     std::future<comm_t> unheld = std::move(unheld_);
-    lock.unlock();
+    held.unlock();
     return unheld.valid() ? comm_destroy(unheld.get()) : COMM_OK;
 }
 
 int Communicator::add_operation(const Weight& weight) {
-    const std::scoped_lock lock(mutex_);
-    int op = first_created_operation;
-    while (!operations_.emplace(op, weight).second) ++op;
-    return op;
+    const auto held = lock();
+    do {
+        last_operation_ = std::max(first_created_operation, last_operation_ % INT_MAX + 1);
+    } while (!operations_.emplace(last_operation_, weight).second);
+    return last_operation_;
 }
 
 Weight Communicator::operation(int op) {
-    const std::scoped_lock lock(mutex_);
+    const auto held = lock();
     const auto found = operations_.find(op);
     if (found == operations_.end()) throw no_such_operation(op);
     return found->second;
 }
 
 void Communicator::remove_operation(int op) {
-    const std::scoped_lock lock(mutex_);
+    const auto held = lock();
     if (operations_.erase(op) == 0) throw no_such_operation(op);
 }
 
 // NCCL registers with each communicator and libcomm once for the process, so it refuses a buffer that it has already.
 // Registration only saves copies, so a handle may as well stand for nothing.
 void* Communicator::add_registration(void* buffer, size_t bytes) {
-    const std::scoped_lock lock(mutex_);
+    const auto held = lock();
+    auto place = std::make_unique<void*>(nullptr);
+    void* const handle = static_cast<void*>(place.get());
+    const auto entry = registrations_.emplace(handle, std::move(place)).first;
     const comm_status_t status = comm_mem_register(buffer, bytes);
-    if (status != COMM_ERR_ARGUMENT) check(status);
-    return static_cast<void*>(&registrations_.emplace_back(status == COMM_OK ? buffer : nullptr));
+    if (status == COMM_OK) *entry->second = buffer;
+    if (status != COMM_OK && status != COMM_ERR_ARGUMENT) {
+        registrations_.erase(entry);
+        check(status);
+    }
+    return handle;
 }
 
 void Communicator::remove_registration(void* handle) {
-    const std::scoped_lock lock(mutex_);
-    const auto found = std::ranges::find(registrations_, handle, [](void*& one) { return static_cast<void*>(&one); });
+    const auto held = lock();
+    const auto found = registrations_.find(handle);
     if (found == registrations_.end()) throw Failure(Result::invalid_usage, "the handle is not registered with comm");
-    void* const buffer = *found;
+    void* const buffer = *found->second;
     registrations_.erase(found);
     if (buffer != nullptr) check(comm_mem_deregister(buffer));
 }

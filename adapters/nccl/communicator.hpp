@@ -2,7 +2,6 @@
 
 #include <array>
 #include <future>
-#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -21,15 +20,21 @@ struct Weight {
 // Keeps a comm_t from being freed, as a watchdog's ncclCommAbort may want to do at any time.
 using Hold = std::shared_ptr<comm_communicator>;
 
+using Owned = std::unique_ptr<comm_communicator, decltype(&comm_destroy)>;
+
 // What an ncclComm_t points to. It exists before its comm_t if it is made in a group, and after it once finalized.
 class Communicator {
 public:
-    Communicator(int rank, int size, int device) : rank_(rank), size_(size), device_(device) {}
+    Communicator(int rank, int size, int device);
     Communicator(const Communicator&) = delete;
     Communicator& operator=(const Communicator&) = delete;
     ~Communicator();
 
-    void open(comm_t comm);
+    // In a forked child, where its lock and holds are as the parent's threads left them. It must not be destroyed
+    // there, and all but the queries of fixed facts throw.
+    [[nodiscard]] bool inherited() const;
+
+    void open(Owned comm);
     // Throws unless it is open.
     [[nodiscard]] Hold hold();
     void check_health();
@@ -50,17 +55,21 @@ public:
     void remove_registration(void* handle);
 
 private:
+    [[nodiscard]] std::unique_lock<std::mutex> lock();
     [[nodiscard]] Hold hold_if_open();
 
     int rank_;
     int size_;
     int device_;
+    unsigned generation_;
 
     std::mutex mutex_;
     Hold comm_;
     std::future<comm_t> unheld_;
     std::map<int, Weight> operations_;
-    std::list<void*> registrations_;  // the buffers to deregister, with null for one that needs none
+    int last_operation_ = 0;
+    // The buffers to deregister, with null for one that needs none. A handle is where that is kept.
+    std::map<void*, std::unique_ptr<void*>> registrations_;
 };
 
 }  // namespace comm::nccl

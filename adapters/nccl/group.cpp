@@ -1,7 +1,10 @@
 #include "adapters/nccl/group.hpp"
 
+#include <pthread.h>
+
 #include <future>
 #include <map>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -15,9 +18,20 @@ struct Group {
     std::vector<Task> deferred;
 };
 
-Group& this_group() {
-    thread_local Group group;
-    return group;
+// Owned. glibc aborts if it has no memory to register the destructor of a thread_local.
+thread_local Group* open_group = nullptr;  // NOLINT(*-non-const-global-variables): NCCL defines groups per thread
+
+std::unique_ptr<Group> close_group() { return std::unique_ptr<Group>(std::exchange(open_group, nullptr)); }
+
+// For a thread that ends inside a group, on which the key has any value but null.
+const std::optional<pthread_key_t> thread_end = [] {
+    pthread_key_t key{};
+    return pthread_key_create(&key, [](void*) { close_group(); }) == 0 ? std::optional(key) : std::nullopt;
+}();
+
+// As libcomm's group is, and what it holds is the parent's to free.
+[[gnu::constructor]] void forget_group_in_child() {
+    pthread_atfork(nullptr, nullptr, [] { open_group = nullptr; });
 }
 
 // Throws the first failure, once all have ended.
@@ -40,43 +54,47 @@ void run_side_by_side(const std::vector<Task>& tasks) {
 }  // namespace
 
 void run_or_defer(std::vector<Task> tasks) {
-    Group& group = this_group();
-    if (group.depth == 0) return run_side_by_side(tasks);
-    group.deferred.insert(group.deferred.end(), tasks.begin(), tasks.end());
+    if (open_group == nullptr) return run_side_by_side(tasks);
+    open_group->deferred.insert(open_group->deferred.end(), tasks.begin(), tasks.end());
 }
 
 Hold hold_for_call(Communicator* communicator) {
     Hold held = required(communicator, "comm").hold();
-    if (this_group().depth > 0) this_group().holds.insert(held);
+    if (open_group != nullptr) open_group->holds.insert(held);
     return held;
 }
 
 Result note_in_group(Result result) {
-    if (result == Result::success) return result;
-    Group& group = this_group();
-    if (group.depth > 0 && group.first_failure == Result::success) group.first_failure = result;
+    if (open_group != nullptr && open_group->first_failure == Result::success) open_group->first_failure = result;
     return result;
 }
 
 NCCL_FUNCTION(Result, ncclGroupStart) {
     return guarded([] {
-        if (this_group().depth == 0) check(comm_group_start());
-        ++this_group().depth;
+        if (open_group == nullptr) {
+            auto group = std::make_unique<Group>();
+            check(comm_group_start());
+            open_group = group.release();
+            if (thread_end) pthread_setspecific(*thread_end, &thread_end);
+        }
+        ++open_group->depth;
     });
 }
 
 NCCL_FUNCTION(Result, ncclGroupEnd) {
-    Group& group = this_group();
+    std::unique_ptr<Group> ended;
     const Result calls = guarded([&] {
-        if (group.depth == 0) throw Failure(Result::invalid_usage, "ncclGroupEnd has no ncclGroupStart on this thread");
-        if (--group.depth == 0) check(comm_group_end(nullptr));
+        if (open_group == nullptr)
+            throw Failure(Result::invalid_usage, "ncclGroupEnd has no ncclGroupStart on this thread");
+        if (--open_group->depth > 0) return;
+        ended = close_group();
+        check(comm_group_end(nullptr));
     });
-    if (group.depth > 0) return calls;
-    group.holds.clear();
-    const Result tasks = guarded([&] { run_side_by_side(std::exchange(group.deferred, {})); });
-    const Result refusal = std::exchange(group.first_failure, Result::success);
+    if (!ended) return calls;
+    ended->holds.clear();
+    const Result tasks = guarded([&] { run_side_by_side(ended->deferred); });
     if (tasks != Result::success) return tasks;
-    return calls != Result::success ? calls : refusal;
+    return calls != Result::success ? calls : ended->first_failure;
 }
 
 // The caller takes the group for ended. Left open, it would swallow every later call.

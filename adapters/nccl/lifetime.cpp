@@ -3,6 +3,7 @@
 #include <memory>
 #include <numeric>
 #include <span>
+#include <string>
 
 #include "adapters/nccl/communicator.hpp"
 #include "adapters/nccl/group.hpp"
@@ -11,24 +12,32 @@
 namespace comm::nccl {
 namespace {
 
-void check_config(const Config* config) {
-    if (config == nullptr || config->magic == Config::initialised) return;
-    throw Failure(Result::invalid_argument, "config does not start from NCCL_CONFIG_INITIALIZER");
+// Checks the config, and returns the name in it, if any.
+std::string name_in(const Config* config) {
+    if (config == nullptr) return {};
+    if (config->magic != Config::initialised)
+        throw Failure(Result::invalid_argument, "config does not start from NCCL_CONFIG_INITIALIZER");
+    return config->size >= sizeof(Config) && config->comm_name != nullptr ? config->comm_name : "";
 }
+
+const char* null_if_empty(const std::string& text) { return text.empty() ? nullptr : text.c_str(); }
+
+// In a forked child there is nothing to end.
+bool is_own(const Communicator* comm) { return comm != nullptr && !comm->inherited(); }
 
 // As in NCCL, the handles are stored at once, even in a group. They are null if init fails outside one.
 void join(std::span<Communicator*> handles, int first_rank, int size, const comm_unique_id_t& id,
-          std::span<const int> devices) {
+          std::span<const int> devices, const std::string& name = {}) {
     std::ranges::fill(handles, nullptr);
     std::vector<std::unique_ptr<Communicator>> made;
     std::vector<Task> tasks;
     for (int rank = first_rank; const int device : devices) {
         Communicator& joining = *made.emplace_back(std::make_unique<Communicator>(rank++, size, device));
-        const auto init = [&joining, id] {
-            const Settings settings(joining.device());
+        const auto init = [&joining, id, name] {
+            const Settings settings(joining.device(), null_if_empty(name));
             comm_t comm = nullptr;
             Settings::check(comm_init_rank(&comm, joining.size(), &id, joining.rank(), settings.config()));
-            joining.open(comm);
+            joining.open({comm, comm_destroy});
         };
         tasks.push_back({&joining, init});
     }
@@ -37,12 +46,15 @@ void join(std::span<Communicator*> handles, int first_rank, int size, const comm
 }
 
 // Null for a rank that takes no part.
-Communicator* split(Communicator& parent, int color, int key) {
+Communicator* split(Communicator& parent, int color, int key, const std::string& name) {
+    comm_config_t config = COMM_CONFIG_INIT;
+    config.name = null_if_empty(name);
     comm_t comm = nullptr;
-    check(comm_split(parent.hold().get(), color, key, &comm, nullptr));
+    check(comm_split(parent.hold().get(), color, key, &comm, &config));
     if (comm == nullptr) return nullptr;
+    Owned owned(comm, comm_destroy);
     auto part = std::make_unique<Communicator>(comm_get_rank(comm), comm_get_size(comm), comm_get_device(comm));
-    part->open(comm);
+    part->open(std::move(owned));
     return part.release();
 }
 
@@ -67,9 +79,9 @@ NCCL_FUNCTION(Result, ncclGetUniqueId, comm_unique_id_t* id) {
 NCCL_FUNCTION(Result, ncclCommInitRankScalable, Communicator** comm, int size, int rank, int id_count,
               const comm_unique_id_t* ids, const Config* config) {
     return guarded([&] {
-        check_config(config);
+        const std::string name = name_in(config);
         if (id_count < 1) throw Failure(Result::invalid_argument, "nId must be 1 or more");
-        join({&required(comm, "comm"), 1}, rank, size, required(ids, "commIds"), std::array{current_device()});
+        join({&required(comm, "comm"), 1}, rank, size, required(ids, "commIds"), std::array{current_device()}, name);
     });
 }
 
@@ -100,27 +112,27 @@ NCCL_FUNCTION(Result, ncclCommSplit, Communicator* comm, int color, int key, Com
               const Config* config) {
     return guarded([&] {
         required(comm, "comm");
-        check_config(config);
+        const std::string name = name_in(config);
         required(part, "newcomm") = nullptr;
-        run_or_defer({{comm, [=] { *part = split(*comm, color, key); }}});
+        run_or_defer({{comm, [=] { *part = split(*comm, color, key, name); }}});
     });
 }
 
 NCCL_FUNCTION(Result, ncclCommFinalize, Communicator* comm) {
     return guarded([&] {
-        if (comm != nullptr) run_or_defer({{comm, [comm] { check(comm->close()); }}});
+        if (is_own(comm)) run_or_defer({{comm, [comm] { check(comm->close()); }}});
     });
 }
 
 NCCL_FUNCTION(Result, ncclCommDestroy, Communicator* comm) {
     return guarded([&] {
-        if (comm != nullptr) run_or_defer({{comm, [comm] { check(std::unique_ptr<Communicator>(comm)->close()); }}});
+        if (is_own(comm)) run_or_defer({{comm, [comm] { check(std::unique_ptr<Communicator>(comm)->close()); }}});
     });
 }
 
 NCCL_FUNCTION(Result, ncclCommAbort, Communicator* comm) {
     return guarded([&] {
-        if (comm == nullptr) return;
+        if (!is_own(comm)) return;
         comm->abort();
         run_or_defer({{comm, [comm] { delete comm; }}});
     });

@@ -1,7 +1,9 @@
 #include "adapters/nccl/settings.hpp"
 
+#include <atomic>
 #include <cstdio>
 #include <internal/nccl_variables.hpp>
+#include <memory>
 
 #include "adapters/nccl/errors.hpp"
 
@@ -10,19 +12,22 @@ namespace {
 
 // Read once, as in NCCL. They are never destroyed, since a watchdog's thread may ask for an error during exit.
 const ConfigurationFiles& files() {
-    static const ConfigurationFiles* const once = [] {
-        const auto* const read = new ConfigurationFiles;
-        for (const std::string& complaint : read->complaints()) {
-            static_cast<void>(std::fprintf(stderr, "libcomm warning [nccl] %s\n", complaint.c_str()));
-        }
-        return read;
-    }();
-    return *once;
+    static constinit std::atomic<const ConfigurationFiles*> once{nullptr};  // with no lock that a fork could catch
+    const ConfigurationFiles* known = once;
+    if (known != nullptr) return *known;
+    auto read = std::make_unique<const ConfigurationFiles>();
+    if (!once.compare_exchange_strong(known, read.get())) return *known;
+    known = read.release();
+    for (const std::string& complaint : known->complaints()) {
+        static_cast<void>(std::fprintf(stderr, "libcomm warning [nccl] %s\n", complaint.c_str()));
+    }
+    return *known;
 }
 
 }  // namespace
 
-Settings::Settings(int device) {
+Settings::Settings(int device, const char* name) {
+    config_.name = name;
     config_.device = device;
     for (const Twin& twin : twins) {
         const std::string& text = texts_.emplace_back(effect_of(twin, files()));

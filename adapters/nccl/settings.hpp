@@ -11,7 +11,8 @@ namespace comm::nccl {
 // A config with what NCCL's variables and files say.
 class Settings {
 public:
-    explicit Settings(int device);
+    // `name` must outlive it.
+    explicit Settings(int device, const char* name = nullptr);
     Settings(const Settings&) = delete;
 
     [[nodiscard]] const comm_config_t* config() const { return &config_; }

@@ -350,6 +350,59 @@ static void an_abort_frees_a_blocked_call_and_reaches_the_peer(ncclUniqueId id, 
     OK(ncclCommDestroy(comms[1]));
 }
 
+static void errors_give_the_name_from_the_config(ncclUniqueId id, int rank) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    ncclComm_t comm;
+    ncclComm_t part;
+    config.commName = "world";
+    OK(ncclCommInitRankConfig(&comm, 1, id, rank, &config));
+    config.commName = "tensor";
+    OK(ncclCommSplit(comm, 0, 0, &part, &config));
+    REFUSED(ncclSend(NULL, 0, ncclInt, 1, comm, stream()), ncclInvalidArgument, "communicator \"world\"");
+    REFUSED(ncclSend(NULL, 0, ncclInt, 1, part, stream()), ncclInvalidArgument, "communicator \"tensor\"");
+    OK(ncclCommDestroy(part));
+    OK(ncclCommDestroy(comm));
+}
+
+/* The open group holds the communicator, as a call on another thread would. */
+static void a_forked_child_is_refused_and_may_destroy(ncclUniqueId id, int rank) {
+    ncclComm_t comm;
+    int value = 0;
+    OK(ncclCommInitRank(&comm, 1, id, rank));
+    OK(ncclGroupStart());
+    OK(ncclAllReduce(&value, &value, 1, ncclInt, ncclSum, comm, NULL));
+    if (fork() == 0) {
+        alarm(120);
+        REFUSED(ncclGroupEnd(), ncclInvalidUsage, "has no ncclGroupStart");
+        REFUSED(ncclAllReduce(&value, &value, 1, ncclInt, ncclSum, comm, NULL), ncclInvalidArgument, "forked");
+        OK(ncclCommDestroy(comm));
+        _exit(EXIT_SUCCESS);
+    }
+    int status = 0;
+    EXPECT(wait(&status) > 0 && status == 0);
+    OK(ncclGroupEnd());
+    OK(ncclCommDestroy(comm));
+}
+
+/* If each cost as much as there are others, this would outlast the test's timeout. */
+static void many_operations_and_registrations_can_live_at_once(ncclUniqueId id, int rank) {
+    enum { many = 100000 };
+    static ncclRedOp_t operations[many];
+    static void* handles[many];
+    static int values[many];
+    ncclComm_t comm;
+    OK(ncclCommInitRank(&comm, 1, id, rank));
+    for (int i = 0; i < many; ++i) {
+        OK(ncclRedOpCreatePreMulSum(&operations[i], &values[i], ncclInt, ncclScalarHostImmediate, comm));
+        OK(ncclCommRegister(comm, &values[i], sizeof(int), &handles[i]));
+    }
+    for (int i = many; i-- > 0;) {
+        OK(ncclRedOpDestroy(operations[i], comm));
+        OK(ncclCommDeregister(comm, handles[i]));
+    }
+    OK(ncclCommDestroy(comm));
+}
+
 /* The first process makes the id, and passes it on through a pipe. */
 static void run(void (*body)(ncclUniqueId, int), int processes, const char* memory) {
     int ids[2];
@@ -375,6 +428,11 @@ int main(int argc, char** argv) {
         return EXIT_SUCCESS;
     }
     if (strcmp(argv[1], "device") == 0) run(an_empty_call_on_the_default_stream_does_not_block, 2, argv[1]);
+    if (strcmp(argv[1], "host") == 0) {
+        run(a_forked_child_is_refused_and_may_destroy, 1, argv[1]);
+        run(many_operations_and_registrations_can_live_at_once, 1, argv[1]);
+    }
+    run(errors_give_the_name_from_the_config, 1, argv[1]);
     run(a_training_job, ranks, argv[1]);
     run(a_lone_rank_premultiplies, 1, argv[1]);
     run(one_thread_drives_every_rank, 1, argv[1]);
