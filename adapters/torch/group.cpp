@@ -171,8 +171,10 @@ c10::intrusive_ptr<c10d::Work> Group::launch_on_host(const Label& label, Operati
     auto flight = std::make_shared<Flight>(request, !refused && !c10d::isP2POp(label.type));
     if (!flight->wait_for({})) {
         const std::scoped_lock lock(mutex_);
-        if (flights_.size() == flights_.capacity())
+        if (flights_.size() == flights_.capacity()) {
             std::erase_if(flights_, std::mem_fn(&std::weak_ptr<Flight>::expired));
+            flights_.reserve(2 * flights_.size());  // or a sweep that frees little would soon be repeated
+        }
         flights_.push_back(flight);
     }
     // The calls before a refused one are under way, and need their buffers. Nothing is copied out of those.

@@ -4,9 +4,11 @@
 #include <pybind11/pybind11.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 #include <thread>
+#include <utility>
 
 namespace comm_torch {
 
@@ -19,14 +21,20 @@ inline void handle_signals() {
 }
 
 // Repeats `wait_for(slice)` until it returns true, or a signal's handler throws. A timeout of zero is none.
+// As on libcomm's own clock, a long gap is taken for a stop of the process, and counts for little.
 template <class Wait>
 bool wait_interruptibly(std::chrono::milliseconds timeout, Wait wait_for) {
     constexpr std::chrono::milliseconds slice(100);
     const bool limited = timeout.count() > 0;
-    const auto start = std::chrono::steady_clock::now();
+    constexpr std::chrono::steady_clock::duration longest_gap = std::chrono::milliseconds(250);
+    std::chrono::steady_clock::duration waited{};
+    auto last = std::chrono::steady_clock::now();
     for (auto left = timeout; !limited || left.count() > 0; handle_signals()) {
         if (wait_for(limited ? std::min(left, slice) : slice)) return true;
-        left = timeout - std::chrono::floor<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
+        const auto now = std::chrono::steady_clock::now();
+        const auto gap = now - std::exchange(last, now);
+        waited += std::min(gap, longest_gap);
+        left = timeout - std::chrono::floor<std::chrono::milliseconds>(waited);
     }
     return false;
 }

@@ -146,3 +146,24 @@ def test_libcomm_works_beside_gloo(rank, size):
     for backend in ["gloo", "cpu:libcomm", "cpu:libcomm,cuda:gloo"]:
         dist.all_reduce(tensor := torch.ones(1), group=dist.new_group(backend=backend))
         assert tensor == size
+
+
+@on_ranks(2, init=False)
+def test_time_for_which_a_rank_was_stopped_counts_towards_neither_init_nor_a_wait(rank, size, store):
+    def hold_up(stage):
+        """Rank 1 stops rank 0 for longer than its timeout, and comes soon after."""
+        if rank == 0:
+            store.set(stage, str(os.getpid()))
+            return
+        waiting = int(store.get(stage))
+        time.sleep(0.3)
+        os.kill(waiting, signal.SIGSTOP)
+        time.sleep(5)
+        os.kill(waiting, signal.SIGCONT)
+        time.sleep(0.3)
+
+    limit = timedelta(seconds=4)
+    hold_up("init")
+    dist.init_process_group("libcomm", store=store, rank=rank, world_size=size, timeout=limit)
+    hold_up("wait")
+    assert dist.all_reduce(torch.ones(1), async_op=True).wait(limit)

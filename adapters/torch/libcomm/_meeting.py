@@ -6,7 +6,6 @@ word to rank 0's, and leaves its card under that. A meeting that succeeds delete
 """
 
 import contextlib
-import math
 import secrets
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +15,8 @@ import torch.distributed as dist
 from libcomm import _C
 
 MOST_RANKS_NAMED = 8
+# A longer time between two polls is taken for a stop of the process, which must not use up the timeout.
+LONGEST_GAP = 1.0
 
 
 def allgather(store: dist.Store, identity: _C.Identity, rank: int, mine: bytes, timeout: float) -> bytes:
@@ -23,14 +24,17 @@ def allgather(store: dist.Store, identity: _C.Identity, rank: int, mine: bytes, 
     size = identity.size
     if size == 1:
         return mine
-    deadline = time.monotonic() + timeout if timeout >= 0 else math.inf
+    waited, last = 0.0, time.monotonic()
 
     def attempts(absent: Callable[[], list[int]]) -> Iterator[None]:
         """Paces a poll. Unlike the store's own wait, Ctrl-C can end it."""
+        nonlocal waited, last
         pause = 0.0005
         while True:
             yield
-            if time.monotonic() > deadline:
+            now = time.monotonic()
+            waited, last = waited + min(now - last, LONGEST_GAP), now
+            if 0 <= timeout < waited:
                 message = f"init timed out after {timeout:g} s on rank {rank}: {blame(absent())}"
                 raise dist.DistBackendError(identity.translate(message))
             time.sleep(pause)
