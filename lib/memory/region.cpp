@@ -27,9 +27,11 @@ Region::~Region() {
     if (file_) fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(bytes_.size()));
 }
 
-std::shared_ptr<void> Region::attachment(const void* owner, const std::function<std::shared_ptr<void>()>& make) {
+std::shared_ptr<void> Region::attachment(const std::shared_ptr<const void>& owner,
+                                         const std::function<std::shared_ptr<void>()>& make) {
     const std::scoped_lock lock(mutex_);
     if (const auto known = attachments_.find(owner); known != attachments_.end()) return known->second;
+    std::erase_if(attachments_, [](const auto& entry) { return entry.first.expired(); });
     return attachments_.emplace(owner, make()).first->second;
 }
 

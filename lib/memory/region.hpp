@@ -44,8 +44,9 @@ public:
     [[nodiscard]] const GpuMemory* on_gpu() const { return gpu_ ? &*gpu_ : nullptr; }
 
     // What `owner` keeps with this region, such as a registration: made on first use, destroyed before the memory.
-    // The attachment must keep `owner` alive, so that no later owner has the same address.
-    std::shared_ptr<void> attachment(const void* owner, const std::function<std::shared_ptr<void>()>& make);
+    // Those of owners that are gone make way for it, since a region may outlive any number of jobs.
+    std::shared_ptr<void> attachment(const std::shared_ptr<const void>& owner,
+                                     const std::function<std::shared_ptr<void>()>& make);
 
 private:
     uint64_t id_ = random_number();
@@ -56,7 +57,7 @@ private:
     std::optional<GpuMemory> gpu_;
     bool transient_ = false;
     std::mutex mutex_;
-    std::map<const void*, std::shared_ptr<void>> attachments_;
+    std::map<std::weak_ptr<const void>, std::shared_ptr<void>, std::owner_less<>> attachments_;
 };
 
 inline bool is_on_gpu(const Region* region) { return region != nullptr && region->on_gpu() != nullptr; }

@@ -50,5 +50,16 @@ TEST_CASE("a buffer takes the smallest gap that holds it") {
     CHECK((arenas.allocate(2 * kib + 1).bytes.data() == buffers[0].bytes.data()));
 }
 
+TEST_CASE("a region that outlives many owners keeps nothing of theirs") {
+    Region region(4096);
+    const auto count = std::make_shared<char>();
+    const auto make = [&] { return count; };
+    const std::shared_ptr<const void> lasting = std::make_shared<char>();
+    region.attachment(lasting, make);
+    for (int job = 0; job < 1000; ++job) region.attachment(std::make_shared<char>(), make);
+    CHECK(count.use_count() == 3);  // this one, the lasting owner's and the latest's
+    CHECK(region.attachment(lasting, [] { return nullptr; }) == count);
+}
+
 }  // namespace
 }  // namespace comm

@@ -11,7 +11,6 @@ struct RegistrationCache::Pinned {
 };
 
 struct RegistrationCache::Registration {
-    std::shared_ptr<const void> owner;
     std::mutex mutex;
     std::map<std::tuple<const std::byte*, const Device*, Rights>, Pinned> pieces;
     bool refused = false;  // a piece of host memory has been, so no other is tried
@@ -74,20 +73,18 @@ bool RegistrationCache::registers_for_one_call() {
 }
 
 RegistrationCache::Registration& RegistrationCache::registration_of(Region& region) {
-    return *static_cast<Registration*>(
-        region
-            .attachment(identity_.get(),
-                        [this] {
-                            auto registration = std::make_shared<Registration>();
-                            registration->owner = identity_;
-                            const std::scoped_lock lock(mutex_);
-                            // Only when it is full, so that the sweeps cost no more than the insertions.
-                            if (made_.size() == made_.capacity())
-                                std::erase_if(made_, [](const auto& weak) { return weak.expired(); });
-                            made_.push_back(registration);
-                            return registration;
-                        })
-            .get());
+    const auto make = [this] {
+        auto registration = std::make_shared<Registration>();
+        const std::scoped_lock lock(mutex_);
+        // Only when it is full, and then half empty, so that the sweeps cost no more than the insertions.
+        if (made_.size() == made_.capacity()) {
+            std::erase_if(made_, [](const auto& weak) { return weak.expired(); });
+            made_.reserve(2 * made_.size());
+        }
+        made_.push_back(registration);
+        return registration;
+    };
+    return *static_cast<Registration*>(region.attachment(identity_, make).get());
 }
 
 const RegistrationCache::Pinned& RegistrationCache::pin(Registration& registration, const Region& region,
