@@ -73,9 +73,12 @@ void Timeline::end_collective() try {
 void Timeline::begin_message(const Task& task) try {
     const Instant now = Stopwatch::now();
     end_wait(now);
+    const int peer = task.call.signature.root;
+    const int member = members_[static_cast<size_t>(peer)];
+    const std::string in_job = member == peer ? "" : fmt::format(R"(,"peer_job_rank":{})", member);
     write('b', now,
-          fmt::format(R"({},"args":{{"call":"{}","tag":{}}})", identify(task), describe(task.call.signature),
-                      task.call.tag));
+          fmt::format(R"({},"args":{{"call":"{}","tag":{}{}}})", identify(task), describe(task.call.signature),
+                      task.call.tag, in_job));
 } catch (const std::bad_alloc&) {
     file_.end_early();
 }
