@@ -67,9 +67,16 @@ std::unique_ptr<Communicator> Communicator::init(int rank, int size, const Allga
     CommInfo info = info_of(std::make_shared<Job>(rank, size, allgather, settings, its_gpu), Job::first_communicator,
                             rank, std::move(members), "", settings);
     auto communicator = std::make_unique<Communicator>(std::move(info), settings);
-    communicator->open_segment();
-    communicator->exchange_rings();
-    communicator->open_device();
+    Job& job = *communicator->info().job;
+    try {
+        communicator->open_segment();
+        communicator->exchange_rings();
+        communicator->open_device();
+    } catch (const Error&) {
+        // A rank that is merely slower gets it too, broken, since the others may go on to shrink it.
+        if (!communicator->control_.broken() || !job.init_has_returned()) throw;
+    }
+    job.note_return_of_init();
     return communicator;
 }
 
@@ -159,9 +166,11 @@ void Communicator::expect_part(uint64_t id) const {
 void Communicator::give_up_part(uint64_t id, comm_status_t status, const Error& cause) const {
     const ProcessInfo& self = info().process_of(rank());
     const Job::Lock lock = info().job->lock();
-    info().job->never_made(
-        id, {status, fmt::format("job rank {} ({}, pid {}) never got this communicator: {}", info().member_of(rank()),
-                                 self.host_name.data(), self.pid, cause.what())});
+    info().job->or_disconnect([&] {
+        info().job->never_made(
+            id, {status, fmt::format("job rank {} ({}, pid {}) never got this communicator: {}",
+                                     info().member_of(rank()), self.host_name.data(), self.pid, cause.what())});
+    });
 }
 
 std::vector<int> Communicator::ranks_of_part(int color, std::span<const SplitChoice> all) const {
@@ -170,7 +179,12 @@ std::vector<int> Communicator::ranks_of_part(int color, std::span<const SplitCho
     for (int rank = 0; rank < size(); ++rank) {
         if (choice_of(rank).color == color) ranks.push_back(rank);
     }
-    for (const int rank : ranks) choice_of(rank).agreed.check(rank, choice_of(ranks.front()).agreed, ranks.front());
+    const AgreedSettings& of_first = choice_of(ranks.front()).agreed;
+    for (const int rank : ranks) {
+        if (choice_of(rank).agreed == of_first) continue;
+        throw info().error(COMM_ERR_MISMATCH, of_first.difference(info().mention(ranks.front()), choice_of(rank).agreed,
+                                                                  info().mention(rank)));
+    }
     std::ranges::stable_sort(ranks, {}, [&](int rank) { return choice_of(rank).key; });
     return ranks;
 }

@@ -5,6 +5,11 @@
 namespace comm {
 
 void Agenda::add(uint64_t communicator) {
+    {
+        const std::scoped_lock lock(mutex_);
+        take_requests();
+        requested_.resize(std::max(requested_.size(), times_.size() + 1));
+    }
     times_.emplace(communicator, Time::max());
     in_order_.emplace(Time::max(), communicator);
 }
@@ -31,12 +36,17 @@ void Agenda::request(uint64_t communicator) noexcept {
     ++requests_;
 }
 
+// Needs the mutex.
+void Agenda::take_requests() noexcept {
+    if (requests_ > requested_.size()) set_all(Time::min());
+    for (size_t i = 0; i < std::min(requests_, requested_.size()); ++i) set(requested_[i], Time::min());
+    requests_ = 0;
+}
+
 std::vector<uint64_t> Agenda::due(Time now) {
     {
         const std::scoped_lock lock(mutex_);
-        if (requests_ > requested_.size()) set_all(Time::min());
-        for (size_t i = 0; i < std::min(requests_, requested_.size()); ++i) set(requested_[i], Time::min());
-        requests_ = 0;
+        take_requests();
     }
     std::vector<uint64_t> communicators;
     for (auto next = in_order_.begin(); next != in_order_.end() && next->first <= now; ++next) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <map>
 #include <mutex>
 #include <set>
@@ -27,12 +26,14 @@ public:
     [[nodiscard]] Time first_after(Time now) const;
 
 private:
+    void take_requests() noexcept;
+
     std::map<uint64_t, Time> times_;
     std::set<std::pair<Time, uint64_t>> in_order_;
 
     std::mutex mutex_;
-    std::array<uint64_t, 64> requested_{};
-    size_t requests_ = 0;  // with more than fit, all are due
+    std::vector<uint64_t> requested_;  // at least as long as there are communicators
+    size_t requests_ = 0;              // with more than fit, all are due, which costs no more than the requests did
 };
 
 }  // namespace comm

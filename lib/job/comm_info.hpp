@@ -39,7 +39,7 @@ struct CommInfo {
     }
 
     [[nodiscard]] ControlMessage message(Content content) const {
-        return {id, static_cast<uint32_t>(rank), std::move(content)};
+        return {id, static_cast<uint32_t>(rank), std::move(content), job->init_has_returned()};
     }
 
     // Needs the job's lock.

@@ -126,7 +126,8 @@ Content get_probe(Reader& in) {
 
 Message encode(const ControlMessage& message) {
     Writer out;
-    out.put(message.communicator).put(message.sender).put(static_cast<uint8_t>(message.content.index()));
+    out.put(message.communicator).put(message.sender).put(message.init_has_returned);
+    out.put(static_cast<uint8_t>(message.content.index()));
     std::visit([&](const auto& content) { put(out, content); }, message.content);
     return out.message();
 }
@@ -136,7 +137,10 @@ ControlMessage decode(Bytes bytes) {
                                  get_vote,    get_transport_message, get_forgotten, get_probe};
     static_assert(readers.size() == std::variant_size_v<Content>);
     Reader in(bytes);
-    ControlMessage message{in.get<uint64_t>(), in.get<uint32_t>(), readers[get_choice(in, readers.size() - 1)](in)};
+    const auto communicator = in.get<uint64_t>();
+    const auto sender = in.get<uint32_t>();
+    const bool init_has_returned = get_choice(in, true);
+    ControlMessage message{communicator, sender, readers[get_choice(in, readers.size() - 1)](in), init_has_returned};
     if (!in.rest().empty()) throw malformed();
     return message;
 }

@@ -22,6 +22,7 @@ struct LinkSetup {
         broken,     // the old path has failed; the detail is why
         prepared,   // the detail is the transport's address
         connected,  //
+        overdue,    // its proof has had all its time
         proven,     //
         suspended,  // nothing more is sent on the old path
         sealed,     // the detail is how many bytes have arrived
@@ -132,6 +133,7 @@ struct ControlMessage {
     uint64_t communicator;
     uint32_t sender;  // its rank there, if it knows that
     Content content;
+    bool init_has_returned = false;  // on any member, as far as the sender knows
 };
 
 Message encode(const ControlMessage& message);

@@ -187,6 +187,7 @@ bool Job::is_first_warning(int member) {
 }
 
 void Job::on_message(int member, ControlMessage message) {
+    if (message.init_has_returned) note_return_of_init();
     if (const auto* const addressed = std::get_if<TransportMessage>(&message.content)) {
         for (const std::unique_ptr<Transport>& transport : transports_) {
             if (transport_code(transport->name()) == addressed->transport)

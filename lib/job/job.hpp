@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -47,6 +48,10 @@ public:
     [[nodiscard]] std::span<const std::unique_ptr<Transport>> transports() const { return transports_; }
 
     [[nodiscard]] DoorbellPool& doorbells() { return *doorbells_; }
+
+    // On this member or another, which says so in its control messages. These need no lock either.
+    [[nodiscard]] bool init_has_returned() const { return init_has_returned_; }
+    void note_return_of_init() { init_has_returned_ = true; }
 
     [[nodiscard]] Lock lock() { return Lock(mutex_); }
     // Sleeps until `done`, which is tried after each round of the control thread, and returns false at the deadline.
@@ -112,6 +117,7 @@ private:
     std::map<uint64_t, std::vector<std::pair<int, ControlMessage>>> early_;  // for the expected communicators
     Tombstones tombstones_;
     std::map<int, Stopwatch::time_point> warned_;
+    std::atomic<bool> init_has_returned_{false};
     bool stopping_ = false;
     std::thread thread_;
 };

@@ -26,7 +26,7 @@ void LinkAttempt::give_up(int failed_on, std::string_view reason) {
     link_.reset();
     handshake_.reset();
     proving_since_.reset();
-    proven_by_peer_ = false;
+    overdue_ = overdue_at_peer_ = proven_by_peer_ = false;
 }
 
 void LinkAttempt::on_setup(const LinkSetup& setup) {
@@ -40,7 +40,8 @@ void LinkAttempt::on_setup(const LinkSetup& setup) {
             send(connected);
         });
     }
-    if (setup.stage == connected) proving_since_ = Clock::now();
+    if (setup.stage == connected || (setup.stage == proven && proving_since_)) proving_since_ = Clock::now();
+    if (setup.stage == overdue) overdue_at_peer_ = true;
     if (setup.stage == proven) proven_by_peer_ = true;
     if (setup.stage == failed) give_up(goal_.peer, Reader(setup.detail).get_text());
 }
@@ -74,13 +75,16 @@ void LinkAttempt::prepare() {
     }
 }
 
+// Only a peer that has been running can be blamed on the link. One that is stopped is for COMM_TIMEOUT to judge.
 void LinkAttempt::prove() {
     if (!proving_since_ || link_) return;
     const Time deadline = *proving_since_ + handshake_->longest_proof();
     try_stage([&] {
         link_ = handshake_->prove();
         if (link_) return send(LinkSetup::Stage::proven);
-        if (Clock::now() > deadline) throw Error(COMM_ERR_TIMEOUT, "the first write did not get through");
+        if (Clock::now() <= deadline) return;
+        if (overdue_at_peer_ || proven_by_peer_) throw Error(COMM_ERR_TIMEOUT, "the first write did not get through");
+        if (!std::exchange(overdue_, true)) send(LinkSetup::Stage::overdue);
     });
 }
 

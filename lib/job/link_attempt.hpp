@@ -51,6 +51,8 @@ private:
     std::unique_ptr<Handshake> handshake_;
     std::unique_ptr<Link> link_;
     std::optional<Time> proving_since_;
+    bool overdue_ = false;
+    bool overdue_at_peer_ = false;
     bool proven_by_peer_ = false;
     bool given_up_by_peer_ = false;
     std::string reasons_;

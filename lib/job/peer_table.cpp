@@ -69,15 +69,14 @@ AgreedSettings AgreedSettings::of(const Settings& settings) {
     return agreed;
 }
 
-void AgreedSettings::check(int rank, const AgreedSettings& of_first, int first) const {
-    const auto refuse = [&](const char* name, const auto& theirs, const auto& ours) {
-        return Error(COMM_ERR_MISMATCH, R"({} is "{}" on rank {} but "{}" on rank {}: set it alike on every rank)",
-                     name, theirs, first, ours, rank);
+std::string AgreedSettings::difference(std::string_view rank, const AgreedSettings& other,
+                                       std::string_view other_rank) const {
+    const auto say = [&](const char* name, const auto& ours, const auto& theirs) {
+        return fmt::format(R"({} is "{}" on {} but "{}" on {}: set it alike on every rank)", name, ours, rank, theirs,
+                           other_rank);
     };
-    if (reproducible != of_first.reproducible) throw refuse("COMM_REPRODUCIBLE", of_first.reproducible, reproducible);
-    if (algorithm != of_first.algorithm) {
-        throw refuse("COMM_ALGORITHM", text_of(of_first.algorithm), text_of(algorithm));
-    }
+    return reproducible != other.reproducible ? say("COMM_REPRODUCIBLE", reproducible, other.reproducible)
+                                              : say("COMM_ALGORITHM", text_of(algorithm), text_of(other.algorithm));
 }
 
 PeerInfo PeerInfo::of_process(const Settings& settings) {
@@ -136,7 +135,11 @@ PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Dur
     PeerTable peer_table{.token = infos.front().token, .members = {}};
     peer_table.members.reserve(infos.size());
     for (const PeerInfo& one : infos) {
-        one.agreed.check(static_cast<int>(peer_table.members.size()), infos.front().agreed, 0);
+        if (one.agreed != infos.front().agreed) {
+            throw Error(COMM_ERR_MISMATCH, "{}",
+                        infos.front().agreed.difference("rank 0", one.agreed,
+                                                        fmt::format("rank {}", peer_table.members.size())));
+        }
         peer_table.members.push_back(one.member);
         peer_table.members.back().host_name.back() = '\0';
         peer_table.near = worse(peer_table.near, one.near);

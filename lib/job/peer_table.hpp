@@ -36,8 +36,10 @@ struct AgreedSettings {
     uint8_t reproducible = 0;
 
     static AgreedSettings of(const Settings& settings);
-    // Throws COMM_ERR_MISMATCH unless they are those of rank `first`.
-    void check(int rank, const AgreedSettings& of_first, int first) const;
+    bool operator==(const AgreedSettings&) const = default;
+    // The message for two that differ, with the ranks that have them.
+    [[nodiscard]] std::string difference(std::string_view rank, const AgreedSettings& other,
+                                         std::string_view other_rank) const;
 };
 
 struct PeerInfo {

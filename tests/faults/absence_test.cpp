@@ -98,6 +98,21 @@ TEST_CASE("a part that one rank's split did not make fails with that split's cau
     });
 }
 
+TEST_CASE("a failure just after one rank's init leaves the slower ranks a communicator to shrink") {
+    run_on_each_transport({.size = 3}, [](Process& self) {
+        for (int round = 0; round < 10; ++round) {
+            Comm world;
+            REQUIRE_OK(world.init(self));
+            if (self.rank == round % 3) REQUIRE_OK(comm_abort(world));
+            REQUIRE_ERROR(comm_barrier(world), COMM_ERR_ABORTED);
+            Comm survivors;
+            REQUIRE_OK(comm_shrink(world, &survivors.handle, nullptr));
+            check_survivors(survivors, self.rank, {0, 1, 2});
+            self.barrier();
+        }
+    });
+}
+
 // Ranks 0 and 3 of 6 are no neighbours, so rank 0 is not told when rank 3 leaves.
 TEST_CASE("a rank that destroyed a communicator says so, however long ago that was") {
     enum Then : size_t { at_once, much_later, after_its_exit, cases };

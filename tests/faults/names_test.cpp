@@ -57,6 +57,21 @@ TEST_CASE("a communicator without a name is called after its origin") {
     });
 }
 
+TEST_CASE("settings that differ in the split of a part are blamed on both ranks of each") {
+    harness::run_processes({.size = 3}, [](Process& self) {
+        const Comm world(self);
+        Comm pair;
+        make_pair(self, world, pair, "tensor");
+        if (self.rank == 0) return;
+        REQUIRE_OK(comm_set_timeout(pair, 120));
+        comm_config_t config = COMM_CONFIG_INIT;
+        config.reproducible = self.rank == 1 ? "0" : "1";
+        Comm part;
+        REQUIRE_ERROR(comm_split(pair, 0, 0, &part.handle, &config), COMM_ERR_MISMATCH,
+                      R"("tensor": COMM_REPRODUCIBLE is "0" on rank 0 (job rank 1) but "1" on rank 1 (job rank 2))");
+    });
+}
+
 TEST_CASE("a long name leaves room for the cause, and is cut between characters") {
     std::string name = "x";
     for (int i = 0; i < 2000; ++i) name += "é";

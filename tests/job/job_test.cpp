@@ -4,6 +4,7 @@
 #include <doctest/doctest.h>
 
 #include "lib/base/hash.hpp"
+#include "lib/job/link_attempt.hpp"
 
 using namespace comm;
 
@@ -19,14 +20,35 @@ struct Counting final : Job::Subscriber {
     Time again = Time::max();
 };
 
+// Its links never prove themselves.
+struct Mute final : Transport {
+    struct Attempt final : Handshake {
+        [[nodiscard]] Message address() const override { return {}; }
+        void connect(Bytes /*peer_address*/) override {}
+        std::unique_ptr<Link> prove() override { return nullptr; }
+        [[nodiscard]] Duration longest_proof() const override { return 1ms; }
+    };
+
+    [[nodiscard]] const char* name() const override { return "mute"; }
+    [[nodiscard]] bool crosses_hosts() const override { return true; }
+    [[nodiscard]] LinkCost cost() const override { return {}; }
+    std::unique_ptr<Handshake> prepare(const Pairing& /*pairing*/) override { return std::make_unique<Attempt>(); }
+};
+
+std::shared_ptr<Job> job_of_one() {
+    Settings settings;
+    settings.transports = {"tcp"};
+    settings.socket_ifname = {.text = "lo", .entries = {{"lo", {}}}};
+    const auto allgather = [](Bytes mine, MutableBytes all, Duration /*timeout*/) { copy_bytes(all, mine); };
+    return std::make_shared<Job>(0, 1, allgather, settings);
+}
+
 }  // namespace
 
 TEST_CASE("the control thread gives turns only to the communicators that ask for one") {
     std::vector<Counting> subscribers(1000);
-    Settings settings;
-    settings.transports = {"tcp"};
-    settings.socket_ifname = {.text = "lo", .entries = {{"lo", {}}}};
-    Job job(0, 1, [](Bytes mine, MutableBytes all, Duration /*timeout*/) { copy_bytes(all, mine); }, settings);
+    const std::shared_ptr<Job> owner = job_of_one();
+    Job& job = *owner;
     Job::Lock lock = job.lock();
     for (uint64_t id = 0; id < subscribers.size(); ++id) job.subscribe(id, subscribers[id]);
     subscribers.front().again = Clock::now() + 50ms;
@@ -43,6 +65,39 @@ TEST_CASE("the control thread gives turns only to the communicators that ask for
     for (uint64_t id = 0; id < subscribers.size(); ++id) job.wake(id);
     await(subscribers.back(), 2);
     CHECK(std::ranges::count(subscribers, 2, &Counting::ticks) == 999);
+}
+
+TEST_CASE("a burst of requests makes only those communicators due, and none is lost if there are too many") {
+    Agenda agenda;
+    for (uint64_t id = 0; id < 1000; ++id) agenda.add(id);
+    for (uint64_t id = 0; id < 500; ++id) agenda.request(id);
+    CHECK(agenda.due(Clock::now()).size() == 500);
+
+    agenda.set_all(Time::max());
+    for (int repeat = 0; repeat < 1000; ++repeat) agenda.request(0);
+    agenda.request(7);
+    agenda.add(1000);
+    CHECK(std::ranges::count(agenda.due(Clock::now()), 7) == 1);
+}
+
+TEST_CASE("a link's proof runs out of time only once the peer is known to have been running") {
+    using enum LinkSetup::Stage;
+    for (const LinkSetup::Stage sign_of_life : {overdue, proven}) {
+        const CommInfo info{job_of_one(), 0, 0, {0}, Log(LogLevel::warn, 0)};
+        const Job::Lock lock = info.job->lock();
+        Waker waker(info.job->doorbells());
+        Mute transport;
+        LinkAttempt attempt(info, waker, {0, Lane::messages, 0, {&transport}, Pairing::Purpose::first});
+        const auto fails_after = [&](LinkSetup::Stage stage) {
+            attempt.on_setup({Lane::messages, 0, 0, stage, {}});
+            const Time later = Clock::now() + 20ms;
+            while (Clock::now() < later) std::this_thread::sleep_for(1ms);
+            attempt.advance();
+            return attempt.exhausted();
+        };
+        CHECK_FALSE(fails_after(connected));
+        CHECK(fails_after(sign_of_life));
+    }
 }
 
 TEST_CASE("a forgotten shrink is never taken for an ordinary destroy, and the reverse is rare") {
