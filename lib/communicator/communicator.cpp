@@ -254,8 +254,10 @@ std::unique_ptr<Communicator> Communicator::begin_shrunk(Communicator& part) {
         part.open_device();
         return nullptr;
     } catch (const Error& error) {
-        const bool lost = error.status() == COMM_ERR_PEER_LOST || error.status() == COMM_ERR_TIMEOUT;
-        if (!lost && error.status() != COMM_ERR_ABORTED) throw;
+        const comm_status_t status = error.status();
+        // A rank whose memory, descriptors or GPU have failed it leaves, and the others go on.
+        const bool leaves = (status == COMM_ERR_SYSTEM || status == COMM_ERR_DEVICE) && part.control_.broken_by_peer();
+        if (!leaves && status != COMM_ERR_PEER_LOST && status != COMM_ERR_TIMEOUT && status != COMM_ERR_ABORTED) throw;
     }
     // Ranks that got through the barrier will shrink this same part, and find the rest there.
     std::unique_ptr<Communicator> smaller = part.shrink(part.settings_);

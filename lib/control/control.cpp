@@ -191,7 +191,12 @@ void Control::on_message(int member, const ControlMessage& message) {
     }
 }
 
-void Control::handle(int /*peer*/, const Failure& failure) { break_with(Error(failure.status, "{}", failure.text)); }
+void Control::handle(int /*peer*/, const Failure& failure) {
+    if (error_) return;
+    const Error error(failure.status, "{}", failure.text);
+    cause_from_peer_ = true;
+    break_with(error);
+}
 
 void Control::handle(int peer, const LinkSetup& setup) {
     if (broken()) return info_.send(peer, cause_);

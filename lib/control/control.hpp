@@ -35,6 +35,8 @@ public:
 
     [[nodiscard]] bool broken() const { return broken_.load(std::memory_order_acquire); }
     [[nodiscard]] Error cause() const { return *error_; }  // once broken
+    // Whether it is broken by a cause that another rank has reported.
+    [[nodiscard]] bool broken_by_peer() const { return broken() && cause_from_peer_; }
     // Breaks the communicator on every rank, unless it is broken already.
     void fail(const Error& error);
     // The same for an error that may only follow from a failure at `peer`, which is first asked for its own cause.
@@ -122,6 +124,7 @@ private:
     std::map<int, Departure> departed_;
     std::set<int> unreachable_;                           // of the watched, until they are heard from again
     std::atomic<uint64_t> last_common_call_{UINT64_MAX};  // the last call that every departed rank made
+    bool cause_from_peer_ = false;
     bool left_ = false;
     bool shrinking_ = false;
     bool shrink_aborted_ = false;

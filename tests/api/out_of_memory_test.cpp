@@ -170,8 +170,11 @@ private:
     bool shrink() {
         ++board_.before_shrink;
         await([&] { return board_.before_shrink == ranks || board_.stopped > 0; });
-        return board_.before_shrink == ranks && succeeds(comm_shrink(world_, &survivors_, nullptr)) &&
-               sum(pooled().first(1), survivors_);
+        if (board_.before_shrink < ranks || !succeeds(comm_shrink(world_, &survivors_, nullptr))) return false;
+        if (sum(pooled().first(1), survivors_)) return true;
+        // A rank that was still in its shrink waits for this one to shrink again, or to leave.
+        succeeds(comm_destroy(std::exchange(survivors_, nullptr)));
+        return false;
     }
 
     Board& board_;
@@ -253,6 +256,25 @@ TEST_CASE("a rank that writes a timeline may run out of memory anywhere") {
         std::filesystem::temp_directory_path() / ("libcomm-no-memory-" + std::to_string(getpid()));
     sweep_program(2, {{"COMM_TRACE", path}}, 149);
     std::filesystem::remove(path);
+}
+
+TEST_CASE("the others get through a shrink wherever one rank runs out of memory in it") {
+    sweep({ranks, {{"COMM_TRANSPORTS", "shm"}}}, 7, [](Process& self, Board& board, uint64_t nth, Failing failing) {
+        const comm_bootstrap_t bootstrap = self.bootstrap();
+        comm_t world = nullptr;
+        comm_t survivors = nullptr;
+        REQUIRE_OK(comm_init_custom(&world, &bootstrap, nullptr));
+        self.barrier();
+        if (self.rank == 1) {
+            harness::fail_allocation(nth, failing);
+            comm_shrink(world, &survivors, nullptr);
+            board.struck = harness::stop_failing_allocations();
+        } else {
+            REQUIRE_OK(comm_shrink(world, &survivors, nullptr));
+        }
+        comm_destroy(survivors);
+        comm_destroy(world);
+    });
 }
 
 // Its own server may be what fails, before the rank has reached it. That takes the timeout.
