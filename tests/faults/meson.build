@@ -14,6 +14,7 @@ chaos_suite = static_library(
   'chaos/player.cpp',
   'chaos/round.cpp',
   'chaos/strike.cpp',
+  'chaos/write_trap.cpp',
   dependencies: harness_dep,
   override_options: ['optimization=0'],
 )

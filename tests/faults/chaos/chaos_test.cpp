@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "tests/faults/chaos/player.hpp"
+#include "tests/faults/chaos/write_trap.hpp"
 
 using namespace faults;
 
@@ -18,7 +19,7 @@ TEST_SUITE_BEGIN("chaos");
 
 namespace {
 
-// Kills come most often, since a call's writes to shared memory are brief and few strikes fall within one.
+// Kills come most often, since their rounds wait for nothing.
 constexpr const char* usual_faults =
     "kill,freeze,one_allocation,kill,cut,suspend_rank,kill,all_allocations,suspend_job";
 constexpr size_t rounds_for_coverage = 200;  // of each fault
@@ -32,6 +33,7 @@ struct Counts {
 
 struct Totals {
     std::atomic<unsigned> begun;
+    std::atomic<unsigned> in_mid_write;
     std::array<Counts, fault_names.size()> counts;
 
     [[nodiscard]] Counts& of(Fault fault) { return counts.at(static_cast<size_t>(fault)); }
@@ -169,6 +171,7 @@ void print(Totals& totals, const std::set<Fault>& faults) {
         for (const unsigned strikes : counts.landed) fmt::print("{:9}", strikes);
         fmt::print(" | {:12} {:12}\n", counts.named.load(), counts.recovered.load());
     }
+    fmt::print("kills that were timed to a write on the segment: {}\n", totals.in_mid_write.load());
 }
 
 // What depends on timing in any one round is asked of many together.
@@ -198,6 +201,7 @@ TEST_CASE("chaos brings no hang, crash, wrong result, wrong culprit, dropped ran
                 play(round, *board);
                 judge(round, *board);
                 count(round, *board, totals->of(round.fault));
+                if (board->in_mid_write) ++totals->in_mid_write;
             });
             CHECK_MESSAGE(failures.empty(), failures);
         }
@@ -206,6 +210,8 @@ TEST_CASE("chaos brings no hang, crash, wrong result, wrong culprit, dropped ran
     print(*totals, kinds);
     if (rounds < rounds_for_coverage * faults.size()) return;
     for (const Fault fault : kinds) check_coverage(fault, totals->of(fault));
+    if (can_trap_writes && kinds.contains(Fault::kill) && std::getenv("COMM_TRANSPORTS") == nullptr)
+        CHECK(totals->in_mid_write > 0);
 }
 
 TEST_SUITE_END();

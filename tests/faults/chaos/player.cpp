@@ -121,6 +121,9 @@ private:
         return status == COMM_OK;
     }
 
+    // The library's threads block the signal of a trapped write.
+    Workload& new_workload(unsigned seed) { return workloads_.emplace_back(seed, !round_.pages); }
+
     bool make_calls(comm_t comm, Workload& workload) {
         const Workload::Caller caller = [&](const Workload::Call& call) { return inside(Phase::call, call); };
         for (int call = 0; call < Round::calls_in_a_row; ++call) {
@@ -148,8 +151,8 @@ private:
 
     // Whatever becomes of the part, the job's communicator must work or give the cause itself.
     bool use_job() {
-        Workload& on_job = workloads_.emplace_back(round_.seed);
-        Workload& on_part = workloads_.emplace_back(round_.seed + 1);
+        Workload& on_job = new_workload(round_.seed);
+        Workload& on_part = new_workload(round_.seed + 1);
         comm_t part = nullptr;
         const auto split = [&] { return comm_split(job_, self_.rank % round_.colors, -self_.rank, &part, nullptr); };
         if (!make_calls(job_, on_job) || inside(Phase::split, split) != COMM_OK) return false;
@@ -182,7 +185,7 @@ private:
             survivors =
                 std::accumulate(members.begin(), members.end(), 0, [](int all, int one) { return all | 1 << one; });
 
-            if (!make_calls(comm, workloads_.emplace_back(~round_.seed))) continue;
+            if (!make_calls(comm, new_workload(~round_.seed))) continue;
             if (strike_ && !round_.aims_at_last_destroy()) strike_->conclude();
             if (strike_ && board_.victim_gone) return;
             if (!barrier(comm)) continue;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "tests/faults/chaos/write_trap.hpp"
+
 namespace faults {
 namespace {
 
@@ -25,6 +27,9 @@ Round::Round(unsigned round_seed, std::span<const Fault> faults)
     // A call on the segment may allocate nothing.
     if (fails_allocations() || (aim != Phase::call && pick(2) == 0)) {
         allocations = 1 + pick(usual_allocations.at(static_cast<size_t>(aim)));
+    } else if (can_trap_writes && fault == Fault::kill && aim == Phase::call && pick(3) > 0) {
+        hosts = 1;
+        pages = 1 + pick(2 << pick(5));
     } else {
         const bool brief = aim != Phase::init && aim != Phase::shrink;
         delay = microseconds(5 + pick((brief ? 16 : 128) << pick(7)));
@@ -34,9 +39,11 @@ Round::Round(unsigned round_seed, std::span<const Fault> faults)
 }
 
 std::string Round::description() const {
+    const std::string countdown = allocations ? fmt::format("{} allocations", *allocations)
+                                  : pages     ? fmt::format("{} pages", *pages)
+                                              : fmt::format("{} us", delay.count());
     return fmt::format("{} for rank {} of {} on {} hosts, {} into {} {}{}{}", name_of(fault), victim, size, hosts,
-                       allocations ? fmt::format("{} allocations", *allocations) : fmt::format("{} us", delay.count()),
-                       name_of(aim), passed_over + 1,
+                       countdown, name_of(aim), passed_over + 1,
                        casualty < 0 ? "" : fmt::format(", after the death of rank {}", casualty),
                        miscounter < 0 ? "" : fmt::format(", with a wrong count from rank {}", miscounter));
 }

@@ -60,8 +60,10 @@ public:
 
     // The countdown starts as the victim enters the aimed phase, after it has passed over this many.
     int passed_over = 0;
-    // It is of allocations, which reach the same places on a machine of any speed, or else of time.
+    // It is of allocations or of pages written on the segment, which reach the same places on a machine of any speed,
+    // or else of time.
     std::optional<uint64_t> allocations;
+    std::optional<int> pages;
     microseconds delay{};
     microseconds duration{};  // of a stop
 };
@@ -85,6 +87,7 @@ struct Board {
     std::array<Report, most_ranks> reports;
     std::atomic<bool> struck;
     std::atomic<Phase> landed;
+    std::atomic<bool> in_mid_write;
     std::atomic<bool> victim_gone;
     std::atomic<bool> strike_over;
     std::atomic<microseconds> job_suspended;

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <csignal>
 
+#include "tests/faults/chaos/write_trap.hpp"
 #include "tests/harness/failing_allocations.hpp"
 
 namespace faults {
@@ -70,6 +71,12 @@ void Strike::fork_cutter(const Hosts& hosts) {
 void Strike::enter(Phase phase) {
     phase_ = phase;
     if (phase != round_.aim || entries_++ != round_.passed_over || board_.struck) return;
+    if (round_.pages) {
+        return trap_segment_write(*round_.pages, [] {
+            current.load()->board_.in_mid_write = true;
+            land();
+        });
+    }
     if (!round_.allocations) return set_timer(countdown_, round_.delay);
     const Failing failing = round_.fault == Fault::one_allocation    ? Failing::once
                             : round_.fault == Fault::all_allocations ? Failing::from_then_on

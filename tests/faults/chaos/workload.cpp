@@ -92,7 +92,7 @@ comm_status_t run(const Kind& kind, const Trial& trial, Way way) {
 
 }  // namespace
 
-Workload::Workload(unsigned seed) : random_(seed) {
+Workload::Workload(unsigned seed, bool with_requests) : random_(seed), with_requests_(with_requests) {
     if (random_() % 2 == 0) {
         REQUIRE_OK(comm_mem_alloc(2 * capacity * sizeof(uint32_t), COMM_HOST, &pooled_));
     } else {
@@ -112,7 +112,7 @@ comm_status_t Workload::next_call(comm_t comm, const Caller& caller) {
     const Trial trial{comm, in_.data(), out_.data(), 1 + random_() % most, ++calls_};
     for (size_t i = 0; i < trial.block * trial.size; ++i) in_[i] = trial.input(trial.rank, i);
 
-    const auto way = static_cast<Way>(random_() % 3);
+    const auto way = static_cast<Way>(random_() % (with_requests_ ? 3 : 2));
     const comm_status_t status = caller([&] { return run(kind, trial, way); });
     failed_ = status != COMM_OK;
     if (failed_) {

@@ -17,7 +17,8 @@ public:
     // Runs the part of a call that is the library's.
     using Caller = std::function<comm_status_t(const Call&)>;
 
-    explicit Workload(unsigned seed);
+    // Without requests, every call runs on the caller's thread.
+    Workload(unsigned seed, bool with_requests);
     Workload(const Workload&) = delete;
     Workload& operator=(const Workload&) = delete;
     ~Workload();
@@ -30,6 +31,7 @@ public:
 
 private:
     std::mt19937 random_;
+    bool with_requests_;
     uint32_t calls_ = 0;
     std::vector<uint32_t> ordinary_;
     void* pooled_ = nullptr;
