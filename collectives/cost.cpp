@@ -23,7 +23,7 @@ Cost Level::price(const Traffic& traffic, size_t block) const {
     const double copies = traffic.copies * copy_step_seconds;
     // A single round needs no pipeline: the links stream it.
     return {.row = traffic.rounds > 1 || traffic.scratch > 0 ? block : 0,
-            .latency = traffic.rounds * round_latency(),
+            .latency = traffic.rounds * double{link.latency} + traffic.turns * turn_latency(),
             .overhead = turns * (traffic.messages * link.overhead + copies),
             .per_slice = turns * (traffic.rows * link.overhead + copies) + (link.window > 0 ? 0 : round_latency()),
             .busy = busy * bytes * link.per_byte,

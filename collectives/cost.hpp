@@ -20,6 +20,7 @@ constexpr double crowded_segment_slice = 512 << 10;
 // An algorithm's theory, on one level. Volumes are in blocks.
 struct Traffic {
     int rounds = 0;          // that wait for a message
+    int turns = rounds;      // on a shared core, that the average rank needs for them
     double messages = 0;     // that the busiest rank sends, plus those that it receives
     double rows = messages;  // in those messages: once sliced, each row costs as much as a message
     double blocks = 0;       // that the busiest rank sends, or receives if that is more
@@ -31,6 +32,7 @@ struct Traffic {
     // One algorithm after another.
     friend Traffic operator+(const Traffic& a, const Traffic& b) {
         return {.rounds = a.rounds + b.rounds,
+                .turns = a.turns + b.turns,
                 .messages = a.messages + b.messages,
                 .rows = a.rows + b.rows,
                 .blocks = a.blocks + b.blocks,
@@ -75,9 +77,8 @@ struct Level {
     int sharers;   // ends of links that share whatever carries their bytes: a core, or a host's network
 
     [[nodiscard]] Level shared_by(int ranks) const { return {size, link, crowding, ranks}; }
-    [[nodiscard]] double round_latency() const {
-        return link.latency + (crowding > 1 ? crowding * context_switch_seconds : 0);
-    }
+    [[nodiscard]] double turn_latency() const { return crowding > 1 ? crowding * context_switch_seconds : 0; }
+    [[nodiscard]] double round_latency() const { return link.latency + turn_latency(); }
     // With blocks of `block` bytes, which is also the cost's row.
     [[nodiscard]] Cost price(const Traffic& traffic, size_t block) const;
 };

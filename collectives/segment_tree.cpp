@@ -57,6 +57,7 @@ Cost cost(const CallView& call, Radix radix) {
         all.scratch = radix.near;
     } else {
         all = all + segment::broadcast_traffic();
+        --all.turns;  // only leaders wait on the way up
     }
     // Only the deepest tree keeps most of its reads within a node.
     return (radix.near == Domains::deepest ? call.segment(1, 1) : call.segment()).price(all, call.bytes);

@@ -5,6 +5,7 @@ namespace {
 
 // Leaving data in place costs its writer a wait for the readers, which a short copy does not.
 constexpr size_t smallest_in_region = 16 * kib;
+constexpr size_t smallest_trial = 8 * kib;
 constexpr size_t smallest_kernel_copy = 32 * kib;
 constexpr size_t largest_kernel_copy = 1 * mib;
 // Each is asked for its state when the wait grows long, and any of them leads to its cause.
@@ -27,9 +28,11 @@ void SegmentExecutor::start(const Binding& binding, const Slicing& slicing) {
     binding_ = &binding;
     slicing_ = &slicing;
     finished_ = 0;
+    trials_.end();
 }
 
 size_t SegmentExecutor::add(const SegmentStep& step, size_t slice, size_t written) {
+    if (finished_ == 0 && passes_.empty()) method_ = choose_method(step);
     Pass pass{.step = &step, .slice = slice, .written = written};
     size_t own_chunks = 0;
     if (step.layout.uneven) {
@@ -54,36 +57,50 @@ size_t SegmentExecutor::add(const SegmentStep& step, size_t slice, size_t writte
 // All the parts of a step lie in one buffer.
 segment::Placement SegmentExecutor::choose_placement(const Pass& pass) {
     const SegmentStep& step = *pass.step;
-    size_t longest = 0;
+    const Block* longest = &step.parts.front().block;
     for (const SegmentStep::Part& part : step.parts) {
         const bool overwritten = step.layout.reduces && !step.sources.empty() && part.block.bytes > 0 &&
                                  step.sum.bytes > 0 && start_of(part.block) == start_of(step.sum);
         if (overwritten || part.block.buffer == Buffer::scratch) return Placement::frame;
-        longest = std::max(longest, part.block.bytes);
+        if (part.block.bytes > longest->bytes) longest = &part.block;
     }
-    if (longest < smallest_in_region) return Placement::frame;
+    if (longest->bytes < smallest_in_region) return Placement::frame;
     Region* const region = region_of(step.parts.front().block);
     if (region != nullptr && share(*region, step)) return Placement::region;
-    return longest >= smallest_kernel_copy && prefers_kernel_copy(pass) ? Placement::process : Placement::frame;
+    if (method_ != CopyMethod::kernel || step.layout.reduces) return Placement::frame;
+    if (memory_.may_be_copied({start_of(*longest), longest->bytes})) return Placement::process;
+    trials_.cancel();
+    return Placement::frame;
 }
 
-// The kernel is slower than a plain copy, so it can win only where it saves a rank much of its work: where the rank
-// both writes and reads, does not reduce, and its parts have few readers.
-bool SegmentExecutor::prefers_kernel_copy(const Pass& pass) {
+// By a call's first step. The kernel is slower than a plain copy, so it can win only where it saves a rank much of its
+// work: where the rank both writes and reads, does not reduce, and its parts have few readers.
+CopyMethod SegmentExecutor::choose_method(const SegmentStep& step) {
     constexpr size_t most_readers = 3;
-    const SegmentStep& step = *pass.step;
-    if (single_copy_ == false || step.layout.reduces || slicing_->slices() > 1 || !passes_.empty()) return false;
-    const bool may_win = step.readers.size() <= most_readers && !std::ranges::all_of(step.sources, is_local);
-    if (!single_copy_ && !may_win) return false;
-    memory_.probe();
-    if (!single_copy_ && !trials_.begin(step.layout.longest, step.readers.empty())) return false;
-    const Block& longest = std::ranges::max(step.parts, {}, [](const auto& part) { return part.block.bytes; }).block;
-    if (memory_.may_be_copied({start_of(longest), longest.bytes})) return true;
-    trials_.cancel();
-    return false;
+    const size_t streams = step.layout.uneven ? 1 : std::max(step.parts.size(), step.sources.size());
+    const size_t bytes = step.layout.longest * std::max<size_t>(streams, 1);
+    if (bytes < smallest_trial) return CopyMethod::plain;
+    const CopyTrials::Role role{.writes = !step.parts.empty(),
+                                .reads = !std::ranges::all_of(step.sources, is_local),
+                                .reduces = step.layout.reduces,
+                                .has_parts = step.layout.parts > 1};
+    const bool may_win = role.writes && role.reads && step.readers.size() <= most_readers;
+    const bool by_kernel = single_copy_.value_or(may_win) && !role.reduces && slicing_->slices() == 1 &&
+                           step.layout.longest >= smallest_kernel_copy;
+    if (by_kernel) memory_.probe();
+    if (by_kernel && single_copy_.has_value()) return CopyMethod::kernel;
+    return trials_.begin(bytes * (ring_.peers().size() + 1), role, by_kernel ? 3 : 2);
 }
 
 bool SegmentExecutor::advance() {
+    if (!trials_.timing()) return take_turn();
+    const auto start = Stopwatch::now();
+    const bool moved = take_turn();
+    if (moved) trials_.add(Stopwatch::now() - start);
+    return moved;
+}
+
+bool SegmentExecutor::take_turn() {
     missing_.clear();
     awaits_readers_ = false;
     bool moved = false;
@@ -103,7 +120,6 @@ bool SegmentExecutor::advance() {
             awaits_readers_ = true;
             break;
         }
-        trials_.end();
         passes_.erase(passes_.begin());
         ++finished_;
         moved = true;
@@ -205,7 +221,7 @@ bool SegmentExecutor::write_chunk(const Pass& pass, size_t chunk) {
         for (size_t done = start; done < end;) {
             const Bytes run = run_of(part.block, pass.slice, done, end);
             const MutableBytes into = room->subspan(offset + done - start);
-            ring_.fill(into, run);
+            method_ == CopyMethod::prefetching ? copy_prefetching(into, run) : ring_.fill(into, run);
             done += run.size();
             if (done < total) warm_next(run);
         }
@@ -224,7 +240,6 @@ bool SegmentExecutor::read(Pass& pass) {
     if (readings_.empty()) {
         for (const SegmentStep::Source& source : step.sources)
             readings_.push_back({.bytes = slicing_->bytes_in(source.into, pass.slice), .width = pass.chunking.width()});
-        if (single_copy_ == true && step.layout.longest >= smallest_kernel_copy) memory_.probe();
     }
     const bool has_data = pass.read >= pass.lead();
     bool moved = false;
@@ -333,7 +348,8 @@ void SegmentExecutor::copy(const Pass& pass, const SegmentStep::Source& source, 
     if (reading.placement == Placement::process) end = std::clamp(start + largest_kernel_copy, end, reading.bytes);
 
     const Region* const region = region_of(source.into);
-    const bool cold = source.into.buffer == Buffer::output && outgrows_cache(binding_->output_bytes);
+    const bool cold =
+        source.into.buffer == Buffer::output && outgrows_cache(binding_->output_bytes * ring_.cache_sharers());
     while (reading.done < end) {
         const MutableBytes into = run_of(source.into, pass.slice, reading.done, end);
         if (reading.placement == Placement::process) {
@@ -342,7 +358,9 @@ void SegmentExecutor::copy(const Pass& pass, const SegmentStep::Source& source, 
         } else {
             const Bytes from(next_bytes(pass, source, reading), into.size());
             if (end < reading.bytes) warm_next(into);
-            if (cold) {
+            if (method_ == CopyMethod::prefetching) {
+                copy_prefetching(into, from);
+            } else if (cold) {
                 stream_bytes(into, from);
             } else if (region != nullptr && !region->transient()) {
                 pool_writer_.write(into, from);  // peers may have just read these very lines

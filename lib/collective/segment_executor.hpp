@@ -69,7 +69,8 @@ private:
     };
 
     Placement choose_placement(const Pass& pass);
-    bool prefers_kernel_copy(const Pass& pass);
+    CopyMethod choose_method(const SegmentStep& step);
+    bool take_turn();
 
     bool share(Region& region, const SegmentStep& step);
     bool write(Pass& pass);
@@ -97,6 +98,7 @@ private:
     segment::PeerMemory memory_;
     std::optional<bool> single_copy_;
     CopyTrials trials_;
+    CopyMethod method_ = CopyMethod::plain;
     SharedWriter pool_writer_;
 
     const Binding* binding_ = nullptr;

@@ -135,6 +135,7 @@ private:
             ring.wake_sleepers();
             return false;
         }
+        ring.claim_slot(phase + 1);
         read_sources(step);
         ring.pass(ring.take_phases(1) + 1);
         ring.wake_sleepers();

@@ -56,6 +56,18 @@ void lengthen_memory_file(const Descriptor& file, size_t bytes) {
         throw system_error("lengthen shared memory");
 }
 
+void prefer_huge_pages(MutableBytes bytes) {
+    // MADV_COLLAPSE (Linux 6.1) works even where shared memory gets no huge pages by itself, but skips empty ranges.
+    constexpr int collapse = 25;
+    madvise(bytes.data(), bytes.size(), MADV_HUGEPAGE);
+    // The caller may never touch all of it, so committing must not be what exhausts the host.
+    if (bytes.size() / page_size() > static_cast<size_t>(sysconf(_SC_AVPHYS_PAGES)) / 4) return;
+    for (size_t at = 0; at + huge_page <= bytes.size(); at += huge_page) {
+        if (madvise(&bytes[at], page_size(), MADV_POPULATE_WRITE) != 0 || madvise(&bytes[at], huge_page, collapse) != 0)
+            return;
+    }
+}
+
 Mapping::Mapping(size_t bytes)
     : bytes_(map(round_up(bytes, page_size()), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1)) {}
 
@@ -68,19 +80,6 @@ Mapping::Mapping(const Descriptor& file, Access access) {
 
 Mapping::Mapping(const Descriptor& file, size_t offset, size_t bytes)
     : bytes_(map(bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), offset)) {}
-
-void Mapping::prefer_huge_pages() const {
-    // MADV_COLLAPSE (Linux 6.1) works even where shared memory gets no huge pages by itself, but skips empty ranges.
-    constexpr int collapse = 25;
-    madvise(bytes_.data(), bytes_.size(), MADV_HUGEPAGE);
-    // The caller may never touch all of it, so committing must not be what exhausts the host.
-    if (bytes_.size() / page_size() > static_cast<size_t>(sysconf(_SC_AVPHYS_PAGES)) / 4) return;
-    for (size_t at = 0; at + huge_page <= bytes_.size(); at += huge_page) {
-        if (madvise(&bytes_[at], page_size(), MADV_POPULATE_WRITE) != 0 ||
-            madvise(&bytes_[at], huge_page, collapse) != 0)
-            return;
-    }
-}
 
 Mapping::~Mapping() {
     if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());

@@ -16,6 +16,9 @@ Descriptor make_memory_file(const char* label, size_t bytes);
 // For one that is sealed against shrinking, and which another process may have made longer already.
 void lengthen_memory_file(const Descriptor& file, size_t bytes);
 
+// Commits shared memory now, in huge pages, if the kernel can and plenty is free. It must start on a huge page.
+void prefer_huge_pages(MutableBytes bytes);
+
 // Owns page-aligned memory, zeroed when new.
 class Mapping {
 public:
@@ -31,9 +34,6 @@ public:
         return *this;
     }
     ~Mapping();
-
-    // Commits the memory now, in huge pages, if the kernel can and plenty is free.
-    void prefer_huge_pages() const;
 
     [[nodiscard]] MutableBytes bytes() const { return bytes_; }
 

@@ -8,7 +8,7 @@ Region::Region(size_t bytes)
     : file_(make_memory_file("libcomm-pool", bytes)),
       mapping_(file_, Mapping::Access::write),
       bytes_(mapping_.bytes()) {
-    mapping_.prefer_huge_pages();
+    prefer_huge_pages(mapping_.bytes());
 }
 
 Region::Region(MutableBytes bytes, std::optional<GpuMemory> gpu) : bytes_(bytes), gpu_(std::move(gpu)) {}

@@ -56,21 +56,46 @@ void stream_lines(MutableBytes to, Bytes from) {
     if (__builtin_cpu_supports("avx2")) return stream_lines_avx2(to, from);
     stream_lines_sse2(to, from);
 }
+
+// It asks for lines past the end too, which never faults, since the next copy is likely to go on there.
+[[gnu::target("avx2")]] void copy_lines_prefetching(MutableBytes to, Bytes from) {
+    constexpr size_t ahead = 8 * cache_line;
+    for (size_t at = 0; at < from.size(); at += cache_line) {
+        asm volatile("prefetcht1 %c2(%0); prefetchw %c2(%1)" : : "r"(&from[at]), "r"(&to[at]), "i"(ahead));
+        auto* const target = reinterpret_cast<__m256i*>(&to[at]);
+        const auto* const source = reinterpret_cast<const __m256i*>(&from[at]);
+        _mm256_store_si256(target, _mm256_loadu_si256(source));
+        _mm256_store_si256(target + 1, _mm256_loadu_si256(source + 1));
+    }
+}
+
+// Leaves the lines that `to` holds whole to `copy_lines`.
+template <class CopyLines>
+void copy_by_lines(MutableBytes to, Bytes from, CopyLines copy_lines) {
+    const size_t lead = std::min(from.size(), -reinterpret_cast<uintptr_t>(to.data()) % cache_line);
+    const size_t end = lead + (from.size() - lead) / cache_line * cache_line;
+    copy_bytes(to, from.first(lead));
+    copy_lines(to.subspan(lead), from.subspan(lead, end - lead));
+    copy_bytes(to.subspan(end), from.subspan(end));
+}
 #endif
 
 }  // namespace
 
 void stream_bytes(MutableBytes to, Bytes from) {
-    size_t done = 0;
 #ifdef __x86_64__
-    const size_t lead = std::min(from.size(), -reinterpret_cast<uintptr_t>(to.data()) % cache_line);
-    const Bytes lines = from.subspan(lead, (from.size() - lead) / cache_line * cache_line);
-    copy_bytes(to, from.first(lead));
-    stream_lines(to.subspan(lead), lines);
+    copy_by_lines(to, from, stream_lines);
     _mm_sfence();
-    done = lead + lines.size();
+#else
+    copy_bytes(to, from);
 #endif
-    copy_bytes(to.subspan(done), from.subspan(done));
+}
+
+void copy_prefetching(MutableBytes to, Bytes from) {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) return copy_by_lines(to, from, copy_lines_prefetching);
+#endif
+    copy_bytes(to, from);
 }
 
 bool outgrows_cache(size_t bytes) {

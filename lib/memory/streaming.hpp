@@ -1,4 +1,4 @@
-// Copies whose stores go straight to memory, past the caches.
+// Copies for memory that is not in this core's cache.
 #pragma once
 
 #include "lib/base/bytes.hpp"
@@ -7,6 +7,10 @@ namespace comm {
 
 // Ordered like a plain copy. Where the processor has no such stores, it is one.
 void stream_bytes(MutableBytes to, Bytes from);
+
+// Asks for the lines of both sides ahead of their use. Some processors keep too few requests in flight by themselves,
+// when the lines are in another core's cache or in memory.
+void copy_prefetching(MutableBytes to, Bytes from);
 
 // Whether a buffer of this size will have left the cache by the time it is written, so that caching it only costs.
 bool outgrows_cache(size_t bytes);

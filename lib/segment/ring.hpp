@@ -63,6 +63,8 @@ public:
     // Of what was written for every peer. It is to be added to each one's.
     [[nodiscard]] Counters& counters_of_all() { return counters_of_all_; }
     [[nodiscard]] bool crowded() const { return crowded_; }
+    // Ranks whose buffers compete for a last-level cache. No current server has more than 4 MiB of it for each core.
+    [[nodiscard]] size_t cache_sharers() const { return std::min<size_t>(peers_.size() + 1, crowded_ ? SIZE_MAX : 4); }
     [[nodiscard]] size_t largest_frame() const { return largest_frame_; }
 
     // Returns the first of them.
@@ -84,6 +86,8 @@ public:
         slot.ticket.store(own_.ticket(phase), std::memory_order_release);
         written_ = phase + 1;
     }
+    // Wins the line back from its last readers while the caller is busy, so that writing it need not wait for that.
+    void claim_slot(Phase phase) const { claim_lines(std::as_bytes(std::span(&own_.slot(phase), 1))); }
     // Where the next frame would lie, if it is as long as the last and that memory is free.
     [[nodiscard]] Bytes next_frame() const;
 

@@ -60,7 +60,11 @@ FrameBuffer& Segment::lease_frames(const Lease& ring, FrameBuffer* last) {
         if ((user & FrameBuffer::busy) != 0 || !buffer.user.compare_exchange_strong(user, mine)) continue;
         all_passed(buffer.readers, buffer.until) ? void(found = &buffer) : buffer.user.store(user);
     }
-    if (found == nullptr) found = &buffers_.emplace_back(allocate_half(), mine);
+    if (found == nullptr) {
+        found = &buffers_.emplace_back(allocate_half(), mine);
+        // A rank reads from the frames of all its peers, for which small pages would overflow the TLB.
+        prefer_huge_pages(file_.at(found->offset / File::extent * File::extent, File::extent));
+    }
     found->readers = ring.readers;
     found->until = 0;
     return *found;

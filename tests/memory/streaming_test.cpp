@@ -33,6 +33,10 @@ TEST_CASE("a streaming copy writes just its bytes, at any alignment") {
     require_exact_copies(stream_bytes, {0, 1, 7, 8, 9, 16, 17, 63, 64, 65, 127, 128, 129, 4099});
 }
 
+TEST_CASE("a prefetching copy writes just its bytes, at any alignment") {
+    require_exact_copies(copy_prefetching, {0, 1, 63, 64, 65, 127, 128, 129, 511, 513, 4099});
+}
+
 TEST_CASE("a writer copies the same bytes during its trials and between them") {
     SharedWriter writer;
     require_exact_copies([&](MutableBytes to, Bytes from) { writer.write(to, from); },

@@ -10,7 +10,13 @@ test('segment footprint', segment_test, args: '--test-suite=footprint', timeout:
 
 test(
   'segment ring',
-  executable('ring_test', 'ring_test.cpp', dependencies: [doctest_main, internals_dep], override_options: ['optimization=0']),
+  executable(
+    'ring_test',
+    'copy_trials_test.cpp',
+    'ring_test.cpp',
+    dependencies: [doctest_main, internals_dep],
+    override_options: ['optimization=0'],
+  ),
   suite: ['short', 'threads'],
   timeout: 300,
 )

@@ -162,7 +162,7 @@ TEST_CASE("the kernel copies only while every rank may, and the result is right 
 TEST_CASE("left to itself, the library tries both the kernel and frames") {
     harness::run({2}, [](Rank& self) {
         const bool allowed = kernel_copies(self);
-        std::array<uint64_t, 12> copied{};
+        std::array<uint64_t, 16> copied{};
         for (uint64_t& bytes : copied) bytes = checked_allgather(self.comm, 256 * kib);
         CHECK(std::ranges::max(copied) == 512 * kib);
         CHECK(std::ranges::min(copied) == (allowed ? 0 : 512 * kib));
