@@ -52,10 +52,26 @@ struct DeadlockDetector::Process {
         return !seen_before.contains(digest) && seen.insert(digest).second;
     }
 
+    // How many of its communicators search in one interval. A search may cost the square of their number.
+    [[nodiscard]] size_t most_searchers() const {
+        constexpr size_t effort = 1 << 15;
+        return std::max<size_t>(effort / (stalled.size() * stalled.size()), 1);
+    }
+
+    bool admits_searcher(Time now) {
+        if (now >= next_turn) {
+            next_turn = now + search_interval;
+            searchers = 0;
+        }
+        return ++searchers <= most_searchers();
+    }
+
     std::mutex mutex;
     std::set<DeadlockDetector*> stalled;
     uint64_t id = random_number();  // of the processes that search a cycle, only the highest gets round
     uint64_t searches = 0;
+    size_t searchers = 0;  // that have asked in this turn
+    Time next_turn;
     Time waited_for_until;  // for a call that it has not made
     std::set<uint64_t> seen;
     std::set<uint64_t> seen_before;
@@ -167,10 +183,16 @@ void DeadlockDetector::receive(int peer, Probe probe) {
 void DeadlockDetector::extend(const Probe& probe, const Obstacles& obstacles) {
     for (const auto& [owner, wait, certain] : obstacles.waits) {
         const uint64_t id = owner->id_of(*wait);
-        Probe next = probe;
-        next.certain &= certain;
-        next.by_thread |= obstacles.by_thread;
-        if (id == probe.hops.front().wait && next.by_thread) {
+        const bool still_certain = probe.certain && certain;
+        const bool by_thread = probe.by_thread || obstacles.by_thread;
+        const auto successor = [&] {
+            Probe next = probe;
+            next.certain = still_certain;
+            next.by_thread = by_thread;
+            return next;
+        };
+        if (id == probe.hops.front().wait && by_thread) {
+            Probe next = successor();
             next.hops.front().state = obstacles.state;
             next.hops.front().motion = obstacles.motion;
             owner->begin_inquiry(std::move(next));
@@ -179,8 +201,9 @@ void DeadlockDetector::extend(const Probe& probe, const Obstacles& obstacles) {
         const bool outranked =
             probe.origin < process_.id && process_.waited_for() && wait->attention != Attention::none;
         const bool passed = std::ranges::count(probe.hops, id, &Probe::Hop::wait) > 0;
-        const uint64_t visit = mix(mix(probe.serial, id), (next.certain ? 1U : 0U) + (next.by_thread ? 2U : 0U));
+        const uint64_t visit = mix(mix(probe.serial, id), (still_certain ? 1U : 0U) + (by_thread ? 2U : 0U));
         if (outranked || passed || probe.hops.size() >= most_hops || !process_.is_news(visit)) continue;
+        Probe next = successor();
         next.position = static_cast<uint32_t>(next.hops.size());
         next.hops.push_back({.wait = id, .state = obstacles.state, .motion = obstacles.motion});
         owner->forward(std::move(next));
@@ -231,11 +254,25 @@ void DeadlockDetector::report(Probe probe) {
     if (probe.certain && !verdict_) {
         verdict_ = Error(COMM_ERR_TIMEOUT, "deadlock: {}", describe_cycle(probe));
         break_at_ = Clock::now() + time_to_report;
+        const Wait* const wait = find(probe.hops[probe.position].wait);
+        if (wait != nullptr && wait->attention == Attention::blocked) share_verdict();
     } else if (!probe.certain && warned_.insert(digest_of_cycle(probe)).second) {
         if (warned_.size() > most_warnings_remembered) warned_ = {digest_of_cycle(probe)};
         info_.log(LogLevel::warn, "deadlock, unless another thread or a time limit ends it: {}", describe_cycle(probe));
     }
     forward(std::move(probe));
+}
+
+// All that a program's only thread is blocked for is one group, whose error could not return before its other calls.
+void DeadlockDetector::share_verdict() {
+    if (process_.stalled.size() < 2 || Request::any_callbacks() || !program_has_one_thread()) return;
+    for (DeadlockDetector* const other : process_.stalled) {
+        if (other->verdict_ || std::ranges::count(other->standstill_->waits, Attention::blocked, &Wait::attention) == 0)
+            continue;
+        other->verdict_ = verdict_;
+        other->break_at_ = break_at_;
+        other->info_.job->wake(other->info_.id);
+    }
 }
 
 std::optional<Error> DeadlockDetector::verdict() const {
@@ -267,10 +304,13 @@ Time DeadlockDetector::tick() {
 void DeadlockDetector::begin_searches(Time now) {
     const bool far = process_.waited_for();
     if (now < next_search_ && (searched_far_ || !far)) return;
+    const auto is_suspect = [this](const Wait& wait) { return wait.attention != Attention::none && is_old(wait); };
+    if (std::ranges::none_of(standstill_->waits, is_suspect) || (far && !process_.admits_searcher(now))) return;
+    const auto turns = static_cast<int>(far ? divide_up(process_.stalled.size(), process_.most_searchers()) : 1);
+    next_search_ = standstill_->polled + turns * search_interval;
+    searched_far_ = far;
     for (const Wait& wait : standstill_->waits) {
-        if (wait.attention == Attention::none || !is_old(wait)) continue;
-        next_search_ = standstill_->polled + search_interval;
-        searched_far_ = far;
+        if (!is_suspect(wait)) continue;
         outbox_.push_back({.stage = far ? ProbeStage::search : ProbeStage::notice,
                            .origin = process_.id,
                            .serial = mix(process_.id, ++process_.searches),

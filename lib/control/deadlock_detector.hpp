@@ -83,6 +83,7 @@ private:
     void begin_inquiry(Probe probe);
     void end_lap(Probe probe);
     void report(Probe probe);
+    void share_verdict();
     void begin_searches(Time now);
     void forward(Probe probe);
     void send(const Probe& probe);

@@ -115,6 +115,21 @@ void destroy_and_receive() {
     });
 }
 
+// More than search at one time.
+void groups_over_many_communicators() {
+    harness::run_processes({}, [](Process& self) {
+        const Comm world(self);
+        std::array<Comm, 80> parts;
+        for (Comm& part : parts) part.copy(world, nullptr);
+        self.barrier();
+        capture_log();
+        REQUIRE_OK(comm_group_start());
+        for (auto i = static_cast<size_t>(self.rank); i < parts.size(); i += 2) REQUIRE_OK(comm_barrier(parts.at(i)));
+        REQUIRE_ERROR(comm_group_end(nullptr), COMM_ERR_TIMEOUT, "deadlock: ");
+        self.barrier();  // so that no rank is freed by the other's destroy
+    });
+}
+
 void send_to_itself() {
     harness::run({.size = 1}, [](harness::Rank& self) {
         REQUIRE_ERROR(send_long(0, self.comm), COMM_ERR_TIMEOUT, "deadlock: ", waits(0, "send"));
@@ -245,8 +260,9 @@ void behind_a_stuck_link() {
 }  // namespace
 
 TEST_CASE("a deadlock that nothing could end is an error with the whole cycle") {
-    constexpr std::array tests{ring_of_sends,       crossed_collectives, crossed_over_two_jobs, crossed_roots,
-                               request_and_barrier, destroy_and_receive, send_to_itself};
+    constexpr std::array tests{ring_of_sends,  crossed_collectives,           crossed_over_two_jobs,
+                               crossed_roots,  request_and_barrier,           destroy_and_receive,
+                               send_to_itself, groups_over_many_communicators};
     side_by_side(tests.size(), [&](size_t index) { tests[index](); });
 }
 
