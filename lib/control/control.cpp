@@ -36,15 +36,15 @@ void Control::leave(Duration timeout) {
     connections_.stop();
     info_.job->unsubscribe(info_.id);
     info_.job->or_disconnect([this] {
-    StatusReport last_report = hang_detector_.report(recorder_.entered());
-    last_report.leaving = true;
-    std::vector<ControlMessage> tombstone{info_.message(broken() ? Content(cause_) : Content(last_report)),
-                                          info_.message(agreement_.tombstone())};
-    std::erase_if(watched_, [&](int peer) { return departed_.contains(peer) || unreachable_.contains(peer); });
-    for (const int peer : watched_) {
-        for (const ControlMessage& message : tombstone) info_.job->send(info_.member_of(peer), message);
-    }
-    info_.job->tombstones().add(std::move(tombstone), agreement_.tombstone().state == Vote::State::left);
+        StatusReport last_report = hang_detector_.report(recorder_.entered());
+        last_report.leaving = true;
+        std::vector<ControlMessage> tombstone{info_.message(broken() ? Content(cause_) : Content(last_report)),
+                                              info_.message(agreement_.tombstone())};
+        std::erase_if(watched_, [&](int peer) { return departed_.contains(peer) || unreachable_.contains(peer); });
+        for (const int peer : watched_) {
+            for (const ControlMessage& message : tombstone) info_.job->send(info_.member_of(peer), message);
+        }
+        info_.job->tombstones().add(std::move(tombstone), agreement_.tombstone().state == Vote::State::left);
     });
     info_.job->wait(lock, Clock::now() + (broken() ? std::min(timeout, longest_delay) : timeout), [&] {
         return std::ranges::all_of(watched_, [&](int peer) { return info_.job->flushed(info_.member_of(peer)); });
@@ -136,7 +136,8 @@ void Control::log_failure() const {
                              record.number > recorder_.completed() ? " (unfinished)" : "");
     }
     info_.log(error_->status() == COMM_ERR_ABORTED ? LogLevel::info : LogLevel::warn,
-              "{}. This rank's last collectives: {}", cause_.text.empty() ? error_->what() : cause_.text.c_str(), calls);
+              "{}. This rank's last collectives: {}", cause_.text.empty() ? error_->what() : cause_.text.c_str(),
+              calls);
 }
 
 // Leaving and shrinking
