@@ -38,8 +38,9 @@ void Control::leave(Duration timeout) {
     info_.job->or_disconnect([this] {
         StatusReport last_report = hang_detector_.report(recorder_.entered());
         last_report.leaving = true;
-        std::vector<ControlMessage> tombstone{info_.message(broken() ? Content(cause_) : Content(last_report)),
-                                              info_.message(agreement_.tombstone())};
+        std::vector<ControlMessage> tombstone(2, info_.message(std::move(last_report)));
+        if (broken()) tombstone.front().content = cause_;
+        tombstone.back().content = agreement_.tombstone();
         std::erase_if(watched_, [&](int peer) { return departed_.contains(peer) || unreachable_.contains(peer); });
         for (const int peer : watched_) {
             for (const ControlMessage& message : tombstone) info_.job->send(info_.member_of(peer), message);
