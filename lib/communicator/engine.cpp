@@ -97,10 +97,10 @@ void Engine::submit(std::span<Task* const> tasks, std::optional<Duration> patien
     if (patience) {
         std::optional<CallbackQueue::Waiting> waiting;
         if (*patience > Duration::zero()) waiting.emplace();
-        const Backoff::Limits brief{std::min(caller_limits_.spin, *patience), *patience, false};
-        if (*patience == forever) callers_request_ = tasks.front()->request.get();
+        callers_request_ = tasks.front()->request.get();
+        callers_attention_ = *patience == forever ? Attention::blocked : Attention::limited;
         const OnExit returned([this] { callers_request_ = nullptr; });
-        drive(*patience == forever ? caller_limits_ : brief, [&] {
+        drive({std::min(caller_limits_.spin, *patience), std::min(caller_limits_.yield, *patience), *patience}, [&] {
             while (!tasks.empty() && tasks.front()->done) tasks = tasks.subspan(1);
             return tasks.empty();
         });
@@ -149,8 +149,9 @@ void Engine::drive(Backoff::Limits limits, Done done) noexcept {
             if (control_.broken()) throw control_.cause();
             if (!advance()) {
                 if (backoff.pause()) continue;
-                if (!limits.then_sleep) return;
-                if (!sleep(backoff.since())) continue;
+                const Time latest = backoff.since() + limits.patience;
+                if (Clock::now() >= latest) return;
+                if (!sleep(backoff.since(), latest)) continue;
             } else if (watchdog_.querying() || ++moves_ % moves_per_look == 0) {
                 advance_and_watch();
             }
@@ -235,7 +236,7 @@ std::span<const Blocker> Engine::blockers() {
 }
 
 // Says whether anything moved.
-bool Engine::sleep(Time since) {
+bool Engine::sleep(Time since, Time latest) {
     sleep_.begin(blockers());
     sleeping_ = true;
     const bool late = Clock::now() - since >= timeout_.load();
@@ -243,7 +244,7 @@ bool Engine::sleep(Time since) {
     if (!moved && late && on_streams()) stream_queue_->check_late(timeout_, !blockers().empty());
     // Even a poll that moves nothing can change whom a step waits for.
     if (!moved && !control_.broken() && sleep_.covers(blockers()))
-        sleep_.until(on_streams() ? gpu::StreamQueue::next_look(since) : watchdog_.due());
+        sleep_.until(std::min(on_streams() ? gpu::StreamQueue::next_look(since) : watchdog_.due(), latest));
     sleeping_ = false;
     sleep_.end();
     return moved;

@@ -61,7 +61,7 @@ private:
     bool admit();
     void trace(bool moved);
     std::span<const Blocker> blockers();
-    bool sleep(Time since);
+    bool sleep(Time since, Time latest);
     bool advance_and_watch();
     [[nodiscard]] std::vector<Stall> stalls(Time now);
     [[nodiscard]] Attention attention_to(const Task& task, Time now) const;
@@ -91,7 +91,8 @@ private:
     Motion of_collective_;
     Motion of_any_;
     unsigned moves_ = 0;
-    const Request* callers_request_ = nullptr;  // whose tasks the driver runs to their end
+    const Request* callers_request_ = nullptr;  // whose tasks the driver waits for
+    Attention callers_attention_ = Attention::none;
     // `collected_` and `completed_` have room for all of these and a driver's own, so a failure allocates nothing.
     size_t unfinished_ = 0;  // of the tasks that were collected
     std::vector<Task*> collected_;

@@ -14,8 +14,9 @@ bool needs_every_rank(const Signature& signature) {
 }  // namespace
 
 Attention Engine::attention_to(const Task& task, Time now) const {
-    if (!task.request || task.request.get() == callers_request_ || quiescing_) return Attention::blocked;
-    return std::max(task.request->attention(now), task.call.on_stream ? Attention::limited : Attention::none);
+    if (!task.request || quiescing_) return Attention::blocked;
+    return std::max({task.request->attention(now), task.call.on_stream ? Attention::limited : Attention::none,
+                     task.request.get() == callers_request_ ? callers_attention_ : Attention::none});
 }
 
 Standstill Engine::standstill(std::span<const Stall> stalls, Time polled) {

@@ -11,8 +11,8 @@ class Backoff {
 public:
     struct Limits {
         Duration spin;
-        Duration yield;          // from the start, like `spin`
-        bool then_sleep = true;  // or else leave the wait to another thread
+        Duration yield;               // from the start, like `spin`
+        Duration patience = forever;  // after which the wait is left to another thread
     };
 
     explicit Backoff(Limits limits) : limits_(limits) {}

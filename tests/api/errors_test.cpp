@@ -90,6 +90,20 @@ TEST_CASE("a timeout can be replaced after init") {
     });
 }
 
+TEST_CASE("a call times out while its caller still has patience") {
+    run_on_shm_and_tcp({2}, [](Rank& self) {
+        if (self.rank == 1) return self.barrier();
+        comm_request_t request = nullptr;
+        REQUIRE_OK(comm_set_timeout(self.comm, 0.25));
+        REQUIRE_OK(comm_group_start());
+        REQUIRE_OK(comm_barrier(self.comm));
+        REQUIRE_OK(comm_group_end_here(&request, 1e6));
+        REQUIRE_ERROR(comm_wait(request), COMM_ERR_TIMEOUT, "0.25 s", "rank 1");
+        comm_request_free(request);
+        self.barrier();
+    });
+}
+
 TEST_CASE("calls that differ are a mismatch on every rank") {
     run_on_shm_and_tcp({3}, [](Rank& self) {
         REQUIRE_ERROR(sum(self.rank == 2 ? 1000 : 1024, self.comm), COMM_ERR_MISMATCH, "rank 2", "1000", "1024");

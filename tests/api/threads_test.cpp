@@ -63,7 +63,7 @@ TEST_CASE("a caller runs its group itself until its patience ends, and the group
         REQUIRE_OK(comm_group_start());
         REQUIRE_OK(comm_allreduce(&value, &value, 1, COMM_INT32, COMM_SUM, self.comm, nullptr));
         REQUIRE_ERROR(comm_group_end_here(&request, -1), COMM_ERR_ARGUMENT, "patience");
-        REQUIRE_OK(comm_group_end_here(&request, self.rank == 0 ? 0.001 : 600));
+        REQUIRE_OK(comm_group_end_here(&request, self.rank == 0 ? 0.02 : 600));
         REQUIRE_OK(comm_test(request, &done));
         CHECK(done == self.rank);
         if (self.rank == 0) self.barrier();

@@ -174,6 +174,22 @@ void ended_by_a_time_limit() {
     });
 }
 
+void ended_beside_a_patient_caller() {
+    with_two({}, [](Process& self, Comm& comm, Comm& /*other*/) {
+        int value = 0;
+        comm_request_t request = nullptr;
+        REQUIRE_OK(comm_group_start());
+        REQUIRE_OK(comm_recv(&value, 1, COMM_INT32, 1 - self.rank, 0, comm, nullptr));
+        const std::jthread watcher([&] {
+            await_warning();
+            REQUIRE_OK(send(1 - self.rank, comm));
+        });
+        REQUIRE_OK(comm_group_end_here(&request, 600));
+        REQUIRE_OK(comm_wait(request));
+        comm_request_free(request);
+    });
+}
+
 void ended_by_a_callback() {
     with_two({.size = 3}, [](Process& self, Comm& comm, Comm& other) {
         if (self.rank == 2) {
@@ -269,7 +285,8 @@ TEST_CASE("a deadlock that nothing could end is an error with the whole cycle") 
 TEST_CASE("a cycle that something could end is only warned of, and a wait that is in no cycle not even that") {
     if (!can_make_hosts()) MESSAGE("skipped: a link that is stuck: " WHAT_HOSTS_NEED);
     constexpr std::array tests{ended_by_a_thread,  ended_by_a_time_limit,          ended_by_a_callback,
-                               behind_a_late_rank, receives_that_nobody_waits_for, behind_a_stuck_link};
+                               behind_a_late_rank, receives_that_nobody_waits_for, ended_beside_a_patient_caller,
+                               behind_a_stuck_link};
     side_by_side(tests.size() - (can_make_hosts() ? 0 : 1), [&](size_t index) { tests[index](); });
 }
 
