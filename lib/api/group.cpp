@@ -54,10 +54,18 @@ thread_local Group* open_group = nullptr;  // NOLINT(*-non-const-global-variable
 
 std::unique_ptr<Group> close_group() { return std::unique_ptr<Group>(std::exchange(open_group, nullptr)); }
 
+// A nested group may have given out its request, which another thread could be waiting for.
+void abandon_group(void* /*value*/) {
+    if (const std::unique_ptr<Group> group = close_group()) {
+        group->request->cancel(
+            Error::literal(COMM_ERR_ARGUMENT, "request belongs to a group whose thread ended without comm_group_end"));
+    }
+}
+
 // For a thread that ends inside a group, on which the key has any value but null.
 const std::optional<pthread_key_t> thread_end = [] {
     pthread_key_t key{};
-    return pthread_key_create(&key, [](void*) { close_group(); }) == 0 ? std::optional(key) : std::nullopt;
+    return pthread_key_create(&key, abandon_group) == 0 ? std::optional(key) : std::nullopt;
 }();
 
 void start_group() {

@@ -72,6 +72,20 @@ TEST_CASE("a caller runs its group itself until its patience ends, and the group
     });
 }
 
+TEST_CASE("a thread that ends inside a group fails the request that a nested one gave out") {
+    harness::run({1}, [](Rank& self) {
+        int32_t value = 1;
+        comm_request_t request = nullptr;
+        std::thread([&] {
+            REQUIRE_OK(comm_group_start());
+            request = start_sum(&value, 1, self.comm);
+        }).join();
+        REQUIRE_ERROR(comm_wait(request), COMM_ERR_ARGUMENT, "ended without comm_group_end");
+        REQUIRE_OK(comm_request_free(request));
+        require_usable(self.comm);
+    });
+}
+
 TEST_CASE("a timed wait that runs out is no error, and a late callback runs at once") {
     harness::run({2}, [](Rank& self) {
         int32_t value = 1;
