@@ -137,9 +137,10 @@ comm_status_t comm_split(comm_t comm, int color, int key, comm_t* part, const co
                 if (color < COMM_NO_COLOR)
                     throw Error(COMM_ERR_ARGUMENT, "color is {}, but must be 0 or more, or COMM_NO_COLOR", color);
                 settings = settings_of_part(parent, config);
-            } catch (const Error&) {
+            } catch (const Error& error) {
                 dispatch_refusal(parent);
-                throw;
+                const CommInfo& info = parent.info();
+                throw info.error(error.status(), fmt::format("split on {}: {}", info.mention(info.rank), error.what()));
             }
             *part = parent.split(color, key, settings).release();
         });

@@ -72,6 +72,20 @@ TEST_CASE("settings that differ in the split of a part are blamed on both ranks 
     });
 }
 
+TEST_CASE("a refused split names its communicator and both ranks") {
+    harness::run_processes({.size = 3}, [](Process& self) {
+        const Comm world(self);
+        Comm pair;
+        make_pair(self, world, pair, "tensor");
+        if (self.rank == 1) {
+            Comm part;
+            REQUIRE_ERROR(comm_split(pair, -7, 0, &part.handle, nullptr), COMM_ERR_ARGUMENT,
+                          R"("tensor": split on rank 0 (job rank 1): color is -7)");
+        }
+        self.barrier();
+    });
+}
+
 TEST_CASE("a long name leaves room for the cause, and is cut between characters") {
     std::string name = "x";
     for (int i = 0; i < 2000; ++i) name += "é";
