@@ -9,11 +9,13 @@ namespace comm {
 
 Error system_error(std::string_view action, int code) {
     rlimit limit{};
-    if (code == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        return {COMM_ERR_SYSTEM, "cannot {}: the limit of {} open descriptors is too low (raise it with ulimit -n)",
-                action, limit.rlim_cur};
-    }
-    return {COMM_ERR_SYSTEM, "cannot {}: {}", action, std::generic_category().message(code)};
+    const std::string reason =
+        code == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0
+            ? fmt::format("the limit of {} open descriptors is too low (raise it with ulimit -n)", limit.rlim_cur)
+            : std::generic_category().message(code);
+    Error error(COMM_ERR_SYSTEM, "cannot {}: {}", action, reason);
+    error.shortage_ = code == EMFILE || code == ENFILE || code == ENOMEM;
+    return error;
 }
 
 Error current_error() noexcept {

@@ -12,6 +12,11 @@
 
 namespace comm {
 
+class Error;
+
+// "cannot <action>: <what errno means>", with the cure where a limit is the cause.
+[[nodiscard]] Error system_error(std::string_view action, int code = errno);
+
 // Every failure inside the library: the status that the caller gets, and a sentence for the operator.
 class Error : public std::exception {
 public:
@@ -29,14 +34,19 @@ public:
 
     [[nodiscard]] const char* what() const noexcept override { return what_; }
     [[nodiscard]] comm_status_t status() const { return status_; }
+    // Whether the kernel had no memory or descriptor for this process, which no peer can have caused.
+    [[nodiscard]] bool is_shortage() const { return shortage_; }
 
 private:
+    friend Error system_error(std::string_view action, int code);
+
     Error(const char* text, comm_status_t status) noexcept : what_(text), status_(status) {}
 
     // Copies cross threads, and ThreadSanitizer cannot see how those of a std::runtime_error share their text.
     std::shared_ptr<const std::string> text_;
     const char* what_;
     comm_status_t status_;
+    bool shortage_ = false;
 };
 
 // A lack of another resource, which is handled as one of memory. Its text is a literal.
@@ -48,9 +58,6 @@ public:
 private:
     const char* text_;
 };
-
-// "cannot <action>: <what errno means>", with the cure where a limit is the cause.
-[[nodiscard]] Error system_error(std::string_view action, int code = errno);
 
 // The exception being handled, whatever its type.
 [[nodiscard]] Error current_error() noexcept;

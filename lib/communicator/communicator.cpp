@@ -53,7 +53,19 @@ Communicator::Communicator(CommInfo info, const Settings& settings)
     : settings_(settings),
       recorder_(settings.first_call, digest_of_agreed(settings)),
       control_(std::move(info), recorder_),
-      engine_(control_, recorder_, settings_) {}
+      engine_(make_engine()) {}
+
+// Peers know the communicator from when it has a Control, and would take a failure here for a destroy.
+Engine Communicator::make_engine() {
+    try {
+        return {control_, recorder_, settings_};
+    } catch (...) {
+        Error error = current_error();
+        if_memory_allows([&] { error = Error(COMM_ERR_SYSTEM, "{}", error.what()); });
+        fail(error, "to make the communicator");
+        throw;
+    }
+}
 
 Communicator::~Communicator() {
     if (ring_ && control_.broken()) ring_->revoke();

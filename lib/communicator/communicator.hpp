@@ -59,6 +59,7 @@ private:
     };
     struct SplitChoice;
 
+    [[nodiscard]] Engine make_engine();
     [[nodiscard]] std::unique_ptr<Communicator> make_part(uint64_t id, std::vector<int> ranks, std::string name,
                                                           const Settings& settings) const;
     void expect_part(uint64_t id) const;

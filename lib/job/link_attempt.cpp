@@ -15,7 +15,10 @@ void LinkAttempt::try_stage(Action action) {
     try {
         action();
     } catch (const Error& error) {
-        send(LinkSetup::Stage::failed, Writer().put_text(error.what()).message());
+        // The end that finds an attempt hopeless is the one that fails, and that a shrink goes on without.
+        starved_ = error.is_shortage() && goal_.purpose == Pairing::Purpose::first &&
+                   size_t{index_} + 1 == goal_.transports.size();
+        if (!starved_) send(LinkSetup::Stage::failed, Writer().put_text(error.what()).message());
         give_up(info_.rank, error.what());
     }
 }

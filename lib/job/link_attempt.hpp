@@ -27,8 +27,9 @@ public:
     // By both ends.
     [[nodiscard]] bool proven() const { return link_ && proven_by_peer_; }
     [[nodiscard]] bool exhausted() const { return index_ >= goal_.transports.size(); }
-    // An end's own failure may only echo its peer's death or broken communicator, so it is the peer's word that counts.
-    [[nodiscard]] bool hopeless() const { return given_up_by_peer_ || goal_.transports.empty(); }
+    // An end's own failure may only echo its peer's death or broken communicator, so it is the peer's word that counts,
+    // unless this end lacks memory or descriptors.
+    [[nodiscard]] bool hopeless() const { return given_up_by_peer_ || starved_ || goal_.transports.empty(); }
     [[nodiscard]] Pairing::Purpose purpose() const { return goal_.purpose; }
     // Why transports have failed, each after a semicolon.
     [[nodiscard]] const std::string& reasons() const { return reasons_; }
@@ -55,6 +56,7 @@ private:
     bool overdue_at_peer_ = false;
     bool proven_by_peer_ = false;
     bool given_up_by_peer_ = false;
+    bool starved_ = false;  // on its last transport
     std::string reasons_;
 };
 

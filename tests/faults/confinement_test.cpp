@@ -2,6 +2,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -138,6 +139,38 @@ TEST_CASE("whatever one rank's descriptor limit is, the job works or every rank 
         }
         CHECK(worked.count() >= 4);
         CHECK(failed.count() >= 4);
+    });
+}
+
+TEST_CASE("a shrink goes on without the rank that has no descriptor for a link, and keeps its peers") {
+    run_on_each_transport({.size = 3}, [](Process& self) {
+        const Comm comm(self);
+        if (self.rank == 1) limit_descriptors(0);
+        self.barrier();
+        Comm survivors;
+        if (self.rank == 1) {
+            REQUIRE_ERROR(comm_shrink(comm, &survivors.handle, nullptr), COMM_ERR_SYSTEM, named(1), "ulimit -n");
+        } else {
+            REQUIRE_OK(comm_shrink(comm, &survivors.handle, nullptr));
+            check_survivors(survivors, self.rank, {0, 2});
+        }
+        self.barrier();
+    });
+}
+
+TEST_CASE("a rank that fails at the very end of a split gives its peers the cause") {
+    run_on_each_transport({}, [](Process& self) {
+        const Comm comm(self);
+        const std::string trace = "/proc/self/fd/" + std::to_string(memfd_create("trace", 0));
+        comm_config_t config = COMM_CONFIG_INIT;
+        if (self.rank == 1) {
+            config.trace = trace.c_str();  // whose thread cannot start
+            for (const unsigned system_call : {unsigned{SYS_clone}, unsigned{SYS_clone3}}) deny(system_call);
+        }
+        Comm part;
+        const comm_status_t status = comm_split(comm, 0, 0, &part.handle, &config);
+        REQUIRE_ERROR(status == COMM_OK ? comm_barrier(part) : status, COMM_ERR_SYSTEM, named(1), "not permitted");
+        self.barrier();
     });
 }
 
