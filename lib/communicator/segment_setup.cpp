@@ -58,7 +58,7 @@ void Communicator::open_segment() {
         trying([&] {
             const Descriptor file = segment::File::create();
             for (const int to : host) {  // one that does not get it says so
-                static_cast<void>(inbox->send(inboxes[static_cast<size_t>(to)], shm::Notice::Kind::hello, 0, file));
+                static_cast<void>(inbox->send(inboxes[static_cast<size_t>(to)], Notice::Kind::hello, 0, file));
             }
         });
     }

@@ -3,6 +3,7 @@
 #include <mutex>
 #include <vector>
 
+#include "lib/memory/mapping.hpp"
 #include "lib/segment/layout.hpp"
 
 namespace comm::segment {

@@ -10,7 +10,7 @@ constexpr int most_notices_at_once = 1024;
 
 }  // namespace
 
-using Kind = shm::Notice::Kind;
+using Kind = Notice::Kind;
 
 Descriptor Inbox::take_file() {
     const std::scoped_lock lock(mutex_);
@@ -48,7 +48,7 @@ void Inbox::drain() {
 void Inbox::drain_locked() {
     for (int count = 0; count < most_notices_at_once; ++count) {
         try {
-            std::optional<shm::Received> received = shm::receive_notice(own_.socket);
+            std::optional<Received> received = receive_notice(own_.socket);
             if (!received) return;
             file_away(*received);
         } catch (const Error& error) {
@@ -59,7 +59,7 @@ void Inbox::drain_locked() {
     }
 }
 
-void Inbox::file_away(shm::Received& received) {
+void Inbox::file_away(Received& received) {
     const auto [kind, id, key] = received.notice;
     if (kind == Kind::hello && key == key_) file_ = std::move(received.file);
     const auto regions = regions_.find(key);
@@ -69,7 +69,7 @@ void Inbox::file_away(shm::Received& received) {
 }
 
 bool Inbox::send(const Address& to, Kind kind, uint64_t region, const Descriptor& file) const {
-    return shm::send_datagram(own_.socket, to.name, {kind, region, to.key}, file);
+    return send_datagram(own_.socket, to.name, {kind, region, to.key}, file);
 }
 
 void Inbox::lend(Doorbells& to) {

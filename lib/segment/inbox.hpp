@@ -8,14 +8,14 @@
 #include "lib/base/error.hpp"
 #include "lib/base/system.hpp"
 #include "lib/memory/mapping.hpp"
-#include "lib/transport/shm/local_socket.hpp"
+#include "lib/net/local_socket.hpp"
 
 namespace comm::segment {
 
 // A datagram socket that any process of the host can reach by its name.
 struct NamedSocket {
     uint64_t name = random_number();
-    Descriptor socket = shm::bind_datagrams(name);
+    Descriptor socket = bind_datagrams(name);
 };
 
 // How the ranks of a host hand each other descriptors and end each other's sleep, with a few sockets for a process,
@@ -40,7 +40,7 @@ public:
     void drain();
 
     // False if the receiver has too many notices unread, or is gone.
-    [[nodiscard]] bool send(const Address& to, shm::Notice::Kind kind, uint64_t region = 0,
+    [[nodiscard]] bool send(const Address& to, Notice::Kind kind, uint64_t region = 0,
                             const Descriptor& file = {}) const;
 
     // A sleeper borrows a doorbell, by moving it to its own list.
@@ -53,7 +53,7 @@ private:
     using Regions = std::map<uint64_t, std::shared_ptr<const Mapping>>;
 
     void drain_locked();
-    void file_away(shm::Received& received);
+    void file_away(Received& received);
 
     NamedSocket own_;
     uint64_t key_ = random_number();

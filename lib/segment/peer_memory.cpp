@@ -25,7 +25,7 @@ int read_from(const RingAddress& peer, MutableBytes to, uint64_t address) {
 
 }  // namespace
 
-bool PeerMemory::tell(const Ring::Peer& peer, shm::Notice::Kind kind, uint64_t id, const Descriptor& file) {
+bool PeerMemory::tell(const Ring::Peer& peer, Notice::Kind kind, uint64_t id, const Descriptor& file) {
     const bool sent = ring_.inbox().send(peer.address.inbox, kind, id, file);
     peer.view.page->has_notices = true;
     return sent;
@@ -40,7 +40,7 @@ bool PeerMemory::share(Region& region, std::span<const int> readers) {
     if (is_new) withdraw_freed_regions();
     return std::ranges::all_of(readers, [&](int rank) {
         const auto index = static_cast<size_t>(&ring_.peer(rank) - peers.data());
-        if (!told[index]) told[index] = tell(peers[index], shm::Notice::Kind::map, region.id(), region.file());
+        if (!told[index]) told[index] = tell(peers[index], Notice::Kind::map, region.id(), region.file());
         return static_cast<bool>(told[index]);
     });
 }
@@ -49,7 +49,7 @@ void PeerMemory::withdraw_freed_regions() {
     for (auto entry = shared_.begin(); entry != shared_.end();) {
         auto& [region, told] = entry->second;
         while (region.expired() && !told.empty() &&
-               (!told.back() || tell(ring_.peers()[told.size() - 1], shm::Notice::Kind::unmap, entry->first)))
+               (!told.back() || tell(ring_.peers()[told.size() - 1], Notice::Kind::unmap, entry->first)))
             told.pop_back();
         entry = told.empty() ? shared_.erase(entry) : std::next(entry);
     }

@@ -30,7 +30,7 @@ private:
         std::vector<bool> told{};  // for each peer, whether it has the region
     };
 
-    bool tell(const Ring::Peer& peer, shm::Notice::Kind kind, uint64_t id, const Descriptor& file = {});
+    bool tell(const Ring::Peer& peer, Notice::Kind kind, uint64_t id, const Descriptor& file = {});
     void withdraw_freed_regions();
 
     Ring& ring_;

@@ -77,7 +77,7 @@ std::optional<MutableBytes> Ring::reserve_frame(Phase phase, size_t bytes, Body 
     size_t start = 0;
     if (bytes > 0) {
         if (!holds_frames_) hold_frames();
-        const size_t spaced = round_up(bytes, shm::frame_spacing);
+        const size_t spaced = round_up(bytes, frame_spacing);
         std::optional<size_t> place;
         for (forget_read_frames(); !(place = place_frame(spaced)); forget_read_frames()) {
             if (!look_at_peers(unread_[oldest_ % unread_.size()].phase + 1)) return {};
@@ -108,7 +108,7 @@ std::optional<size_t> Ring::place_frame(size_t bytes) const {
 }
 
 Bytes Ring::next_frame() const {
-    const std::optional<size_t> place = place_frame(round_up(latest_bytes_, shm::frame_spacing));
+    const std::optional<size_t> place = place_frame(round_up(latest_bytes_, frame_spacing));
     return place ? frames_.subspan(*place, latest_bytes_) : Bytes();
 }
 

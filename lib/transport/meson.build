@@ -1,5 +1,5 @@
 library_sources += files('link.cpp', 'open.cpp', 'replay_buffer.cpp', 'resumable_link.cpp')
-library_sources += files('shm/link.cpp', 'shm/local_socket.cpp', 'shm/shm.cpp', 'shm/side_channel.cpp')
+library_sources += files('shm/link.cpp', 'shm/shm.cpp', 'shm/side_channel.cpp')
 library_sources += files('tcp/tcp.cpp')
 library_sources += files('plugin/plugin.cpp')
 subdir('rdma')

@@ -6,19 +6,14 @@
 
 #include "lib/base/bytes.hpp"
 #include "lib/memory/mapping.hpp"
+#include "lib/memory/spacing.hpp"
 #include "lib/transport/link.hpp"
 
 namespace comm::shm {
 
-// Processors fetch cache lines in pairs, so what different ranks write lies this far apart.
-constexpr size_t apart = 2 * cache_line;
-
 constexpr size_t cell_count = 64;
 constexpr size_t largest_frame = 32 * kib;
 constexpr size_t frame_ring = 8 * largest_frame;
-// The reader's processor prefetches up to the end of a page, so a frame that began in it would be taken from its
-// writer.
-constexpr size_t frame_spacing = 4 * kib;
 
 enum class Placement : uint8_t { none, frame, zero_copy, ipc_request };
 
@@ -45,18 +40,18 @@ constexpr uint32_t ticket_of(uint64_t message) { return static_cast<uint32_t>(me
 
 struct Channel {
     // Written by the receiver, and read by the sender only when it runs short or awaits a zero-copy send.
-    alignas(apart) std::atomic<uint64_t> cells_consumed;
+    alignas(cache_line_pair) std::atomic<uint64_t> cells_consumed;
     std::atomic<uint64_t> frames_consumed;
     std::atomic<uint64_t> ipc_reply;  // twice the number of the request's cell, plus one if accepted
     std::atomic<uint64_t> ipc_released;
 
     // Read with every message, and seldom written.
-    alignas(apart) std::atomic<bool> receiver_sleeps;
+    alignas(cache_line_pair) std::atomic<bool> receiver_sleeps;
     std::atomic<bool> sender_sleeps;
     std::atomic<bool> sender_gave_up;
     std::atomic<uint64_t> proof;
 
-    alignas(apart) std::array<Cell, cell_count> cells;
+    alignas(cache_line_pair) std::array<Cell, cell_count> cells;
     alignas(frame_spacing) std::array<std::byte, frame_ring> frames;
 };
 
@@ -68,7 +63,7 @@ struct Signals {
 
 struct Shared {
     // Both ranks' signals share a cache line, so that the transfer that lets a rank write its own brings the other's.
-    alignas(apart) std::array<Signals, 2> signals;
+    alignas(cache_line_pair) std::array<Signals, 2> signals;
     std::array<Channel, 2> channels;
 };
 

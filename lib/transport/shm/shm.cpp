@@ -1,7 +1,7 @@
 #include "lib/base/system.hpp"
+#include "lib/net/local_socket.hpp"
 #include "lib/net/socket.hpp"
 #include "lib/transport/shm/link.hpp"
-#include "lib/transport/shm/local_socket.hpp"
 #include "lib/transport/transport.hpp"
 
 namespace comm::shm {

@@ -1,6 +1,6 @@
 #include "lib/transport/shm/side_channel.hpp"
 
-#include "lib/transport/shm/local_socket.hpp"
+#include "lib/net/local_socket.hpp"
 
 namespace comm::shm {
 

@@ -1,4 +1,4 @@
-#include "lib/transport/shm/local_socket.hpp"
+#include "lib/net/local_socket.hpp"
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -8,10 +8,10 @@
 
 #include "lib/base/error.hpp"
 
-namespace comm::shm {
+namespace comm {
 namespace {
 
-Descriptor open_socket(int type = SOCK_SEQPACKET) {
+Descriptor open_local_socket(int type = SOCK_SEQPACKET) {
     Descriptor opened = Descriptor::from([&] { return socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
     if (!opened) throw system_error("open a Unix socket");
     return opened;
@@ -63,7 +63,7 @@ struct MessageHeader {
 }  // namespace
 
 Descriptor listen_locally(uint64_t name) {
-    Descriptor listener = open_socket();
+    Descriptor listener = open_local_socket();
     if (at_name(bind, listener, name) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
         throw system_error("listen on a Unix socket");
     }
@@ -71,13 +71,13 @@ Descriptor listen_locally(uint64_t name) {
 }
 
 Descriptor connect_locally(uint64_t name) {
-    Descriptor socket = open_socket();
+    Descriptor socket = open_local_socket();
     if (at_name(connect, socket, name) != 0) throw system_error("reach the peer's Unix socket");
     return socket;
 }
 
 Descriptor bind_datagrams(uint64_t name) {
-    Descriptor socket = open_socket(SOCK_DGRAM);
+    Descriptor socket = open_local_socket(SOCK_DGRAM);
     if (at_name(bind, socket, name) != 0) throw system_error("name a Unix socket");
     return socket;
 }
@@ -92,7 +92,7 @@ bool send_datagram(const Descriptor& socket, uint64_t name, Notice notice, const
     MessageHeader message(notice);
     message.header.msg_name = &to.address;
     message.header.msg_namelen = to.length;
-    return message.send(socket, file) || (errno == EAGAIN && message.send(open_socket(SOCK_DGRAM), file));
+    return message.send(socket, file) || (errno == EAGAIN && message.send(open_local_socket(SOCK_DGRAM), file));
 }
 
 std::optional<Received> receive_notice(const Descriptor& socket) {
@@ -116,4 +116,4 @@ std::optional<Received> receive_notice(const Descriptor& socket) {
     return received;
 }
 
-}  // namespace comm::shm
+}  // namespace comm

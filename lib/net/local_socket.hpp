@@ -7,7 +7,7 @@
 
 #include "lib/base/descriptor.hpp"
 
-namespace comm::shm {
+namespace comm {
 
 struct Notice {
     enum class Kind : uint64_t { hello, wake, map, unmap };
@@ -33,4 +33,4 @@ bool send_datagram(const Descriptor& socket, uint64_t name, Notice notice, const
 // Nothing if no notice waits. Throws COMM_ERR_PEER_LOST once the other end has closed and all is read.
 std::optional<Received> receive_notice(const Descriptor& socket);
 
-}  // namespace comm::shm
+}  // namespace comm
