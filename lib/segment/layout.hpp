@@ -4,7 +4,7 @@
 #include <array>
 #include <atomic>
 
-#include "lib/transport/shm/layout.hpp"
+#include "lib/memory/spacing.hpp"
 
 namespace comm::segment {
 
@@ -17,6 +17,8 @@ constexpr size_t frame_buffer_bytes = 1 * mib;
 // A page counts from a base, which grows by this much for each new user. So peers of an earlier user find no slot of
 // theirs in it, and see that it has passed all their phases.
 constexpr uint64_t base_step = uint64_t{1} << 52;
+// Its user is the page's last, since bases that wrapped round would be those of earlier users.
+constexpr uint64_t last_base = uint64_t{0} - 2 * base_step;
 
 enum class Placement : uint8_t {
     frame,    // copied into the segment
@@ -44,19 +46,19 @@ enum class Permission : uint8_t { untried, granted, refused };
 
 struct Page {
     // The base, plus the number of phases in which the owner will read no more.
-    alignas(shm::apart) std::atomic<uint64_t> passed;
+    alignas(cache_line_pair) std::atomic<uint64_t> passed;
 
     // Read with every slot, and seldom written.
-    alignas(shm::apart) std::atomic<uint64_t> base;  // changes when the slots must no longer be trusted
-    std::atomic<bool> awaited;                       // some peer sleeps until the owner moves
-    std::atomic<bool> has_notices;                   // in its inbox
-    std::atomic<Permission> kernel_copies;           // to the owner, from all its peers
+    alignas(cache_line_pair) std::atomic<uint64_t> base;  // changes when the slots must no longer be trusted
+    std::atomic<bool> awaited;                            // some peer sleeps until the owner moves
+    std::atomic<bool> has_notices;                        // in its inbox
+    std::atomic<Permission> kernel_copies;                // to the owner, from all its peers
 
     // While the owner sleeps: the socket that wakes it, and the pages whose next slot and whose passing it waits for.
     alignas(cache_line) std::atomic<uint64_t> doorbell;
     std::array<std::atomic<Offset>, 2> awaits;
 
-    alignas(shm::apart) std::array<Slot, slot_count> slots;
+    alignas(cache_line_pair) std::array<Slot, slot_count> slots;
 };
 
 static_assert(sizeof(Page) == 4 * kib && sizeof(Body) <= Slot::room);

@@ -7,6 +7,9 @@ namespace {
 
 // Before taking new memory. Each search goes on from where the last ended, so what is free is found in the end.
 constexpr size_t most_candidates = 8;
+// A rank reads from the frames of all its peers, for which small pages would overflow the TLB. But a huge page is
+// committed whole, which thousands of communicators with one short frame each could not afford.
+constexpr size_t huge_buffers = 3;
 
 bool all_passed(const Readers& readers, Phase until) {
     return !readers || std::ranges::all_of(*readers, [&](const PageView& one) { return one.passed() >= until; });
@@ -44,6 +47,7 @@ Segment::Leases Segment::lease_page() {
 }
 
 void Segment::give_back(Leases& page) noexcept {
+    if (page.front().base == last_base) return;
     const std::scoped_lock lock(mutex_);
     returned_.splice(returned_.end(), page);
 }
@@ -62,8 +66,8 @@ FrameBuffer& Segment::lease_frames(const Lease& ring, FrameBuffer* last) {
     }
     if (found == nullptr) {
         found = &buffers_.emplace_back(allocate_half(), mine);
-        // A rank reads from the frames of all its peers, for which small pages would overflow the TLB.
-        prefer_huge_pages(file_.at(found->offset / File::extent * File::extent, File::extent));
+        if (buffers_.size() <= huge_buffers)
+            prefer_huge_pages(file_.at(found->offset / File::extent * File::extent, File::extent));
     }
     found->readers = ring.readers;
     found->until = 0;

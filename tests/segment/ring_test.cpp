@@ -4,6 +4,7 @@
 #include <deque>
 #include <numeric>
 #include <random>
+#include <set>
 #include <thread>
 
 #include "lib/collective/executor.hpp"
@@ -183,6 +184,15 @@ TEST_CASE("a page outlives its ring until it is read, unless it is revoked, whic
     }
 }
 
+TEST_CASE("no two users of a page have the same base, however many come and go") {
+    const auto segment = make_segment();
+    std::set<std::pair<segment::Offset, uint64_t>> seen;
+    for (int user = 0; user < 5000; ++user) {
+        const segment::RingAddress address = Ring(segment).address();
+        REQUIRE(seen.emplace(address.page, address.base).second);
+    }
+}
+
 // As in a reduce_scatterv between hosts, where the longest block sets the number of phases.
 TEST_CASE("a writer whose short part has been reduced may leave before the step's last phase") {
     const auto segment = make_segment();
@@ -250,9 +260,9 @@ TEST_CASE("a frame outside the segment is refused") {
 TEST_CASE("an inbox ignores a descriptor that comes without its key") {
     segment::Inbox inbox;
     const segment::Inbox::Address right = inbox.address();
-    REQUIRE(inbox.send({right.name, right.key + 1}, shm::Notice::Kind::hello, 0, segment::File::create()));
+    REQUIRE(inbox.send({right.name, right.key + 1}, Notice::Kind::hello, 0, segment::File::create()));
     CHECK_THROWS_AS(inbox.take_file(), Error);
-    REQUIRE(inbox.send(right, shm::Notice::Kind::hello, 0, segment::File::create()));
+    REQUIRE(inbox.send(right, Notice::Kind::hello, 0, segment::File::create()));
     CHECK(inbox.take_file());
 }
 

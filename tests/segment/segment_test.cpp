@@ -283,6 +283,21 @@ TEST_CASE("communicators that come and go use the same pages and frames again" *
     });
 }
 
+TEST_CASE("a short frame that is left unread costs a communicator few pages" * doctest::test_suite("footprint")) {
+    harness::run_processes({2}, [](Process& self) {
+        const Comm world(self);
+        std::array<Comm, 100> parts;
+        for (Comm& part : parts) part.copy(world, nullptr);
+        const size_t before = field_bytes("/proc/self/status", "RssShmem:");
+        std::array<char, 100> data{};
+        if (self.rank == 1) self.barrier();
+        for (const Comm& part : parts)
+            REQUIRE_OK(comm_broadcast(data.data(), data.data(), data.size(), COMM_INT8, 0, part, nullptr));
+        if (self.rank == 0) self.barrier();
+        CHECK(field_bytes("/proc/self/status", "RssShmem:") < before + 16 * mib);  // whole buffers would be 100 MiB
+    });
+}
+
 TEST_CASE("after alltoalls among 128 ranks, each holds at most 4 MiB and 48 descriptors" *
           doctest::test_suite("footprint")) {
     harness::run_processes({128}, [](Process& self) {
