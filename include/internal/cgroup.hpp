@@ -93,7 +93,7 @@ inline bool holds(const Path& folder, pid_t process) {
 inline std::optional<Path> locate(const Mount& mount, const Path& cgroup, pid_t process) {
     const Path root = mount.root.relative_path();
     const Path own = cgroup.relative_path();
-    const auto [above, below] = std::mismatch(root.begin(), root.end(), own.begin(), own.end());
+    const auto [above, below] = std::ranges::mismatch(root, own);
     if (below != own.end() && *below == "..") return {};
     // A namespace hides the names of the levels above it, so those are searched.
     std::vector<Path> folders{mount.point};

@@ -53,7 +53,8 @@ Counts by_trying_every_set(std::vector<unsigned> masks, unsigned all_cores) {
         }
         const auto turns = static_cast<int>((confined(densest) - 1) / std::popcount(densest) + 1);
         for (size_t rank = 0; rank < masks.size(); ++rank) {
-            if (masks[rank] != 0 && (masks[rank] &= ~densest) == 0) crowding[rank] = turns;
+            if (masks[rank] != 0 && (masks[rank] & ~densest) == 0) crowding[rank] = turns;
+            masks[rank] &= ~densest;
         }
     }
     return crowding;
@@ -191,7 +192,10 @@ TEST_CASE("any masks are judged as by trying every set of cores") {
         std::vector<unsigned> bits(1 + random() % 16);
         std::vector<CoreList> masks;
         for (unsigned& mask : bits) {
-            while (mask == 0) mask = static_cast<unsigned>(random() & random() & random() & all_cores);
+            while (mask == 0) {
+                mask = all_cores;
+                for (int halving = 0; halving < 3; ++halving) mask &= static_cast<unsigned>(random());
+            }
             masks.emplace_back();
             for (uint16_t core = 0; mask >> core != 0; ++core) {
                 if ((mask >> core & 1) != 0) masks.back().push_back(core);

@@ -37,7 +37,7 @@ void for_each_reduction(std::initializer_list<comm_dtype_t> types, std::initiali
         for (const comm_dtype_t dtype : types) {
             base.dtype = dtype;
             for (const int ranks : sizes) {
-                Case call = vary(base, ranks, static_cast<uint64_t>(100 * ranks + dtype));
+                Case call = vary(base, ranks, 100 * static_cast<uint64_t>(ranks) + dtype);
                 call.count = call.collective == CallKind::allreduce || call.collective == CallKind::reduce ? 19 : 2;
                 call.slice = 0;
                 call.conditions.capacity = 4096;

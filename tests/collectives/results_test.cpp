@@ -17,9 +17,10 @@ Job run_to_the_end(const Case& call) {
     return job;
 }
 
-void check_every_algorithm(int fewest, int most, uint64_t seeds) {
-    for (const Case& base : every_algorithm()) {
-        for (int ranks = fewest; ranks <= most; ++ranks) {
+// With a stride, the algorithms take the numbers of ranks in turns.
+void check_every_algorithm(int fewest, int most, uint64_t seeds, int stride = 1) {
+    for (int turn = 0; const Case& base : every_algorithm()) {
+        for (int ranks = fewest + turn++ % stride; ranks <= most; ranks += stride) {
             for (uint64_t seed = 0; seed < seeds; ++seed) {
                 Case call = vary(base, ranks, seed * 1000 + static_cast<uint64_t>(ranks));
                 call.op = (call.conditions.seed + seed) % 2 == 0 ? COMM_SUM : COMM_AVG;
@@ -68,7 +69,11 @@ void for_each_result(const Job& job, comm_dtype_t dtype, Visit visit) {
 
 TEST_CASE("every algorithm is right for 1 to 12 ranks") { check_every_algorithm(1, 12, 8); }
 
-TEST_CASE("every algorithm is right for 13 to 130 ranks" * doctest::test_suite("long")) {
+TEST_CASE("every algorithm is right for a ninth of the sizes from 13 to 130 ranks" * doctest::test_suite("long")) {
+    check_every_algorithm(13, 130, 1, 9);
+}
+
+TEST_CASE("every algorithm is right for 13 to 130 ranks" * doctest::test_suite("soak")) {
     check_every_algorithm(13, 130, 1);
 }
 

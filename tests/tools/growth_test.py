@@ -4,9 +4,11 @@ import os
 import subprocess
 import unittest
 
+GROWTH = os.environ.pop("COMM_GROWTH")
+
 
 def run(*arguments: str) -> subprocess.CompletedProcess[str]:
-    command = [os.environ["COMM_GROWTH"], *arguments]
+    command = [GROWTH, *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=250, check=False)
 
 
