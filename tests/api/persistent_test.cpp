@@ -81,14 +81,16 @@ TEST_CASE("every start of every call gives what the plain call gives, and matche
         for (const size_t length : {size_t{2}, size_t{100'000}}) {
             Numbers in(3 * length);
             Numbers out(3 * length);
+            Numbers ascending(3 * length + 100);
+            std::iota(ascending.begin(), ascending.end(), 1000 * self.rank);
             for (size_t nth = 0; const auto& call : every_call(self, length, in, out)) {
                 INFO("call ", nth, " of ", length);
                 ++nth;
                 comm_persistent_t persistent = record([&] { REQUIRE_OK(call()); });
                 for (int round = 0; round < 3; ++round) {
                     const auto fill = [&] {
-                        std::iota(in.begin(), in.end(), 1000 * round + self.rank);
-                        std::iota(out.begin(), out.end(), -77 * round - self.rank);
+                        std::copy_n(ascending.begin() + round, in.size(), in.begin());
+                        std::copy_n(ascending.begin() + 99 - 7 * round, out.size(), out.begin());
                     };
                     fill();
                     REQUIRE_OK(call());

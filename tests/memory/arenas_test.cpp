@@ -53,7 +53,7 @@ TEST_CASE("a buffer takes the smallest gap that holds it") {
 TEST_CASE("a region that outlives many owners keeps nothing of theirs") {
     Region region(4096);
     const auto count = std::make_shared<char>();
-    const auto make = [&] { return count; };
+    const auto make = [&] { return std::shared_ptr<void>(count); };
     const std::shared_ptr<const void> lasting = std::make_shared<char>();
     region.attachment(lasting, make);
     for (int job = 0; job < 1000; ++job) region.attachment(std::make_shared<char>(), make);

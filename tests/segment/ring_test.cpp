@@ -117,7 +117,7 @@ int wrong_results(std::deque<Member>& members, int rank) {
     for (uint32_t call = 0; call < 600; ++call) {
         Member& member = members[random() % members.size()];
         const bool sums = random() % 3 == 0;
-        const auto root = static_cast<uint32_t>(sums ? 0 : call / 100 % ranks);  // so that a root runs laps ahead
+        const uint32_t root = sums ? 0 : call / 100 % ranks;  // so that a root runs laps ahead
         const size_t most = size_t{2} << random() % (call % 16 == 0 ? 19 : 11);
         std::vector<uint32_t> data(random() % most, call + static_cast<uint32_t>(rank));
         member.run(sums ? CallKind::allreduce : CallKind::broadcast, static_cast<int>(root), data);
