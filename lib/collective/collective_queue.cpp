@@ -45,7 +45,8 @@ bool CollectiveQueue::begin(Task& task) {
 
         const auto find_link = [this](int peer) { return control_.existing_link(Lane::collectives, peer); };
         // Only a caller that is blocked anyway may give up its core here.
-        const Patience patience = !crowded_ ? Patience::spinning() : Patience::yielding(ring_ && !task.request);
+        const bool blocked = !task.request;
+        const Patience patience = !crowded_ ? Patience::spinning(blocked) : Patience::yielding(ring_ && blocked);
         const Progress progress =
             plan.is_short() && call.processor == &host_ && !call.input_copy
                 ? ShortPath(plan.schedule, call, recorder_.digest(), find_link, ring_, operands_, patience).run()

@@ -4,6 +4,8 @@
 #include <array>
 #include <bit>
 #include <map>
+#include <optional>
+#include <utility>
 
 #include "lib/base/bytes.hpp"
 #include "lib/base/clock.hpp"
@@ -37,15 +39,24 @@ public:
         Record& record = records_[{static_cast<size_t>(std::bit_width(bytes)), role}];
         // Several calls in a row, since each method leaves the caches in a state of its own. Long calls outlast that.
         const size_t run = std::clamp<size_t>(8 * mib / bytes, 1, 4);
-        const size_t turn = record.calls++ % period;
-        if (turn == 0) record.least.fill(Duration::max());
+        const size_t call = record.calls++;
+        const size_t turn = call % (call < 2 * first_period ? first_period : period);
+        if (turn == 0) record.earlier = std::exchange(record.latest, untried);
         if (turn > 0 && turn <= run * methods) {  // the first may have to fault its pages in
-            timed_ = &record.least[(turn - 1) / run];
+            timed_ = &record.latest[(turn - 1) / run];
             spent_ = {};
+            record.by_kernel.reset();
             return static_cast<CopyMethod>((turn - 1) / run);
         }
-        if (turn > 0) record.best = record.fastest();
-        return static_cast<size_t>(record.best) < methods ? record.best : CopyMethod::plain;
+        settled_ = &record;
+        if (methods < all_methods || record.by_kernel == false) return record.fastest(all_methods - 1);
+        return record.by_kernel.has_value() ? CopyMethod::kernel : record.fastest(all_methods);
+    }
+
+    // The kernel moves a writer's work to its readers, so one who differs from the others does both shares. All
+    // therefore do as the host's first rank is seen to.
+    void follow(bool by_kernel) {
+        if (settled_ != nullptr) settled_->by_kernel = by_kernel;
     }
 
     [[nodiscard]] bool timing() const { return timed_ != nullptr; }
@@ -55,23 +66,36 @@ public:
     void end() {
         if (timed_ != nullptr) *timed_ = std::min(*timed_, spent_);
         timed_ = nullptr;
+        settled_ = nullptr;
     }
 
+    static constexpr size_t all_methods = 3;
+
 private:
+    using Times = std::array<Duration, all_methods>;
+
+    static constexpr Times untried{Duration::max(), Duration::max(), Duration::max()};
+    // An interrupt can spoil any trial, so the last two count, and the second comes soon.
+    static constexpr size_t first_period = 16;
     static constexpr size_t period = 256;
 
     struct Record {
         size_t calls = 0;
-        std::array<Duration, 3> least{};  // by method
-        CopyMethod best = CopyMethod::plain;
+        Times latest = untried;
+        Times earlier = untried;
+        std::optional<bool> by_kernel;  // whether the first rank has copied so since the last trial
 
-        [[nodiscard]] CopyMethod fastest() const {
-            return static_cast<CopyMethod>(std::ranges::min_element(least) - least.begin());
+        [[nodiscard]] CopyMethod fastest(size_t methods) const {
+            const auto least = [this](size_t method) { return std::min(latest[method], earlier[method]); };
+            size_t best = 0;
+            for (size_t method = 1; method < methods; ++method) best = least(method) < least(best) ? method : best;
+            return static_cast<CopyMethod>(best);
         }
     };
 
     std::map<std::pair<size_t, Role>, Record> records_;
     Duration* timed_ = nullptr;
+    Record* settled_ = nullptr;  // of this call, unless it is a trial
     Duration spent_{};
 };
 

@@ -89,7 +89,7 @@ CopyMethod SegmentExecutor::choose_method(const SegmentStep& step) {
                            step.layout.longest >= smallest_kernel_copy;
     if (by_kernel) memory_.probe();
     if (by_kernel && single_copy_.has_value()) return CopyMethod::kernel;
-    return trials_.begin(bytes * (ring_.peers().size() + 1), role, by_kernel ? 3 : 2);
+    return trials_.begin(bytes * (ring_.peers().size() + 1), role, CopyTrials::all_methods - (by_kernel ? 0 : 1));
 }
 
 bool SegmentExecutor::advance() {
@@ -285,6 +285,9 @@ bool SegmentExecutor::open(Pass& pass, const SegmentStep::Source& source, Readin
     const auto body = load<segment::Body>(slot->payload);
     peer.verify();
     if (digest != binding_->digest) throw HeaderMismatch{source.peer, {binding_->digest, 0}, {digest, 0}};
+
+    if (source.peer == ring_.first_rank() && pass.read == pass.lead() && !pass.chunking.is_inline())
+        trials_.follow(body.placement == Placement::process);
 
     if (pass.read < pass.lead()) {
         open_lengths(pass, source, body, reading);

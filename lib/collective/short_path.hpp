@@ -12,14 +12,15 @@ namespace comm {
 // How often a call may look again for what it lacks, in all.
 class Patience {
 public:
-    static Patience spinning() { return {256, false}; }
+    // For a few microseconds if the caller is blocked anyway, which outlasts the transfer of any short step.
+    static Patience spinning(bool blocked) { return {blocked ? 4096U : 256U, false}; }
     // Where ranks share cores, every return through the engine would run on cold caches.
     static Patience yielding(bool may_yield) { return {may_yield ? 8U : 0U, true}; }
 
     [[nodiscard]] bool yields() const { return yields_; }
-    bool pause() {
-        if (left_ == 0) return false;
-        --left_;
+    bool pause(unsigned looks = 1) {
+        if (left_ < looks) return false;
+        left_ -= looks;
         if (yields_) sched_yield();
         return true;
     }
@@ -214,7 +215,8 @@ private:
     }
 
     bool use(int peer) { return (link_ = find_link_(peer_ = peer)) != nullptr; }
-    bool spin() { return !patience_.yields() && patience_.pause(); }
+    // A look at a link may be a system call, so it counts as many looks at a slot.
+    bool spin() { return !patience_.yields() && patience_.pause(16); }
 
     [[nodiscard]] MutableBytes locate(const Block& block) const {
         if (block.bytes == 0) return {};

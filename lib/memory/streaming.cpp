@@ -28,6 +28,22 @@ Duration time_of(Copy copy, MutableBytes to, Bytes from) {
 }
 
 #ifdef __x86_64__
+// Lines past the end are asked for too, which never faults, since the next copy is likely to go on there.
+constexpr size_t ahead = 8 * cache_line;
+
+// Copies several runs side by side, each of a page or more. A core prefetches, and streams to memory, at a limited rate
+// within one page: on Ice Lake this doubles the rate of streaming stores.
+template <auto copy_line>
+void interleave(MutableBytes to, Bytes from) {
+    constexpr size_t most_runs = 4;
+    const size_t runs = std::clamp<size_t>((from.size() + cache_line) / (4 * kib), 1, most_runs);
+    const size_t run = from.size() / cache_line / runs * cache_line;
+    for (size_t first = 0; first < run; first += cache_line) {
+        for (size_t at = first; at < runs * run; at += run) copy_line(&to[at], &from[at]);
+    }
+    for (size_t at = runs * run; at < from.size(); at += cache_line) copy_line(&to[at], &from[at]);
+}
+
 // These take whole, aligned cache lines.
 void stream_lines_sse2(MutableBytes to, Bytes from) {
     for (size_t at = 0; at < from.size(); at += sizeof(__m128i)) {
@@ -45,10 +61,13 @@ void stream_lines_sse2(MutableBytes to, Bytes from) {
     }
 }
 
-[[gnu::target("avx512f")]] void stream_lines_avx512(MutableBytes to, Bytes from) {
-    for (size_t at = 0; at < from.size(); at += sizeof(__m512i)) {
-        _mm512_stream_si512(reinterpret_cast<__m512i*>(&to[at]), _mm512_loadu_si512(&from[at]));
-    }
+[[gnu::target("avx512f")]] void stream_line_avx512(std::byte* to, const std::byte* from) {
+    asm volatile("prefetcht1 %c1(%0)" : : "r"(from), "i"(ahead));
+    _mm512_stream_si512(reinterpret_cast<__m512i*>(to), _mm512_loadu_si512(from));
+}
+
+[[gnu::target("avx512f"), gnu::flatten]] void stream_lines_avx512(MutableBytes to, Bytes from) {
+    interleave<stream_line_avx512>(to, from);
 }
 
 void stream_lines(MutableBytes to, Bytes from) {
@@ -57,16 +76,16 @@ void stream_lines(MutableBytes to, Bytes from) {
     stream_lines_sse2(to, from);
 }
 
-// It asks for lines past the end too, which never faults, since the next copy is likely to go on there.
-[[gnu::target("avx2")]] void copy_lines_prefetching(MutableBytes to, Bytes from) {
-    constexpr size_t ahead = 8 * cache_line;
-    for (size_t at = 0; at < from.size(); at += cache_line) {
-        asm volatile("prefetcht1 %c2(%0); prefetchw %c2(%1)" : : "r"(&from[at]), "r"(&to[at]), "i"(ahead));
-        auto* const target = reinterpret_cast<__m256i*>(&to[at]);
-        const auto* const source = reinterpret_cast<const __m256i*>(&from[at]);
-        _mm256_store_si256(target, _mm256_loadu_si256(source));
-        _mm256_store_si256(target + 1, _mm256_loadu_si256(source + 1));
-    }
+[[gnu::target("avx2")]] void copy_line_prefetching(std::byte* to, const std::byte* from) {
+    asm volatile("prefetcht1 %c2(%0); prefetchw %c2(%1)" : : "r"(from), "r"(to), "i"(ahead));
+    auto* const target = reinterpret_cast<__m256i*>(to);
+    const auto* const source = reinterpret_cast<const __m256i*>(from);
+    _mm256_store_si256(target, _mm256_loadu_si256(source));
+    _mm256_store_si256(target + 1, _mm256_loadu_si256(source + 1));
+}
+
+[[gnu::target("avx2"), gnu::flatten]] void copy_lines_prefetching(MutableBytes to, Bytes from) {
+    interleave<copy_line_prefetching>(to, from);
 }
 
 // Leaves the lines that `to` holds whole to `copy_lines`.
@@ -79,6 +98,14 @@ void copy_by_lines(MutableBytes to, Bytes from, CopyLines copy_lines) {
     copy_bytes(to.subspan(end), from.subspan(end));
 }
 #endif
+
+// Into lines that another core has read. Intel's processors win those back faster when asked ahead.
+void copy_to_shared(MutableBytes to, Bytes from) {
+#ifdef __x86_64__
+    if (__builtin_cpu_is("intel")) return copy_prefetching(to, from);
+#endif
+    copy_bytes(to, from);
+}
 
 }  // namespace
 
@@ -109,7 +136,7 @@ void SharedWriter::write_long(MutableBytes to, Bytes from) {
     if (until_trial_ == 0) {
         const size_t trial_bytes = std::min(longest_trial, from.size() / 2 / cache_line * cache_line);
         until_trial_ = between_trials;
-        const Duration plain = time_of(copy_bytes, to, from.first(trial_bytes));
+        const Duration plain = time_of(copy_to_shared, to, from.first(trial_bytes));
         const Duration streamed =
             time_of(stream_bytes, to.subspan(trial_bytes), from.subspan(trial_bytes, trial_bytes));
         // Streaming pays a fixed price for its fence, which weighs more in a trial than in a frame.
@@ -117,7 +144,7 @@ void SharedWriter::write_long(MutableBytes to, Bytes from) {
         to = to.subspan(2 * trial_bytes);
         from = from.subspan(2 * trial_bytes);
     }
-    votes_ > 0 ? stream_bytes(to, from) : copy_bytes(to, from);
+    votes_ > 0 ? stream_bytes(to, from) : copy_to_shared(to, from);
 }
 
 }  // namespace comm

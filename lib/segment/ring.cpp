@@ -48,6 +48,7 @@ void Ring::connect(int rank, std::span<const int> host, std::span<const RingAddr
     }
     lease().readers = std::make_shared<const std::vector<PageView>>(std::move(views));
     peers_ = std::move(peers);
+    first_rank_ = host.front();
 
     // Ranks with cores of their own pass short frames to and fro, which stay in cache. A rank that must give up its
     // core does as much as it can in a turn. Many ranks need long frames, since each may get a part of one.
@@ -72,8 +73,7 @@ bool Ring::look_at_peers(Phase phases) {
 }
 
 std::optional<MutableBytes> Ring::reserve_frame(Phase phase, size_t bytes, Body body) {
-    const std::optional<MutableBytes> payload = reserve_inline(phase);
-    if (!payload) return {};
+    if (!reserve_inline(phase)) return {};
     size_t start = 0;
     if (bytes > 0) {
         if (!holds_frames_) hold_frames();
@@ -89,7 +89,7 @@ std::optional<MutableBytes> Ring::reserve_frame(Phase phase, size_t bytes, Body 
         buffer_->until = phase + 1;
         body.frame = buffer_->offset + start;
     }
-    copy_bytes(*payload, bytes_of(body));
+    body_ = body;
     return frames_.subspan(start, bytes);
 }
 

@@ -58,6 +58,7 @@ public:
     [[nodiscard]] Inbox& inbox() const { return segment_->inbox(); }
     [[nodiscard]] Page& page() const { return *own_.page; }
     [[nodiscard]] std::span<Peer> peers() { return peers_; }
+    [[nodiscard]] int first_rank() const { return first_rank_; }  // of the host
     [[nodiscard]] bool has_peer(int rank) const { return index_of_[static_cast<size_t>(rank)] != no_peer; }
     [[nodiscard]] Peer& peer(int rank) { return peers_[index_of_[static_cast<size_t>(rank)]]; }
     // Of what was written for every peer. It is to be added to each one's.
@@ -75,13 +76,17 @@ public:
     // `laggard` has yet to read what lies there. Each is followed by `publish`.
     std::optional<MutableBytes> reserve_inline(Phase phase) {
         Slot& slot = own_.slot(phase);
-        if (!passed_by_all(slot.ticket.load(std::memory_order_relaxed) - own_.base)) return {};
+        body_.reset();
+        const bool surely_free = phase < all_passed_ + slot_count;  // which spares a wait for its line
+        if (!surely_free && !passed_by_all(slot.ticket.load(std::memory_order_relaxed) - own_.base)) return {};
         return slot.payload;
     }
     std::optional<MutableBytes> reserve_frame(Phase phase, size_t bytes, Body body = {});
     void fill(MutableBytes room, Bytes data) { crowded_ ? copy_bytes(room, data) : writer_.write(room, data); }
+    // All the stores to a slot come together, since a reader that polls it takes its line away between any two.
     void publish(Phase phase, uint64_t digest) {
         Slot& slot = own_.slot(phase);
+        if (body_) std::memcpy(slot.payload.data(), &*body_, sizeof(Body));
         slot.digest = digest;
         slot.ticket.store(own_.ticket(phase), std::memory_order_release);
         written_ = phase + 1;
@@ -143,6 +148,7 @@ private:
     Phase all_passed_ = 0;  // at least
     std::vector<Peer> peers_;
     std::vector<uint16_t> index_of_;  // by rank
+    int first_rank_ = 0;
     size_t laggard_ = 0;
     Counters counters_of_all_;
 
@@ -153,7 +159,8 @@ private:
     FrameBuffer* buffer_ = nullptr;
     MutableBytes frames_;
     SharedWriter writer_;
-    size_t head_ = 0;  // where the latest frame ends
+    std::optional<Body> body_;  // of the frame that is being filled
+    size_t head_ = 0;           // where the latest frame ends
     size_t latest_bytes_ = 0;
     size_t oldest_ = 0;  // `unread_` is a queue of these two counts, which has no more frames than there are slots
     size_t newest_ = 0;

@@ -30,11 +30,11 @@ TEST_CASE("a plain copy writes just its bytes, at any alignment") {
 }
 
 TEST_CASE("a streaming copy writes just its bytes, at any alignment") {
-    require_exact_copies(stream_bytes, {0, 1, 7, 8, 9, 16, 17, 63, 64, 65, 127, 128, 129, 4099});
+    require_exact_copies(stream_bytes, {0, 1, 7, 8, 9, 16, 17, 63, 64, 65, 127, 128, 129, 4099, 8192, 12'400, 16'600});
 }
 
 TEST_CASE("a prefetching copy writes just its bytes, at any alignment") {
-    require_exact_copies(copy_prefetching, {0, 1, 63, 64, 65, 127, 128, 129, 511, 513, 4099});
+    require_exact_copies(copy_prefetching, {0, 1, 63, 64, 65, 127, 128, 129, 511, 513, 4099, 8192, 12'400, 16'600});
 }
 
 TEST_CASE("a writer copies the same bytes during its trials and between them") {
