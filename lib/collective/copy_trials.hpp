@@ -38,7 +38,7 @@ public:
     CopyMethod begin(size_t bytes, Role role, size_t methods) {
         Record& record = records_[{static_cast<size_t>(std::bit_width(bytes)), role}];
         // Several calls in a row, since each method leaves the caches in a state of its own. Long calls outlast that.
-        const size_t run = std::clamp<size_t>(8 * mib / bytes, 1, 4);
+        const size_t run = std::clamp<size_t>(64 * mib / bytes, 1, 4);
         const size_t call = record.calls++;
         const size_t turn = call % (call < 2 * first_period ? first_period : period);
         if (turn == 0) record.earlier = std::exchange(record.latest, untried);
@@ -76,7 +76,7 @@ private:
 
     static constexpr Times untried{Duration::max(), Duration::max(), Duration::max()};
     // An interrupt can spoil any trial, so the last two count, and the second comes soon.
-    static constexpr size_t first_period = 16;
+    static constexpr size_t first_period = 32;
     static constexpr size_t period = 256;
 
     struct Record {

@@ -30,7 +30,7 @@ TEST_CASE("all but a few calls copy by the fastest method, even after that has c
     CHECK(uses(trials, mib, only_writes, 3, {3ms, 1ms, 2ms}) == std::array{9, 239, 8});
     CHECK(uses(trials, mib, only_writes, 3, {3ms, 2ms, 1500us}) == std::array{4, 248, 4});  // one bad trial is no proof
     CHECK(uses(trials, mib, only_writes, 3, {3ms, 2ms, 1500us}) == std::array{4, 4, 248});
-    CHECK(uses(trials, 64 * mib, only_writes, 3, {1ms, 2ms, 3ms}) == std::array{252, 2, 2});
+    CHECK(uses(trials, 256 * mib, only_writes, 3, {1ms, 2ms, 3ms}) == std::array{252, 2, 2});
 }
 
 TEST_CASE("outside trials a rank uses the kernel just when the first rank does") {
