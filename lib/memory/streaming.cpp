@@ -33,9 +33,8 @@ constexpr size_t ahead = 8 * cache_line;
 
 // Copies several runs side by side, each of a page or more. A core prefetches, and streams to memory, at a limited rate
 // within one page: on Ice Lake this doubles the rate of streaming stores.
-template <auto copy_line>
+template <auto copy_line, size_t most_runs = 4>
 void interleave(MutableBytes to, Bytes from) {
-    constexpr size_t most_runs = 4;
     const size_t runs = std::clamp<size_t>((from.size() + cache_line) / (4 * kib), 1, most_runs);
     const size_t run = from.size() / cache_line / runs * cache_line;
     for (size_t first = 0; first < run; first += cache_line) {
@@ -88,6 +87,11 @@ void stream_lines(MutableBytes to, Bytes from) {
     interleave<copy_line_prefetching>(to, from);
 }
 
+// For lines that are in some core's cache, where one run is faster.
+[[gnu::target("avx2"), gnu::flatten]] void copy_cached_lines_prefetching(MutableBytes to, Bytes from) {
+    interleave<copy_line_prefetching, 1>(to, from);
+}
+
 // Leaves the lines that `to` holds whole to `copy_lines`.
 template <class CopyLines>
 void copy_by_lines(MutableBytes to, Bytes from, CopyLines copy_lines) {
@@ -102,7 +106,8 @@ void copy_by_lines(MutableBytes to, Bytes from, CopyLines copy_lines) {
 // Into lines that another core has read. Intel's processors win those back faster when asked ahead.
 void copy_to_shared(MutableBytes to, Bytes from) {
 #ifdef __x86_64__
-    if (__builtin_cpu_is("intel")) return copy_prefetching(to, from);
+    if (__builtin_cpu_is("intel") && __builtin_cpu_supports("avx2"))
+        return copy_by_lines(to, from, copy_cached_lines_prefetching);
 #endif
     copy_bytes(to, from);
 }
