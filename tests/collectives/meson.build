@@ -17,6 +17,6 @@ collectives_test = executable(
   dependencies: [doctest_main, internals_dep, reference_dep],
   override_options: ['optimization=1'],
 )
-test('collectives', collectives_test, args: '--test-suite-exclude=long,soak', suite: 'short', timeout: 300)
+test('collectives', collectives_test, args: '--test-suite-exclude=long,soak', suite: 'models', timeout: 300)
 test('collectives at scale', collectives_test, args: '--test-suite=long', timeout: 600)
 test('collectives soak', collectives_test, args: '--test-suite=soak', suite: 'soak', timeout: 1200)

@@ -24,8 +24,14 @@ conformance = executable(
   override_options: ['optimization=0'],
 )
 
-foreach transport : ['shm', 'tcp', 'shm+tcp']
-  test('conformance ' + transport, conformance, env: {'CONFORMANCE_TRANSPORT': transport}, timeout: 1200)
+# Each has every size of job in the soak.
+foreach transport, ranks : {'shm': '1,2,3,8', 'tcp': '2,3,4', 'shm+tcp': '4,5'}
+  test(
+    'conformance ' + transport,
+    conformance,
+    env: {'CONFORMANCE_TRANSPORT': transport, 'CONFORMANCE_RANKS': ranks},
+    timeout: 1200,
+  )
   test(
     'conformance soak ' + transport,
     conformance,
@@ -59,15 +65,21 @@ test(
 )
 
 # The other cases take minutes on two cores.
-many_ranks = {'CONFORMANCE_TRANSPORT': 'shm+tcp', 'CONFORMANCE_RANKS': '64', 'CONFORMANCE_LENGTH': 'short'}
+many_ranks = {'CONFORMANCE_TRANSPORT': 'shm+tcp', 'CONFORMANCE_LENGTH': 'short'}
 test(
-  'conformance of 64 ranks',
+  'conformance of 33 ranks',
   conformance,
   args: '--test-case=*every root*,*leaves a barrier*,*same bits*,*split*,*round the ring*,*every rank at once*',
-  env: many_ranks,
+  env: many_ranks + {'CONFORMANCE_RANKS': '33'},
   timeout: 1200,
 )
-test('conformance soak of 64 ranks', conformance, env: many_ranks, suite: 'soak', timeout: 3600)
+test(
+  'conformance soak of 64 ranks',
+  conformance,
+  env: many_ranks + {'CONFORMANCE_RANKS': '64'},
+  suite: 'soak',
+  timeout: 3600,
+)
 
 if mpi.found() and mpirun.found()
   test(

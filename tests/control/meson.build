@@ -10,6 +10,6 @@ test(
     dependencies: [doctest_main, fmt],
     override_options: ['optimization=1'],
   ),
-  suite: 'short',
+  suite: 'models',
   timeout: 300,
 )

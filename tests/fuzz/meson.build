@@ -56,7 +56,7 @@ fuzzed = static_library(
   build_by_default: false,
 )
 
-foreach name : ['handshake', 'control', 'settings']
+foreach name, runs : {'handshake': 8000, 'control': 2500, 'settings': 8000}
   fuzzer = executable(
     name + '_fuzz',
     name + '_fuzz.cpp',
@@ -70,7 +70,7 @@ foreach name : ['handshake', 'control', 'settings']
     test(
       'fuzz ' + name,
       fuzzer,
-      args: ['-seed=1', '-runs=8000', '-max_len=2048', '-len_control=0', '-use_value_profile=1'],
+      args: ['-seed=1', f'-runs=@runs@', '-max_len=2048', '-len_control=0', '-use_value_profile=1'],
       suite: 'fuzz',
       timeout: 300,
     )

@@ -21,8 +21,12 @@ gpu_kernels_test = executable(
   dependencies: [harness_dep, internals_dep, cuda_headers],
   override_options: ['optimization=0'],
 )
-foreach name, program : {'device': device_test, 'gpu kernels': gpu_kernels_test}
-  test(name, program, env: standin_environment, depends: standin_cuda, suite: ['device', 'threads'], timeout: 600)
+foreach run : [
+  ['device', device_test, ['--source-file-exclude=*/tiers_test.cpp'], ['threads']],
+  ['device tiers', device_test, ['--source-file=*/tiers_test.cpp'], []],  # too many bytes for ThreadSanitizer
+  ['gpu kernels', gpu_kernels_test, [], ['threads']],
+]
+  test(run[0], run[1], args: run[2], env: standin_environment, depends: standin_cuda, suite: ['device'] + run[3], timeout: 600)
 endforeach
 
 # A communicator runs one group of calls on streams at a time, so a message cannot overtake a collective there.

@@ -73,7 +73,7 @@ stage_quick() {
         ) &>"$scratch/quick.log" &
     fi
     tests_at_once=$((2 * jobs))
-    meson_tests build-dev/release --suite short
+    meson_tests build-dev/release --suite short --suite models
     [ ${#files[@]} -gt 0 ] || return 0
     echo "Changed files to lint: ${#files[@]}"
     wait $!
@@ -81,7 +81,7 @@ stage_quick() {
 }
 
 # What is too long for every change: long runs of chaos among ranks and links, 256 MiB through every algorithm, every
-# case on 64 ranks, and real waits of a minute.
+# case on 64 ranks, many ranks on RDMA, and real waits of a minute.
 stage_soak() {
     [ "$(uname -m)" != x86_64 ] || require softroce
     once release_build
@@ -121,10 +121,11 @@ asan_build() {
     sanitized_build build-dev/asan short -Db_sanitize=address,undefined -Dcpp_args='-g1 -fno-sanitize=vptr' -Dcuda=disabled
 }
 
+# The models are left out, as they cost minutes here: the conformance suite and the fuzzers run the same code.
 stage_asan() {
     require test
     once asan_build
-    export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 AGREEMENT_SEEDS=200
+    export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 ALLOCATION_STRIDE=211
     meson_tests build-dev/asan --suite short --timeout-multiplier 4
 }
 

@@ -83,5 +83,12 @@ foreach name, command : {
     '--test-case-exclude=*boundary*,*forced*',
   ],
 }
-  test('rdma ' + name, find_program('../../softroce/run'), args: command, suite: 'softroce', is_parallel: false, timeout: 1260)
+  test(
+    'rdma ' + name,
+    find_program('../../softroce/run'),
+    args: command,
+    suite: name == 'scale' ? 'soak' : 'softroce',
+    is_parallel: false,
+    timeout: 1260,
+  )
 endforeach
