@@ -48,15 +48,15 @@ public:
             record.by_kernel.reset();
             return static_cast<CopyMethod>((turn - 1) / run);
         }
-        settled_ = &record;
+        if (methods == all_methods) settled_ = &record;
         if (methods < all_methods || record.by_kernel == false) return record.fastest(all_methods - 1);
         return record.by_kernel.has_value() ? CopyMethod::kernel : record.fastest(all_methods);
     }
 
     // The kernel moves a writer's work to its readers, so one who differs from the others does both shares. All
-    // therefore do as the host's first rank is seen to.
+    // therefore do as the host's first rank is seen to, in the first step of a call that had the choice.
     void follow(bool by_kernel) {
-        if (settled_ != nullptr) settled_->by_kernel = by_kernel;
+        if (settled_ != nullptr) std::exchange(settled_, nullptr)->by_kernel = by_kernel;
     }
 
     [[nodiscard]] bool timing() const { return timed_ != nullptr; }
@@ -95,7 +95,7 @@ private:
 
     std::map<std::pair<size_t, Role>, Record> records_;
     Duration* timed_ = nullptr;
-    Record* settled_ = nullptr;  // of this call, unless it is a trial
+    Record* settled_ = nullptr;  // of this call, if it could use the kernel and is no trial
     Duration spent_{};
 };
 

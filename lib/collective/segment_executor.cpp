@@ -286,7 +286,8 @@ bool SegmentExecutor::open(Pass& pass, const SegmentStep::Source& source, Readin
     peer.verify();
     if (digest != binding_->digest) throw HeaderMismatch{source.peer, {binding_->digest, 0}, {digest, 0}};
 
-    if (source.peer == ring_.first_rank() && pass.read == pass.lead() && !pass.chunking.is_inline())
+    const bool has_placement = pass.read == pass.lead() && !pass.chunking.is_inline();
+    if (source.peer == ring_.first_rank() && has_placement && body.placement != Placement::region)
         trials_.follow(body.placement == Placement::process);
 
     if (pass.read < pass.lead()) {

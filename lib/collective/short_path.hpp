@@ -13,19 +13,27 @@ namespace comm {
 class Patience {
 public:
     // For a few microseconds if the caller is blocked anyway, which outlasts the transfer of any short step.
-    static Patience spinning(bool blocked) { return {blocked ? 4096U : 256U, false}; }
+    static Patience spinning(bool blocked) { return {blocked ? long_spin : brief_spin, false}; }
     // Where ranks share cores, every return through the engine would run on cold caches.
     static Patience yielding(bool may_yield) { return {may_yield ? 8U : 0U, true}; }
 
     [[nodiscard]] bool yields() const { return yields_; }
-    bool pause(unsigned looks = 1) {
-        if (left_ < looks) return false;
-        left_ -= looks;
+    bool pause() {
+        if (left_ == 0) return false;
+        --left_;
         if (yields_) sched_yield();
         return true;
     }
+    // A look at a link may be a system call, so it never gets the longer spin.
+    bool pause_for_link() {
+        left_ = std::min(left_, brief_spin);
+        return pause();
+    }
 
 private:
+    static constexpr unsigned brief_spin = 256;
+    static constexpr unsigned long_spin = 4096;
+
     Patience(unsigned times, bool yields) : left_(times), yields_(yields) {}
 
     unsigned left_;
@@ -215,8 +223,7 @@ private:
     }
 
     bool use(int peer) { return (link_ = find_link_(peer_ = peer)) != nullptr; }
-    // A look at a link may be a system call, so it counts as many looks at a slot.
-    bool spin() { return !patience_.yields() && patience_.pause(16); }
+    bool spin() { return !patience_.yields() && patience_.pause_for_link(); }
 
     [[nodiscard]] MutableBytes locate(const Block& block) const {
         if (block.bytes == 0) return {};

@@ -31,8 +31,8 @@ Duration time_of(Copy copy, MutableBytes to, Bytes from) {
 // Lines past the end are asked for too, which never faults, since the next copy is likely to go on there.
 constexpr size_t ahead = 8 * cache_line;
 
-// Copies several runs side by side, each of a page or more. A core prefetches, and streams to memory, at a limited rate
-// within one page: on Ice Lake this doubles the rate of streaming stores.
+// Copies several runs side by side, each of about a page or more. A core prefetches, and streams to memory, at a
+// limited rate within one page: on Ice Lake this doubles the rate of streaming stores.
 template <auto copy_line, size_t most_runs = 4>
 void interleave(MutableBytes to, Bytes from) {
     const size_t runs = std::clamp<size_t>((from.size() + cache_line) / (4 * kib), 1, most_runs);

@@ -25,7 +25,7 @@ conformance = executable(
 )
 
 # Each has every size of job in the soak.
-foreach transport, ranks : {'shm': '1,2,3,8', 'tcp': '2,3,4', 'shm+tcp': '4,5'}
+foreach transport, ranks : {'shm': '1,2,3,8', 'tcp': '2,3,4', 'shm+tcp': '4,6'}
   test(
     'conformance ' + transport,
     conformance,

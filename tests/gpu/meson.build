@@ -21,9 +21,11 @@ gpu_kernels_test = executable(
   dependencies: [harness_dep, internals_dep, cuda_headers],
   override_options: ['optimization=0'],
 )
+# Most cases of the tiers move too many bytes for ThreadSanitizer.
 foreach run : [
   ['device', device_test, ['--source-file-exclude=*/tiers_test.cpp'], ['threads']],
-  ['device tiers', device_test, ['--source-file=*/tiers_test.cpp'], []],  # too many bytes for ThreadSanitizer
+  ['device staging', device_test, ['--test-case=a staged chunk*'], ['threads']],
+  ['device tiers', device_test, ['--source-file=*/tiers_test.cpp', '--test-case-exclude=a staged chunk*'], []],
   ['gpu kernels', gpu_kernels_test, [], ['threads']],
 ]
   test(run[0], run[1], args: run[2], env: standin_environment, depends: standin_cuda, suite: ['device'] + run[3], timeout: 600)

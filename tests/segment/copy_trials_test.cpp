@@ -43,6 +43,21 @@ TEST_CASE("outside trials a rank uses the kernel just when the first rank does")
     }
 }
 
+TEST_CASE("what the first rank does in a call without the choice, or in a later step, is not followed") {
+    CopyTrials trials;
+    const auto call = [&](size_t methods, std::initializer_list<bool> steps_by_kernel) {
+        const CopyMethod method = trials.begin(mib, only_writes, methods);
+        for (const bool by_kernel : steps_by_kernel) trials.follow(by_kernel);
+        trials.end();
+        return method;
+    };
+    for (int i = 0; i < 20; ++i) call(3, {true});
+    call(2, {false});
+    CHECK((call(3, {true, false}) == CopyMethod::kernel));
+    CHECK((call(3, {false}) == CopyMethod::kernel));
+    CHECK((call(3, {false}) != CopyMethod::kernel));
+}
+
 TEST_CASE("a call copies only by a method that it can use, whatever is best for others") {
     CopyTrials trials;
     CHECK(uses(trials, mib, only_writes, 3, {3ms, 2ms, 1ms})[2] > 200);

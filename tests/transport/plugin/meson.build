@@ -23,7 +23,7 @@ test(
 test(
   'conformance plug-in',
   conformance,
-  env: {'CONFORMANCE_TRANSPORT': unix_plugin.full_path(), 'CONFORMANCE_RANKS': '2,3'},
+  env: {'CONFORMANCE_TRANSPORT': unix_plugin.full_path(), 'CONFORMANCE_RANKS': '2,5'},
   depends: unix_plugin,
   timeout: 1200,
 )
