@@ -26,7 +26,7 @@ constexpr int most_items = COMM_MAX_GROUP_CALLS / factor;
 struct Options {
     std::vector<Pattern> patterns;
     std::optional<int> items;
-    int rounds = 3;
+    int rounds = 5;
     int limit = 20;
 };
 
@@ -60,35 +60,41 @@ Cost be_rank(int rank, const comm_unique_id_t& id, const Pattern& pattern, const
     return cost;
 }
 
-// The median time of both ranks together, and the most memory that either took. Each round has new processes.
-Cost measure(const Pattern& pattern, const char* transport, int items, int rounds) {
+// The time of two new ranks together, and the most memory that either took.
+Cost measure(const Pattern& pattern, const char* transport, int items) {
     using Costs = std::array<Cost, 2>;
     void* const page = mmap(nullptr, sizeof(Costs), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "cannot share memory");
     const auto unmap = [](Costs* mapped) { munmap(mapped, sizeof(Costs)); };
     const std::unique_ptr<Costs, decltype(unmap)> costs(new (page) Costs{}, unmap);
 
-    std::vector<double> times(static_cast<size_t>(rounds));
-    double memory = 0;
-    for (double& time : times) {
-        std::fflush(stdout);
-        const int status = run_local_ranks(tool, 2, [&](int rank, const comm_unique_id_t& id) {
-            costs->at(static_cast<size_t>(rank)) = be_rank(rank, id, pattern, transport, items);
-            return 0;
-        });
-        if (status != 0) throw std::runtime_error(fmt::format("'{}' failed with {} items", pattern.name, items));
-        time = costs->front().milliseconds + costs->back().milliseconds;
-        memory = std::max({memory, costs->front().mebibytes, costs->back().mebibytes});
-    }
-    std::ranges::sort(times);
-    return {times[times.size() / 2], memory};
+    std::fflush(stdout);
+    const int status = run_local_ranks(tool, 2, [&](int rank, const comm_unique_id_t& id) {
+        costs->at(static_cast<size_t>(rank)) = be_rank(rank, id, pattern, transport, items);
+        return 0;
+    });
+    if (status != 0) throw std::runtime_error(fmt::format("'{}' failed with {} items", pattern.name, items));
+    return {costs->front().milliseconds + costs->back().milliseconds,
+            std::max(costs->front().mebibytes, costs->back().mebibytes)};
 }
 
-// Prints a row, and says whether it is within the limit.
+// The median time, and the most memory.
+Cost summary(std::vector<Cost> rounds) {
+    std::ranges::sort(rounds, {}, &Cost::milliseconds);
+    return {rounds[rounds.size() / 2].milliseconds, std::ranges::max(rounds, {}, &Cost::mebibytes).mebibytes};
+}
+
+// Prints a row, and says whether it is within the limit. The sizes take turns, since a machine's speed drifts.
 bool compare(const Pattern& pattern, const char* transport, const Options& options) {
     const int items = options.items.value_or(pattern.usual_items);
-    const Cost small = measure(pattern, transport, items, options.rounds);
-    const Cost large = measure(pattern, transport, factor * items, options.rounds);
+    std::vector<Cost> small_rounds;
+    std::vector<Cost> large_rounds;
+    for (int round = 0; round < options.rounds; ++round) {
+        small_rounds.push_back(measure(pattern, transport, items));
+        large_rounds.push_back(measure(pattern, transport, factor * items));
+    }
+    const Cost small = summary(small_rounds);
+    const Cost large = summary(large_rounds);
     const double ratio = large.milliseconds / std::max(small.milliseconds, 1e-3);
     const bool within = ratio <= options.limit;
     fmt::print("{:<21}{:<10}{:>7}{:>10.1f}{:>10.1f}{:>7.1f}{:>9.1f}{:>9.1f}{}\n", pattern.name,
