@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <fstream>
 #include <sstream>
 
 #include "lib/base/parse.hpp"
@@ -39,8 +38,9 @@ std::vector<Environment> read_ancestry() {
         ancestry[0].entries.emplace_back(*entry);
     for (int process = getppid(); ancestry.size() < deepest; process = parent_of(process)) {
         Environment& ancestor = ancestry.emplace_back(Environment{process, {}});
-        std::ifstream file(fmt::format("/proc/{}/environ", process));
-        for (std::string entry; std::getline(file, entry, '\0');) ancestor.entries.push_back(entry);
+        const std::string entries = contents_of(fmt::format("/proc/{}/environ", process));
+        for (size_t at = 0; at < entries.size(); at += ancestor.entries.back().size() + 1)
+            ancestor.entries.emplace_back(&entries[at]);
         if (ancestor.entries.empty()) break;
     }
     return ancestry;

@@ -34,11 +34,18 @@ std::string host_name() {
     return gethostname(name.data(), HOST_NAME_MAX) == 0 ? name.data() : "unnamed";
 }
 
-std::string first_line(const std::string& path) {
+// Not with getline, which would take a failed allocation for the end of the file.
+std::string contents_of(const std::string& path) {
     std::ifstream file(path);
-    std::string line;
-    std::getline(file, line);
-    return line;
+    std::string contents;
+    for (std::array<char, 4096> block{}; file.read(block.data(), block.size()).gcount() > 0;)
+        contents.append(block.data(), static_cast<size_t>(file.gcount()));
+    return contents;
+}
+
+std::string first_line(const std::string& path) {
+    const std::string contents = contents_of(path);
+    return contents.substr(0, contents.find('\n'));
 }
 
 std::thread start_thread(const char* name, std::function<void()> body) {
@@ -58,12 +65,10 @@ std::thread start_thread(const char* name, std::function<void()> body) {
 bool program_has_one_thread() {
     const OwnThreads& own = per_process<OwnThreads>();
     const long started = own.started;
-    std::ifstream status("/proc/self/status");
-    for (std::string line; std::getline(status, line);) {
-        constexpr std::string_view field = "Threads:";
-        if (line.starts_with(field)) return std::stol(line.substr(field.size())) - (started - own.ended) == 1;
-    }
-    return false;
+    const std::string status = contents_of("/proc/self/status");
+    constexpr std::string_view field = "\nThreads:";
+    const size_t at = status.find(field);
+    return at != std::string::npos && std::stol(status.substr(at + field.size())) - (started - own.ended) == 1;
 }
 
 }  // namespace comm

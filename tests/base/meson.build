@@ -9,3 +9,14 @@ test(
   ),
   suite: 'short',
 )
+test(
+  'files of the system',
+  executable(
+    'system_test',
+    'system_test.cpp',
+    failing_allocations,
+    dependencies: [doctest_main, internals_dep],
+    override_options: ['optimization=0'],
+  ),
+  suite: 'short',
+)

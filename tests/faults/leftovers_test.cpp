@@ -56,7 +56,9 @@ TEST_CASE("aborts and shrinks while links are being made leave no descriptor and
         // Dials that were under way end by themselves, and the pool of doorbells may have grown.
         for (int pause = 0; pause < 400 && descriptors() > descriptors_before + 1; ++pause) sleep_for(50ms);
         CHECK(descriptors() <= descriptors_before + 1);
-        CHECK(mallinfo2().uordblks < bytes_before + 64 * 1024);  // control messages are acknowledged in batches
+        // Control messages are acknowledged in batches, and each TCP link now and then has one more block for replay.
+        const bool by_tcp = std::string_view(comm_get_transport(world, (self.rank + 1) % self.size)) == "tcp";
+        CHECK(mallinfo2().uordblks < bytes_before + (by_tcp ? size_t{192} : size_t{64}) * 1024);
         self.barrier();
     });
 }
