@@ -48,9 +48,11 @@ public:
             record.by_kernel.reset();
             return static_cast<CopyMethod>((turn - 1) / run);
         }
-        if (methods == all_methods) settled_ = &record;
-        if (methods < all_methods || record.by_kernel == false) return record.fastest(all_methods - 1);
-        return record.by_kernel.has_value() ? CopyMethod::kernel : record.fastest(all_methods);
+        const CopyMethod through_frames = record.fastest(all_methods - 1);
+        if (methods < all_methods) return through_frames;
+        settled_ = &record;
+        const bool by_kernel = record.by_kernel.value_or(record.fastest(all_methods) == CopyMethod::kernel);
+        return by_kernel ? CopyMethod::kernel : through_frames;
     }
 
     // The kernel moves a writer's work to its readers, so one who differs from the others does both shares. All

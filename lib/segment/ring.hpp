@@ -86,7 +86,7 @@ public:
     // All the stores to a slot come together, since a reader that polls it takes its line away between any two.
     void publish(Phase phase, uint64_t digest) {
         Slot& slot = own_.slot(phase);
-        if (body_) std::memcpy(slot.payload.data(), &*body_, sizeof(Body));
+        if (body_) copy_bytes(slot.payload, bytes_of(*body_));
         slot.digest = digest;
         slot.ticket.store(own_.ticket(phase), std::memory_order_release);
         written_ = phase + 1;
