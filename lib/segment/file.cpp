@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "lib/base/error.hpp"
+
 namespace comm::segment {
 
 // Sealed, since a file that shrank would kill those who map it with SIGBUS.

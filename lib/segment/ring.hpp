@@ -4,6 +4,7 @@
 
 #include "lib/memory/streaming.hpp"
 #include "lib/segment/segment.hpp"
+#include "lib/transport/link.hpp"
 
 namespace comm::segment {
 
