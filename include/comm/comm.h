@@ -27,6 +27,11 @@ extern "C" {
 #define COMM_HOST (-1)           /* as a device: host memory, or a communicator that never calls CUDA */
 #define COMM_CURRENT_DEVICE (-2) /* as a device: the one current at init, if the process already uses CUDA */
 #define COMM_NO_COLOR (-1)       /* for comm_split: take no part */
+#define COMM_ANY_SOURCE (-1)     /* for comm_recv_with: from whichever rank sends that tag */
+
+/* Flags of comm_recv_with. */
+#define COMM_RECV_SHORTER 1U  /* the message may be shorter than the buffer */
+#define COMM_RECV_STANDING 2U /* it may wait for ever, as long as no thread waits for it */
 
 typedef struct comm_communicator* comm_t;
 typedef struct comm_request* comm_request_t;
@@ -59,7 +64,16 @@ typedef COMM_ENUM(comm_dtype) {
     COMM_FLOAT32,
     COMM_FLOAT64,
     COMM_FLOAT8_E4M3,
-    COMM_FLOAT8_E5M2
+    COMM_FLOAT8_E5M2,
+    /* A real and an imaginary float32 or float64. They take COMM_SUM, COMM_PROD and COMM_AVG. */
+    COMM_COMPLEX64,
+    COMM_COMPLEX128,
+    /* struct { T value; int32_t index; }, with its padding. They take COMM_MINLOC and COMM_MAXLOC. */
+    COMM_INT16_INDEX,   /* 8 bytes, as MPI_SHORT_INT */
+    COMM_INT32_INDEX,   /* 8 bytes, as MPI_2INT */
+    COMM_INT64_INDEX,   /* 16 bytes, as MPI_LONG_INT */
+    COMM_FLOAT32_INDEX, /* 8 bytes, as MPI_FLOAT_INT */
+    COMM_FLOAT64_INDEX  /* 16 bytes, as MPI_DOUBLE_INT */
 } comm_dtype_t;
 
 typedef COMM_ENUM(comm_op) {
@@ -71,7 +85,34 @@ typedef COMM_ENUM(comm_op) {
     COMM_BAND,
     COMM_BOR,
     COMM_BXOR,
+    /* On integers and COMM_BOOL: all but 0 is true, and the result is 0 or 1. */
+    COMM_LAND,
+    COMM_LOR,
+    COMM_LXOR,
+    /* The least or greatest value, with the lowest index that it has. */
+    COMM_MINLOC,
+    COMM_MAXLOC
 } comm_op_t;
+
+/* A reduction by the caller's function, which must be associative. Ranks must agree on all but the two pointers.
+ *
+ * `combine` sets inout[i] to in[i] op inout[i], for `count` elements. Unless the operation is commutative, `in` stands
+ * for the ranks just below those of `inout`. Both are aligned for any type of that size, up to 64 bytes, and do not
+ * overlap. It returns 0; anything else breaks the communicator, with COMM_ERR_ABORTED.
+ * It runs on the caller's thread or on the communicator's progress thread, one call at a time for each communicator,
+ * and must make no call on that communicator and wait for none. */
+typedef struct comm_reduction {
+    size_t element_bytes; /* 1 or more */
+    int (*combine)(void* context, const void* in, void* inout, size_t count);
+    void* context;
+    int commutative;
+} comm_reduction_t;
+
+/* What a receive has matched. */
+typedef struct comm_received {
+    int source;
+    size_t bytes;
+} comm_received_t;
 
 /* Start from COMM_CONFIG_INIT. Each text has the syntax of the variable named beside it (docs/settings.md);
  * NULL leaves the setting to that variable, or to the parent in comm_split and comm_shrink. */
@@ -137,6 +178,7 @@ typedef struct comm_counters {
 } comm_counters_t;
 
 typedef void (*comm_callback_t)(void* context, comm_status_t status);
+typedef void (*comm_wait_hook_t)(void* context);
 
 /* Making and ending communicators. Every rank calls the inits, split, shrink and destroy. */
 
@@ -176,6 +218,13 @@ COMM_API comm_status_t comm_allgather(const void* send, void* recv, size_t sendc
 COMM_API comm_status_t comm_alltoall(const void* send, void* recv, size_t per_peer, comm_dtype_t dtype, comm_t comm,
                                      void* stream);
 
+/* Rank r gets the reduction of ranks 0 to r, or in the exclusive scan of ranks 0 to r - 1. There rank 0's `recv` is
+ * left as it is, and may be NULL. Both may be in place, and neither takes COMM_AVG. */
+COMM_API comm_status_t comm_scan(const void* send, void* recv, size_t count, comm_dtype_t dtype, comm_op_t op,
+                                 comm_t comm, void* stream);
+COMM_API comm_status_t comm_exscan(const void* send, void* recv, size_t count, comm_dtype_t dtype, comm_op_t op,
+                                   comm_t comm, void* stream);
+
 /* Uneven collectives. Each array has one entry per rank and is read before the call returns, even in a group.
  * NULL for offsets means that the blocks are packed in rank order. */
 
@@ -186,6 +235,29 @@ COMM_API comm_status_t comm_reduce_scatterv(const void* send, const size_t* send
 COMM_API comm_status_t comm_alltoallv(const void* send, const size_t* sendcounts, const size_t* sendoffsets, void* recv,
                                       const size_t* recvcounts, const size_t* recvoffsets, comm_dtype_t dtype,
                                       comm_t comm, void* stream);
+/* Only the root's arrays and its buffer of all the blocks are used; other ranks may pass NULL for them. It is in place
+ * if the root's other buffer is its own block of that one. */
+COMM_API comm_status_t comm_gatherv(const void* send, size_t sendcount, void* recv, const size_t* recvcounts,
+                                    const size_t* recvoffsets, comm_dtype_t dtype, int root, comm_t comm, void* stream);
+COMM_API comm_status_t comm_scatterv(const void* send, const size_t* sendcounts, const size_t* sendoffsets, void* recv,
+                                     size_t recvcount, comm_dtype_t dtype, int root, comm_t comm, void* stream);
+
+/* Reductions by the caller's function, on host memory. `reduction` is read before the call returns, even in a group,
+ * and its context must last until the call is done. */
+
+COMM_API comm_status_t comm_allreduce_custom(const void* send, void* recv, size_t count,
+                                             const comm_reduction_t* reduction, comm_t comm, void* stream);
+COMM_API comm_status_t comm_reduce_custom(const void* send, void* recv, size_t count, const comm_reduction_t* reduction,
+                                          int root, comm_t comm, void* stream);
+COMM_API comm_status_t comm_reduce_scatter_custom(const void* send, void* recv, size_t recvcount,
+                                                  const comm_reduction_t* reduction, comm_t comm, void* stream);
+COMM_API comm_status_t comm_reduce_scatterv_custom(const void* send, const size_t* sendcounts,
+                                                   const size_t* sendoffsets, void* recv,
+                                                   const comm_reduction_t* reduction, comm_t comm, void* stream);
+COMM_API comm_status_t comm_scan_custom(const void* send, void* recv, size_t count, const comm_reduction_t* reduction,
+                                        comm_t comm, void* stream);
+COMM_API comm_status_t comm_exscan_custom(const void* send, void* recv, size_t count, const comm_reduction_t* reduction,
+                                          comm_t comm, void* stream);
 
 /* Collectives that run on a copy of their input, and match the plain call on other ranks. In a weighted sum this rank
  * first multiplies its input by `weight`, one element of `dtype`. A weight that CUDA knows is read in the stream's
@@ -206,6 +278,16 @@ COMM_API comm_status_t comm_send(const void* buffer, size_t count, comm_dtype_t 
                                  void* stream);
 COMM_API comm_status_t comm_recv(void* buffer, size_t count, comm_dtype_t dtype, int peer, int tag, comm_t comm,
                                  void* stream);
+/* As comm_recv into host memory, but `source` may be COMM_ANY_SOURCE, and `flags` is 0 or a sum of COMM_RECV_*. A
+ * message goes to the earliest receive that it matches. `received`, unless NULL, is filled in before the call or its
+ * request is done, and must last as long as the buffer.
+ *
+ * A standing receive that no message has matched neither times out nor counts towards a deadlock, nor fails because its
+ * source has destroyed the communicator, except while a thread waits for it: in a blocking call, comm_wait, or
+ * comm_wait_for with a time above 0, once or in a loop. Its timeout counts from the start of that wait. comm_test and
+ * callbacks do not wait. comm_destroy cancels it: its request ends with COMM_ERR_ABORTED, and nothing else fails. */
+COMM_API comm_status_t comm_recv_with(void* buffer, size_t count, comm_dtype_t dtype, int source, int tag,
+                                      unsigned flags, comm_received_t* received, comm_t comm, void* stream);
 
 /* Groups and requests. Calls between start and end begin together at the outermost end, which waits for them if
  * `request` is NULL. A request lives until comm_request_free, which may come before it is done. */
@@ -224,6 +306,12 @@ COMM_API comm_status_t comm_wait_for(comm_request_t request, double seconds, int
  * In it, comm_last_error() describes a failure. */
 COMM_API comm_status_t comm_request_on_done(comm_request_t request, comm_callback_t callback, void* context);
 COMM_API comm_status_t comm_request_free(comm_request_t request);
+/* For a caller that must keep something else moving, such as MPI. A thread that waits in a blocking call on `comm`, its
+ * split or its destroy runs `hook` once it has spun in vain for some microseconds: between yields, and then about every
+ * millisecond. A call that needs no such wait never does, and nor do the library's threads or a wait for a request.
+ * `hook` must make no call on `comm`. NULL removes it, and parts do not inherit it. Set it while no call is in flight.
+ */
+COMM_API comm_status_t comm_set_wait_hook(comm_t comm, comm_wait_hook_t hook, void* context);
 
 /* Persistent calls: checked and planned once, started many times. They match plain calls on other ranks. */
 
