@@ -14,8 +14,9 @@ add_project_arguments(cpp.get_supported_arguments('-Wshadow', '-Wconversion', '-
 public_includes = include_directories('include')
 internal_includes = include_directories('.', 'include')
 threads = dependency('threads')
-if get_option('torch')
-  subdir('adapters/torch/dependencies')
+python_package = get_option('python') or get_option('torch')
+if python_package
+  subdir('adapters/python/dependencies')
 else
   fmt = dependency('fmt', include_type: 'system')
 endif
@@ -37,6 +38,9 @@ subdir('collectives')
 subdir('bootstrap')
 subdir('lib')
 subdir('packaging')
+if python_package
+  subdir('adapters/python')
+endif
 if get_option('torch')
   subdir('adapters/torch')
 endif

@@ -21,12 +21,13 @@ internals_dep = declare_dependency(
   dependencies: library_dependencies,
 )
 
+# nodelete: the library's fork handlers and threads may outlive a dlclose.
+library_link_arguments = ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,-z,nodelete']
 libcomm = shared_library(
   'comm',
   link_whole: internals,
   dependencies: library_dependencies,
-  # nodelete: the library's fork handlers and threads may outlive a dlclose.
-  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,-z,nodelete'],
+  link_args: library_link_arguments,
   link_depends: 'exports.map',
   version: meson.project_version(),
   install: true,

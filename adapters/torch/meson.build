@@ -1,4 +1,4 @@
-torch_python.extension_module(
+package_python.extension_module(
   '_C',
   'backend.cpp',
   'collectives.cpp',
@@ -9,30 +9,11 @@ torch_python.extension_module(
   'module.cpp',
   'operation.cpp',
   include_directories: internal_includes,
-  dependencies: [torch, torch_python.dependency(include_type: 'system'), threads],
-  link_with: internals,
-  link_args: '-Wl,--exclude-libs,ALL',
+  dependencies: [torch, package_python.dependency(include_type: 'system'), package_library, threads],
   gnu_symbol_visibility: 'inlineshidden',
   # One translation unit, since nearly all of the time goes to PyTorch's headers.
   override_options: ['unity=on', 'unity_size=16', 'optimization=1'],
   subdir: 'libcomm',
   install: true,
-  install_tag: 'python-runtime',
-)
-
-torch_python.install_sources(
-  'libcomm/_C.pyi',
-  'libcomm/__init__.py',
-  'libcomm/_exit.py',
-  'libcomm/_groups.py',
-  'libcomm/_meeting.py',
-  'libcomm/py.typed',
-  subdir: 'libcomm',
-)
-configure_file(
-  input: 'libcomm/_build.py.in',
-  output: '_build.py',
-  configuration: {'VERSION': meson.project_version(), 'TORCH_VERSION': torch_facts[1]},
-  install_dir: torch_python.get_install_dir() / 'libcomm',
   install_tag: 'python-runtime',
 )

@@ -174,7 +174,8 @@ def output_fields(release, build):
 def python_interface(tree):
     """The package's public names, with each parameter's position and default. Importing it would need PyTorch."""
     names = find(r'^\w+ = "libcomm:\w+"', tree, "pyproject.toml")
-    for node in ast.parse((tree / "adapters/torch/libcomm/__init__.py").read_text()).body:
+    (package,) = tree.glob("adapters/*/libcomm/__init__.py")
+    for node in ast.parse(package.read_text()).body:
         if isinstance(node, ast.AnnAssign):
             names.append(node.target.id)
         elif isinstance(node, ast.Assign) and node.targets[0].id == "__all__":

@@ -87,21 +87,3 @@ runpy.run_module("benchmark_torch", run_name="__main__")
     result = execute(sys.executable, "-c", program, *options, WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
     assert result.returncode == 0, result.stderr
     assert re.search(r"reduce-scatter +4 .*\ngeometric mean \d", result.stdout)
-
-
-def test_another_torch_is_refused_with_the_cure(tmp_path):
-    (tmp_path / "torch").mkdir()
-    (tmp_path / "torch/__init__.py").write_text("__version__ = '2.3.4+cpu'")
-    (tmp_path / "torch/distributed.py").touch()
-    result = execute(sys.executable, "-c", f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import libcomm")
-    assert re.search(r"built against torch \S+, but this is torch 2\.3\.4.*pip install", result.stderr)
-
-
-def test_the_extension_needs_no_library_but_the_system_s_and_torch_s():
-    import libcomm
-
-    dynamic = subprocess.check_output(["readelf", "--dynamic", libcomm._C.__file__], text=True)
-    needed = set(re.findall(r"NEEDED.*\[(?:lib)?([^.]+)", dynamic))
-    assert "torch_cpu" in needed
-    allowed = {"c10", "torch_cpu", "torch_python", "stdc++", "gcc_s", "m", "c", "dl", "pthread"}
-    assert {name for name in needed - allowed if not name.startswith("ld-")} == set()

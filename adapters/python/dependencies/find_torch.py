@@ -7,6 +7,8 @@ import site
 import sys
 from pathlib import Path
 
+OLDEST = (2, 12)
+
 
 def find_torch() -> Path | None:
     # pip hides the environment's packages from a build, but theirs is the torch that the result must fit.
@@ -16,8 +18,18 @@ def find_torch() -> Path | None:
     return Path(found.origin).parent if found and found.origin else None
 
 
+def version_of(folder: Path) -> str:
+    return runpy.run_path(str(folder / "version.py"))["__version__"]
+
+
+def fits(folder: Path) -> bool:
+    return tuple(map(int, version_of(folder).split(".")[:2])) >= OLDEST
+
+
 if __name__ == "__main__":
     folder = find_torch()
     if folder is None:
-        sys.exit(f"libcomm is built against torch, and {sys.executable} has none: pip install torch")
-    print(folder, runpy.run_path(str(folder / "version.py"))["__version__"], sep="\n")
+        sys.exit(f"libcomm's PyTorch backend is built against torch, and {sys.executable} has none: pip install torch")
+    if not fits(folder):
+        sys.exit(f"libcomm's PyTorch backend needs torch {OLDEST[0]}.{OLDEST[1]} or later, not {version_of(folder)}")
+    print(folder, version_of(folder), sep="\n")

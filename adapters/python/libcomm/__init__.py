@@ -1,0 +1,47 @@
+"""Collective communication. As a backend of torch.distributed: ``init_process_group("libcomm")``."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from libcomm import _build
+
+if TYPE_CHECKING:
+    import torch
+
+__all__ = ["empty", "get_transport", "register"]
+__version__: str = _build.VERSION
+
+
+def _torch_part() -> ModuleType:
+    importlib.import_module("torch")  # first, since that calls register, which must not find _torch half imported
+    return importlib.import_module("libcomm._torch")
+
+
+def register() -> None:
+    """Makes the name "libcomm" known to torch.distributed. Importing both packages, in either order, does so too."""
+    _torch_part().register()
+
+
+def empty(
+    *size: int | Sequence[int],
+    dtype: torch.dtype | None = None,
+    device: torch.device | str | int | None = None,
+    requires_grad: bool = False,
+) -> torch.Tensor:
+    """Like ``torch.empty``, in memory that peers and network cards reach without a copy. It cannot be resized."""
+    return _torch_part().empty(*size, dtype=dtype, device=device).requires_grad_(requires_grad)
+
+
+def get_transport(peer: int, group: torch.distributed.ProcessGroup | None = None) -> str:
+    """What carries CPU tensors to a rank of the group: "shm", "rdma", "tcp", a plug-in's name or "self"."""
+    return _torch_part().get_transport(peer, group)
+
+
+# A torch that is imported later calls _libcomm_autoload.
+if sys.modules.get("torch") is not None:
+    register()
