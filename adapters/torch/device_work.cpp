@@ -7,63 +7,89 @@
 #include "adapters/torch/interpreter.hpp"
 
 namespace comm_torch {
+namespace {
 
-DeviceWork::DeviceWork(int rank, const Label& label, const Operation& operation,
-                       const std::shared_ptr<comm_communicator>& comm, c10::Stream stream,
-                       std::shared_ptr<const Lifetime> lifetime)
-    : Work(rank, label.type, label.title, label.inputs),
-      title_(label.title),
-      source_(label.source),
+// A future orders streams only on the devices of its storages, and a rank that only sends may have no result.
+std::optional<std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>>> storages_of(const Operation& operation) {
+    const auto on_device = [](const at::Tensor& result) { return result.is_cuda(); };
+    if (std::ranges::any_of(operation.results(), on_device)) return std::nullopt;  // it finds those itself
+    std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> storages;
+    for (const at::Storage& storage : operation.held()) storages.push_back(storage.getWeakStorageImpl());
+    return storages;
+}
+
+}  // namespace
+
+DeviceWork::DeviceWork(int rank, const Label& label, const Operation& operation, std::shared_ptr<Flight> flight,
+                       std::shared_ptr<Lifetime> lifetime, const std::shared_ptr<comm_communicator>& comm,
+                       Streams streams)
+    : Work(rank, label, std::move(flight), std::move(lifetime)),
       comm_(comm),
-      lifetime_(std::move(lifetime)),
-      device_(stream.device()),
-      done_(device_.type()),
+      streams_(streams),
+      captured_(streams.calls.is_capturing()),
+      done_(streams.calls.device_type()),
       results_(operation.results()),
-      future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::vector{device_})) {
-    const c10::impl::VirtualGuardImpl runtime(device_.type());
-    c10::Event inputs_ready(device_.type());
-    inputs_ready.record(runtime.getStream(device_));
-    inputs_ready.block(stream);
-    // The allocator now keeps their memory from reuse until `stream` has passed, even if the caller drops them.
-    for (const at::Storage& storage : operation.held()) runtime.recordDataPtrOnStream(storage.data_ptr(), stream);
-
-    const c10::StreamGuard on_stream(stream);
-    check(comm_group_start());
-    const bool refused = operation.submit(comm.get(), stream.native_handle()) != COMM_OK;
-    const std::string refusal = refused ? comm_last_error() : "";
-    lifetime_->identity.check(comm_group_end(nullptr));
-    if (refused) throw lifetime_->identity.error(refusal);
+      future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::vector{operation.device()})) {
+    if (streams.calls != streams.callers) held_ = operation.held();
+    const c10::StreamGuard on_stream(streams.calls);
     operation.finish();
-    done_.record(stream);
-    future_->markCompleted(results_);
+    done_.record(streams.calls);
+    future_->markCompleted(results_, storages_of(operation));
     finish();
 }
 
-bool DeviceWork::failed() {
+// The caller's stream has not waited, so the allocator must keep the memory from reuse until the call has passed. That
+// is the last resort, since it delays reuse by an unknown time, and during a capture until its end.
+DeviceWork::~DeviceWork() {
+    try {
+        const c10::impl::VirtualGuardImpl runtime(streams_.calls.device_type());
+        for (const at::Storage& storage : held_) runtime.recordDataPtrOnStream(storage.data_ptr(), streams_.calls);
+    } catch (const std::exception& thrown) {
+        TORCH_WARN("the tensors of ", title(), " may be reused while it runs: ", thrown.what());
+    }
+}
+
+// A failure may let the stream go on before it ends the request, so the communicator is asked too.
+bool DeviceWork::poll() {
     const auto comm = comm_.lock();
-    if (!comm || comm_async_error(comm.get()) == COMM_OK) return false;
-    finish(std::make_exception_ptr(lifetime_->identity.error(comm_last_error())));
+    const comm_status_t broken = comm ? comm_async_error(comm.get()) : COMM_OK;
+    const bool ended = flight().wait_for({});
+    if (!ended && broken == COMM_OK) return false;
+    const comm_status_t status = ended ? comm_wait(flight().request()) : broken;
+    if (status != COMM_OK) finish(std::make_exception_ptr(identity().error(comm_last_error())));
+    flight().set_result(status);
     return true;
 }
 
-// The event is asked first: a failure also lets the stream go on.
-bool DeviceWork::isCompleted() {
-    const bool passed = done_.query();
-    return failed() || passed;
-}
+bool DeviceWork::isCompleted() { return poll() && (captured_ || !isSuccess() || done_.query()); }
 
 void DeviceWork::synchronize() {
-    done_.block(c10::impl::VirtualGuardImpl(device_.type()).getStream(device_));
+    const c10::Stream current =
+        c10::impl::VirtualGuardImpl(streams_.calls.device_type()).getStream(streams_.calls.device());
+    if (current != streams_.calls) done_.block(current);
+    std::vector<at::Storage> released;  // after the lock, since that may need the GIL
+    if (current == streams_.callers) {
+        const std::scoped_lock lock(mutex_);
+        released.swap(held_);
+    }
     Work::synchronize();
 }
 
 // With a timeout the host waits too.
 bool DeviceWork::wait(std::chrono::milliseconds timeout) {
     const WithoutGil others_run;
-    if (timeout != kNoTimeout && !poll_interruptibly(timeout, [this] { return isCompleted(); }))
-        throw lifetime_->identity.error(still_in_flight(title_, timeout));
-    failed();
-    return Work::wait();
+    if (timeout != kNoTimeout) {
+        await(timeout, [this](auto slice) { return poll_for(slice, [this] { return isCompleted(); }); });
+    }
+    poll();
+    synchronize();  // on failure too, since the GPU may still write
+    if (const std::exception_ptr failure = exception()) std::rethrow_exception(failure);
+    return true;
+}
+
+c10::intrusive_ptr<c10::ivalue::Future> DeviceWork::getFutureResult() {
+    if (!watched_.exchange(true)) on_done([](Flight& ended, comm_status_t status) { ended.set_result(status); });
+    return Work::getFutureResult();
 }
 
 }  // namespace comm_torch

@@ -2,37 +2,46 @@
 
 #include <c10/core/Event.h>
 
-#include "adapters/torch/host_work.hpp"
+#include "adapters/torch/work.hpp"
 
 namespace comm_torch {
 
-// An operation on CUDA tensors, which behaves as NCCL's do: it runs on a stream of the group's, `wait` makes the
-// current stream wait for it, and its future is complete at once. All goes through c10's interfaces for any device.
-class DeviceWork final : public c10d::Work {
+// An operation on CUDA tensors, which behaves as NCCL's do: `wait` makes the current stream wait for it, and its future
+// is complete at once. All goes through c10's interfaces for any device, so that the backend needs no CUDA to build.
+class DeviceWork final : public Work {
 public:
-    // Queues the operation on `stream`, behind what the current stream has been given.
-    DeviceWork(int rank, const Label& label, const Operation& operation, const std::shared_ptr<comm_communicator>& comm,
-               c10::Stream stream, std::shared_ptr<const Lifetime> lifetime);
+    struct Streams {
+        c10::Stream callers;  // current when the call was made, so the allocator gives it the tensors' memory next
+        c10::Stream calls;
+    };
+
+    // `flight` has just been queued on `streams.calls`, and the operation's last steps follow it there.
+    DeviceWork(int rank, const Label& label, const Operation& operation, std::shared_ptr<Flight> flight,
+               std::shared_ptr<Lifetime> lifetime, const std::shared_ptr<comm_communicator>& comm, Streams streams);
+    DeviceWork(const DeviceWork&) = delete;
+    DeviceWork& operator=(const DeviceWork&) = delete;
+    ~DeviceWork() override;
 
     bool isCompleted() override;
     bool wait(std::chrono::milliseconds timeout) override;
     void synchronize() override;
+    void blockCurrentStream() override { synchronize(); }
     std::vector<at::Tensor> result() override { return results_; }
     c10::intrusive_ptr<c10::ivalue::Future> getFuture() override { return future_; }
-    int sourceRank() const override { return source_ < 0 ? Work::sourceRank() : source_; }
+    c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override;
 
 private:
-    // Records a failure that came after the operation was queued.
-    bool failed();
+    // Says whether the call has ended or is bound to fail, and records a failure.
+    bool poll();
 
-    const char* title_;
-    int source_;
     std::weak_ptr<comm_communicator> comm_;
-    std::shared_ptr<const Lifetime> lifetime_;
-    c10::Device device_;
+    Streams streams_;
+    bool captured_;  // into a graph, so `done_` cannot be asked
     c10::Event done_;
+    std::vector<at::Storage> held_;  // until the caller's stream waits for the call; guarded by the base's mutex
     std::vector<at::Tensor> results_;
     c10::intrusive_ptr<c10::ivalue::Future> future_;
+    std::atomic<bool> watched_ = false;  // by a callback, for the sake of its result
 };
 
 }  // namespace comm_torch

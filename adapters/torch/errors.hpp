@@ -5,9 +5,6 @@
 #include <c10/util/StringUtil.h>
 #include <comm/comm.h>
 
-#include <chrono>
-#include <string>
-
 namespace comm_torch {
 
 template <class... Parts>
@@ -18,10 +15,6 @@ c10::DistBackendError error(const Parts&... parts) {
 template <class... Parts>
 void require(bool condition, const Parts&... otherwise) {
     if (!condition) throw error(otherwise...);
-}
-
-inline std::string still_in_flight(const char* title, std::chrono::milliseconds timeout) {
-    return c10::str(title, " is still in flight, and the timeout of wait, ", timeout.count(), " ms, has passed");
 }
 
 inline void check(comm_status_t status) {

@@ -4,6 +4,7 @@
 
 #include "adapters/torch/device_work.hpp"
 #include "adapters/torch/errors.hpp"
+#include "adapters/torch/host_work.hpp"
 #include "adapters/torch/interpreter.hpp"
 
 namespace comm_torch {
@@ -22,7 +23,7 @@ void destroy(comm_t comm, const std::shared_ptr<Lifetime>& lifetime) {
         if (comm_destroy(comm) != COMM_OK) {
             TORCH_WARN("libcomm, ending a group: ", lifetime->identity.translate(comm_last_error()));
         }
-        lifetime->destroyed = true;
+        --lifetime->communicators;
     };
     const WithoutGil others_run;
     if (poll_for(closing_grace, [&] { return lifetime->callbacks == 0; })) return destroy_here();
@@ -44,6 +45,7 @@ std::shared_ptr<comm_communicator> init(const comm_bootstrap_t& bootstrap, int d
     if (timeout.count() >= 0) config.timeout = timeout_text.c_str();
     comm_t comm = nullptr;
     lifetime->identity.check(comm_init_custom(&comm, &bootstrap, &config));
+    ++lifetime->communicators;
     return {comm, [lifetime = std::move(lifetime), owner = getpid()](comm_t ended) {
                 if (getpid() == owner) destroy(ended, lifetime);
             }};
@@ -54,6 +56,14 @@ comm_bootstrap_t bootstrap_over(comm_t comm) {
         return comm_allgather(mine, all, bytes, COMM_UINT8, static_cast<comm_t>(context), nullptr);
     };
     return {comm_get_rank(comm), comm_get_size(comm), allgather, comm};
+}
+
+c10::Stream current_stream(at::Device device) { return c10::impl::VirtualGuardImpl(device.type()).getStream(device); }
+
+// PyTorch's default stream is null. libcomm orders a call without elements there only under its other name.
+void* handle_of(c10::Stream stream) {
+    void* const handle = stream.native_handle();
+    return handle != nullptr ? handle : reinterpret_cast<void*>(1);  // cudaStreamLegacy
 }
 
 // As comm_set_timeout takes it.
@@ -101,12 +111,14 @@ void Group::connect(at::Device device) {
         return require(known->stream.device() == device, "a tensor is on ", device, ", but this process group uses ",
                        known->stream.device());
     }
+    require(!current_stream(device).is_capturing(), identity().name(),
+            " cannot begin to use a GPU while a graph is being captured: give init_process_group a device_id, or make "
+            "a call on CUDA tensors first");
     const c10::impl::VirtualGuardImpl runtime(device.type());
     Device made{nullptr, runtime.getStreamFromGlobalPool(device, /*isHighPriority=*/true)};
     // Not a split, which would inherit algorithms and slices that were chosen for host memory.
     try {
-        made.comm = init(bootstrap_over(parent.get()), static_cast<unsigned char>(device.index()), timeout_,
-                         std::make_shared<Lifetime>(identity()));
+        made.comm = init(bootstrap_over(parent.get()), static_cast<unsigned char>(device.index()), timeout_, lifetime_);
     } catch (const c10::Error&) {
         identity().check(comm_async_error(parent.get()));  // which says more, if the ranks could not meet
         throw;
@@ -119,8 +131,8 @@ void Group::synchronize_device() {
     const std::optional<Device> used = device();
     if (!used) return;
     const WithoutGil others_run;
-    const c10::Stream current =
-        c10::impl::VirtualGuardImpl(used->stream.device_type()).getStream(used->stream.device());
+    const c10::Stream current = current_stream(used->stream.device());
+    require(!current.is_capturing(), "a barrier makes the host wait, so it cannot be captured in a graph");
     poll_interruptibly(kNoTimeout, [&] { return used->stream.query() && current.query(); });
     identity().check(comm_async_error(used->comm.get()));
 }
@@ -148,12 +160,46 @@ c10::intrusive_ptr<c10d::Work> Group::launch(const Label& label, Operation opera
     }
     const WithoutGil others_run;
     if (operation.device().is_cpu()) return launch_on_host(label, std::move(operation), manner);
+    return launch_on_device(label, operation, manner);
+}
+
+// A blocking call goes on the caller's own stream, which saves events and frees its tensors at once. Under capture the
+// event that the group's stream waits for draws that stream into the graph, until `wait` joins it again.
+c10::intrusive_ptr<c10d::Work> Group::launch_on_device(const Label& label, const Operation& operation, Manner manner) {
     connect(operation.device());
     const std::scoped_lock queueing(queueing_);
     const std::optional<Device> used = device();
     require(used.has_value(), identity().name(), " has been destroyed");
+    // A caller that waits only for futures, as DDP does, hears of an earlier call's failure here.
+    identity().check(comm_async_error(used->comm.get()));
     apply_timeout(used->comm.get(), manner);
-    return c10::make_intrusive<DeviceWork>(rank_, label, operation, used->comm, used->stream, lifetime_);
+    const c10::Stream callers = current_stream(operation.device());
+    const c10::Stream calls = manner.blocking ? callers : used->stream;
+    const auto order = [](c10::Stream first, c10::Stream second) {
+        if (first == second) return;
+        c10::Event reached(first.device_type());
+        reached.record(first);
+        reached.block(second);
+    };
+    order(callers, calls);
+
+    check(comm_group_start());
+    const bool refused = operation.submit(used->comm.get(), handle_of(calls)) != COMM_OK;
+    const std::string refusal = refused ? comm_last_error() : "";
+    comm_request_t request = nullptr;
+    identity().check(comm_group_end(&request));
+    auto flight = std::make_shared<Flight>(request, !refused);
+    if (!flight->wait_for({})) {
+        watch(flight);
+        const std::scoped_lock lock(mutex_);
+        last_on_device_ = flight;
+    }
+    if (refused) {
+        order(calls, callers);  // the calls before it need their buffers, and a capture needs its streams joined
+        throw identity().error(refusal);
+    }
+    return c10::make_intrusive<DeviceWork>(rank_, label, operation, std::move(flight), lifetime_, used->comm,
+                                           DeviceWork::Streams{callers, calls});
 }
 
 c10::intrusive_ptr<c10d::Work> Group::launch_on_host(const Label& label, Operation operation, Manner manner) {
@@ -169,19 +215,21 @@ c10::intrusive_ptr<c10d::Work> Group::launch_on_host(const Label& label, Operati
         identity().check(comm_group_end(&request));
     }
     auto flight = std::make_shared<Flight>(request, !refused && !c10d::isP2POp(label.type));
-    if (!flight->wait_for({})) {
-        const std::scoped_lock lock(mutex_);
-        if (flights_.size() == flights_.capacity()) {
-            std::erase_if(flights_, std::mem_fn(&std::weak_ptr<Flight>::expired));
-            flights_.reserve(2 * flights_.size());  // or a sweep that frees little would soon be repeated
-        }
-        flights_.push_back(flight);
-    }
+    if (!flight->wait_for({})) watch(flight);
     // The calls before a refused one are under way, and need their buffers. Nothing is copied out of those.
     if (refused) operation.cancel();
     auto work = HostWork::follow(rank_, label, std::move(operation), std::move(flight), lifetime_);
     if (refused) throw identity().error(refusal);
     return work;
+}
+
+void Group::watch(const std::shared_ptr<Flight>& flight) {
+    const std::scoped_lock lock(mutex_);
+    if (flights_.size() == flights_.capacity()) {
+        std::erase_if(flights_, std::mem_fn(&std::weak_ptr<Flight>::expired));
+        flights_.reserve(2 * flights_.size());  // or a sweep that frees little would soon be repeated
+    }
+    flights_.push_back(flight);
 }
 
 void Group::refuse(at::Device device) {
@@ -235,12 +283,7 @@ void Group::drain(std::optional<std::chrono::milliseconds> patience) {
     };
     try {
         if (!patience || patience->count() > 0) wait_interruptibly(patience.value_or(kNoTimeout), all_done(true));
-        const std::optional<Device> used = device();
-        const auto device_done = [&] { return !used || used->stream.query(); };
-        if (!wait_interruptibly(closing_grace, all_done(false)) ||
-            !poll_interruptibly(patience ? *patience + closing_grace : kNoTimeout, device_done)) {
-            abort();
-        }
+        if (!wait_interruptibly(closing_grace, all_done(false))) abort();
     } catch (...) {
         abort();
         throw;

@@ -3,7 +3,7 @@
 #include <c10/core/Stream.h>
 #include <unistd.h>
 
-#include "adapters/torch/host_work.hpp"
+#include "adapters/torch/work.hpp"
 
 namespace comm_torch {
 
@@ -40,19 +40,21 @@ public:
     // in flight gets a moment. Anything left aborts them.
     void close(std::optional<std::chrono::milliseconds> patience = std::nullopt);
     // Later than `close`, if that left a callback running.
-    [[nodiscard]] bool destroyed() const { return lifetime_->destroyed; }
+    [[nodiscard]] bool destroyed() const { return lifetime_->communicators == 0; }
 
 private:
     using Handle = std::shared_ptr<comm_communicator>;
     struct Device {
         Handle comm;
-        c10::Stream stream;  // one is enough, since a communicator runs one group on streams at a time
+        c10::Stream stream;  // for asynchronous calls; one is enough, since a communicator runs one group at a time
     };
 
     bool closed();
     Handle host();
     std::optional<Device> device();
     c10::intrusive_ptr<c10d::Work> launch_on_host(const Label& label, Operation operation, Manner manner);
+    c10::intrusive_ptr<c10d::Work> launch_on_device(const Label& label, const Operation& operation, Manner manner);
+    void watch(const std::shared_ptr<Flight>& flight);
     void apply_timeout(comm_t comm, Manner manner) const;
     void apply_timeout_until_done(const Handle& comm, Manner manner, Operation& operation);
     std::vector<std::shared_ptr<Flight>> flights();
@@ -62,8 +64,8 @@ private:
     pid_t owner_ = getpid();
     std::atomic<std::chrono::milliseconds> timeout_;
     std::shared_ptr<std::atomic<uint64_t>> host_launches_ = std::make_shared<std::atomic<uint64_t>>(0);
-    std::shared_ptr<Lifetime> lifetime_;  // of `host_`
-    std::mutex queueing_;                 // one thread at a time orders work on the device's streams
+    std::shared_ptr<Lifetime> lifetime_;
+    std::mutex queueing_;  // one thread at a time orders work on the device's streams
 
     // Never held for long, nor while Python may run. A call copies the handle that it uses, so closing cannot free it.
     std::mutex mutex_;
@@ -71,6 +73,7 @@ private:
     std::optional<Device> device_;
     bool aborted_ = false;
     std::vector<std::weak_ptr<Flight>> flights_;
+    std::shared_ptr<Flight> last_on_device_;  // which its work, unlike a HostWork, may not keep until it is done
 };
 
 }  // namespace comm_torch

@@ -5,19 +5,9 @@
 
 namespace comm_torch {
 
-bool Flight::wait_for(std::chrono::duration<double> longest) const {
-    int done = 0;
-    return comm_wait_for(request_, longest.count(), &done) != COMM_OK || done != 0;
-}
-
 HostWork::HostWork(int rank, const Label& label, Operation operation, std::shared_ptr<Flight> flight,
                    std::shared_ptr<Lifetime> lifetime)
-    : Work(rank, label.type, label.title, label.inputs),
-      title_(label.title),
-      source_(label.source),
-      operation_(std::move(operation)),
-      flight_(std::move(flight)),
-      lifetime_(std::move(lifetime)) {}
+    : Work(rank, label, std::move(flight), std::move(lifetime)), operation_(std::move(operation)) {}
 
 c10::intrusive_ptr<HostWork> HostWork::follow(int rank, const Label& label, Operation operation,
                                               std::shared_ptr<Flight> flight, std::shared_ptr<Lifetime> lifetime) {
@@ -25,17 +15,9 @@ c10::intrusive_ptr<HostWork> HostWork::follow(int rank, const Label& label, Oper
         c10::make_intrusive<HostWork>(rank, label, std::move(operation), std::move(flight), std::move(lifetime));
     if (work->isCompleted()) {
         work->deliver();
-        return work;
+    } else {
+        work->on_done([work](Flight&, comm_status_t) { work->deliver(); });
     }
-    const comm_callback_t on_done = [](void* context, comm_status_t) {
-        auto done = c10::intrusive_ptr<HostWork>::reclaim(static_cast<HostWork*>(context));
-        const std::shared_ptr<Lifetime> shared = done->lifetime_;
-        done->deliver();
-        done.reset();  // while it is still counted, since dropping a tensor may need the GIL
-        --shared->callbacks;
-    };
-    ++work->lifetime_->callbacks;
-    check(comm_request_on_done(work->flight_->request(), on_done, c10::intrusive_ptr(work).release()));
     return work;
 }
 
@@ -43,10 +25,12 @@ c10::intrusive_ptr<HostWork> HostWork::follow(int rank, const Label& label, Oper
 void HostWork::settle() {
     if (claimed_.exchange(true)) return;
     try {
-        lifetime_->identity.check(comm_wait(flight_->request()));
+        status_ = comm_wait(flight().request());
+        identity().check(status_);
         operation_.finish();
         finish();
     } catch (const std::exception&) {
+        if (status_ == COMM_OK) status_ = COMM_ERR_SYSTEM;
         finish(std::current_exception());
     }
 }
@@ -60,11 +44,8 @@ void HostWork::deliver() {
     const auto future = future_;
     lock.unlock();
     operation_.release();
-    try {
-        if (future && !future->completed()) complete(*future);
-    } catch (const std::exception& thrown) {
-        TORCH_WARN("a callback of ", title_, " failed: ", thrown.what());
-    }
+    if (future && !future->completed()) complete(*future);
+    flight().set_result(status_);
 }
 
 void HostWork::complete(c10::ivalue::Future& future) {
@@ -96,23 +77,23 @@ bool HostWork::wait_for_future(std::chrono::milliseconds longest) {
 }
 
 bool HostWork::isCompleted() {
-    if (flight_->wait_for({})) settle();
-    return Work::isCompleted() && wait_for_future({});
+    if (flight().wait_for({})) settle();
+    if (!Work::isCompleted() || !wait_for_future({})) return false;
+    flight().set_result(status_);
+    return true;
 }
 
 bool HostWork::wait(std::chrono::milliseconds timeout) {
     const WithoutGil others_run;
-    try {
-        const bool done = wait_interruptibly(timeout, [this](auto slice) {
-            if (!flight_->wait_for(slice)) return false;
-            settle();
-            return wait_for_future(slice);  // which takes its turn behind the callbacks of earlier works
-        });
-        if (!done) throw lifetime_->identity.error(still_in_flight(title_, timeout));
-    } catch (...) {
-        flight_->give_up();
-        throw;
-    }
+    await(timeout, [this](auto slice) {
+        if (!flight().wait_for(slice)) return false;
+        settle();
+        return wait_for_future(slice);  // which takes its turn behind the callbacks of earlier works
+    });
+    std::unique_lock lock(mutex_);
+    cv_.wait(lock, [this] { return completed_; });  // another thread may still be settling it
+    lock.unlock();
+    flight().set_result(status_);
     return Work::wait();
 }
 
