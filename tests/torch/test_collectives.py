@@ -28,7 +28,7 @@ def values(seed, *shape, dtype=torch.float32):
 
 def strided(tensor):
     """The same values, with gaps between them and at an offset."""
-    return torch.zeros(*tensor.shape, 3, dtype=tensor.dtype)[..., 1].copy_(tensor)
+    return tensor.new_zeros(*tensor.shape, 3)[..., 1].copy_(tensor)
 
 
 def transposed(tensor):
@@ -69,7 +69,7 @@ def check_every_collective(rank, size, shape, dtype=torch.float32, form=torch.cl
         return form(torch.full_like(like, 7))
 
     def joined(blocks):
-        return torch.cat([torch.atleast_1d(block) for block in blocks])
+        return torch.cat([torch.atleast_1d(block.cpu()) for block in blocks])
 
     # What each rank has for each rank.
     table = [[values(size * source + to, *shape, dtype=dtype) for to in range(size)] for source in range(size)]
@@ -95,9 +95,9 @@ def check_every_collective(rank, size, shape, dtype=torch.float32, form=torch.cl
     check(joined(tensors), joined(column))
     call(dist.all_to_all_single, tensor := blank(joined(column)), form(joined(table[rank])))
     check(tensor, joined(column))
-    receiving = dist.irecv(tensor := blank(mine), (rank - 1) % size)
-    dist.isend(form(mine), (rank + 1) % size).wait()
-    receiving.wait()
+    receive = dist.P2POp(dist.irecv, tensor := blank(mine), (rank - 1) % size)
+    for work in dist.batch_isend_irecv([receive, dist.P2POp(dist.isend, form(mine), (rank + 1) % size)]):
+        work.wait()
     check(tensor, firsts[rank - 1])
     if not reduces:
         return

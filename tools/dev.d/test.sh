@@ -35,9 +35,13 @@ once() {
     ) 9>"$scratch/$1.lock"
 }
 
-release_build() {
+configure_release() {
     require build test-build test
     configure build-dev/release -Dtests=true -Dwerror=true -Dmpi=enabled -Drdma=enabled -Dhwloc=enabled
+}
+
+release_build() {
+    configure_release
     compile build-dev/release
 }
 
@@ -187,13 +191,26 @@ install_for_torch() {
     export PYTHONPATH=$root/build-dev/torch-site
 }
 
-stage_torch() {
+# torch_tests OPTION...: runs pytest, and counts each test.
+torch_tests() {
     local status=0
-    install_for_torch
     rm -f build-dev/torch/outcomes
-    pytest --quiet --tb=short --outcomes=build-dev/torch/outcomes tests/torch || status=$?
+    pytest --quiet --tb=short --outcomes=build-dev/torch/outcomes "$@" || status=$?
     cat build-dev/torch/outcomes >>"$results"
     grep -q ^failed build-dev/torch/outcomes || return "$status"
+}
+
+# CUDA tensors run on the stand-ins, with the release stage's library in place of the wheel's, which has no CUDA.
+stage_torch() {
+    local release=$root/build-dev/release preload=
+    configure_release
+    if ninja -C "$release" -t query torch_standins &>/dev/null; then
+        compile "$release" torch_standins
+        preload=$release/tests/torch/cuda/libstandin_cudart.so:$release/lib/libcomm.so
+    fi
+    install_for_torch
+    torch_tests tests/torch --ignore=tests/torch/cuda
+    LD_PRELOAD=$preload torch_tests tests/torch/cuda
 }
 
 # PyTorch's own distributed tests, on libcomm and on Gloo. They take minutes, so they run only when named.

@@ -174,6 +174,15 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
     return call(__func__, [&](Lock&) { gpu_of(device); });
 }
 
+// For PyTorch. The stand-in's contexts always exist.
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
+    return call(__func__, [&](Lock&) {
+        gpu_of(device);
+        *flags = 0;
+        *active = 1;
+    });
+}
+
 CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
     return call(__func__,
                 [&](Lock&) { *id = context->resets * state().gpus.size() + static_cast<size_t>(context->ordinal); });
