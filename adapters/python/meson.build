@@ -20,6 +20,7 @@ package_python.install_sources(
   'libcomm/_C.pyi',
   'libcomm/__init__.py',
   'libcomm/_exit.py',
+  'libcomm/_gloo.py',
   'libcomm/_groups.py',
   'libcomm/_meeting.py',
   'libcomm/_torch.py',

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <span>
 #include <string>
@@ -10,6 +11,16 @@
 #include <vector>
 
 namespace comm::spelling {
+
+// Read by the adapters, and so no members of comm_config_t.
+inline constexpr auto adapter_settings = std::to_array<std::string_view>({"COMM_TORCH_DEFAULT"});
+
+// Every variable that is spelt right.
+inline std::vector<std::string_view> with_adapter_settings(std::span<const std::string_view> settings) {
+    std::vector<std::string_view> names(settings.begin(), settings.end());
+    names.insert(names.end(), adapter_settings.begin(), adapter_settings.end());
+    return names;
+}
 
 struct Suggestion {
     std::string_view name;

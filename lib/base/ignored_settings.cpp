@@ -12,7 +12,7 @@
 namespace comm {
 
 IgnoredSettings::IgnoredSettings() {
-    const std::vector<std::string_view> settings = setting_names();
+    const std::vector<std::string_view> settings = spelling::with_adapter_settings(setting_names());
     std::set<std::string_view> names;
     for (char** next = environ; next != nullptr && *next != nullptr; ++next) {
         const std::string_view entry = *next;

@@ -88,14 +88,15 @@ comm_status_t try_transport(const char* name) {
 
 void list_settings(Findings& findings) {
     findings.topic("Settings");
+    const std::vector<std::string_view> known = spelling::with_adapter_settings(settings);
     std::set<std::string_view> entries;
     for (char** entry = environ; *entry != nullptr; ++entry) {
-        if (spelling::meant_for_libcomm(name_of(*entry), settings)) entries.insert(*entry);
+        if (spelling::meant_for_libcomm(name_of(*entry), known)) entries.insert(*entry);
     }
     if (entries.empty()) findings.fact("all at their defaults");
     for (const std::string_view entry : entries) {
         const std::string_view name = name_of(entry);
-        const auto [nearest, close] = spelling::nearest(name, settings);
+        const auto [nearest, close] = spelling::nearest(name, known);
         findings.fact("{}{}", entry, name == nearest ? "" : "  (not one of libcomm's)");
         if (name == nearest || !close) continue;
         findings.problem(fmt::format("{} is ignored", name), fmt::format("spell it {}", nearest));

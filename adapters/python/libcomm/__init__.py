@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -13,7 +14,7 @@ from libcomm import _build
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["empty", "get_transport", "register"]
+__all__ = ["empty", "get_transport", "register", "set_torch_default"]
 __version__: str = _build.VERSION
 
 
@@ -25,6 +26,15 @@ def _torch_part() -> ModuleType:
 def register() -> None:
     """Makes the name "libcomm" known to torch.distributed. Importing both packages, in either order, does so too."""
     _torch_part().register()
+
+
+def set_torch_default() -> None:
+    """Sets COMM_TORCH_DEFAULT=1, for this process and those that it starts.
+
+    libcomm then serves the CPU tensors of new process groups that name "gloo", or no backend.
+    """
+    os.environ["COMM_TORCH_DEFAULT"] = "1"
+    register()
 
 
 def empty(

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from libcomm import _build
+from libcomm import _build, _gloo
 
 # Under another PyTorch the extension would fail obscurely, or crash later.
 FITS = torch.__version__.partition("+")[0] == _build.TORCH_VERSION.partition("+")[0]
@@ -30,8 +30,11 @@ def create(group: Any, options: object) -> Any:
 
 
 def register() -> None:
-    if dist.is_available():
-        dist.Backend.register_backend("libcomm", create, extended_api=True, devices=["cpu", "cuda"])
+    if not dist.is_available():
+        return
+    dist.Backend.register_backend("libcomm", create, extended_api=True, devices=["cpu", "cuda"])
+    if _gloo.replacement_is_asked_for():
+        _gloo.replace(create)
 
 
 def empty(
