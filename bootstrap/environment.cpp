@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <internal/files.hpp>
 #include <sstream>
 
 #include "lib/base/parse.hpp"

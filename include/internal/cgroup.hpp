@@ -1,17 +1,19 @@
 // The CPU quotas that bind a process, for the library and comm-doctor alike. This folder is not installed.
 #pragma once
 
+#include <dirent.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <filesystem>
-#include <fstream>
-#include <iterator>
+#include <internal/files.hpp>
+#include <memory>
 #include <optional>
-#include <sstream>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace comm::cgroup {
@@ -35,14 +37,26 @@ struct Mount {
     Path point;
 };
 
+inline std::vector<std::string> split(std::string_view text, char separator) {
+    std::vector<std::string> parts;
+    for (size_t at = 0; at < text.size(); at += parts.back().size() + 1)
+        parts.emplace_back(text.substr(at, text.find(separator, at) - at));
+    return parts;
+}
+
+inline std::vector<std::string> lines_of(const Path& file) { return split(contents_of(file), '\n'); }
+
 inline bool lists_cpu(const std::string& list) { return ("," + list + ",").find(",cpu,") != std::string::npos; }
 
 // Each line reads "number:controllers:path". A controller of version 1 is missing from the hierarchy of version 2.
 inline std::optional<Membership> read_membership(const Path& file) {
     std::optional<Membership> unified;
-    std::ifstream lines(file);
-    for (std::string number, controllers, path;
-         std::getline(lines, number, ':') && std::getline(lines, controllers, ':') && std::getline(lines, path);) {
+    for (const std::string& line : lines_of(file)) {
+        const size_t first = line.find(':');
+        const size_t second = line.find(':', first + 1);
+        if (second == std::string::npos) continue;
+        const std::string controllers = line.substr(first + 1, second - first - 1);
+        const Path path = line.substr(second + 1);
         if (lists_cpu(controllers)) return Membership{true, path};
         if (controllers.empty()) unified = Membership{false, path};
     }
@@ -60,33 +74,31 @@ inline std::string unescaped(std::string text) {
 // Each line reads "id parent device root point options... - type source options".
 inline std::vector<Mount> read_mounts(const Path& file, bool version_1) {
     std::vector<Mount> mounts;
-    std::ifstream lines(file);
-    for (std::string line; std::getline(lines, line);) {
+    for (const std::string& line : lines_of(file)) {
         if (line.find(version_1 ? " - cgroup " : " - cgroup2 ") == std::string::npos) continue;
         if (version_1 && !lists_cpu(line.substr(line.rfind(' ') + 1))) continue;
-        std::string skipped;
-        std::string root;
-        std::string point;
-        std::istringstream(line) >> skipped >> skipped >> skipped >> root >> point;
-        mounts.push_back({unescaped(root), unescaped(point)});
+        const std::vector<std::string> fields = split(line, ' ');
+        if (fields.size() > 4) mounts.push_back({unescaped(fields[3]), unescaped(fields[4])});
     }
     return mounts;
 }
 
+// Not with a directory_iterator, which ends the process if libstdc++ runs out of memory in it.
 inline std::vector<Path> subfolders(const std::vector<Path>& parents) {
     std::vector<Path> found;
     for (const Path& parent : parents) {
-        std::error_code error;
-        for (std::filesystem::directory_iterator entry(parent, error), end; entry != end; entry.increment(error)) {
-            if (entry->is_directory(error)) found.push_back(entry->path());
+        const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(parent.c_str()), closedir);
+        while (const dirent* const entry = folder ? readdir(folder.get()) : nullptr) {
+            const std::string_view name = entry->d_name;
+            std::error_code error;
+            if (name != "." && name != ".." && is_directory(parent / name, error)) found.push_back(parent / name);
         }
     }
     return found;
 }
 
 inline bool holds(const Path& folder, pid_t process) {
-    std::ifstream members(folder / "cgroup.procs");
-    return std::find(std::istream_iterator<pid_t>(members), {}, process) != std::istream_iterator<pid_t>();
+    return std::ranges::count(lines_of(folder / "cgroup.procs"), std::to_string(process)) != 0;
 }
 
 // The folder of the process's cgroup, if the mount shows it.
@@ -110,14 +122,12 @@ inline std::optional<Path> locate(const Mount& mount, const Path& cgroup, pid_t 
 }
 
 inline std::optional<CpuQuota> quota_of(const Path& folder, bool version_1) {
-    long quota = 0;  // which "max" leaves
-    long period = 0;
-    if (version_1) {
-        std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
-        std::ifstream(folder / "cpu.cfs_period_us") >> period;
-    } else {
-        std::ifstream(folder / "cpu.max") >> quota >> period;
-    }
+    const std::string numbers =
+        version_1 ? contents_of(folder / "cpu.cfs_quota_us") + ' ' + contents_of(folder / "cpu.cfs_period_us")
+                  : contents_of(folder / "cpu.max");
+    char* rest = nullptr;
+    const long quota = std::strtol(numbers.c_str(), &rest, 10);  // 0 for "max"
+    const long period = std::strtol(rest, nullptr, 10);
     struct stat status{};
     if (quota <= 0 || period <= 0 || stat(folder.c_str(), &status) != 0) return {};
     return CpuQuota{status.st_ino, static_cast<double>(quota) / static_cast<double>(period)};

@@ -7,7 +7,7 @@
 #include <array>
 #include <climits>
 #include <csignal>
-#include <fstream>
+#include <internal/files.hpp>
 
 #include "lib/base/error.hpp"
 #include "lib/base/per_process.hpp"
@@ -32,15 +32,6 @@ uint64_t random_number() {
 std::string host_name() {
     std::array<char, HOST_NAME_MAX + 1> name{};
     return gethostname(name.data(), HOST_NAME_MAX) == 0 ? name.data() : "unnamed";
-}
-
-// Not with getline, which would take a failed allocation for the end of the file.
-std::string contents_of(const std::string& path) {
-    std::ifstream file(path);
-    std::string contents;
-    for (std::array<char, 4096> block{}; file.read(block.data(), block.size()).gcount() > 0;)
-        contents.append(block.data(), static_cast<size_t>(file.gcount()));
-    return contents;
 }
 
 std::string first_line(const std::string& path) {

@@ -12,7 +12,6 @@ uint64_t random_number();
 std::string host_name();
 
 // Of a file such as those of /proc and /sys, or nothing if it cannot be read.
-std::string contents_of(const std::string& path);
 std::string first_line(const std::string& path);
 
 // Starts a thread that receives none of the process's signals.
