@@ -34,6 +34,16 @@ public:
 
     // Returns where it found the server.
     Address run(MutableBytes table) {
+        try {
+            return meet(table);
+        } catch (...) {
+            if (server_) server_->set_owners_failure(current_error());
+            throw;
+        }
+    }
+
+private:
+    Address meet(MutableBytes table) {
         while (true) {
             Dialer::Target server = find_server();
             const Address address = server.address;
@@ -44,7 +54,6 @@ public:
         }
     }
 
-private:
     Dialer::Target find_server() {
         RootFinder finder(root_);
         for (Duration patience = 1ms;; patience = std::min(patience * 3 / 2, pause_)) {
@@ -77,7 +86,7 @@ private:
     void start_server() {
         for (;; std::this_thread::sleep_for(20ms)) {
             try {
-                server_ = BootstrapServer::start(root_.ports, root_.job);
+                server_ = BootstrapServer::start(root_.ports, root_.job, rank_);
                 return;
             } catch (const Error&) {
                 if (Clock::now() - started_ >= std::min(port_handover, timeout_ / 2)) throw;

@@ -43,13 +43,13 @@ std::optional<Descriptor> lock_job(uint64_t job, uint16_t first_port) {
 
 }  // namespace
 
-std::unique_ptr<BootstrapServer> BootstrapServer::start(std::span<const uint16_t> ports, uint64_t job) {
+std::unique_ptr<BootstrapServer> BootstrapServer::start(std::span<const uint16_t> ports, uint64_t job, int rank) {
     std::optional<Descriptor> lock = lock_job(job, ports.front());
     if (!lock) return nullptr;
     for (const uint16_t port : ports) {
         Descriptor listener = listen_on(port);
         if (!listener) continue;
-        auto server = std::make_unique<BootstrapServer>(std::move(listener), job);
+        auto server = std::make_unique<BootstrapServer>(std::move(listener), job, fmt::format("rank {}", rank));
         server->job_lock_ = std::move(*lock);
         server->thread_ = start_thread("comm-bootstrap", [running = server.get()] { running->run(); });
         return server;
@@ -60,17 +60,24 @@ std::unique_ptr<BootstrapServer> BootstrapServer::start(std::span<const uint16_t
 }
 
 void BootstrapServer::start_detached(Descriptor listener, uint64_t job) {
-    const auto server = std::make_shared<BootstrapServer>(std::move(listener), job);
+    const auto server =
+        std::make_shared<BootstrapServer>(std::move(listener), job, "the process that made the unique id");
     start_thread("comm-bootstrap", [server] { server->run(); }).detach();
 }
 
-BootstrapServer::BootstrapServer(Descriptor listener, uint64_t job) : job_(job), port_(port_of(listener)) {
+BootstrapServer::BootstrapServer(Descriptor listener, uint64_t job, std::string_view owner)
+    : job_(job), owner_(fmt::format("{} ({})", owner, this_process())), port_(port_of(listener)) {
     acceptor_.emplace(std::move(listener), hello_grace, Connection::share(server_hello(job)));
 }
 
 BootstrapServer::~BootstrapServer() {
     stop_.ring();
     if (thread_.joinable()) thread_.join();
+}
+
+void BootstrapServer::set_owners_failure(const Error& cause) {
+    const std::scoped_lock lock(mutex_);
+    owners_failure_ = cause;
 }
 
 void BootstrapServer::run() noexcept {
@@ -80,7 +87,7 @@ void BootstrapServer::run() noexcept {
         } catch (...) {
             if (result_) throw;
             const Error error = current_error();
-            fail({error.status(), "the process where the ranks meet ({}) failed: {}", this_process(), error.what()});
+            fail_with_owner(error.status(), error);
         }
     } catch (...) {
         // The clients see their connections close.
@@ -101,8 +108,10 @@ void BootstrapServer::step() {
 
     // Counted late, as a unique id may be made long before it is used.
     if (connections() == 0) capacity_ = descriptors_to_spare();
-    if (poller.ready(stop_.descriptor()))
-        fail({COMM_ERR_PEER_LOST, "the rank where the others meet ({}) failed in init", this_process()});
+    if (poller.ready(stop_.descriptor())) {
+        const std::scoped_lock lock(mutex_);
+        fail_with_owner(COMM_ERR_PEER_LOST, owners_failure_);
+    }
     clients_.remove_if([&](Client& client) { return client.connection.ready(poller) && !serve(client); });
     try {
         acceptor_->serve(poller, [this](Connection& connection) { return identify(connection); });
@@ -209,6 +218,10 @@ void BootstrapServer::fail(const Error& error) {
     const Duration linger = error.status() == COMM_ERR_MISMATCH ? 2s : 300ms;
     const Reply failure{.kind = Reply::Kind::failure, .status = error.status(), .text = error.what()};
     decide(Connection::share(encode(failure)), linger);
+}
+
+void BootstrapServer::fail_with_owner(comm_status_t status, const Error& cause) {
+    fail({status, "{}, where the ranks meet, failed in init: {}", owner_, cause.what()});
 }
 
 void BootstrapServer::decide(Connection::Shared result, Duration linger) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 #include <set>
 #include <thread>
 
@@ -16,15 +17,19 @@ namespace comm::bootstrap {
 // number of ranks is not bound by the descriptor limit.
 class BootstrapServer {
 public:
-    // On the first free port. Null if another process of this host serves this very job; throws COMM_ERR_SYSTEM if
-    // every port is taken.
-    static std::unique_ptr<BootstrapServer> start(std::span<const uint16_t> ports, uint64_t job);
+    // For `rank`, on the first free port. Null if another process of this host serves this very job; throws
+    // COMM_ERR_SYSTEM if every port is taken.
+    static std::unique_ptr<BootstrapServer> start(std::span<const uint16_t> ports, uint64_t job, int rank);
     // Nobody waits for this one. It listens until the first rank comes, however long that takes.
     static void start_detached(Descriptor listener, uint64_t job);
 
-    BootstrapServer(Descriptor listener, uint64_t job);
+    // `owner` is what messages call this process.
+    BootstrapServer(Descriptor listener, uint64_t job, std::string_view owner);
     // Fails the allgather unless its result is decided, and waits until the ranks have been told.
     ~BootstrapServer();
+
+    // Gives the cause that the ranks are then told.
+    void set_owners_failure(const Error& cause);
 
     [[nodiscard]] uint16_t port() const { return port_; }
     // Whether a rank has ever come.
@@ -46,6 +51,7 @@ private:
     void succeed();
     void distribute(const Poller& poller);
     void fail(const Error& error);
+    void fail_with_owner(comm_status_t status, const Error& cause);
     void decide(Connection::Shared result, Duration linger);
     void send_result(Client& client);
     [[nodiscard]] size_t identified() const {
@@ -56,6 +62,7 @@ private:
     [[nodiscard]] bool finished() const;
 
     uint64_t job_;
+    std::string owner_;
     uint16_t port_;
     std::vector<Address> own_addresses_ = own_addresses();
     Descriptor job_lock_;
@@ -72,6 +79,8 @@ private:
     Duration linger_{};
     std::set<int> told_;  // the ranks that were sent the result, or left to the distributor
     std::atomic<bool> has_clients_ = false;
+    std::mutex mutex_;
+    Error owners_failure_ = Error::literal(COMM_ERR_PEER_LOST, "it left");  // under the mutex
     Doorbell stop_;
     std::thread thread_;
 };

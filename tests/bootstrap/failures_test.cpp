@@ -5,9 +5,11 @@
 #include <csignal>
 #include <thread>
 
+#include "bootstrap/client.hpp"
 #include "bootstrap/messages.hpp"
 #include "bootstrap/server.hpp"
 #include "lib/base/hash.hpp"
+#include "lib/base/system.hpp"
 #include "lib/net/socket.hpp"
 #include "tests/bootstrap/support.hpp"
 
@@ -179,10 +181,28 @@ TEST_CASE("any descriptor limit gives a communicator or the cure") {
 TEST_CASE("a bootstrap server can stop before any rank has come") {
     run_processes({.size = 1, .watchdog = std::chrono::minutes(1)}, [](Process&) {
         const std::array ports{free_port()};
-        auto server = BootstrapServer::start(ports, 1);
+        auto server = BootstrapServer::start(ports, 1, 0);
         REQUIRE(server != nullptr);
         server.reset();
         CHECK(static_cast<bool>(comm::listen_on(ports.front())));
+    });
+}
+
+TEST_CASE("ranks hear which rank's server has stopped, and why") {
+    const uint16_t port = free_port();
+    run_processes({.size = 2}, [&](Process& self) {
+        self.barrier();
+        const comm::bootstrap::LaunchInfo launch{1, 3, {.job = 1, .names = {"127.0.0.1"}, .ports = {port}}};
+        if (self.rank == 0) {
+            const auto server = BootstrapServer::start(launch.root.ports, launch.root.job, 2);
+            while (!server->has_clients()) pause_for(5);
+            return server->set_owners_failure({COMM_ERR_SYSTEM, "its disk is full"});
+        }
+        const std::string expected =
+            fmt::format("rank 2 ({}, pid {}), where the ranks meet, failed in init: its disk is full",
+                        comm::host_name(), self.pid_of(0));
+        std::array<std::byte, 3> all{};
+        CHECK_THROWS_WITH(comm::bootstrap::allgather(launch, std::span(all).first(1), all, {}), expected.c_str());
     });
 }
 
