@@ -16,8 +16,9 @@ constexpr Duration extra_wait = 3s;
 
 class BootstrapClient {
 public:
-    BootstrapClient(const LaunchInfo& launch, Bytes payload, const Settings& settings)
+    BootstrapClient(const LaunchInfo& launch, Bytes payload, const Settings& settings, const std::stop_token& cancelled)
         : settings_(settings),
+          cancellation_(cancelled),
           log_(settings.debug, launch.rank),
           timeout_(settings.timeout),
           pause_(retry_interval(launch.size)),
@@ -48,9 +49,10 @@ private:
             Dialer::Target server = find_server();
             const Address address = server.address;
             if (exchange(std::move(server), table)) return address;
-            Poller pause;
-            pause.wake_by(Clock::now() + pause_);
-            pause.wait();
+            for (const Time end = Clock::now() + pause_; Clock::now() < end;) {
+                Poller pause;
+                cancellation_.wait(pause, end);
+            }
         }
     }
 
@@ -62,7 +64,7 @@ private:
                 root_ = {root_.job, this_host(), {server_->port()}, root_.owner, true};
                 finder = RootFinder(root_);
             }
-            Dialer::Target* const found = finder.find(std::min(Clock::now() + patience, deadline_));
+            Dialer::Target* const found = finder.find(std::min(Clock::now() + patience, deadline_), cancellation_);
             if (found != nullptr && Clock::now() < deadline_) return std::move(*found);
             const std::string absence =
                 fmt::format("{} has not come, has failed, or cannot be reached ({})", root_.owner, finder.findings());
@@ -114,6 +116,7 @@ private:
             const Reply reply = decode_reply(*message);
             if (reply.kind == Reply::Kind::failure) throw Error(reply.status, "{}", reply.text);
             registered = true;
+            cancellation_.note_registered();
             extend_deadline();
             if (reply.kind >= Reply::Kind::success) {
                 if (take_table(reply, server.connection, all)) return true;
@@ -130,12 +133,13 @@ private:
     // False if the server must send it after all.
     bool take_table(const Reply& reply, Connection& server, MutableBytes all) const {
         if (reply.kind == Reply::Kind::fetch) {
-            if (!fetch_table(Reader(reply.payloads).get<RelayAddress>(), all, server, deadline_)) return false;
+            if (!fetch_table(Reader(reply.payloads).get<RelayAddress>(), all, server, deadline_, cancellation_))
+                return false;
         } else {
             if (reply.payloads.size() != all.size()) throw Error(COMM_ERR_SYSTEM, "the table of ranks came cut short");
             copy_bytes(all, reply.payloads);
         }
-        if (reply.kind != Reply::Kind::success) relay_table(all, server, settings_, timeout_ + pause_);
+        if (reply.kind != Reply::Kind::success) relay_table(all, server, settings_, timeout_ + pause_, cancellation_);
         return true;
     }
 
@@ -145,9 +149,8 @@ private:
             throw timed_out(fmt::format("{}, where the ranks meet, is frozen or cut off", root_.owner));
         }
         Poller poller;
-        poller.wake_by(deadline);
         connection.watch(poller);
-        poller.wait();
+        cancellation_.wait(poller, deadline);
         if (registered && connection.ready(poller)) extend_deadline();
     }
 
@@ -163,6 +166,7 @@ private:
     }
 
     const Settings& settings_;
+    Cancellation cancellation_;
     Log log_;
     Duration timeout_;
     Duration pause_;
@@ -179,11 +183,12 @@ private:
 
 }  // namespace
 
-std::vector<Address> allgather(const LaunchInfo& launch, Bytes mine, MutableBytes all, const Settings& settings) {
+std::vector<Address> allgather(const LaunchInfo& launch, Bytes mine, MutableBytes all, const Settings& settings,
+                               const std::stop_token& cancelled) {
     std::vector<Address> met_on(static_cast<size_t>(launch.size));
     const size_t row = mine.size() + sizeof(Address::Octets);
     Message table(met_on.size() * row);
-    const Address server = BootstrapClient(launch, mine, settings).run(table);
+    const Address server = BootstrapClient(launch, mine, settings, cancelled).run(table);
     for (size_t rank = 0; rank < met_on.size(); ++rank) {
         const Bytes entry = Bytes(table).subspan(rank * row, row);
         copy_bytes(all.subspan(rank * mine.size()), entry.first(mine.size()));

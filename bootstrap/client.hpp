@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stop_token>
+
 #include "bootstrap/root_address.hpp"
 #include "lib/base/bytes.hpp"
 #include "lib/net/address.hpp"
@@ -19,6 +21,7 @@ struct LaunchInfo {
 // already. The timeout counts from the latest arrival. A failure that the server knows of is thrown on every rank that
 // has come. Returns an address of each rank: where the server saw it, or for a rank of the server's host, where this
 // one found that.
-std::vector<Address> allgather(const LaunchInfo& launch, Bytes mine, MutableBytes all, const Settings& settings);
+std::vector<Address> allgather(const LaunchInfo& launch, Bytes mine, MutableBytes all, const Settings& settings,
+                               const std::stop_token& cancelled = {});
 
 }  // namespace comm::bootstrap

@@ -14,15 +14,15 @@ constexpr size_t most_unidentified = 8;
 constexpr Duration time_to_identify = 100ms;  // while that many wait
 
 // Waits for what `poller` watches, and says whether the server is still silent and there is time left.
-bool wait_in_silence(Poller& poller, const Connection& server, Time deadline) {
-    poller.wake_by(deadline);
+bool wait_in_silence(Poller& poller, const Connection& server, Time deadline, const Cancellation& cancellation) {
     poller.watch(server.socket().get(), POLLIN);
-    poller.wait();
+    cancellation.wait(poller, deadline);
     return !server.ready(poller) && Clock::now() < deadline;
 }
 
 // The server sends one rank at a time, and the next only when that has all of the table.
-void serve_ranks(Acceptor& acceptor, uint64_t secret, Bytes table, const Connection& server, Duration patience) {
+void serve_ranks(Acceptor& acceptor, uint64_t secret, Bytes table, const Connection& server, Duration patience,
+                 const Cancellation& cancellation) {
     const Connection::Shared copy = Connection::share({table.begin(), table.end()});
     Connection rank;
     Time deadline = Clock::now() + patience;
@@ -41,7 +41,7 @@ void serve_ranks(Acceptor& acceptor, uint64_t secret, Bytes table, const Connect
     for (Poller poller;; poller.reset()) {
         acceptor.watch(poller, most_unidentified);
         if (!rank.flushed()) poller.watch(rank.socket().get(), POLLOUT);
-        if (!wait_in_silence(poller, server, deadline)) return;
+        if (!wait_in_silence(poller, server, deadline, cancellation)) return;
         rank.flush();
         acceptor.serve(poller, identify);
     }
@@ -49,7 +49,8 @@ void serve_ranks(Acceptor& acceptor, uint64_t secret, Bytes table, const Connect
 
 }  // namespace
 
-bool fetch_table(const RelayAddress& relay, MutableBytes table, Connection& server, Time deadline) {
+bool fetch_table(const RelayAddress& relay, MutableBytes table, Connection& server, Time deadline,
+                 const Cancellation& cancellation) {
     try {
         Dialer dialer({.answer = server_hello(relay.secret), .head_start = address_head_start});
         const std::vector<Address> own = own_addresses();
@@ -60,7 +61,7 @@ bool fetch_table(const RelayAddress& relay, MutableBytes table, Connection& serv
         Connection source;
         for (Poller poller; source || !dialer.failed(); poller.reset()) {
             source ? source.watch(poller) : dialer.watch(poller);
-            if (!wait_in_silence(poller, server, deadline)) return false;
+            if (!wait_in_silence(poller, server, deadline, cancellation)) return false;
             if (source) {
                 const std::optional<Message> message = source.receive(table.size());
                 if (!message) continue;
@@ -80,13 +81,14 @@ bool fetch_table(const RelayAddress& relay, MutableBytes table, Connection& serv
 }
 
 // On an error this rank just leaves. The server sees that, or hears of it from the rank that it sends here next.
-void relay_table(Bytes table, Connection& server, const Settings& settings, Duration patience) {
+void relay_table(Bytes table, Connection& server, const Settings& settings, Duration patience,
+                 const Cancellation& cancellation) {
     try {
         Descriptor listener = listen_in(settings.port_range);
         const RelayAddress address{random_number(), port_of(listener), 0, offered_addresses(settings.socket_ifname)};
         Acceptor acceptor(std::move(listener), time_to_identify, Connection::share(server_hello(address.secret)));
         server.send(Writer().put(address).message());
-        serve_ranks(acceptor, address.secret, table, server, patience);
+        serve_ranks(acceptor, address.secret, table, server, patience, cancellation);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     }
 }

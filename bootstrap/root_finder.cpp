@@ -45,14 +45,13 @@ void RootFinder::add(const Address& found) {
     }
 }
 
-Dialer::Target* RootFinder::find(Time end) {
+Dialer::Target* RootFinder::find(Time end, const Cancellation& cancellation) {
     resolve();
     dialer_.retry();
     do {
         Poller poller;
-        poller.wake_by(end);
         dialer_.watch(poller);
-        poller.wait();
+        cancellation.wait(poller, end);
         if (Dialer::Target* const found = dialer_.serve(poller)) return found;
         check_still_expected();
     } while (Clock::now() < end);

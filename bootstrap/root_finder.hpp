@@ -1,5 +1,6 @@
 #pragma once
 
+#include "bootstrap/cancellation.hpp"
 #include "bootstrap/root_address.hpp"
 #include "lib/net/dialer.hpp"
 
@@ -15,7 +16,7 @@ public:
 
     // Dials wherever no attempt is under way, and waits until `end` for the server's hello, else returns null.
     // Throws if the server can no longer be expected.
-    Dialer::Target* find(Time end);
+    Dialer::Target* find(Time end, const Cancellation& cancellation);
 
     // What was found where, for messages.
     [[nodiscard]] std::string findings() const;

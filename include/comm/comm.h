@@ -36,6 +36,7 @@ extern "C" {
 typedef struct comm_communicator* comm_t;
 typedef struct comm_request* comm_request_t;
 typedef struct comm_persistent* comm_persistent_t;
+typedef struct comm_cancellation* comm_cancellation_t;
 
 typedef COMM_ENUM(comm_status) {
     COMM_OK = 0,
@@ -189,12 +190,30 @@ COMM_API comm_status_t comm_get_unique_id(comm_unique_id_t* id);
 COMM_API comm_status_t comm_get_unique_id_with(comm_unique_id_t* id, const comm_config_t* config);
 COMM_API comm_status_t comm_init_rank(comm_t* comm, int size, const comm_unique_id_t* id, int rank,
                                       const comm_config_t* config);
+/* The same, but comm_cancel, from any thread and before or during it, makes it fail soon with COMM_ERR_ABORTED. */
+COMM_API comm_status_t comm_init_rank_cancellable(comm_t* comm, int size, const comm_unique_id_t* id, int rank,
+                                                  const comm_config_t* config, comm_cancellation_t cancellation);
+COMM_API comm_status_t comm_cancellation_create(comm_cancellation_t* cancellation);
+/* It lasts, and has no effect on the communicator of an init that has returned. */
+COMM_API comm_status_t comm_cancel(comm_cancellation_t cancellation);
+/* Once the inits that were given it have returned. */
+COMM_API comm_status_t comm_cancellation_free(comm_cancellation_t cancellation);
 COMM_API comm_status_t comm_split(comm_t comm, int color, int key, comm_t* part, const comm_config_t* config);
 COMM_API comm_status_t comm_shrink(comm_t comm, comm_t* survivors, const comm_config_t* config);
+/* Makes a communicator of all ranks but the `count` in `excluded`, which do not call it and are not waited for.
+ * It works whether or not `comm` is broken, and does not break it. */
+COMM_API comm_status_t comm_shrink_excluding(comm_t comm, const int* excluded, int count, comm_t* survivors,
+                                             const comm_config_t* config);
 /* Breaks the communicator on every rank and frees its blocked calls. It must still be destroyed. */
 COMM_API comm_status_t comm_abort(comm_t comm);
+/* Breaks it on this rank alone: the others finish the calls that this rank has made, and fail in any that needs more
+ * of it. With calls in flight it is comm_abort. No thread may destroy the communicator before it has returned. */
+COMM_API comm_status_t comm_revoke(comm_t comm);
 /* Replaces COMM_TIMEOUT on this rank, from the next call or progress on. 0 goes back to that setting. */
 COMM_API comm_status_t comm_set_timeout(comm_t comm, double seconds);
+/* Waits and reports as comm_destroy does, but keeps the communicator, so that another thread can abort the wait.
+ * No thread may make calls on it meanwhile. */
+COMM_API comm_status_t comm_flush(comm_t comm);
 /* Finishes the calls in flight, then frees the communicator, whatever it returns. */
 COMM_API comm_status_t comm_destroy(comm_t comm);
 
@@ -348,6 +367,8 @@ COMM_API const char* comm_get_transport(comm_t comm, int peer);
 COMM_API const char* comm_get_algorithm(comm_t comm);
 /* The ordinal of the communicator's GPU, or COMM_HOST if it has none. */
 COMM_API int comm_get_device(comm_t comm);
+/* The memory of that GPU through which the communicator passes data, in bytes. */
+COMM_API int64_t comm_get_device_bytes(comm_t comm);
 /* What COMM_CURRENT_DEVICE stands for on this thread. */
 COMM_API int comm_get_current_device(void);
 /* The way that this rank's GPU buffers take to and from `peer` (docs/gpu.md): "ipc", "gpudirect", "staged", "self", or

@@ -36,6 +36,13 @@ int comm_get_device(comm_t comm) {
     return guarded_answer(COMM_HOST, [&] { return any_communicator(comm).settings().device; });
 }
 
+int64_t comm_get_device_bytes(comm_t comm) {
+    return guarded_answer(int64_t{-1}, [&] {
+        const gpu::StreamQueue* const queue = any_communicator(comm).stream_queue();
+        return queue == nullptr ? 0 : std::ssize(queue->workspace().gpu_frames());
+    });
+}
+
 int comm_get_current_device() { return guarded_answer(COMM_HOST, current_device); }
 
 const char* comm_get_device_tier(comm_t comm, int peer) {

@@ -1,11 +1,16 @@
 // Making and ending communicators.
 #include <set>
+#include <stop_token>
 
 #include "bootstrap/launcher.hpp"
 #include "lib/api/fork.hpp"
 #include "lib/api/group.hpp"
 
 using namespace comm;
+
+struct comm_cancellation {
+    std::stop_source source;
+};
 
 namespace {
 
@@ -42,7 +47,8 @@ void check_place(int rank, int size) {
 
 // What every comm_init ends in. It calls `allgather` exactly once, even on a rank that cannot go on, so that the
 // others learn why.
-comm_t make_communicator(int rank, int size, const Allgather& allgather, const comm_config_t* config) {
+comm_t make_communicator(int rank, int size, const Allgather& allgather, const comm_config_t* config,
+                         const std::stop_token& cancelled = {}) {
     check_place(rank, size);
     const CallbackQueue::Waiting waiting;
     std::optional<Duration> timeout;
@@ -59,19 +65,61 @@ comm_t make_communicator(int rank, int size, const Allgather& allgather, const c
             met = true;
             allgather(mine, all, longest);
         };
-        return Communicator::init(rank, size, meet, settings).release();
+        return Communicator::init(rank, size, meet, settings, cancelled).release();
     } catch (...) {
         if (!met) announce_failure(size, allgather, timeout ? *timeout : Settings{}.timeout, current_error());
         throw;
     }
 }
 
-comm_t init_over_tcp(const bootstrap::LaunchInfo& launch, const Settings& settings, const comm_config_t* config) {
+comm_t init_over_tcp(const bootstrap::LaunchInfo& launch, const Settings& settings, const comm_config_t* config,
+                     const std::stop_token& cancelled = {}) {
     const auto allgather = [&](Bytes mine, MutableBytes all, Duration /*the default, if any setting is bad*/) {
         if (launch.size == 1 && !launch.root.started) return copy_bytes(all, mine);
-        add_meeting_addresses(all, bootstrap::allgather(launch, mine, all, settings), settings.socket_ifname);
+        add_meeting_addresses(all, bootstrap::allgather(launch, mine, all, settings, cancelled),
+                              settings.socket_ifname);
     };
-    return make_communicator(launch.rank, launch.size, allgather, config);
+    return make_communicator(launch.rank, launch.size, allgather, config, cancelled);
+}
+
+comm_t init_by_id(int size, const comm_unique_id_t* id, int rank, const comm_config_t* config,
+                  const std::stop_token& cancelled) {
+    return init_over_tcp({rank, size, bootstrap::decode_unique_id(required(id, "id"))}, read_bootstrap_settings(config),
+                         config, cancelled);
+}
+
+std::vector<int> ranks_without(const Communicator& parent, const int* excluded, int count) {
+    if (count < 0) throw Error(COMM_ERR_ARGUMENT, "count is {}, and must be 0 or more", count);
+    if (count > 0) required(excluded, "excluded");
+    std::vector<bool> left_out(static_cast<size_t>(parent.size()));
+    for (const int rank : std::span(excluded, static_cast<size_t>(count))) {
+        if (rank == parent.rank())
+            throw Error(COMM_ERR_ARGUMENT, "rank {} excludes itself, but only the ranks that stay call a shrink", rank);
+        left_out[static_cast<size_t>(checked_rank(parent, rank, "an excluded rank"))] = true;
+    }
+    std::vector<int> ranks;
+    for (int rank = 0; rank < parent.size(); ++rank) {
+        if (!left_out[static_cast<size_t>(rank)]) ranks.push_back(rank);
+    }
+    return ranks;
+}
+
+// What both kinds of shrink have in common. `shrink` is given the parent, and returns the survivors.
+template <class Shrink>
+comm_status_t shrink_with(const char* function, comm_t comm, comm_t* survivors, Shrink shrink) {
+    return guarded([&] {
+        required(survivors, "survivors") = nullptr;
+        Communicator& parent = communicator(comm);
+        check_not_grouped(parent, function);
+        try {
+            CallbackQueue::check_may_wait();
+            *survivors = shrink(parent).release();
+        } catch (const std::bad_alloc&) {
+            const Job::Lock lock = parent.info().job->lock();
+            parent.info().job->disconnect();  // so that the others do not wait for this rank
+            throw;
+        }
+    });
 }
 
 }  // namespace
@@ -97,9 +145,33 @@ comm_status_t comm_init_rank(comm_t* comm, int size, const comm_unique_id_t* id,
                              const comm_config_t* config) {
     return guarded([&] {
         required(comm, "comm") = nullptr;
-        *comm = init_over_tcp({rank, size, bootstrap::decode_unique_id(required(id, "id"))},
-                              read_bootstrap_settings(config), config);
+        *comm = init_by_id(size, id, rank, config, {});
     });
+}
+
+comm_status_t comm_init_rank_cancellable(comm_t* comm, int size, const comm_unique_id_t* id, int rank,
+                                         const comm_config_t* config, comm_cancellation_t cancellation) {
+    return guarded([&] {
+        required(comm, "comm") = nullptr;
+        *comm = init_by_id(size, id, rank, config, required(cancellation, "cancellation").source.get_token());
+    });
+}
+
+comm_status_t comm_cancellation_create(comm_cancellation_t* cancellation) {
+    return guarded([&] {
+        required(cancellation, "cancellation") = nullptr;
+        *cancellation = new comm_cancellation;
+    });
+}
+
+comm_status_t comm_cancel(comm_cancellation_t cancellation) {
+    // A copy, since the init that this ends may free the handle at once.
+    return guarded([&] { std::stop_source(required(cancellation, "cancellation").source).request_stop(); });
+}
+
+comm_status_t comm_cancellation_free(comm_cancellation_t cancellation) {
+    delete cancellation;
+    return COMM_OK;
 }
 
 comm_status_t comm_init_custom(comm_t* comm, const comm_bootstrap_t* bootstrap, const comm_config_t* config) {
@@ -148,23 +220,23 @@ comm_status_t comm_split(comm_t comm, int color, int key, comm_t* part, const co
 }
 
 comm_status_t comm_shrink(comm_t comm, comm_t* survivors, const comm_config_t* config) {
-    return guarded([&] {
-        required(survivors, "survivors") = nullptr;
-        Communicator& parent = communicator(comm);
-        check_not_grouped(parent, "comm_shrink");
-        try {
-            CallbackQueue::check_may_wait();
-            *survivors = parent.shrink(settings_of_part(parent, config)).release();
-        } catch (const std::bad_alloc&) {
-            const Job::Lock lock = parent.info().job->lock();
-            parent.info().job->disconnect();  // so that the others go on without this rank
-            throw;
-        }
+    return shrink_with("comm_shrink", comm, survivors,
+                       [&](Communicator& parent) { return parent.shrink(settings_of_part(parent, config)); });
+}
+
+comm_status_t comm_shrink_excluding(comm_t comm, const int* excluded, int count, comm_t* survivors,
+                                    const comm_config_t* config) {
+    return shrink_with("comm_shrink_excluding", comm, survivors, [&](Communicator& parent) {
+        return parent.shrink_to(ranks_without(parent, excluded, count), settings_of_part(parent, config));
     });
 }
 
 comm_status_t comm_abort(comm_t comm) {
     return guarded([&] { communicator(comm).abort(); });
+}
+
+comm_status_t comm_revoke(comm_t comm) {
+    return guarded([&] { communicator(comm).engine().revoke(); });
 }
 
 comm_status_t comm_set_timeout(comm_t comm, double seconds) {
@@ -173,6 +245,14 @@ comm_status_t comm_set_timeout(comm_t comm, double seconds) {
         const bool valid = seconds == 0 || seconds >= 1e-3;
         if (!valid) throw Error(COMM_ERR_ARGUMENT, "seconds is {}, and must be 0, or 0.001 or more", seconds);
         target.engine().set_timeout(seconds == 0 ? target.settings().timeout : from_seconds(seconds));
+    });
+}
+
+comm_status_t comm_flush(comm_t comm) {
+    return guarded([&] {
+        check_not_grouped(communicator(comm), "comm_flush");
+        CallbackQueue::check_may_wait();
+        communicator(comm).flush();
     });
 }
 

@@ -39,6 +39,16 @@ CommInfo info_of(std::shared_ptr<Job> job, uint64_t id, int rank, std::vector<in
     return {std::move(job), id, rank, std::move(members), std::move(log), std::move(name)};
 }
 
+class AbortForwarding {
+public:
+    AbortForwarding(Control& parent, Control& child) : parent_(parent) { parent_.forward_aborts_to(&child); }
+    AbortForwarding(const AbortForwarding&) = delete;
+    ~AbortForwarding() { parent_.forward_aborts_to(nullptr); }
+
+private:
+    Control& parent_;
+};
+
 }  // namespace
 
 // What each rank brings to a split.
@@ -68,11 +78,11 @@ Engine Communicator::make_engine() {
 }
 
 Communicator::~Communicator() {
-    if (ring_ && control_.broken()) ring_->revoke();
+    if (ring_ && control_.broken() && !control_.withdrawn()) ring_->revoke();
 }
 
 std::unique_ptr<Communicator> Communicator::init(int rank, int size, const Allgather& allgather,
-                                                 const Settings& settings) {
+                                                 const Settings& settings, const std::stop_token& cancelled) {
     std::vector<int> members(static_cast<size_t>(size));
     std::iota(members.begin(), members.end(), 0);
     const auto its_gpu = settings.device < 0 ? std::nullopt : std::optional(gpu::pci_address(settings.device));
@@ -81,12 +91,13 @@ std::unique_ptr<Communicator> Communicator::init(int rank, int size, const Allga
     auto communicator = std::make_unique<Communicator>(std::move(info), settings);
     Job& job = *communicator->info().job;
     try {
+        const std::stop_callback on_cancel(cancelled, [&] { communicator->abort(); });
         communicator->open_segment();
         communicator->exchange_rings();
         communicator->open_device();
     } catch (const Error&) {
         // A rank that is merely slower gets it too, broken, since the others may go on to shrink it.
-        if (!communicator->control_.broken() || !job.init_has_returned()) throw;
+        if (!communicator->control_.broken() || !job.init_has_returned() || cancelled.stop_requested()) throw;
     }
     job.note_return_of_init();
     return communicator;
@@ -229,6 +240,7 @@ std::unique_ptr<Communicator> Communicator::split(int color, int key, const Sett
         if (color != COMM_NO_COLOR) give_up_part(id, error.status(), error);
         throw Error(error);
     }
+    const AbortForwarding forwarding(control_, part->control_);
     part->open_device();
     return part;
 }
@@ -256,14 +268,34 @@ std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
     return part;
 }
 
+std::unique_ptr<Communicator> Communicator::shrink_to(std::vector<int> ranks, const Settings& settings) {
+    const CallbackQueue::Waiting waiting;
+    const OnExit ended([this] { control_.end_shrink(); });
+    const uint64_t id = control_.meet_survivors(ranks, settings.timeout);
+    std::unique_ptr<Communicator> part;
+    try {
+        part = make_part(id, std::move(ranks), name_of_survivors(info().name), settings);
+    } catch (...) {
+        give_up_part(id, COMM_ERR_PEER_LOST, current_error());
+        throw;
+    }
+    const AbortForwarding forwarding(control_, part->control_);
+    part->set_up_after_shrink();
+    return part;
+}
+
+// A split prepares all this through the parent, which a shrink cannot use.
+void Communicator::set_up_after_shrink() {
+    synchronize();
+    exchange_rings();
+    open_device();
+}
+
 // Returns what takes its place if a survivor has failed since the agreement, and otherwise null.
 std::unique_ptr<Communicator> Communicator::begin_shrunk(Communicator& part) {
-    control_.forward_aborts_to(&part.control_);
-    const OnExit stop_forwarding([this] { control_.forward_aborts_to(nullptr); });
+    const AbortForwarding forwarding(control_, part.control_);
     try {
-        part.synchronize();
-        part.exchange_rings();
-        part.open_device();
+        part.set_up_after_shrink();
         return nullptr;
     } catch (const Error& error) {
         const comm_status_t status = error.status();
@@ -282,12 +314,17 @@ void Communicator::abort() {
     control_.abort();  // last, since a thread that this frees may destroy the communicator at once
 }
 
-void Communicator::close() {
+void Communicator::flush() {
     const CallbackQueue::Waiting waiting;
     engine_.quiesce();
     // Calls can end, by a failure, while the thread that made them is still queueing their kernel.
     if (stream_queue_) static_cast<void>(std::scoped_lock(stream_queue_->launch_mutex()));
     engine_.confirm();
+}
+
+void Communicator::close() {
+    const CallbackQueue::Waiting waiting;
+    flush();
     control_.leave(settings_.timeout);
 }
 

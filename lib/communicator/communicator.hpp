@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stop_token>
+
 #include "lib/communicator/engine.hpp"
 
 // The structure behind comm_t, so that a handle is simply a pointer to a communicator.
@@ -10,7 +12,8 @@ namespace comm {
 class Communicator final : public comm_communicator {
 public:
     // The first communicator of a job.
-    static std::unique_ptr<Communicator> init(int rank, int size, const Allgather& allgather, const Settings& settings);
+    static std::unique_ptr<Communicator> init(int rank, int size, const Allgather& allgather, const Settings& settings,
+                                              const std::stop_token& cancelled = {});
 
     // Decides which processor a call is for and whether it is ordered on its stream, and refuses what cannot work.
     void place(Call& call) {
@@ -22,10 +25,14 @@ public:
     // Null for COMM_NO_COLOR.
     std::unique_ptr<Communicator> split(int color, int key, const Settings& settings);
     std::unique_ptr<Communicator> shrink(const Settings& settings);
+    // `ranks` ascend, and include this one. It neither uses nor breaks this communicator's calls.
+    std::unique_ptr<Communicator> shrink_to(std::vector<int> ranks, const Settings& settings);
     void abort();
     // Breaks the communicator for a failure of this rank, which happened `where`.
     void fail(const Error& error, const char* where);
-    // Leaves in good order. Throws if a call that had returned turns out to have failed.
+    // Waits until this rank could leave. Throws if a call that had returned turns out to have failed.
+    void flush();
+    // The same, and then it leaves in good order.
     void close();
 
     [[nodiscard]] int rank() const { return info().rank; }
@@ -72,6 +79,7 @@ private:
     void use_ring(std::unique_ptr<segment::Ring> ring, std::span<const RingOffer> offers);
     void allgather(CallKind kind, Bytes mine, MutableBytes all);
     std::unique_ptr<Communicator> begin_shrunk(Communicator& part);
+    void set_up_after_shrink();
     void open_device();
     void place_with_gpu(Call& call);
     void give_regions(Call& call);

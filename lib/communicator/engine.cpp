@@ -332,11 +332,24 @@ void Engine::fail() noexcept {
 
 void Engine::quiesce() {
     quiescing_ = true;
+    const OnExit quiet([this] { quiescing_ = false; });
     for (Duration pause = 20us;; pause = std::min<Duration>(2 * pause, 5ms)) {
         // Only a driver posts callbacks, and a callback that submits calls is running when it does.
         if (idle() && !callbacks_.busy() && idle()) return;
         std::this_thread::sleep_for(pause);
     }
+}
+
+void Engine::revoke() {
+    // A call that its caller has seen end, on a stream or by a request, may keep its driver a little longer.
+    const Time deadline = Clock::now() + 500ms;
+    expect_failure();
+    for (unsigned idle = 0; !state_.compare_exchange_strong(idle, driven, std::memory_order_acquire); idle = 0) {
+        if (control_.broken() || Clock::now() >= deadline) return control_.abort();
+        std::this_thread::sleep_for(1ms);
+    }
+    const OnExit stop([this] { stop_driving(); });
+    control_.withdraw();
 }
 
 void Engine::confirm() {

@@ -37,6 +37,8 @@ public:
     // After `quiesce`: waits until the peers have all that this rank sent, and have made the calls that it made.
     // Throws if the communicator breaks while that is in doubt, or if a call has failed and no caller has heard.
     void confirm();
+    // Withdraws this rank from the communicator, or aborts that if a call in flight does not end soon.
+    void revoke();
 
     // What broke the communicator, for a caller's eyes.
     [[nodiscard]] Error failure();

@@ -36,21 +36,27 @@ void Control::leave(Duration timeout) {
     connections_.stop();
     info_.job->unsubscribe(info_.id);
     info_.job->or_disconnect([this] {
-        StatusReport last_report = hang_detector_.report(recorder_.entered());
-        last_report.leaving = true;
-        std::vector<ControlMessage> tombstone(2, info_.message(std::move(last_report)));
-        if (broken()) tombstone.front().content = cause_;
-        tombstone.back().content = agreement_.tombstone();
-        std::erase_if(watched_, [&](int peer) { return departed_.contains(peer) || unreachable_.contains(peer); });
+        const Tombstones::Messages tombstone{info_.message(broken() ? answer_when_broken() : last_report()),
+                                             info_.message(agreement_.tombstone())};
+        std::erase_if(watched_, [&](int peer) { return !is_present(peer); });
+        for (const int peer : subset_barrier_.waiting_peers()) watched_.insert(peer);
         for (const int peer : watched_) {
             for (const ControlMessage& message : tombstone) info_.job->send(info_.member_of(peer), message);
         }
-        info_.job->tombstones().add(std::move(tombstone), agreement_.tombstone().state == Vote::State::left);
+        info_.job->tombstones().add(tombstone, agreement_.tombstone().state == Vote::State::left);
     });
     info_.job->wait(lock, Clock::now() + (broken() ? std::min(timeout, longest_delay) : timeout), [&] {
         return std::ranges::all_of(watched_, [&](int peer) { return info_.job->flushed(info_.member_of(peer)); });
     });
 }
+
+StatusReport Control::last_report() const {
+    StatusReport report = hang_detector_.report(recorder_.entered());
+    report.leaving = true;
+    return report;
+}
+
+Content Control::answer_when_broken() const { return withdrawn_ ? Content(last_report()) : Content(cause_); }
 
 bool Control::is_neighbour(int peer) const {
     const auto ahead = static_cast<unsigned>((peer - info_.rank + info_.size()) % info_.size());
@@ -88,14 +94,30 @@ void Control::abort() {
     abort_with_children(shrinking_);
 }
 
+void Control::withdraw() {
+    Job::Lock lock = info_.job->lock();
+    const Time deadline = Clock::now() + longest_delivery;
+    while (!broken() && !present_and_undelivered().empty() && Clock::now() < deadline)
+        info_.job->wait(lock, Clock::now() + 1ms, [this] { return broken(); });
+    if (!broken()) {
+        info_.job->or_disconnect([this] {
+            withdrawn_ = true;
+            break_with(Error(COMM_ERR_ABORTED, "{} has revoked the communicator", info_.describe(info_.rank)));
+        });
+    }
+    abort_with_children(shrinking_);
+}
+
 // The survivors' communicator is shrunk in turn if it breaks during its set-up, so there may be a chain of them.
 void Control::abort_with_children(bool ends_shrink) {
     for (Control* control = this; control != nullptr; control = control->child_) {
         const CommInfo& info = control->info_;
         control->shrink_aborted_ |= ends_shrink;
         info.job->or_disconnect([&] {
-            control->break_with(Error(COMM_ERR_ABORTED, "{} aborted the communicator", info.describe(info.rank)));
+            const Error aborted(COMM_ERR_ABORTED, "{} aborted the communicator", info.describe(info.rank));
+            control->break_with(aborted);
             control->agreement_.abort();
+            control->subset_barrier_.fail(aborted);
         });
     }
     info_.job->wake();
@@ -119,8 +141,9 @@ void Control::break_with(const Error& symptom) {
         const Error error = deadlock_detector_.verdict().value_or(symptom);
         cause_ = {error.status(), error.what()};
         error_ = info_.error(cause_.status, cause_.text);
+        const Content news = answer_when_broken();
         for (const int peer : watched_) {
-            if (!left_ && !departed_.contains(peer) && !unreachable_.contains(peer)) info_.send(peer, cause_);
+            if (!left_ && is_present(peer)) info_.send(peer, news);
         }
     });
     if_memory_allows([this] { log_failure(); });
@@ -152,6 +175,10 @@ std::vector<int> Control::unconfirmed(Duration wait) {
 
 std::vector<int> Control::undelivered() {
     const Job::Lock lock = info_.job->lock();
+    return present_and_undelivered();
+}
+
+std::vector<int> Control::present_and_undelivered() const {
     std::vector<int> peers = connections_.undelivered();
     std::erase_if(peers, [this](int peer) { return departed_.contains(peer); });
     return peers;
@@ -171,6 +198,26 @@ Survivors Control::agree_on_survivors(Duration timeout) {
     } catch (const Error& error) {
         throw info_.error(error.status(), error.what());
     }
+}
+
+uint64_t Control::meet_survivors(std::vector<int> ranks, Duration timeout) {
+    Job::Lock lock = info_.job->lock();
+    shrinking_ = true;
+    shrink_aborted_ = false;
+    subset_barrier_.enter(std::move(ranks), timeout);
+    const auto over = [&] { return !subset_barrier_.running() || info_.job->disconnected(); };
+    while (!info_.job->wait(lock, subset_barrier_.deadline(), over)) {
+        if (Clock::now() >= subset_barrier_.deadline()) subset_barrier_.time_out();
+    }
+    if (info_.job->disconnected()) throw Error::out_of_memory();
+    return subset_barrier_.outcome();
+}
+
+// The communicator may go on, and be shrunk again.
+void Control::end_shrink() {
+    const Job::Lock lock = info_.job->lock();
+    shrinking_ = false;
+    shrink_aborted_ = false;
 }
 
 void Control::forward_aborts_to(Control* child) {
@@ -201,18 +248,23 @@ void Control::handle(int /*peer*/, const Failure& failure) {
 }
 
 void Control::handle(int peer, const LinkSetup& setup) {
-    if (broken()) return info_.send(peer, cause_);
+    if (broken()) return info_.send(peer, answer_when_broken());
     watched_.insert(peer);
     connections_.on_setup(peer, setup);
 }
 
 void Control::handle(int peer, const StatusQuery& query) {
-    if (broken()) return info_.send(peer, cause_);
+    if (broken()) return info_.send(peer, answer_when_broken());
     hang_detector_.on_query(peer, query);
     connections_.check_links_to(peer);
 }
 
-void Control::handle(int peer, const Vote& vote) { agreement_.on_vote(peer, vote, Clock::now()); }
+void Control::handle(int peer, const Vote& vote) {
+    agreement_.on_vote(peer, vote, Clock::now());
+    if (vote.state == Vote::State::left) subset_barrier_.on_destroy(peer);
+}
+
+void Control::handle(int peer, const SubsetSignal& signal) { subset_barrier_.on_signal(peer, signal); }
 
 Time Control::tick(Poller& poller) {
     Time next = Time::max();

@@ -5,6 +5,7 @@
 #include "lib/control/deadlock_detector.hpp"
 #include "lib/control/hang_detector.hpp"
 #include "lib/control/shrink_agreement.hpp"
+#include "lib/control/subset_barrier.hpp"
 #include "lib/job/connection_manager.hpp"
 
 namespace comm {
@@ -41,8 +42,12 @@ public:
     void fail(const Error& error);
     // The same for an error that may only follow from a failure at `peer`, which is first asked for its own cause.
     void fail_unless_explained(int peer, const Error& error);
-    // Fails the communicator, and ends a shrink of it that has reached `agree_on_survivors`.
+    // Fails the communicator, and ends a shrink of it that has reached `agree_on_survivors` or `meet_survivors`.
     void abort();
+    // The same on this rank alone. The others learn only which call was its last, as if it had left. For the driver,
+    // while no call runs.
+    void withdraw();
+    [[nodiscard]] bool withdrawn() const { return broken() && withdrawn_; }
     // Gives a failure that may be on its way the time to arrive.
     void await_failure(Duration wait);
     // Fails if a rank has left before making call `number`.
@@ -71,13 +76,18 @@ public:
 
     // On a broken communicator whose calls have ended.
     Survivors agree_on_survivors(Duration timeout);
-    // While the survivors' communicator is being set up, an abort of the old one is meant for it too.
+    // Waits for these ranks alone, broken or not, and returns the id of their communicator. `end_shrink` must follow.
+    uint64_t meet_survivors(std::vector<int> ranks, Duration timeout);
+    void end_shrink();
+    // While a new communicator is being set up, an abort of the old one is meant for it too.
     void forward_aborts_to(Control* child);
 
 private:
     // How far a link and the control connection may lag behind each other: a peer's failure can show on the link before
     // its cause arrives, and its last data can arrive after the notice that it has left.
     static constexpr Duration longest_delay = std::chrono::milliseconds(500);
+    // How long a rank that withdraws waits for its last data to be acknowledged.
+    static constexpr Duration longest_delivery = std::chrono::seconds(1);
 
     struct Departure {
         std::optional<Record> last;  // unless it has forgotten
@@ -97,12 +107,17 @@ private:
     void handle(int peer, const Vote& vote);
     void handle(int peer, const Forgotten& forgotten);
     void handle(int peer, const Probe& probe);
+    void handle(int peer, const SubsetSignal& signal);
     void handle(int /*peer*/, const TransportMessage& /*the job takes these*/) {}
 
     [[nodiscard]] bool is_neighbour(int peer) const;
     void want_link(Lane lane, int peer);
     void break_with(const Error& symptom);
     void log_failure() const;
+    [[nodiscard]] StatusReport last_report() const;
+    [[nodiscard]] Content answer_when_broken() const;
+    [[nodiscard]] bool is_present(int peer) const { return !departed_.contains(peer) && !unreachable_.contains(peer); }
+    [[nodiscard]] std::vector<int> present_and_undelivered() const;
     void abort_with_children(bool ends_shrink);
     void break_for_departure(int peer, std::string_view call);
     void fail_if_peer_left_early();
@@ -116,6 +131,7 @@ private:
     HangDetector hang_detector_;
     DeadlockDetector deadlock_detector_;
     ShrinkAgreement agreement_;
+    SubsetBarrier subset_barrier_{info_};
 
     std::atomic<bool> broken_{false};
     std::optional<Error> error_;
@@ -125,6 +141,7 @@ private:
     std::set<int> unreachable_;                           // of the watched, until they are heard from again
     std::atomic<uint64_t> last_common_call_{UINT64_MAX};  // the last call that every departed rank made
     bool cause_from_peer_ = false;
+    bool withdrawn_ = false;
     bool left_ = false;
     bool shrinking_ = false;
     bool shrink_aborted_ = false;

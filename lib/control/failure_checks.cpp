@@ -9,7 +9,8 @@ void Control::on_loss(int member, const Loss& loss) {
     const int peer = info_.rank_of(member);
     if (peer == info_.size()) return;
     // A shrink dials for its own proof, so that who may go on does not depend on who was a dead rank's neighbour.
-    agreement_.on_disconnect(peer, loss.exited && shrinking_);
+    agreement_.on_disconnect(peer, loss.exited && agreement_.running());
+    subset_barrier_.on_loss(peer, loss);
     hang_detector_.on_disconnect(peer);
     if (!watched_.contains(peer)) return;
     unreachable_.insert(peer);
@@ -24,6 +25,7 @@ void Control::on_local_error(const Error& error) {
     Error cause = error;
     if_memory_allows([&] { cause = Error(error.status(), "{} failed: {}", info_.describe(info_.rank), error.what()); });
     break_with(cause);
+    info_.job->or_disconnect([&] { subset_barrier_.fail(cause); });
 }
 
 void Control::handle(int peer, const StatusReport& report) {
@@ -37,6 +39,7 @@ void Control::handle(int peer, const StatusReport& report) {
 
 // A peer that may have voted in a shrink must not count as exited, or this rank could decide against the others.
 void Control::handle(int peer, const Forgotten& forgotten) {
+    subset_barrier_.on_destroy(peer);
     if (!departed_.try_emplace(peer, Departure{{}, Clock::now(), forgotten.ordinary}).second) return;
     connections_.on_departure(peer);
     handle(peer, Vote{.state = forgotten.ordinary ? Vote::State::left : Vote::State::given_up, .proposal = {}});

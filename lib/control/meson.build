@@ -5,5 +5,6 @@ library_sources += files(
   'failure_checks.cpp',
   'hang_detector.cpp',
   'shrink_agreement.cpp',
+  'subset_barrier.cpp',
   'watchdog.cpp',
 )

@@ -122,6 +122,18 @@ Content get_probe(Reader& in) {
     return probe;
 }
 
+void put(Writer& out, const SubsetSignal& signal) {
+    out.put(signal.stage).put(signal.sequence).put(signal.subset).put(signal.communicator);
+    if (signal.stage == SubsetSignal::Stage::failed) put(out, signal.failure);
+}
+
+Content get_subset_signal(Reader& in) {
+    SubsetSignal signal{get_choice(in, SubsetSignal::Stage::failed), in.get<uint64_t>(), in.get<uint64_t>(),
+                        in.get<uint64_t>()};
+    if (signal.stage == SubsetSignal::Stage::failed) signal.failure = std::get<Failure>(get_failure(in));
+    return signal;
+}
+
 }  // namespace
 
 Message encode(const ControlMessage& message) {
@@ -133,8 +145,8 @@ Message encode(const ControlMessage& message) {
 }
 
 ControlMessage decode(Bytes bytes) {
-    constexpr std::array readers{get_failure, get_link_setup,        get_query,     get_report,
-                                 get_vote,    get_transport_message, get_forgotten, get_probe};
+    constexpr std::array readers{get_failure,           get_link_setup, get_query, get_report,       get_vote,
+                                 get_transport_message, get_forgotten,  get_probe, get_subset_signal};
     static_assert(readers.size() == std::variant_size_v<Content>);
     Reader in(bytes);
     const auto communicator = in.get<uint64_t>();

@@ -84,6 +84,22 @@ struct Vote {
     Survivors proposal;
 };
 
+// A rank's progress in a SubsetBarrier.
+struct SubsetSignal {
+    enum class Stage : uint8_t {
+        arrived,
+        ready,  // for messages of the new communicator
+        passed,
+        failed,
+    };
+
+    Stage stage = Stage::arrived;
+    uint64_t sequence = 0;      // among the barriers that include both the sender and the receiver
+    uint64_t subset = 0;        // a digest of its ranks
+    uint64_t communicator = 0;  // the new one's id, from the leader
+    Failure failure = {COMM_OK, {}};
+};
+
 // The answer about a communicator whose tombstone has made room for newer ones.
 struct Forgotten {
     bool ordinary;  // for certain: the sender made it, and destroyed it without having joined a shrink
@@ -125,7 +141,8 @@ struct Probe {
     std::vector<Hop> hops = {};
 };
 
-using Content = std::variant<Failure, LinkSetup, StatusQuery, StatusReport, Vote, TransportMessage, Forgotten, Probe>;
+using Content =
+    std::variant<Failure, LinkSetup, StatusQuery, StatusReport, Vote, TransportMessage, Forgotten, Probe, SubsetSignal>;
 
 struct ControlMessage {
     static constexpr uint32_t unknown_rank = UINT32_MAX;

@@ -13,6 +13,8 @@ constexpr Duration longest_close = std::chrono::milliseconds(700);  // two retra
 
 bool wants_reply(const Content& content) {
     if (const auto* const vote = std::get_if<Vote>(&content)) return vote->wants_reply;
+    if (const auto* const signal = std::get_if<SubsetSignal>(&content))
+        return signal->stage == SubsetSignal::Stage::arrived;
     return std::holds_alternative<StatusQuery>(content) || std::holds_alternative<LinkSetup>(content);
 }
 
