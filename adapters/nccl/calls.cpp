@@ -75,6 +75,28 @@ Result reduction(auto* plain, auto* weighted, const void* send, void* recv, size
     });
 }
 
+// The rest of it only tunes NCCL's own kernels.
+void check_call_config(const CallConfig& config) {
+    check_initialised(config.head, "config", "NCCL_COLLCONFIG_INITIALIZER");
+    if (config.algorithms != nullptr && *config.algorithms != '\0' && config.force_algorithms != 0) {
+        throw Failure(Result::invalid_usage,
+                      "algSelection is not supported by libcomm: set forceAlgSelection to 0, or use COMM_ALGORITHM");
+    }
+    if (config.head.size >= sizeof config && config.launch_completion_event != nullptr) {
+        throw Failure(Result::invalid_usage,
+                      "launchCompletionEvent is not supported by libcomm: record an event after the call");
+    }
+}
+
+Result configured(const CallConfig* config, Communicator* communicator, void* stream, auto* plain, auto... arguments) {
+    try {
+        if (config != nullptr) check_call_config(*config);
+    } catch (...) {
+        return collective(communicator, 0, 0, stream, [](comm_t, comm_dtype_t, void*) -> comm_status_t { throw; });
+    }
+    return plain(arguments..., communicator, stream);
+}
+
 template <class Call>
 Result message(Communicator* communicator, size_t count, int datatype, void* stream, Call call) {
     return note_in_group(guarded([&] {
@@ -141,6 +163,46 @@ NCCL_FUNCTION(Result, ncclAlltoAll, const void* send, void* recv, size_t count, 
         return send == recv ? comm_alltoall_in_place(recv, count, dtype, comm, on)
                             : comm_alltoall(send, recv, count, dtype, comm, on);
     });
+}
+
+NCCL_FUNCTION(Result, ncclAllReduceConfig, const void* send, void* recv, size_t count, int datatype, int op,
+              Communicator* communicator, void* stream, const CallConfig* config) {
+    return configured(config, communicator, stream, ncclAllReduce, send, recv, count, datatype, op);
+}
+
+NCCL_FUNCTION(Result, ncclReduceConfig, const void* send, void* recv, size_t count, int datatype, int op, int root,
+              Communicator* communicator, void* stream, const CallConfig* config) {
+    return configured(config, communicator, stream, ncclReduce, send, recv, count, datatype, op, root);
+}
+
+NCCL_FUNCTION(Result, ncclReduceScatterConfig, const void* send, void* recv, size_t count, int datatype, int op,
+              Communicator* communicator, void* stream, const CallConfig* config) {
+    return configured(config, communicator, stream, ncclReduceScatter, send, recv, count, datatype, op);
+}
+
+NCCL_FUNCTION(Result, ncclBroadcastConfig, const void* send, void* recv, size_t count, int datatype, int root,
+              Communicator* communicator, void* stream, const CallConfig* config) {
+    return configured(config, communicator, stream, ncclBroadcast, send, recv, count, datatype, root);
+}
+
+NCCL_FUNCTION(Result, ncclGatherConfig, const void* send, void* recv, size_t count, int datatype, int root,
+              Communicator* communicator, void* stream, const CallConfig* config) {
+    return configured(config, communicator, stream, ncclGather, send, recv, count, datatype, root);
+}
+
+NCCL_FUNCTION(Result, ncclScatterConfig, const void* send, void* recv, size_t count, int datatype, int root,
+              Communicator* communicator, void* stream, const CallConfig* config) {
+    return configured(config, communicator, stream, ncclScatter, send, recv, count, datatype, root);
+}
+
+NCCL_FUNCTION(Result, ncclAllGatherConfig, const void* send, void* recv, size_t count, int datatype,
+              Communicator* communicator, void* stream, const CallConfig* config) {
+    return configured(config, communicator, stream, ncclAllGather, send, recv, count, datatype);
+}
+
+NCCL_FUNCTION(Result, ncclAlltoAllConfig, const void* send, void* recv, size_t count, int datatype,
+              Communicator* communicator, void* stream, const CallConfig* config) {
+    return configured(config, communicator, stream, ncclAlltoAll, send, recv, count, datatype);
 }
 
 NCCL_FUNCTION(Result, ncclSend, const void* buffer, size_t count, int datatype, int peer, Communicator* communicator,

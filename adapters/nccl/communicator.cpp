@@ -21,12 +21,28 @@ Failure no_such_operation(int op) {
     return {Result::invalid_argument, "op is " + std::to_string(op) + ", which is not a live one of this comm's"};
 }
 
+Failure not_open() {
+    return {Result::invalid_usage, "comm has been finalized, or its init has failed or awaits ncclGroupEnd"};
+}
+
+comm_cancellation_t make_cancellation() {
+    comm_cancellation_t made = nullptr;
+    check(comm_cancellation_create(&made));
+    return made;
+}
+
 }  // namespace
 
-Communicator::Communicator(int rank, int size, int device)
-    : rank_(rank), size_(size), device_(device), generation_(forks) {}
+Communicator::Communicator(int rank, int size, int device, bool blocking)
+    : rank_(rank),
+      size_(size),
+      device_(device),
+      blocking_(blocking),
+      generation_(forks),
+      cancellation_(make_cancellation(), comm_cancellation_free) {}
 
 Communicator::~Communicator() {
+    interrupt();
     close();
     for (const auto& [handle, buffer] : registrations_) {
         if (*buffer != nullptr) comm_mem_deregister(*buffer);
@@ -54,15 +70,96 @@ Hold Communicator::hold_if_open() {
 
 Hold Communicator::hold() {
     if (Hold held = hold_if_open()) return held;
-    throw Failure(Result::invalid_usage, "comm has been finalized, or its init has failed or awaits ncclGroupEnd");
+    throw not_open();
 }
 
-void Communicator::check_health() {
-    if (const Hold held = hold_if_open()) check(comm_async_error(held.get()));
+Hold Communicator::hold_for_call() {
+    const auto held = lock();
+    if (tasks_.in_progress()) {
+        throw Failure(Result::invalid_argument,
+                      "comm is still in progress: call ncclCommGetAsyncError until it gives ncclSuccess");
+    }
+    if (stopped_) throw Failure(Result::invalid_usage, "comm has been revoked, or shrunk with NCCL_SHRINK_ABORT");
+    if (suspended_) throw Failure(Result::invalid_usage, "comm is suspended: call ncclCommResume first");
+    if (!comm_) throw not_open();
+    shrunk_ = false;
+    return comm_;
 }
 
-void Communicator::abort() {
-    if (const Hold held = hold_if_open()) comm_abort(held.get());
+Result Communicator::state() {
+    if (tasks().in_progress()) return Result::in_progress;
+    tasks_.check();
+    const auto held = lock();
+    if (comm_ && !stopped_ && !shrunk_) check(comm_async_error(comm_.get()));
+    return Result::success;
+}
+
+TaskRunner& Communicator::tasks() {
+    static_cast<void>(lock());  // which a forked child is refused
+    return tasks_;
+}
+
+void Communicator::stop() {
+    {
+        const auto held = lock();
+        stopped_ = true;
+    }
+    interrupt();
+}
+
+// Again and again, since a task may not yet have reached the wait that this ends.
+void Communicator::interrupt() noexcept {
+    using namespace std::chrono_literals;
+    comm_cancel(cancellation_.get());
+    bool idle = false;
+    for (auto patience = 0ms; !idle; patience = 20ms) {
+        idle = tasks_.wait_for(patience);
+        std::unique_lock held(mutex_);
+        const Hold comm = comm_;
+        held.unlock();
+        if (comm) comm_revoke(comm.get());
+    }
+}
+
+bool Communicator::stopped() {
+    const auto held = lock();
+    return stopped_;
+}
+
+void Communicator::revoke() {
+    if (const auto held = lock(); ending_ == Ending::none) {
+        ending_ = Ending::revoked;
+    } else {
+        throw Failure(Result::invalid_argument, "comm has been revoked or finalized already");
+    }
+    stop();
+}
+
+void Communicator::begin_finalize() {
+    const auto held = lock();
+    if (ending_ == Ending::revoked)
+        throw Failure(Result::invalid_argument, "comm has been revoked: destroy it without ncclCommFinalize");
+    ending_ = Ending::finalized;
+}
+
+void Communicator::note_shrunk() {
+    const auto held = lock();
+    shrunk_ = true;
+}
+
+void Communicator::set_suspended(bool suspended) {
+    const auto held = lock();
+    if (std::exchange(suspended_, suspended) == suspended)
+        throw Failure(Result::invalid_usage, suspended ? "comm is suspended already" : "comm is not suspended");
+}
+
+bool Communicator::suspended() {
+    const auto held = lock();
+    return suspended_;
+}
+
+void Communicator::flush() {
+    if (const Hold held = hold_if_open()) check(comm_flush(held.get()));
 }
 
 comm_status_t Communicator::close() {

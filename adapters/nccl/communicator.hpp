@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "adapters/nccl/errors.hpp"
+#include "adapters/nccl/task_runner.hpp"
 
 namespace comm::nccl {
 
@@ -25,9 +26,10 @@ using Owned = std::unique_ptr<comm_communicator, decltype(&comm_destroy)>;
 // What an ncclComm_t points to. It exists before its comm_t if it is made in a group, and after it once finalized.
 class Communicator {
 public:
-    Communicator(int rank, int size, int device);
+    Communicator(int rank, int size, int device, bool blocking);
     Communicator(const Communicator&) = delete;
     Communicator& operator=(const Communicator&) = delete;
+    // As ncclCommAbort, unless it is closed.
     ~Communicator();
 
     // In a forked child, where its lock and holds are as the parent's threads left them. It must not be destroyed
@@ -37,14 +39,33 @@ public:
     void open(Owned comm);
     // Throws unless it is open.
     [[nodiscard]] Hold hold();
-    void check_health();
-    void abort();
+    // Throws also if it takes no calls just now.
+    [[nodiscard]] Hold hold_for_call();
+    // For ncclCommGetAsyncError: success or in progress, or it throws.
+    [[nodiscard]] Result state();
+    [[nodiscard]] TaskRunner& tasks();
+    [[nodiscard]] comm_cancellation_t cancellation() const { return cancellation_.get(); }
+
+    // Ends its tasks and its calls in flight, and takes no more calls. That fails no call which this rank has finished.
+    void stop();
+    [[nodiscard]] bool stopped();
+    // These two throw if either has come before, except that it may be finalized twice. The first stops it.
+    void revoke();
+    void begin_finalize();
+    // What the excluded ranks do to it is no longer its error, until it is used for a call again.
+    void note_shrunk();
+    // Throws if it is so already.
+    void set_suspended(bool suspended);
+    [[nodiscard]] bool suspended();
+    // Waits for its calls in flight, in a way that `stop` can end.
+    void flush();
     // Waits for all holds and calls in flight, and frees the comm_t.
     comm_status_t close();
 
     [[nodiscard]] int rank() const { return rank_; }
     [[nodiscard]] int size() const { return size_; }
     [[nodiscard]] int device() const { return device_; }
+    [[nodiscard]] bool blocking() const { return blocking_; }
 
     int add_operation(const Weight& weight);
     [[nodiscard]] Weight operation(int op);
@@ -55,21 +76,31 @@ public:
     void remove_registration(void* handle);
 
 private:
+    enum class Ending : uint8_t { none, revoked, finalized };
+
     [[nodiscard]] std::unique_lock<std::mutex> lock();
     [[nodiscard]] Hold hold_if_open();
+    void interrupt() noexcept;
 
     int rank_;
     int size_;
     int device_;
+    bool blocking_;
     unsigned generation_;
+    std::unique_ptr<comm_cancellation, decltype(&comm_cancellation_free)> cancellation_;  // of its init
 
     std::mutex mutex_;
     Hold comm_;
     std::future<comm_t> unheld_;
+    Ending ending_ = Ending::none;
+    bool stopped_ = false;
+    bool shrunk_ = false;
+    bool suspended_ = false;
     std::map<int, Weight> operations_;
     int last_operation_ = 0;
     // The buffers to deregister, with null for one that needs none. A handle is where that is kept.
     std::map<void*, std::unique_ptr<void*>> registrations_;
+    TaskRunner tasks_;
 };
 
 }  // namespace comm::nccl

@@ -17,7 +17,7 @@ Result result_of(comm_status_t status) {
     case COMM_ERR_ARGUMENT: return Result::invalid_argument;
     case COMM_ERR_MISMATCH:
     case COMM_ERR_UNSUPPORTED: return Result::invalid_usage;
-    case COMM_ERR_TIMEOUT:
+    case COMM_ERR_TIMEOUT: return Result::timeout;
     case COMM_ERR_PEER_LOST:
     case COMM_ERR_ABORTED: return Result::remote_error;
     case COMM_ERR_SYSTEM: return Result::system_error;
@@ -67,8 +67,9 @@ NCCL_FUNCTION(const char*, ncclGetErrorString, Result result) {
     case Result::internal_error: return "internal error (NCCL_DEBUG=WARN shows the cause)";
     case Result::invalid_argument: return "invalid argument (NCCL_DEBUG=WARN shows the cause)";
     case Result::invalid_usage: return "invalid or unsupported usage (NCCL_DEBUG=WARN shows the cause)";
-    case Result::remote_error: return "a rank was lost, was late or aborted (NCCL_DEBUG=WARN shows the cause)";
+    case Result::remote_error: return "a rank was lost or aborted (NCCL_DEBUG=WARN shows the cause)";
     case Result::in_progress: return "in progress";
+    case Result::timeout: return "timeout: a rank was late or frozen (NCCL_DEBUG=WARN shows the cause)";
     }
     return "unknown result";
 }

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <future>
 #include <map>
 #include <optional>
@@ -34,16 +35,18 @@ const std::optional<pthread_key_t> thread_end = [] {
     pthread_atfork(nullptr, nullptr, [] { open_group = nullptr; });
 }
 
+void run_here(const Task& task) { task.frees_subject ? task.run() : task.subject->tasks().run(task.run); }
+
 // Throws the first failure, once all have ended.
 void run_side_by_side(const std::vector<Task>& tasks) {
-    if (tasks.size() == 1) return tasks.front().run();
+    if (tasks.size() == 1) return run_here(tasks.front());
     std::vector<std::shared_future<void>> running;
     running.reserve(tasks.size());
     std::map<const Communicator*, std::shared_future<void>> latest;
     for (const Task& task : tasks) {
         running.emplace_back(std::async(std::launch::async, [&task, before = latest[task.subject]] {
             if (before.valid()) before.wait();
-            task.run();
+            run_here(task);
         }));
         latest[task.subject] = running.back();
     }
@@ -51,15 +54,26 @@ void run_side_by_side(const std::vector<Task>& tasks) {
     for (const std::shared_future<void>& task : running) task.get();
 }
 
+Result launch(const std::vector<Task>& tasks) {
+    const auto blocks = [](const Task& task) { return task.frees_subject || task.subject->blocking(); };
+    if (tasks.empty() || std::ranges::any_of(tasks, blocks)) {
+        run_side_by_side(tasks);
+        return Result::success;
+    }
+    for (const Task& task : tasks) task.subject->tasks().start(task.run);
+    return Result::in_progress;
+}
+
 }  // namespace
 
-void run_or_defer(std::vector<Task> tasks) {
-    if (open_group == nullptr) return run_side_by_side(tasks);
+Result run_or_defer(std::vector<Task> tasks) {
+    if (open_group == nullptr) return launch(tasks);
     open_group->deferred.insert(open_group->deferred.end(), tasks.begin(), tasks.end());
+    return Result::success;
 }
 
 Hold hold_for_call(Communicator* communicator) {
-    Hold held = required(communicator, "comm").hold();
+    Hold held = required(communicator, "comm").hold_for_call();
     if (open_group != nullptr) open_group->holds.insert(held);
     return held;
 }
@@ -92,9 +106,11 @@ NCCL_FUNCTION(Result, ncclGroupEnd) {
     });
     if (!ended) return calls;
     ended->holds.clear();
-    const Result tasks = guarded([&] { run_side_by_side(ended->deferred); });
-    if (tasks != Result::success) return tasks;
-    return calls != Result::success ? calls : ended->first_failure;
+    const Result tasks = guarded([&] { return launch(ended->deferred); });
+    for (const Result result : {tasks, calls, ended->first_failure}) {
+        if (result != Result::success && result != Result::in_progress) return result;
+    }
+    return tasks;
 }
 
 // The caller takes the group for ended. Left open, it would swallow every later call.

@@ -9,12 +9,14 @@ namespace comm::nccl {
 
 // Making or ending a communicator, which blocks until other ranks do the same. They may be on the same thread.
 struct Task {
-    const Communicator* subject;
+    Communicator* subject;
     std::function<void()> run;
+    bool frees_subject = false;
 };
 
 // Runs the tasks now, or when this thread's open group ends: side by side, but those of one subject in order.
-void run_or_defer(std::vector<Task> tasks);
+// If all the subjects are non-blocking and none is freed, they run in the background, and the result is "in progress".
+Result run_or_defer(std::vector<Task> tasks);
 
 // For a call on the communicator. This thread's open group holds it too, until the group has ended.
 [[nodiscard]] Hold hold_for_call(Communicator* communicator);

@@ -1,5 +1,6 @@
 // Making, asking about and ending communicators.
 #include <algorithm>
+#include <cstring>
 #include <memory>
 #include <numeric>
 #include <span>
@@ -12,50 +13,46 @@
 namespace comm::nccl {
 namespace {
 
-// Checks the config, and returns the name in it, if any.
-std::string name_in(const Config* config) {
-    if (config == nullptr) return {};
-    if (config->magic != Config::initialised)
-        throw Failure(Result::invalid_argument, "config does not start from NCCL_CONFIG_INITIALIZER");
-    return config->size >= sizeof(Config) && config->comm_name != nullptr ? config->comm_name : "";
-}
-
-const char* null_if_empty(const std::string& text) { return text.empty() ? nullptr : text.c_str(); }
-
 // In a forked child there is nothing to end.
 bool is_own(const Communicator* comm) { return comm != nullptr && !comm->inherited(); }
 
-// As in NCCL, the handles are stored at once, even in a group. They are null if init fails outside one.
-void join(std::span<Communicator*> handles, int first_rank, int size, const comm_unique_id_t& id,
-          std::span<const int> devices, const std::string& name = {}) {
+// As in NCCL, the handles are stored at once, even in a group. They are null if a blocking init fails outside one.
+Result join(std::span<Communicator*> handles, int first_rank, int size, const comm_unique_id_t& id,
+            std::span<const int> devices, const Options& options) {
     std::ranges::fill(handles, nullptr);
     std::vector<std::unique_ptr<Communicator>> made;
     std::vector<Task> tasks;
     for (int rank = first_rank; const int device : devices) {
-        Communicator& joining = *made.emplace_back(std::make_unique<Communicator>(rank++, size, device));
-        const auto init = [&joining, id, name] {
-            const Settings settings(joining.device(), null_if_empty(name));
+        Communicator& joining =
+            *made.emplace_back(std::make_unique<Communicator>(rank++, size, device, options.blocking));
+        const auto init = [&joining, id, options] {
+            const Settings settings(joining.device(), options.name_or_null());
             comm_t comm = nullptr;
-            Settings::check(comm_init_rank(&comm, joining.size(), &id, joining.rank(), settings.config()));
+            Settings::check(comm_init_rank_cancellable(&comm, joining.size(), &id, joining.rank(), settings.config(),
+                                                       joining.cancellation()));
             joining.open({comm, comm_destroy});
         };
         tasks.push_back({&joining, init});
     }
-    run_or_defer(std::move(tasks));
+    const Result result = run_or_defer(std::move(tasks));
     std::ranges::transform(made, handles.begin(), &std::unique_ptr<Communicator>::release);
+    return result;
 }
 
-// Null for a rank that takes no part.
-Communicator* split(Communicator& parent, int color, int key, const std::string& name) {
-    comm_config_t config = COMM_CONFIG_INIT;
-    config.name = null_if_empty(name);
-    comm_t comm = nullptr;
-    check(comm_split(parent.hold().get(), color, key, &comm, &config));
-    if (comm == nullptr) return nullptr;
-    Owned owned(comm, comm_destroy);
-    auto part = std::make_unique<Communicator>(comm_get_rank(comm), comm_get_size(comm), comm_get_device(comm));
-    part->open(std::move(owned));
-    return part.release();
+// It is closed even if its last calls have failed.
+void finalize(Communicator& comm) {
+    try {
+        comm.flush();
+    } catch (const Failure&) {
+        comm.close();
+        throw;
+    }
+    check(comm.close());
+}
+
+void destroy(std::unique_ptr<Communicator> comm) {
+    comm->tasks().wait();
+    check(comm->close());
 }
 
 comm_unique_id_t make_id() {
@@ -79,9 +76,10 @@ NCCL_FUNCTION(Result, ncclGetUniqueId, comm_unique_id_t* id) {
 NCCL_FUNCTION(Result, ncclCommInitRankScalable, Communicator** comm, int size, int rank, int id_count,
               const comm_unique_id_t* ids, const Config* config) {
     return guarded([&] {
-        const std::string name = name_in(config);
+        const Options options(config);
         if (id_count < 1) throw Failure(Result::invalid_argument, "nId must be 1 or more");
-        join({&required(comm, "comm"), 1}, rank, size, required(ids, "commIds"), std::array{current_device()}, name);
+        return join({&required(comm, "comm"), 1}, rank, size, required(ids, "commIds"), std::array{current_device()},
+                    options);
     });
 }
 
@@ -104,44 +102,45 @@ NCCL_FUNCTION(Result, ncclCommInitAll, Communicator** comms, int size, const int
         } else if (current_device() != COMM_HOST) {
             std::iota(chosen.begin(), chosen.end(), 0);
         }
-        join({comms, chosen.size()}, 0, size, make_id(), chosen);
-    });
-}
-
-NCCL_FUNCTION(Result, ncclCommSplit, Communicator* comm, int color, int key, Communicator** part,
-              const Config* config) {
-    return guarded([&] {
-        required(comm, "comm");
-        const std::string name = name_in(config);
-        required(part, "newcomm") = nullptr;
-        run_or_defer({{comm, [=] { *part = split(*comm, color, key, name); }}});
+        return join({comms, chosen.size()}, 0, size, make_id(), chosen, Options(nullptr));
     });
 }
 
 NCCL_FUNCTION(Result, ncclCommFinalize, Communicator* comm) {
     return guarded([&] {
-        if (is_own(comm)) run_or_defer({{comm, [comm] { check(comm->close()); }}});
+        if (!is_own(comm)) return Result::success;
+        comm->begin_finalize();
+        return run_or_defer({{comm, [comm] { finalize(*comm); }}});
+    });
+}
+
+NCCL_FUNCTION(Result, ncclCommRevoke, Communicator* comm, int flags) {
+    return guarded([&] {
+        if (!is_own(comm)) return Result::success;
+        if (flags != 0) throw Failure(Result::invalid_argument, "revokeFlags is not NCCL_REVOKE_DEFAULT");
+        comm->revoke();
+        return run_or_defer({{comm, [comm] { check(comm_flush(comm->hold().get())); }}});
     });
 }
 
 NCCL_FUNCTION(Result, ncclCommDestroy, Communicator* comm) {
     return guarded([&] {
-        if (is_own(comm)) run_or_defer({{comm, [comm] { check(std::unique_ptr<Communicator>(comm)->close()); }}});
+        if (is_own(comm)) run_or_defer({{comm, [comm] { destroy(std::unique_ptr<Communicator>(comm)); }, true}});
     });
 }
 
 NCCL_FUNCTION(Result, ncclCommAbort, Communicator* comm) {
     return guarded([&] {
         if (!is_own(comm)) return;
-        comm->abort();
-        run_or_defer({{comm, [comm] { delete comm; }}});
+        comm->stop();
+        run_or_defer({{comm, [comm] { delete comm; }, true}});
     });
 }
 
 NCCL_FUNCTION(Result, ncclCommGetAsyncError, Communicator* comm, Result* error) {
     return guarded([&] {
         required(comm, "comm");
-        required(error, "asyncError") = guarded([&] { comm->check_health(); });
+        required(error, "asyncError") = guarded([&] { return comm->state(); });
     });
 }
 
@@ -157,7 +156,27 @@ NCCL_FUNCTION(Result, ncclCommCuDevice, const Communicator* comm, int* device) {
     return guarded([&] { required(device, "device") = required(comm, "comm").device(); });
 }
 
+NCCL_FUNCTION(Result, ncclCommQueryProperties, const Communicator* comm, Versioned* properties) {
+    return guarded([&] {
+        required(comm, "comm");
+        const Versioned head = required(properties, "props");
+        check_initialised(head, "props", "NCCL_COMM_PROPERTIES_INITIALIZER");
+        const Properties known{head, comm->rank(), comm->size(), comm->device(), -1, false, false, 0, comm->size()};
+        std::memset(properties, 0, head.size);
+        std::memcpy(properties, &known, std::min(head.size, offsetof(Properties, lsa_teams) + sizeof known.lsa_teams));
+    });
+}
+
+// A program that asks for encryption must not go on without it.
+NCCL_FUNCTION(Result, ncclSetEncryption, const EncryptionConfig* config) {
+    return guarded([&] {
+        check_initialised(required(config, "config").head, "config", "NCCL_ENCRYPTION_CONFIG_INITIALIZER");
+        return config->mode == 0 ? Result::success : unsupported("ncclSetEncryption", "data is never encrypted");
+    });
+}
+
 // The variables are read whenever they are needed.
 NCCL_FUNCTION(void, ncclResetDebugInit) {}
+NCCL_FUNCTION(void, ncclResetDebugInitInternal) {}
 
 }  // namespace comm::nccl

@@ -45,8 +45,22 @@ void Settings::check(comm_status_t status) try { nccl::check(status); } catch (c
     throw Failure(failure.result, sentence);
 }
 
+Options::Options(const Config* config, bool parent_is_blocking) : blocking(parent_is_blocking) {
+    if (config != nullptr) {
+        check_initialised(config->head, "config", "NCCL_CONFIG_INITIALIZER");
+        if (config->blocking != 0 && config->blocking != 1 && config->blocking != Config::undefined)
+            throw Failure(Result::invalid_argument, "config's blocking is neither 0 nor 1");
+        blocking = config->blocking != 0;
+        if (config->head.size >= sizeof(Config) && config->comm_name != nullptr) name = config->comm_name;
+    }
+    const long long overriding = translate::integer(variable(blocking_variable)).value_or(-1);
+    if (overriding == 0 || overriding == 1) blocking = overriding == 1;
+}
+
+std::string variable(const char* name) { return value_of(name, files()).text; }
+
 bool logs_errors() noexcept try {
-    return !translate::debug(value_of("NCCL_DEBUG", files()).text).empty();
+    return !translate::debug(variable("NCCL_DEBUG")).empty();
 } catch (const std::bad_alloc&) {
     return false;
 }

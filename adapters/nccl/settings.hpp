@@ -6,6 +6,8 @@
 #include <list>
 #include <string>
 
+#include "adapters/nccl/abi.hpp"
+
 namespace comm::nccl {
 
 // A config with what NCCL's variables and files say.
@@ -23,6 +25,21 @@ private:
     comm_config_t config_ = COMM_CONFIG_INIT;
     std::list<std::string> texts_;
 };
+
+// What counts of an ncclConfig_t.
+struct Options {
+    Options() = default;
+    // Checks the config. Where that is null, a part is as blocking as its parent.
+    explicit Options(const Config* config, bool parent_is_blocking = true);
+
+    [[nodiscard]] const char* name_or_null() const { return name.empty() ? nullptr : name.c_str(); }
+
+    std::string name;
+    bool blocking = true;
+};
+
+// From the environment or the files, and empty if it is not set.
+std::string variable(const char* name);
 
 // Whether NCCL_DEBUG asks for every error on standard error.
 bool logs_errors() noexcept;

@@ -105,6 +105,9 @@ inline constexpr auto twins = std::to_array<Twin>({
     {"NCCL_DEBUG", "COMM_DEBUG", &comm_config_t::debug, translate::debug},
 });
 
+// Overrides `blocking` in every ncclConfig_t, if it is 0 or 1.
+inline constexpr const char* blocking_variable = "NCCL_COMM_BLOCKING";
+
 // The environment wins, even with an empty value.
 inline Value value_of(const char* name, const ConfigurationFiles& files) {
     if (const char* const text = from_environment(name)) return {std::string(unquoted(text))};

@@ -58,9 +58,12 @@ sanitized_build() {
 
 # Every test that needs no virtual machine.
 stage_release() {
-    local path=$PATH
+    local path=$PATH nccl
     once release_build
     use_torch
+    nccl=$(python_environment "$root/tools/dev.d/nccl.txt")
+    NEWEST_NCCL=$(echo "$nccl"/lib/python3*/site-packages/nvidia/nccl/include)
+    export NEWEST_NCCL
     PATH=$path:$PATH # for its torchrun alone
     meson_tests build-dev/release --no-suite softroce --no-suite soak --no-suite slurm
 }

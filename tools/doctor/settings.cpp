@@ -45,7 +45,7 @@ constexpr auto settings = std::to_array<std::string_view>({"COMM_TRANSPORTS",
 std::string_view name_of(std::string_view entry) { return entry.substr(0, entry.find('=')); }
 
 std::string effect_in_words(const std::string& name, const nccl::ConfigurationFiles& files) {
-    if (name == "NCCL_CONF_FILE") return "is read by libnccl.so.2";
+    if (name == "NCCL_CONF_FILE" || name == nccl::blocking_variable) return "is read by libnccl.so.2";
     const auto* const twin = std::ranges::find(nccl::twins, name, &nccl::Twin::nccl);
     if (twin == nccl::twins.end()) return "no effect";
     if (twin->overridden()) return fmt::format("no effect, since {} is set", twin->own);

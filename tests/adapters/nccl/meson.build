@@ -8,6 +8,8 @@ nccl_program = executable(
   'nccl_program',
   'memory.c',
   'program.c',
+  'ranks.c',
+  'recovery.c',
   c_args: '-D_GNU_SOURCE',
   link_with: libnccl,
   dependencies: [cuda_headers, threads, dependency('dl')],
@@ -41,5 +43,13 @@ test(
   python,
   args: [files('library_test.py'), libnccl, toolkit / 'include/nccl.h', '/usr/include/nccl.h'],
   env: no_gpu,
+  timeout: 300,
+)
+test(
+  'nccl of the newest header',
+  python,
+  args: [files('newest_test.py'), libnccl, toolkit / 'include'],
+  env: standin_environment,
+  depends: standin_cuda,
   timeout: 300,
 )

@@ -3,16 +3,12 @@
  * `program full` is for a GPU on which cuMemAlloc fails. */
 #include <nccl.h>
 #include <pthread.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "memory.h"
-
-#define OK(call) EXPECT((call) == ncclSuccess)
-#define REFUSED(call, result, words) EXPECT((call) == (result) && strstr(ncclGetLastError(NULL), words) != NULL)
+#include "ranks.h"
+#include "recovery.h"
 
 enum { ranks = 3, count = 1001, all = ranks * count };
 
@@ -208,12 +204,13 @@ static void allocated_and_registered_buffers_work(ncclComm_t comm, int rank) {
     int* const send = input_of(rank);
     void* recv = NULL;
     void* handles[3];
-    ncclWindow_t window;
+    ncclWindow_t window = (ncclWindow_t)handles;
     OK(ncclMemAlloc(&recv, sizeof(int[all])));
     OK(ncclCommRegister(comm, recv, sizeof(int[all]), &handles[0]));
     OK(ncclCommRegister(comm, send, sizeof(int[all]), &handles[1]));
     OK(ncclCommRegister(comm, send, sizeof(int[count]), &handles[2]));
     OK(ncclCommWindowRegister(comm, recv, sizeof(int[all]), &window, NCCL_WIN_COLL_SYMMETRIC));
+    EXPECT(window == NULL);
     OK(ncclAllReduce(send, recv, all, ncclInt, ncclSum, comm, stream()));
     HOLDS(recv, all, sum_at(i));
     for (int i = 0; i < 3; ++i) OK(ncclCommDeregister(comm, handles[i]));
@@ -235,17 +232,15 @@ static void mistakes_are_refused_in_words(ncclComm_t comm) {
     OK(ncclGroupStart());
     REFUSED(ncclGroupSimulateEnd(NULL), ncclInvalidUsage, "not supported");
     REFUSED(ncclGroupEnd(), ncclInvalidUsage, "ncclGroupStart");
-    REFUSED(ncclCommRevoke(comm, 0), ncclInvalidUsage, "ncclCommRevoke is not supported");
     EXPECT(strstr(ncclGetErrorString(ncclInvalidArgument), "invalid argument") != NULL);
 }
 
 static void a_training_job(ncclUniqueId id, int rank) {
     ncclComm_t comm;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 0;
     OK(ncclCommInitRankConfig(&comm, ranks, id, rank, &config));
     int answer = 0;
-    EXPECT(ncclGetVersion(&answer) == ncclSuccess && answer / 100 == 228);
+    EXPECT(ncclGetVersion(&answer) == ncclSuccess && answer / 100 == 232);
     EXPECT(ncclCommCount(comm, &answer) == ncclSuccess && answer == ranks);
     EXPECT(ncclCommUserRank(comm, &answer) == ncclSuccess && answer == rank);
     EXPECT(ncclCommCuDevice(comm, &answer) == ncclSuccess && answer == (stream() != NULL ? 0 : -1));
@@ -403,24 +398,6 @@ static void many_operations_and_registrations_can_live_at_once(ncclUniqueId id, 
     OK(ncclCommDestroy(comm));
 }
 
-/* The first process makes the id, and passes it on through a pipe. */
-static void run(void (*body)(ncclUniqueId, int), int processes, const char* memory) {
-    int ids[2];
-    EXPECT(pipe(ids) == 0);
-    for (int process = 0; process < processes; ++process) {
-        if (fork() != 0) continue;
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        if (strcmp(memory, "device") == 0) use_device();
-        ncclUniqueId id;
-        if (process == 0) OK(ncclGetUniqueId(&id));
-        for (int peer = 1; process == 0 && peer < processes; ++peer) EXPECT(write(ids[1], &id, sizeof id) == sizeof id);
-        if (process != 0) EXPECT(read(ids[0], &id, sizeof id) == sizeof id);
-        body(id, process);
-        _exit(EXIT_SUCCESS);
-    }
-    for (int status = 0; processes-- > 0;) EXPECT(wait(&status) > 0 && status == 0);
-}
-
 int main(int argc, char** argv) {
     EXPECT(argc == 2);
     if (strcmp(argv[1], "full") == 0) {
@@ -437,5 +414,6 @@ int main(int argc, char** argv) {
     run(a_lone_rank_premultiplies, 1, argv[1]);
     run(one_thread_drives_every_rank, 1, argv[1]);
     run(an_abort_frees_a_blocked_call_and_reaches_the_peer, 2, argv[1]);
+    run_recovery_tests(argv[1]);
     return EXIT_SUCCESS;
 }

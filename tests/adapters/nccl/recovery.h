@@ -1,0 +1,4 @@
+#pragma once
+
+/* Non-blocking communicators, shrink, revoke and abort. */
+void run_recovery_tests(const char* memory);
