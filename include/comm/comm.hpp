@@ -291,7 +291,13 @@ public:
     [[nodiscard]] Communicator shrink(const Config& config = {}) {
         return make([&](comm_t* made) { return comm_shrink(get(), made, &config); });
     }
+    [[nodiscard]] Communicator shrink_excluding(std::span<const int> ranks, const Config& config = {}) {
+        const auto count = static_cast<int>(ranks.size());
+        return make([&](comm_t* made) { return comm_shrink_excluding(get(), ranks.data(), count, made, &config); });
+    }
     void abort() { check(comm_abort(get())); }
+    void revoke() { check(comm_revoke(get())); }
+    void flush() { check(comm_flush(get())); }
     // The destructor does the same, but cannot report a failure.
     void destroy() {
         if (handle_) check(comm_destroy(release()));

@@ -159,6 +159,13 @@ TEST_CASE("communicators are made, queried and ended") {
         REQUIRE(static_cast<bool>(part) == (rank != 1));
         if (part) CHECK(part.parent_rank(0) == 2);
         part.destroy();
+        if (rank != 0) {
+            Communicator rest = world.shrink_excluding(std::array{0});
+            CHECK(rest.rank() == rank - 1);
+            rest.flush();
+            rest.revoke();
+            CHECK_THROWS_WITH(rest.barrier(), doctest::Contains("has revoked"));
+        }
         CHECK(world.transport(rank) == "self");
         CHECK(world.host(0) == world.host(2));
 
