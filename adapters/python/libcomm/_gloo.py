@@ -39,11 +39,22 @@ def replace(create: Creator) -> None:
         # The options would be Gloo's, and torch ignores them too.
         return create_gloo(group, options) if group.enable_reconfigure else create(group, None)
 
-    devices = dist.Backend.backend_capability["gloo"]
-    gloo_type = dist.ProcessGroup.BackendType.GLOO
-    dist.Backend.register_backend("gloo", create_either, extended_api=True, devices=devices, _backend_type=gloo_type)
-    dist.Backend.register_backend(ORIGINAL, connecting_lazily(create_gloo), extended_api=True, devices=devices)
-    leave_cuda_to_gloo()
+    register = functools.partial(
+        dist.Backend.register_backend, extended_api=True, devices=dist.Backend.backend_capability["gloo"]
+    )
+    # Only Gloo itself may have Gloo's type: DDP's logger casts such a backend to Gloo's class, unchecked.
+    register("gloo", create_either)
+    register(ORIGINAL, connecting_lazily(create_gloo), _backend_type=dist.ProcessGroup.BackendType.GLOO)
+
+    config = dist.distributed_c10d.BackendConfig
+    parse = config.__init__
+
+    @functools.wraps(parse)
+    def parse_and_rename(self: Any, backend: str) -> None:
+        parse(self, backend)
+        leave_to_gloo(self.device_backend_map)
+
+    config.__init__ = parse_and_rename
 
 
 def connecting_lazily(create_gloo: Creator) -> Creator:
@@ -61,15 +72,13 @@ def connecting_lazily(create_gloo: Creator) -> Creator:
     return create
 
 
-def leave_cuda_to_gloo() -> None:
-    """torch gives all the devices of one name the same backend, so CUDA tensors need another name."""
-    config = dist.distributed_c10d.BackendConfig
-    parse = config.__init__
-
-    @functools.wraps(parse)
-    def parse_and_rename(self: Any, backend: str) -> None:
-        parse(self, backend)
-        if self.device_backend_map.get("cuda") == "gloo" and torch.cuda.is_available():
-            self.device_backend_map["cuda"] = ORIGINAL
-
-    config.__init__ = parse_and_rename
+def leave_to_gloo(backends: dict[str, str]) -> None:
+    """Renames those of a group's backends, by device, that libcomm must not serve."""
+    # A group holds one backend of each type, and libcomm's is that of every added backend.
+    added = dist.ProcessGroup.BackendType.CUSTOM
+    rivals = [name for name in backends.values() if name != "gloo" and dist.Backend.backend_type_map.get(name) == added]
+    if rivals and backends.get("cpu") == "gloo":
+        warnings.warn(f"CPU tensors stay on Gloo in a group that also has the backend {rivals[0]}", stacklevel=2)
+    for device, name in backends.items():
+        if name == "gloo" and (rivals or (device == "cuda" and torch.cuda.is_available())):
+            backends[device] = ORIGINAL
