@@ -144,6 +144,18 @@ Cost tree_cost(const CallView& call, Radix radix);
 void write_tree(Schedule& s, const CallView& call, Radix radix);
 }  // namespace leaders
 
+// With a radix of 1, the first two take a single level.
+namespace scans {
+Cost segment_cost(const CallView& call, Radix radix);
+void write_segment(Schedule& s, const CallView& call, Radix radix);
+Cost dissemination_cost(const CallView& call, Radix radix);
+void write_dissemination(Schedule& s, const CallView& call, Radix radix);
+Cost chain_cost(const CallView& call, Radix radix);
+void write_chain(Schedule& s, const CallView& call, Radix radix);
+Cost two_level_cost(const CallView& call, Radix radix);
+void write_two_level(Schedule& s, const CallView& call, Radix radix);
+}  // namespace scans
+
 // Runs `steps` and moves on by `rounds` in all, so that ranks which need fewer keep the same round numbers.
 template <class Steps>
 void stage(Schedule& s, int rounds, Steps steps) {

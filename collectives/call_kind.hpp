@@ -4,7 +4,7 @@
 
 namespace comm {
 
-// What a call does. Algorithms exist for those up to `alltoallv`.
+// What a call does. Algorithms exist for those up to `exscan`.
 enum class CallKind : uint8_t {
     barrier,
     allreduce,
@@ -18,6 +18,10 @@ enum class CallKind : uint8_t {
     allgatherv,
     reduce_scatterv,
     alltoallv,
+    gatherv,
+    scatterv,
+    scan,
+    exscan,
     init,     // the barrier that a communicator begins with
     split,    // the allgather of colors and keys
     probe,    // an allgather that sets up GPUs, and is part of init or a split
@@ -28,15 +32,20 @@ enum class CallKind : uint8_t {
 
 constexpr bool is_message(CallKind kind) { return kind == CallKind::send || kind == CallKind::recv; }
 
+constexpr bool is_scan(CallKind kind) { return kind == CallKind::scan || kind == CallKind::exscan; }
+
 constexpr bool reduces(CallKind kind) {
     using enum CallKind;
-    return kind == allreduce || kind == reduce || kind == reduce_scatter || kind == reduce_scatterv;
+    return kind == allreduce || kind == reduce || kind == reduce_scatter || kind == reduce_scatterv || is_scan(kind);
 }
 
-// Where a call has a root, a rank can finish without having heard from all the others.
 constexpr bool has_root(CallKind kind) {
     using enum CallKind;
-    return kind == reduce || kind == broadcast || kind == gather || kind == scatter;
+    return kind == reduce || kind == broadcast || kind == gather || kind == scatter || kind == gatherv ||
+           kind == scatterv;
 }
+
+// Whether no rank can finish the collective before every other has entered it.
+constexpr bool hears_from_all(CallKind kind) { return !has_root(kind) && !is_scan(kind) && kind != CallKind::refused; }
 
 }  // namespace comm

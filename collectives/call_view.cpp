@@ -10,6 +10,8 @@ CallKind even_kin(CallKind collective) {
     case CallKind::allgatherv: return CallKind::allgather;
     case CallKind::reduce_scatterv: return CallKind::reduce_scatter;
     case CallKind::alltoallv: return CallKind::alltoall;
+    case CallKind::gatherv: return CallKind::gather;
+    case CallKind::scatterv: return CallKind::scatter;
     default: return collective;
     }
 }
@@ -36,7 +38,8 @@ CallView::CallView(const Shape& of, const Topology& on)
 SegmentStep::Layout CallView::slot_for_each(const Team& host) const {
     if (!uneven()) return {.parts = host.size() - 1, .longest = bytes};
     size_t total = 0;
-    for (int index = 0; index < host.size(); ++index) total += inputs()[host.rank(index)].bytes;
+    for (int index = 0; index < host.size() && !shape.inputs.empty(); ++index)
+        total += inputs()[host.rank(index)].bytes;
     return {.parts = host.size() - 1, .longest = total, .uneven = true};
 }
 
@@ -54,7 +57,7 @@ Level CallView::segment(int rows, int nodes) const {
 size_t CallView::piece(int pieces) const {
     const size_t least = divide_up(bytes, static_cast<size_t>(pieces));
     // Ranks should not write the same cache line, but short pieces would grow too much by that.
-    const size_t unit = least >= 1024 ? 64 : shape.element;
+    const size_t unit = least >= 1024 && 64 % shape.element == 0 ? 64 : shape.element;
     return divide_up(least, unit) * unit;
 }
 

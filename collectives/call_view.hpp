@@ -21,9 +21,13 @@ struct CallView {
     // A buffer that holds a block for each rank.
     [[nodiscard]] Blocks inputs() const { return per_rank(Buffer::input, shape.inputs); }
     [[nodiscard]] Blocks outputs() const { return per_rank(Buffer::output, shape.outputs); }
-    // What a rank gives to an allgather, and what it gets from a reduce-scatter.
-    [[nodiscard]] Block contribution(int rank) const { return {Buffer::input, 0, outputs()[rank].bytes}; }
-    [[nodiscard]] Block result(int rank) const { return {Buffer::output, 0, inputs()[rank].bytes}; }
+    // What this rank gives to a gather or allgather, and what it gets from a scatter or reduce-scatter.
+    [[nodiscard]] Block contribution(int rank) const {
+        return shape.collective == CallKind::gatherv ? inputs()[0] : Block{Buffer::input, 0, outputs()[rank].bytes};
+    }
+    [[nodiscard]] Block result(int rank) const {
+        return shape.collective == CallKind::scatterv ? outputs()[0] : Block{Buffer::output, 0, inputs()[rank].bytes};
+    }
     // Where a rank of a rooted reduction keeps its partial result.
     [[nodiscard]] Block accumulator(int rank) const {
         return {rank == shape.root || collective != CallKind::reduce ? Buffer::output : Buffer::scratch, 0, bytes};

@@ -106,8 +106,8 @@ void write(Schedule& s, const CallView& call, Radix /*radix*/) {
     case CallKind::reduce: return reduce(s, root, call.input(), call.output());
     case CallKind::reduce_scatter: return reduce_scatter(s, call.inputs(), call.result(s.rank()));
     case CallKind::broadcast: return broadcast(s, root, call.input(), call.output());
-    case CallKind::gather: return gather(s, root, call.input(), call.outputs());
-    case CallKind::scatter: return scatter(s, root, call.inputs(), call.output());
+    case CallKind::gather: return gather(s, root, call.contribution(s.rank()), call.outputs());
+    case CallKind::scatter: return scatter(s, root, call.inputs(), call.result(s.rank()));
     case CallKind::allgather: return allgather(s, call.contribution(s.rank()), call.outputs());
     default: return alltoall(s, call.inputs(), call.outputs());
     }

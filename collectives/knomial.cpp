@@ -75,6 +75,15 @@ void scatter(Schedule& s, const Team& team, int radix, int root, const Blocks& i
     });
 }
 
+// Only the tree of rank 0 joins ranks in their order, so the result takes one more round to any other root.
+void reduce_in_order(Schedule& s, const CallView& call, int radix) {
+    const int root = call.shape.root;
+    const Block sum = scratch(s, 0, call.bytes);
+    reduce(s, Team::everyone(s), radix, 0, call.input(), sum, call.divisor());
+    if (s.rank() == 0) s.send(root, sum);
+    if (s.rank() == root) s.receive(0, call.output());
+}
+
 }  // namespace
 
 // A parent with no children still reduces, so that all the partial results of a level have the same scale.
@@ -120,6 +129,7 @@ Traffic traffic(int size, int radix) {
 Cost cost(const CallView& call, Radix radix) {
     Traffic pass = traffic(call.size, radix.near);
     if (call.collective == CallKind::allreduce) return call.flat.price(pass + pass, call.bytes);
+    if (call.shape.ordered && call.shape.root != 0) pass = pass + direct::rooted_traffic(2);
     if (call.collective == CallKind::reduce) pass.scratch = pass.rounds;
     if (call.collective == CallKind::gather || call.collective == CallKind::scatter) {
         const int subtree = top_weight(call.size, radix.near);
@@ -139,6 +149,7 @@ void write(Schedule& s, const CallView& call, Radix radix) {
     case CallKind::scatter: return scatter(s, team, radix.near, root, call.inputs(), call.output());
     case CallKind::broadcast: return broadcast(s, team, radix.near, root, call.input(), call.output());
     case CallKind::reduce:
+        if (call.shape.ordered && root != 0) return reduce_in_order(s, call, radix.near);
         return reduce(s, team, radix.near, root, call.input(), call.accumulator(s.rank()), call.divisor());
     default:
         reduce(s, team, radix.near, 0, call.input(), call.output(), call.divisor());

@@ -11,6 +11,7 @@ library_sources += files(
   'leaders.cpp',
   'planner.cpp',
   'ring.cpp',
+  'scans.cpp',
   'segment.cpp',
   'segment_scatter.cpp',
   'segment_tree.cpp',

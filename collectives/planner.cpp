@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "collectives/algorithms.hpp"
+#include "lib/base/bytes.hpp"
+#include "lib/segment/layout.hpp"
 
 namespace comm {
 namespace algorithms {
@@ -17,8 +19,9 @@ constexpr unsigned set_of(Members... members) {
 }
 
 constexpr unsigned halves = set_of(reduce_scatter, reduce_scatterv, allgather, allgatherv);  // of an allreduce
-constexpr unsigned personalized = set_of(gather, scatter, alltoall, alltoallv);
+constexpr unsigned personalized = set_of(gather, gatherv, scatter, scatterv, alltoall, alltoallv);
 constexpr unsigned rooted = set_of(broadcast, reduce);
+constexpr unsigned prefixes = set_of(scan, exscan);
 
 // How an algorithm combines operands, from the most exact to the least.
 enum class Order : uint8_t {
@@ -35,6 +38,7 @@ enum Trait : uint8_t {
     one_host = 8,
     needs_nodes = 16,  // several NUMA nodes
     has_depth = 32,    // on a segment, its first level is a tree of domains
+    in_order = 64,     // it joins only neighbouring runs of ranks, if a host's are consecutive and its tree is flat
 };
 
 struct Algorithm {
@@ -52,10 +56,10 @@ struct Algorithm {
 // A collective's first algorithm on links can run any call, a lone rank's too. Of two that cost the same, the earlier
 // wins.
 // clang-format off
-constexpr std::array<Algorithm, 20> table{{
+constexpr std::array<Algorithm, 26> table{{
     {"segment",           personalized,                                Order::canonical, needs_segment,
         segment::cost, segment::write},
-    {"segment",           ~personalized,                               Order::canonical, needs_segment | one_host,
+    {"segment",           ~(personalized | prefixes),                  Order::canonical, needs_segment | one_host,
         segment::cost, segment::write},
     {"segment_scatter",   set_of(allreduce, reduce),                   Order::canonical, needs_segment | one_host,
         segment_scatter::cost, segment_scatter::write},
@@ -67,15 +71,15 @@ constexpr std::array<Algorithm, 20> table{{
         dissemination::cost, dissemination::write},
     {"one_shot",          set_of(allreduce),                           Order::canonical, plain,
         one_shot::cost, one_shot::write},
-    {"direct",            ~set_of(barrier),                            Order::canonical, plain,
+    {"direct",            ~(set_of(barrier) | prefixes),               Order::canonical, plain,
         direct::cost, direct::write},
-    {"exchange",          set_of(allreduce),                           Order::by_level,  has_radix,
+    {"exchange",          set_of(allreduce),                           Order::by_level,  has_radix | in_order,
         exchange::cost, exchange::write},
     {"circulant",         set_of(allreduce, reduce) | halves,          Order::by_level,  has_radix,
         circulant::cost, circulant::write},
     {"ring",              set_of(allreduce) | halves,                  Order::by_hop,    plain,
         ring::cost, ring::write},
-    {"knomial",           set_of(allreduce, gather, scatter) | rooted, Order::by_level,  has_radix,
+    {"knomial",           set_of(allreduce, gather, scatter) | rooted, Order::by_level,  has_radix | in_order,
         knomial::cost, knomial::write},
     {"chain",             rooted,                                      Order::by_hop,    plain,
         tree::cost, tree::write},
@@ -87,12 +91,24 @@ constexpr std::array<Algorithm, 20> table{{
         two_level::cost, two_level::write},
     {"two_level",         halves,                                      Order::by_level,  needs_hosts,
         carriers::cost, carriers::write},
-    {"two_level_knomial", set_of(barrier, allreduce) | rooted,         Order::by_level,  needs_hosts | has_radix | has_depth,
+    {"two_level_knomial", set_of(barrier, allreduce) | rooted,         Order::by_level,  needs_hosts | has_radix | has_depth | in_order,
         leaders::knomial_cost, leaders::write_knomial},
     {"two_level_chain",   rooted,                                      Order::by_hop,    needs_hosts | has_depth,
         leaders::tree_cost, leaders::write_tree},
     {"two_level_tree",    rooted,                                      Order::by_hop,    needs_hosts | has_radix | has_depth,
         leaders::tree_cost, leaders::write_tree},
+    {"segment",           prefixes,                                    Order::canonical, needs_segment | one_host,
+        scans::segment_cost, scans::write_segment},
+    {"segment_tree",      prefixes,                                    Order::by_level,  needs_segment | one_host | has_radix | in_order,
+        scans::segment_cost, scans::write_segment},
+    {"direct",            prefixes,                                    Order::canonical, plain,
+        scans::dissemination_cost, scans::write_dissemination},
+    {"dissemination",     prefixes,                                    Order::by_level,  has_radix | in_order,
+        scans::dissemination_cost, scans::write_dissemination},
+    {"chain",             prefixes,                                    Order::by_hop,    in_order,
+        scans::chain_cost, scans::write_chain},
+    {"two_level",         prefixes,                                    Order::by_hop,    needs_hosts | has_radix | in_order,
+        scans::two_level_cost, scans::write_two_level},
 }};
 // clang-format on
 
@@ -107,12 +123,19 @@ bool fits(const Algorithm& algorithm, const CallView& call) {
            (!call.shape.narrow || call.size > widest_group);
 }
 
+bool keeps_order(const Algorithm& algorithm, const CallView& call) {
+    if (algorithm.order == Order::canonical) return true;
+    if (!algorithm.has(in_order)) return false;
+    return !algorithm.has(needs_hosts) || (call.topology.has_consecutive_hosts() && call.shape.root == 0);
+}
+
 bool is_allowed(const Algorithm& algorithm, const CallView& call, const Policy& policy) {
     if (!algorithm.runs(call.shape.collective) || !fits(algorithm, call)) return false;
     // Where one segment serves all ranks, links are made only for an algorithm that is asked for.
     const bool needless = call.topology.has_segment() && call.far.size == 1 && !algorithm.has(needs_segment);
     if (needless && policy.algorithm != algorithm.name) return false;
     if (!reduces(call.collective)) return true;
+    if ((call.shape.ordered || is_scan(call.collective)) && !keeps_order(algorithm, call)) return false;
     if (policy.reproducible) return algorithm.order == Order::canonical;
     return !call.shape.narrow || algorithm.order != Order::by_hop;
 }
@@ -135,11 +158,11 @@ void for_each_radix(const CallView& call, int size, Visit visit) {
 // Visits the choices for the ranks of a host.
 template <class Visit>
 void for_each_near(const Algorithm& algorithm, const CallView& call, Visit visit) {
-    if (!call.topology.has_segment())
+    if (!call.topology.has_segment() || is_scan(call.collective))
         return algorithm.has(has_radix) ? for_each_radix(call, call.near.size, visit) : visit(1);
-    const int deepest = !algorithm.has(has_depth) ? 1
-                        : call.shape.narrow       ? levels(call.near.size, widest_group)
-                                                  : Domains::deepest;
+    const int deepest = !algorithm.has(has_depth) || call.shape.ordered ? 1
+                        : call.shape.narrow                             ? levels(call.near.size, widest_group)
+                                                                        : Domains::deepest;
     for (int depth = 1; depth <= deepest; ++depth) visit(depth);
 }
 
@@ -150,7 +173,7 @@ void for_each_variant(const Algorithm& algorithm, const CallView& call, Visit vi
         return for_each_radix(call, call.size, [&](int radix) { visit(Radix{.near = radix}); });
     }
     for_each_near(algorithm, call, [&](int near) {
-        if (!algorithm.has(has_radix)) return visit(Radix{.near = near});
+        if (!algorithm.has(has_radix) || algorithm.has(one_host)) return visit(Radix{.near = near});
         for_each_radix(call, call.far.size, [&](int far) { visit(Radix{near, far}); });
     });
 }
@@ -196,15 +219,25 @@ Choice choose(const CallView& call, const Policy& policy) {
     return choice;
 }
 
+// A slot that outgrows a frame is cut at cache lines, which would split elements of some sizes. No slot has more parts
+// than there are ranks, and each part is padded to lines twice at most.
+bool segment_would_split_elements(const CallView& call) {
+    if (!call.topology.has_segment() || cache_line % call.shape.element == 0) return false;
+    const size_t frame = comm::segment::frame_bytes_for(static_cast<size_t>(call.topology.smallest_host()));
+    return static_cast<size_t>(call.size) * (call.bytes + 2 * cache_line) > frame;
+}
+
 }  // namespace
 }  // namespace algorithms
 
 Plan plan(const Shape& shape, const Topology& topology, const Policy& policy, Schedule& schedule) {
     const algorithms::CallView call(shape, topology);
+    if (algorithms::segment_would_split_elements(call))
+        return plan(shape, topology.without_segment(), policy, schedule);
     const auto choice = algorithms::choose(call, policy);
     schedule.set_row(choice.row);
     choice.algorithm->write(schedule, call, choice.radix);
-    return {choice.algorithm->name, choice.timing.slice, choice.timing.lag,
+    return {choice.algorithm->name, round_up(choice.timing.slice, shape.element), choice.timing.lag,
             call.flat.link.window > 0 || call.near.link.window > 0};
 }
 

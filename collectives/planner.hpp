@@ -23,9 +23,11 @@ struct Shape {
     size_t bytes = 0;    // the call's count, in bytes; 0 if uneven
     size_t element = 1;  // blocks are cut only between elements
     int root = 0;
-    bool narrow = false;              // a reduction of floats under 32 bits, which loses precision at every level
-    std::span<const Extent> inputs;   // of reduce_scatterv and alltoallv
-    std::span<const Extent> outputs;  // of allgatherv and alltoallv
+    bool narrow = false;  // a reduction of floats under 32 bits, which loses precision at every level
+    // Of uneven calls: a block for each rank, or only this rank's own for the input of gatherv and output of scatterv.
+    std::span<const Extent> inputs;
+    std::span<const Extent> outputs;
+    bool ordered = false;  // a reduction that is not commutative
 };
 
 // What the ranks' settings ask of the choice.

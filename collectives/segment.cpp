@@ -23,11 +23,29 @@ void alltoall(Schedule& s, const Team& host, const SegmentStep::Layout& layout, 
     }
 }
 
-void scatter(Schedule& s, const Team& host, int root, const Blocks& in, Block mine) {
-    SegmentStep& step = s.segment({.parts = host.size() - 1, .longest = mine.bytes});
+void scatter(Schedule& s, const Team& host, int root, const SegmentStep::Layout& layout, const Blocks& in, Block mine) {
+    SegmentStep& step = s.segment(layout);
     if (host.index() != root) return step.read(host.rank(root), part_from(host, root), mine);
     write_for_each(step, host, in, [&](int distance) { return host.ahead(distance); });
     step.copy(in[s.rank()], mine);
+}
+
+// The step lasts as long as its longest block needs, which all must learn. So a slot has an empty part for the ranks
+// other than the root.
+void gatherv(Schedule& s, const Team& host, int root, Block mine, const Blocks& out) {
+    const bool is_root = host.index() == root;
+    SegmentStep& step = s.segment({.parts = 2, .longest = is_root ? 0 : mine.bytes, .uneven = true});
+    if (is_root) {
+        step.copy(mine, out[s.rank()]);
+        for (int distance = 1; distance < host.size(); ++distance)
+            step.read(host.behind(distance), 0, out[host.behind(distance)]);
+        return;
+    }
+    step.write(0, mine, host.rank(root));
+    host.append_others(step.readers);
+    std::erase(step.readers, host.rank(root));
+    if (!step.readers.empty()) step.write(1, {}, SegmentStep::Part::for_readers);
+    for (const int writer : step.readers) step.read(writer, 1, {});
 }
 
 // Calls `visit` for each rank of another host, ahead of this one or behind it, nearest first.
@@ -44,17 +62,19 @@ void write_personalized(Schedule& s, const CallView& call, const Team& host) {
     const bool all = call.collective == CallKind::alltoall;
     const bool gathers = call.collective == CallKind::gather;
     if (!all && topology.host_of(root) != topology.host_of(s.rank())) {
-        return gathers ? s.send(root, call.input()) : s.receive(root, call.output());
+        return gathers ? s.send(root, call.contribution(s.rank())) : s.receive(root, call.result(s.rank()));
     }
     if (all || (s.rank() == root && !gathers)) {
         for_each_remote(s, topology, true, [&](int peer) { s.send(peer, call.inputs()[peer]); });
     }
     if (all) {
         alltoall(s, host, call.slot_for_each(host), call.inputs(), call.outputs());
+    } else if (gathers && call.uneven()) {
+        gatherv(s, host, topology.index_on_host(root), call.contribution(s.rank()), call.outputs());
     } else if (gathers) {
         gather(s, host, topology.index_on_host(root), call.bytes, call.input(), call.outputs());
     } else {
-        scatter(s, host, topology.index_on_host(root), call.inputs(), call.output());
+        scatter(s, host, topology.index_on_host(root), call.slot_for_each(host), call.inputs(), call.result(s.rank()));
     }
     if (all || (s.rank() == root && gathers)) {
         for_each_remote(s, topology, false, [&](int peer) { s.receive(peer, call.outputs()[peer]); });

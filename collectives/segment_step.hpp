@@ -15,7 +15,8 @@ struct SegmentStep {
         int parts = 1;
         size_t longest = 0;  // bytes of a part. If uneven, of all the writer's blocks, and only the writer knows it.
         bool reduces = false;
-        // The slot begins with the parts' lengths. It is then its plan's only such step, and all read from all.
+        // The slot begins with the parts' lengths. It is then its plan's only such step, and all read from every
+        // writer.
         bool uneven = false;
     };
     struct Part {

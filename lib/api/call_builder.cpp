@@ -47,13 +47,30 @@ void CallBuilder::type(comm_dtype_t dtype) {
     element_ = size_of(dtype);
 }
 
-void CallBuilder::reduction(comm_dtype_t dtype, comm_op_t op) {
+void CallBuilder::reduction(BuiltIn how) {
+    const auto [dtype, op] = how;
     type(dtype);
     if (!is_valid(op)) throw Error(COMM_ERR_ARGUMENT, "op is {}, which is no comm_op_t", static_cast<int>(op));
     call_.signature.op = static_cast<uint16_t>(op);
     call_.kernel = find_kernel(dtype, op);
     if (call_.kernel == nullptr)
         throw Error(COMM_ERR_ARGUMENT, "op {} is not defined on dtype {}", name_of(op), name_of(dtype));
+    if (op == COMM_AVG && is_scan(call_.signature.kind))
+        throw Error(COMM_ERR_ARGUMENT, "op avg is not defined on a scan");
+}
+
+void CallBuilder::reduction(const comm_reduction_t* custom) {
+    call_.custom = required(custom, "reduction");
+    if (custom->combine == nullptr) throw Error(COMM_ERR_ARGUMENT, "reduction->combine is NULL");
+    element_ = custom->element_bytes;
+    if (element_ == 0 || element_ > COMM_MAX_BYTES) {
+        throw Error(COMM_ERR_ARGUMENT, "reduction->element_bytes is {}, and must be 1 to {}", element_, COMM_MAX_BYTES);
+    }
+    const size_t shown = std::min<size_t>(element_, CustomOp::longest_element);
+    call_.signature.dtype = COMM_UINT8;
+    call_.signature.op =
+        static_cast<uint16_t>(shown | CustomOp::marker | (custom->commutative != 0 ? 0U : CustomOp::ordered));
+    if (shown == CustomOp::longest_element) call_.detail = element_;
 }
 
 bool CallBuilder::root(int root, const char* name) {
@@ -61,14 +78,27 @@ bool CallBuilder::root(int root, const char* name) {
     return root == communicator_.rank();
 }
 
-size_t CallBuilder::count(size_t count, const char* name, size_t blocks) {
+void CallBuilder::source(int source, unsigned flags, comm_received_t* received) {
+    if ((flags & ~(COMM_RECV_SHORTER | COMM_RECV_STANDING)) != 0)
+        throw Error(COMM_ERR_ARGUMENT, "flags is {:#x}, which has bits that are no COMM_RECV_*", flags);
+    call_.signature.root = source == COMM_ANY_SOURCE ? source : checked_rank(communicator_, source, "source");
+    call_.signature.op = static_cast<uint16_t>(flags);
+    call_.received = received;
+}
+
+size_t CallBuilder::checked_bytes(size_t count, const char* name, size_t blocks) const {
     size_t largest = 0;
     if (__builtin_mul_overflow(count, element_ * blocks, &largest) || largest > COMM_MAX_BYTES) {
         throw Error(COMM_ERR_ARGUMENT, "{} is {}, which takes a buffer past the limit of {} bytes", name, count,
                     COMM_MAX_BYTES);
     }
-    call_.signature.count = count;
     return count * element_;
+}
+
+size_t CallBuilder::count(size_t count, const char* name, size_t blocks) {
+    const size_t bytes = checked_bytes(count, name, blocks);
+    call_.signature.count = call_.custom.combine != nullptr ? bytes : count;
+    return bytes;
 }
 
 void CallBuilder::input(const void* buffer, size_t bytes, const char* name) {
@@ -88,6 +118,8 @@ void CallBuilder::copy_input() {
 }
 
 void CallBuilder::weigh(const void* weight) {
+    if (!is_scalar(call_.dtype()))
+        throw Error(COMM_ERR_ARGUMENT, "a weighted sum is not defined on dtype {}", name_of(call_.dtype()));
     const std::byte& first = required(static_cast<const std::byte*>(weight), "weight");
     copy_input();
     if (!call_.input_copy) return;
@@ -135,9 +167,19 @@ Extent CallBuilder::uneven_output(void* buffer, const size_t* counts, const size
     return call_.outputs[rank()];
 }
 
+size_t CallBuilder::own_input(const void* buffer, size_t count) {
+    input(buffer, checked_bytes(count, "sendcount", 1));
+    return call_.inputs.emplace_back(Extent{0, call_.input.size()}).bytes;
+}
+
+size_t CallBuilder::own_output(void* buffer, size_t count) {
+    output(buffer, checked_bytes(count, "recvcount", 1));
+    return call_.outputs.emplace_back(Extent{0, call_.output.size()}).bytes;
+}
+
 void CallBuilder::agree_on_counts() {
     for (const Extent& extent : call_.inputs.empty() ? call_.outputs : call_.inputs) {
-        call_.signature.count += extent.bytes / element_;
+        call_.signature.count += extent.bytes / size_of(call_.dtype());  // bytes, of the caller's own elements
         call_.detail = mix(call_.detail, extent.bytes);
     }
 }
@@ -154,7 +196,7 @@ void CallBuilder::apart_or_in_place(size_t offset) const {
     const Bytes smaller = gathers ? call_.input : call_.output;
     const Bytes larger = gathers ? call_.output : call_.input;
     if (address_of(smaller) != address_of(larger) + offset) return apart();
-    if (call_.inputs.empty()) return;
+    if (call_.signature.kind != CallKind::reduce_scatterv) return;
     const auto touches_output = [&](Bytes block) { return overlap(block, call_.output); };
     if (std::ranges::count_if(blocks_of(call_.input, call_.inputs), touches_output) > 1) {
         throw Error(COMM_ERR_ARGUMENT,

@@ -4,6 +4,12 @@
 
 namespace comm {
 
+// A reduction that has a kernel.
+struct BuiltIn {
+    comm_dtype_t dtype;
+    comm_op_t op;
+};
+
 // Checks a call's arguments as it fills the call in. Each fault throws COMM_ERR_ARGUMENT, naming the argument.
 class CallBuilder {
 public:
@@ -13,10 +19,13 @@ public:
     [[nodiscard]] size_t size() const { return static_cast<size_t>(communicator_.size()); }
 
     void type(comm_dtype_t dtype);
-    void reduction(comm_dtype_t dtype, comm_op_t op);
+    void reduction(BuiltIn how);
+    void reduction(const comm_reduction_t* custom);
     // Says whether it is this rank.
     bool root(int root, const char* name = "root");
     void tag(int tag) { call_.tag = tag; }
+    // In place of `root`, for a receive.
+    void source(int source, unsigned flags, comm_received_t* received);
 
     // After the type. Returns the count in bytes, of which the largest buffer holds `blocks`.
     size_t count(size_t count, const char* name, size_t blocks = 1);
@@ -30,6 +39,9 @@ public:
     // After the type. These take the place of `input` and `output`, and return this rank's block.
     Extent uneven_input(const void* buffer, const size_t* counts, const size_t* offsets);
     Extent uneven_output(void* buffer, const size_t* counts, const size_t* offsets);
+    // The same for a buffer of one block, whose count other ranks need not share. They return its bytes.
+    size_t own_input(const void* buffer, size_t count);
+    size_t own_output(void* buffer, size_t count);
     // For an uneven call in which every rank passes the same counts.
     void agree_on_counts();
 
@@ -39,6 +51,7 @@ public:
     void apart_or_in_place(size_t offset) const;
 
 private:
+    [[nodiscard]] size_t checked_bytes(size_t count, const char* name, size_t blocks) const;
     size_t extents(std::vector<Extent>& extents, const size_t* counts, const size_t* offsets, const char* side) const;
 
     const Communicator& communicator_;

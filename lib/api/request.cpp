@@ -48,3 +48,7 @@ comm_status_t comm_request_free(comm_request_t request) {
     if (!request->embedded) delete request;
     return COMM_OK;
 }
+
+comm_status_t comm_set_wait_hook(comm_t comm, comm_wait_hook_t hook, void* context) {
+    return guarded([&] { communicator(comm).engine().set_wait_hook({hook, context}); });
+}

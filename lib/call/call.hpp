@@ -26,15 +26,23 @@ struct Call {
         : signature{.kind = kind}, processor(&host), stream(cuda_stream) {}
 
     [[nodiscard]] comm_dtype_t dtype() const { return static_cast<comm_dtype_t>(signature.dtype); }
-    [[nodiscard]] size_t element() const { return size_of(dtype()); }
+    [[nodiscard]] size_t element() const { return custom.combine != nullptr ? custom.element_bytes : size_of(dtype()); }
+    [[nodiscard]] Reduction reduction() const {
+        if (kernel == nullptr) return {.element = element(), .dtype = dtype(), .custom = &custom};
+        return {kernel, size_of(dtype()), dtype(), static_cast<comm_op_t>(signature.op)};
+    }
+    // Of a receive.
+    [[nodiscard]] bool has_flag(unsigned flag) const { return (signature.op & flag) != 0; }
 
     Signature signature;
     Processor* processor;
     void* stream;
     bool on_stream = false;  // whether it is ordered on `stream`
     int tag = 0;             // of a message
-    uint64_t detail = 0;     // a digest of the counts of an uneven collective, where all ranks know them
+    uint64_t detail = 0;     // a digest of what all ranks agree on beside the signature, such as uneven counts
     Kernel kernel = nullptr;
+    comm_reduction_t custom{};            // in place of a kernel
+    comm_received_t* received = nullptr;  // of a receive, if its caller asks
 
     // Empty on a rank where the call does not use the buffer.
     Bytes input;

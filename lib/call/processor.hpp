@@ -1,6 +1,9 @@
 #pragma once
 
+#include <bit>
+
 #include "lib/base/wire.hpp"
+#include "lib/reduce/custom.hpp"
 #include "lib/reduce/reduce.hpp"
 #include "lib/transport/link.hpp"
 
@@ -11,6 +14,14 @@ struct Reduction {
     size_t element = 1;
     comm_dtype_t dtype{};
     comm_op_t op{};
+    const comm_reduction_t* custom = nullptr;  // the caller's function, if there is no kernel
+
+    // On the host. `out` holds whole elements.
+    void run(MutableBytes out, std::span<const std::byte* const> operands, Division division) const {
+        if (kernel == nullptr) [[unlikely]]
+            return reduce_custom(*custom, out.data(), operands, out.size() / element);
+        kernel(out.data(), operands, out.size() >> std::countr_zero(element), division);
+    }
 };
 
 // What alone may touch a call's buffers: the host's processor, or a GPU. Its work is done in the order given.

@@ -43,6 +43,8 @@ public:
         check();
     }
     [[nodiscard]] Attention attention(Time now) const;
+    // The latest deadline that any wait for it has had.
+    [[nodiscard]] Time awaited_until() const { return awaited_until_; }
     // Once done: throws its failure, if any.
     void check() const;
     // Runs `callback` here if the request is done already.

@@ -7,28 +7,49 @@
 #include "lib/reduce/types.hpp"
 
 namespace comm {
+namespace {
+
+// "3 x 12 bytes, a commutative function"
+std::string describe_custom(const Signature& signature) {
+    const unsigned element = signature.op & CustomOp::longest_element;
+    const char* const function = (signature.op & CustomOp::ordered) != 0 ? "non-commutative" : "commutative";
+    if (element == 0 || element == CustomOp::longest_element)
+        return fmt::format("{} bytes in long elements, a {} function", signature.count, function);
+    return fmt::format("{} x {} bytes, a {} function", signature.count / element, element, function);
+}
+
+// "1024 x float32, sum"
+std::string describe_data(const Signature& signature) {
+    const CallKind kind = signature.kind;
+    const auto op = static_cast<comm_op_t>(signature.op);
+    if (reduces(kind) && (signature.op & CustomOp::marker) != 0) return describe_custom(signature);
+    std::string text = kind == CallKind::recv && (signature.op & COMM_RECV_SHORTER) != 0 ? "up to " : "";
+    if (!has_private_counts(kind)) text += fmt::format("{} x ", signature.count);
+    text += name_of(static_cast<comm_dtype_t>(signature.dtype));
+    if (reduces(kind) && is_valid(op)) text += fmt::format(", {}", name_of(op));
+    return text;
+}
+
+}  // namespace
 
 std::string_view name_of(CallKind kind) {
-    constexpr std::array names{"barrier",         "allreduce", "reduce",    "reduce_scatter", "broadcast",
-                               "gather",          "scatter",   "allgather", "alltoall",       "allgatherv",
-                               "reduce_scatterv", "alltoallv", "init",      "split",          "init",
-                               "a refused call",  "send",      "recv"};
+    constexpr std::array names{
+        "barrier",   "allreduce", "reduce",     "reduce_scatter",  "broadcast", "gather",         "scatter",
+        "allgather", "alltoall",  "allgatherv", "reduce_scatterv", "alltoallv", "gatherv",        "scatterv",
+        "scan",      "exscan",    "init",       "split",           "init",      "a refused call", "send",
+        "recv"};
     return static_cast<size_t>(kind) < names.size() ? names[static_cast<size_t>(kind)] : "an unknown call";
 }
 
 std::string describe(const Signature& signature) {
     const CallKind kind = signature.kind;
-    const auto dtype = static_cast<comm_dtype_t>(signature.dtype);
-    const auto op = static_cast<comm_op_t>(signature.op);
     if (kind == CallKind::refused) return "a collective that was refused for its arguments";
     const bool bare =
         kind == CallKind::barrier || kind == CallKind::init || kind == CallKind::split || kind == CallKind::probe;
-    if (bare || !is_valid(dtype) || !is_valid(op)) return std::string(name_of(kind));
+    if (bare || !is_valid(static_cast<comm_dtype_t>(signature.dtype))) return std::string(name_of(kind));
 
-    std::string text = fmt::format("{}(", name_of(kind));
-    if (kind != CallKind::alltoallv) text += fmt::format("{} x ", signature.count);
-    text += name_of(dtype);
-    if (reduces(kind)) text += fmt::format(", {}", name_of(op));
+    std::string text = fmt::format("{}({}", name_of(kind), describe_data(signature));
+    if (kind == CallKind::recv && signature.root == COMM_ANY_SOURCE) return text + " from any rank)";
     if (has_root(kind)) text += fmt::format(", root {}", signature.root);
     if (is_message(kind)) text += fmt::format(" {} rank {}", kind == CallKind::send ? "to" : "from", signature.root);
     return text + ")";

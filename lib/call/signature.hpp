@@ -9,7 +9,16 @@ namespace comm {
 constexpr bool is_numbered(CallKind kind) { return kind != CallKind::init && kind != CallKind::probe; }
 
 // Where only each pair knows its counts, no digest holds them, and the receiver alone finds that they differ.
-constexpr bool has_private_counts(CallKind kind) { return kind == CallKind::alltoallv; }
+constexpr bool has_private_counts(CallKind kind) {
+    return kind == CallKind::alltoallv || kind == CallKind::gatherv || kind == CallKind::scatterv;
+}
+
+// A reduction by the caller's function has a signature that counts bytes, and this in place of an operation.
+struct CustomOp {
+    static constexpr uint16_t marker = 1 << 15;
+    static constexpr uint16_t ordered = 1 << 14;              // not commutative
+    static constexpr uint16_t longest_element = ordered - 1;  // in the other bits. It stands for any longer one too.
+};
 
 // What ranks must agree on in a call. Unused fields are zero.
 struct Signature {
@@ -17,7 +26,7 @@ struct Signature {
     int32_t root = 0;    // or the peer of a message
     CallKind kind = CallKind::barrier;
     uint8_t dtype = 0;
-    uint16_t op = 0;
+    uint16_t op = 0;  // or the flags of a receive
 
     bool operator==(const Signature&) const = default;
 };

@@ -33,7 +33,7 @@ public:
     [[nodiscard]] size_t bytes(size_t chunk) const { return parts_ * stride(chunk); }
 
 private:
-    static constexpr size_t word = sizeof(uint64_t);  // the largest element
+    static constexpr size_t word = sizeof(uint64_t);
 
     size_t parts_ = 0;
     size_t longest_ = 0;

@@ -70,23 +70,22 @@ void CollectiveQueue::trace(const Call& call, uint64_t number, const char* algor
 }
 
 void CollectiveQueue::execute(const Call& call, ExecutionPlan& plan, Progress progress) {
-    const Binding binding{
-        .processor = call.processor,
-        .input = call.input_copy ? copy_input(call, input_copy_room_) : call.input.data(),
-        .output = call.output.data(),
-        .scratch = call.scratch,
-        .input_region = call.input_copy ? nullptr : call.input_hold.get(),
-        .output_region = call.output_hold.get(),
-        .reduction = {call.kernel, call.element(), call.dtype(), static_cast<comm_op_t>(call.signature.op)},
-        .digest = recorder_.digest(),
-        .output_bytes = call.output.size()};
+    const Binding binding{.processor = call.processor,
+                          .input = call.input_copy ? copy_input(call, input_copy_room_) : call.input.data(),
+                          .output = call.output.data(),
+                          .scratch = call.scratch,
+                          .input_region = call.input_copy ? nullptr : call.input_hold.get(),
+                          .output_region = call.output_hold.get(),
+                          .reduction = call.reduction(),
+                          .digest = recorder_.digest(),
+                          .output_bytes = call.output.size()};
     executor_.start(plan, binding, progress);
 }
 
 void CollectiveQueue::complete() {
     const CallKind kind = std::exchange(running_, nullptr)->call.signature.kind;
-    if (kind != CallKind::refused) unconfirmed_ = has_root(kind) || has_private_counts(kind);
-    if (ring_ != nullptr) ring_->end_call(kind != CallKind::refused && !has_root(kind));
+    if (kind != CallKind::refused) unconfirmed_ = !hears_from_all(kind) || has_private_counts(kind);
+    if (ring_ != nullptr) ring_->end_call(hears_from_all(kind));
     recorder_.complete();
     if (timeline_ != nullptr) [[unlikely]]
         timeline_->end_collective();

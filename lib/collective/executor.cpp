@@ -139,7 +139,9 @@ bool Executor::retire_ticks() {
     announced_ -= std::min(announced_, static_cast<size_t>(retired - active_.begin()));
     active_.erase(active_.begin(), retired);
     add_ticks();
-    if (done()) scratch_region_.reset();
+    if (!done()) return true;
+    scratch_region_.reset();
+    joiner_.release();
     return true;
 }
 
@@ -244,10 +246,11 @@ bool Executor::reduce(ActiveStep& active) {
     const MutableBytes out = rest_of(active.step->block, active);
     active.finished = active.bytes == 0;
     if (active.finished) return took_header;
-    size_t bytes = gather_operands(active, std::min(out.size(), binding_.processor->longest_turn()));
+    const size_t element = binding_.reduction.element;
+    size_t bytes = gather_operands(active, std::min(out.size(), std::max(binding_.processor->longest_turn(), element)));
     if (active.overlaps) bytes = std::min(bytes, sent_by_round(active) - active.done);
-    bytes &= ~(binding_.reduction.element - 1);
-    if (bytes == 0) return took_header;
+    bytes -= bytes % element;
+    if (bytes == 0) return joiner_.moved() || took_header;
 
     const Region* const region = region_of(active.step->block);
     const bool shared = region != nullptr && !region->transient();
@@ -255,7 +258,7 @@ bool Executor::reduce(ActiveStep& active) {
     for (const Operand& operand : operands) {
         if (operand.peer == Operand::local) continue;
         Link& link = *use(active, operand.peer);
-        link.stream().consume(bytes);
+        joiner_.consume(operand.peer, link.stream(), bytes);
         link.counters().received.add(bytes);
     }
     active.done += bytes;
@@ -270,9 +273,10 @@ size_t Executor::gather_operands(ActiveStep& active, size_t wanted) {
     int first_missing = nobody;
     sources_.clear();
     for (const Operand& operand : plan_->schedule.operands(*active.step)) {
-        const Bytes source = operand.peer == Operand::local
-                                 ? rest_of(operand.block, active)
-                                 : use(active, operand.peer)->stream().peek(binding_.reduction.element, wanted);
+        const Bytes source =
+            operand.peer == Operand::local
+                ? rest_of(operand.block, active)
+                : joiner_.peek(operand.peer, use(active, operand.peer)->stream(), binding_.reduction.element, wanted);
         if (source.empty() && first_missing == nobody) first_missing = operand.peer;
         bytes = std::min(bytes, source.size());
         sources_.push_back(source.data());

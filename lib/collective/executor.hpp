@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "lib/collective/element_joiner.hpp"
 #include "lib/collective/execution_plan.hpp"
 #include "lib/collective/segment_executor.hpp"
 
@@ -114,6 +115,7 @@ private:
     uint64_t pass_ = 0;
     std::vector<uint64_t> claimed_;  // per peer and direction: the last pass in which an unfinished step held it
     std::vector<const std::byte*> sources_;
+    ElementJoiner joiner_;
     int peer_in_use_ = nobody;
 };
 

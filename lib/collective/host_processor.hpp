@@ -18,11 +18,12 @@ public:
     size_t reduce(MutableBytes to, std::span<const std::byte* const> operands, const Reduction& reduction,
                   Division division, bool shared) override {
         const auto run_kernel = [&](MutableBytes into) {
-            reduction.kernel(into.data(), operands, into.size() >> std::countr_zero(reduction.element), division);
+            reduction.run(into, operands, division);
             return into;
         };
         if (!shared) warm_next(to);
-        if (!shared || shared_writer_.leaves_to_caller(to.size())) return run_kernel(to).size();
+        if (!shared || reduction.custom != nullptr || shared_writer_.leaves_to_caller(to.size()))
+            return run_kernel(to).size();
         const Bytes tile = run_kernel(tile_.bytes().first(std::min(to.size(), tile_.bytes().size())));
         shared_writer_.write(to, tile);
         return tile.size();

@@ -21,12 +21,13 @@ Shape shape_of(const Call& call) {
     return {.collective = signature.kind == CallKind::init ? CallKind::barrier
                           : gathers                        ? CallKind::allgather
                                                            : signature.kind,
-            .bytes = call.inputs.empty() && call.outputs.empty() ? signature.count * call.element() : 0,
+            .bytes = call.inputs.empty() && call.outputs.empty() ? signature.count * size_of(call.dtype()) : 0,
             .element = call.element(),
             .root = signature.root,
             .narrow = reduces(signature.kind) && is_narrow(call.dtype()),
             .inputs = call.inputs,
-            .outputs = call.outputs};
+            .outputs = call.outputs,
+            .ordered = call.custom.combine != nullptr && call.custom.commutative == 0};
 }
 
 }  // namespace
@@ -50,7 +51,7 @@ ExecutionPlan& PlanCache::plan_anew(const Call& call) {
     Entry& entry = entries_[plans_made_++ % entries_.size()];
     entry.signature.reset();
     write(call, entry.plan);
-    if (call.inputs.empty() && call.outputs.empty()) entry.signature = call.signature;
+    if (call.inputs.empty() && call.outputs.empty() && call.detail == 0) entry.signature = call.signature;
     return entry.plan;
 }
 

@@ -109,9 +109,7 @@ private:
             sources[i] = local ? locate(operands[i].block).data() : arrival(operands[i].peer, header);
             if (!local && sources[i] == nullptr) return false;
         }
-        if (const size_t count = header.bytes >> std::countr_zero(call_.element()); count > 0) {
-            call_.kernel(locate(step.block).data(), sources, count, step.division);
-        }
+        if (header.bytes > 0) call_.reduction().run(locate(step.block), sources, step.division);
         for (const Operand& operand : operands) {
             if (operand.peer != Operand::local && use(operand.peer)) consume(*link_, header);
         }
@@ -192,8 +190,7 @@ private:
 
     void read_sources(const SegmentStep& step) {
         if (step.layout.reduces && !step.sources.empty() && step.sum.bytes > 0) {
-            call_.kernel(locate(step.sum).data(), operands_.first(step.sources.size()),
-                         step.sum.bytes >> std::countr_zero(call_.element()), step.division);
+            call_.reduction().run(locate(step.sum), operands_.first(step.sources.size()), step.division);
         }
         for (size_t i = 0; const SegmentStep::Source& source : step.sources) {
             const Bytes from(operands_[i++], source.into.bytes);

@@ -40,8 +40,9 @@ void Batch::submit(Request& request, std::optional<Duration> patience, bool repo
 void Batch::run(Request& request) const {
     const bool waits = !on_stream_ || needs_host_;
     if (waits) CallbackQueue::check_may_wait();
+    const WaitHook hook = parts_.empty() ? WaitHook{} : parts_.back().communicator->engine().wait_hook();
     submit(request, forever, !waits);
-    if (waits) request.wait();
+    if (waits) hook.wait(request);
 }
 
 // Tasks go to their engines first: CUDA may block behind a kernel that is queued, which must not be waiting for us.

@@ -25,8 +25,11 @@ void Engine::diagnose_current_failure() {
         const Call& call = *mismatch.receive;
         control_.fail(Error(COMM_ERR_MISMATCH,
                             "a message with tag {} differs: {} sent {} bytes, but {} called {}, which is {} bytes",
-                            call.tag, info.describe(call.signature.root), mismatch.bytes_sent, self,
+                            call.tag, info.describe(mismatch.sender), mismatch.bytes_sent, self,
                             describe(call.signature), call.output.size()));
+    } catch (const CustomReductionFailure& failure) {
+        control_.fail(Error(COMM_ERR_ABORTED, "in {}, the reduction's function returned {} on {}",
+                            describe(recorder_.latest()), failure.code, self));
     } catch (const LinkFailure& failure) {
         control_.fail_unless_explained(
             failure.peer,

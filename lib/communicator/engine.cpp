@@ -62,8 +62,9 @@ void Engine::run(const Call& call) {
         CallbackQueue::check_may_wait();
         const auto request = std::make_shared<Request>();
         const std::shared_ptr<const Call> borrowed(std::shared_ptr<void>(), &call);
+        const WaitHook hook = wait_hook();
         submit(request->arm({&borrowed, 1}), forever);
-        return request->wait();
+        return hook.wait(*request);
     }
     Task task(call);
     try {
@@ -100,10 +101,12 @@ void Engine::submit(std::span<Task* const> tasks, std::optional<Duration> patien
         callers_request_ = tasks.front()->request.get();
         callers_attention_ = *patience == forever ? Attention::blocked : Attention::limited;
         const OnExit returned([this] { callers_request_ = nullptr; });
-        drive({std::min(caller_limits_.spin, *patience), std::min(caller_limits_.yield, *patience), *patience}, [&] {
-            while (!tasks.empty() && tasks.front()->done) tasks = tasks.subspan(1);
-            return tasks.empty();
-        });
+        drive({std::min(caller_limits_.spin, *patience), std::min(caller_limits_.yield, *patience), *patience,
+               wait_hook()},
+              [&] {
+                  while (!tasks.empty() && tasks.front()->done) tasks = tasks.subspan(1);
+                  return tasks.empty();
+              });
     }
     stop_driving();
 }
@@ -150,8 +153,9 @@ void Engine::drive(Backoff::Limits limits, Done done) noexcept {
             if (!advance()) {
                 if (backoff.pause()) continue;
                 const Time latest = backoff.since() + limits.patience;
-                if (Clock::now() >= latest) return;
-                if (!sleep(backoff.since(), latest)) continue;
+                const Time now = Clock::now();
+                if (now >= latest) return;
+                if (!sleep(backoff.since(), now + limits.hook.limit(latest - now))) continue;
             } else if (watchdog_.querying() || ++moves_ % moves_per_look == 0) {
                 advance_and_watch();
             }
@@ -227,10 +231,11 @@ void Engine::trace(bool moved) {
     timeline_->stood_still(blockers_);
 }
 
-std::span<const Blocker> Engine::blockers() {
+std::span<const Blocker> Engine::blockers(bool with_listeners) {
     blockers_.clear();
     if (collectives_.busy()) collectives_.blockers(blockers_);
     p2p_.blockers(blockers_);
+    if (with_listeners) p2p_.listeners(blockers_);
     if (on_streams()) stream_queue_->blockers(blockers_);
     return blockers_;
 }
@@ -241,10 +246,10 @@ bool Engine::sleep(Time since, Time latest) {
     sleeping_ = true;
     const bool late = Clock::now() - since >= timeout_.load();
     const bool moved = advance_and_watch();
-    if (!moved && late && on_streams()) stream_queue_->check_late(timeout_, !blockers().empty());
+    if (!moved && late && on_streams()) stream_queue_->check_late(timeout_, !blockers(false).empty());
     // Even a poll that moves nothing can change whom a step waits for.
     if (!moved && !control_.broken() && sleep_.covers(blockers()))
-        sleep_.until(std::min(on_streams() ? gpu::StreamQueue::next_look(since) : watchdog_.due(), latest));
+        sleep_.until(std::min(on_streams() ? gpu::StreamQueue::next_look(since) : next_look(), latest));
     sleeping_ = false;
     sleep_.end();
     return moved;
@@ -252,8 +257,9 @@ bool Engine::sleep(Time since, Time latest) {
 
 bool Engine::advance_and_watch() {
     const Time now = Clock::now();
-    const bool moved = advance();
-    if (!busy()) {
+    bool moved = advance();
+    if (p2p_.listening()) moved |= watch_open_receives(now);
+    if (!waiting()) {
         watchdog_.rest();
         return moved;
     }
@@ -333,10 +339,12 @@ void Engine::fail() noexcept {
 void Engine::quiesce() {
     quiescing_ = true;
     const OnExit quiet([this] { quiescing_ = false; });
+    if (sleeping_) control_.waker().wake();
     for (Duration pause = 20us;; pause = std::min<Duration>(2 * pause, 5ms)) {
         // Only a driver posts callbacks, and a callback that submits calls is running when it does.
         if (idle() && !callbacks_.busy() && idle()) return;
-        std::this_thread::sleep_for(pause);
+        wait_hook().run();
+        std::this_thread::sleep_for(wait_hook().limit(pause));
     }
 }
 
@@ -357,11 +365,12 @@ void Engine::confirm() {
     Watchdog watchdog(control_, timeout_);
     const bool asks = collectives_.unconfirmed() && control_.info().size() > 1;
     bool in_doubt = asks;
-    for (Duration pause = 1ms; !control_.broken(); pause = std::min<Duration>(2 * pause, 50ms)) {
+    for (Duration pause = 1ms; !control_.broken(); pause = std::min(2 * pause, wait_hook().limit(50ms))) {
         const Time polled = Clock::now();
         const std::vector<int> unconfirmed = asks ? control_.unconfirmed(pause) : std::vector<int>();
         std::vector<int> awaited = unconfirmed.empty() ? control_.undelivered() : unconfirmed;
         if (awaited.empty()) break;
+        wait_hook().run();
         if (unconfirmed.empty()) control_.await_failure(pause);
         if (!watchdog.follow(since, polled)) continue;
         in_doubt = true;  // an acknowledgement that takes this long is more than delayed

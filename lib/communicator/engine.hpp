@@ -30,9 +30,11 @@ public:
     // end, or until they have stood still for that long.
     void submit(std::span<Task* const> tasks, std::optional<Duration> patience) noexcept;
     void set_timeout(Duration timeout) { timeout_ = timeout; }
+    void set_wait_hook(WaitHook hook) { caller_limits_.hook = hook; }
+    [[nodiscard]] WaitHook wait_hook() const { return caller_limits_.hook; }
 
     [[nodiscard]] bool idle() const { return state_ == 0; }
-    // Waits until every call has finished and every callback has run.
+    // Cancels the standing receives, and waits until every other call has finished and every callback has run.
     void quiesce();
     // After `quiesce`: waits until the peers have all that this rank sent, and have made the calls that it made.
     // Throws if the communicator breaks while that is in doubt, or if a call has failed and no caller has heard.
@@ -62,9 +64,11 @@ private:
     bool advance();
     bool admit();
     void trace(bool moved);
-    std::span<const Blocker> blockers();
+    std::span<const Blocker> blockers(bool with_listeners = true);
     bool sleep(Time since, Time latest);
     bool advance_and_watch();
+    bool watch_open_receives(Time now);
+    [[nodiscard]] Time next_look() const;
     [[nodiscard]] std::vector<Stall> stalls(Time now);
     [[nodiscard]] Attention attention_to(const Task& task, Time now) const;
     [[nodiscard]] Standstill standstill(std::span<const Stall> stalls, Time polled);
@@ -73,6 +77,7 @@ private:
     void fail() noexcept;
     void diagnose_current_failure();
     [[nodiscard]] bool busy() const { return collectives_.busy() || p2p_.busy() || on_streams(); }
+    [[nodiscard]] bool waiting() const { return collectives_.busy() || p2p_.waiting() || on_streams(); }
     [[nodiscard]] bool on_streams() const { return stream_queue_ != nullptr && stream_queue_->busy(); }
 
     Control& control_;
@@ -93,6 +98,7 @@ private:
     Motion of_collective_;
     Motion of_any_;
     unsigned moves_ = 0;
+    Time next_survey_;                          // of the open receives
     const Request* callers_request_ = nullptr;  // whose tasks the driver waits for
     Attention callers_attention_ = Attention::none;
     // `collected_` and `completed_` have room for all of these and a driver's own, so a failure allocates nothing.

@@ -3,6 +3,7 @@ library_sources += files(
   'communicator.cpp',
   'diagnosis.cpp',
   'engine.cpp',
+  'open_receives.cpp',
   'segment_setup.cpp',
   'standstill.cpp',
   'waiting.cpp',

@@ -18,6 +18,11 @@ void relax() {
 
 }  // namespace
 
+void WaitHook::wait(Request& request) const {
+    while (function != nullptr && !request.wait_until(Clock::now() + interval)) run();
+    request.wait();
+}
+
 bool Backoff::pause() {
     const unsigned first_timed = limits_.spin > Duration::zero() ? untimed_polls : 0;
     if (polls_ < first_timed) {
@@ -31,11 +36,11 @@ bool Backoff::pause() {
     }
     if (now - since_ < limits_.spin) {
         relax();
-    } else if (now - since_ < limits_.yield) {
-        sched_yield();
-    } else {
-        return false;
+        return true;
     }
+    limits_.hook.run();
+    if (now - since_ >= limits_.yield) return false;
+    sched_yield();
     return true;
 }
 

@@ -2,9 +2,28 @@
 #pragma once
 
 #include "lib/base/waker.hpp"
+#include "lib/call/request.hpp"
 #include "lib/transport/link.hpp"
 
 namespace comm {
+
+// What a blocked caller runs now and then: see comm_set_wait_hook. It may be empty.
+struct WaitHook {
+    static constexpr Duration interval = 1ms;
+
+    void run() const {
+        if (function != nullptr) function(context);
+    }
+    // How long the caller may sleep, if it would otherwise sleep that long.
+    [[nodiscard]] Duration limit(Duration sleep) const {
+        return function != nullptr ? std::min(sleep, interval) : sleep;
+    }
+    // As Request::wait.
+    void wait(Request& request) const;
+
+    comm_wait_hook_t function = nullptr;
+    void* context = nullptr;
+};
 
 // Paces the fruitless polls of one wait.
 class Backoff {
@@ -13,6 +32,7 @@ public:
         Duration spin;
         Duration yield;               // from the start, like `spin`
         Duration patience = forever;  // after which the wait is left to another thread
+        WaitHook hook{};              // runs at every pause after the spin
     };
 
     explicit Backoff(Limits limits) : limits_(limits) {}

@@ -55,6 +55,12 @@ public:
         if (number > last_common_call_.load()) fail_if_peer_left_early();
     }
 
+    // Whether the peer is known to have destroyed the communicator.
+    [[nodiscard]] bool has_left(int peer) const {
+        const Job::Lock lock = info_.job->lock();
+        return departed_.contains(peer);
+    }
+
     // Asks the peers of a wait which call they are in, and fails the communicator if one left over `grace` ago.
     void query_peers(std::span<const int> peers, const std::string& activity, Time polled, Duration grace);
     // Calls a method of the hang detector under the job's lock.

@@ -146,12 +146,11 @@ std::optional<Error> HangDetector::find_mismatch(int peer, const StatusReport& r
     return {};
 }
 
-// A call without a root completes only after every rank has entered it.
+// Most calls complete only after every rank has entered them.
 Record HangDetector::last_known_call(const PeerStatus& status) const {
     Record last = status.report ? status.report->latest : Record{.signature = {.kind = CallKind::init}};
     for (const Record& record : recorder_.history(recorder_.completed(), FlightRecorder::depth)) {
-        const CallKind kind = record.signature.kind;
-        if (record.number > last.number && !has_root(kind) && kind != CallKind::refused) last = record;
+        if (record.number > last.number && hears_from_all(record.signature.kind)) last = record;
     }
     return last;
 }

@@ -15,10 +15,6 @@ constexpr uint32_t cost_of(uint64_t bytes) {
     return bytes <= cache_line ? 8 : static_cast<uint32_t>(bytes + cache_line);
 }
 
-void check_size(const Task& receive, uint64_t bytes) {
-    if (receive.call.output.size() != bytes) throw SizeMismatch{&receive.call, bytes};
-}
-
 // The link that can touch the task's buffer.
 Link& link_for(const Task* task, Link& link) {
     return task == nullptr ? link : task->call.processor->adapt(link, Lane::messages, task->call.signature.root);
@@ -27,8 +23,8 @@ Link& link_for(const Task* task, Link& link) {
 }  // namespace
 
 void MatchQueue::post(Task& task) {
-    pending_.push_back(task);
     if (task.call.signature.kind == CallKind::recv) return post_receive(task);
+    pending_.push_back(task);
     const size_t bytes = task.call.input.size();
     send_queue_.push_back(bytes > largest_eager ? request(task)
                                                 : Outgoing{{Header::Kind::eager, task.call.tag, bytes, 0, 0}, &task});
@@ -67,29 +63,67 @@ void MatchQueue::return_credit(Link& link) {
 
 void MatchQueue::post_receive(Task& task) {
     std::optional<Unexpected> unexpected = unexpected_.pop(task.call.tag);
-    if (!unexpected) return posted_.push(task.call.tag, &task);
-    take(task, std::move(*unexpected));
+    const bool stands = !unexpected && OpenReceives::takes(task.call);
+    (stands ? open_.tasks : pending_).push_back(task);
+    if (unexpected) return take(task, std::move(*unexpected));
+    posted_.push(task.call.tag, {&task, ++open_.events});
+    if (stands) ++standing_;
+}
+
+std::optional<uint64_t> MatchQueue::arrival_of(int32_t tag) const {
+    const Unexpected* const oldest = unexpected_.front(tag);
+    return oldest == nullptr ? std::nullopt : std::optional(oldest->order);
+}
+
+// Takes the earliest receive that the message matches, if there is one.
+Task* MatchQueue::match(const Header& header) {
+    const Posted* const own = posted_.front(header.tag);
+    const Posted* const from_any = open_.from_any.front(header.tag);
+    if (own == nullptr && from_any == nullptr) return nullptr;
+    const bool is_own = from_any == nullptr || (own != nullptr && own->order < from_any->order);
+    Task* const task = (is_own ? own : from_any)->task;
+    (is_own ? posted_ : open_.from_any).pop(header.tag);
+    if (!OpenReceives::takes(task->call)) return task;
+    if (is_own) --standing_;
+    open_.tasks.erase(*task);
+    pending_.push_back(*task);
+    return task;
+}
+
+void MatchQueue::keep(Unexpected message) {
+    const int32_t tag = message.header.tag;
+    message.order = ++open_.events;
+    unexpected_.push(tag, std::move(message));
+}
+
+// Returns where a message of that length goes, which the receive has matched.
+MutableBytes MatchQueue::accept(const Task& receive, uint64_t bytes) const {
+    const Call& call = receive.call;
+    if (bytes != call.output.size() && (bytes > call.output.size() || !call.has_flag(COMM_RECV_SHORTER)))
+        throw SizeMismatch{&call, peer_, bytes};
+    if (call.received != nullptr) *call.received = {peer_, bytes};
+    return call.output.first(bytes);
 }
 
 void MatchQueue::take(Task& receive, Unexpected message) {
-    check_size(receive, message.header.bytes);
+    const MutableBytes into = accept(receive, message.header.bytes);
     if (message.header.kind == Header::Kind::request_to_send) {
-        cleared_.push_back(&receive);
+        cleared_.push_back({into, &receive});
         send_queue_.push_back({{Header::Kind::clear_to_send, 0, 0, message.header.rendezvous, 0}, nullptr});
     } else {
-        receive.call.processor->deliver(receive.call.output, std::move(message.bytes), link_for(&receive, *link_));
+        receive.call.processor->deliver(into, std::move(message.bytes), link_for(&receive, *link_));
         credit_ += cost_of(message.header.bytes);
         completed_.push_back(&receive);
     }
 }
 
-bool MatchQueue::advance(Link& link, std::vector<Task*>& completed) {
+bool MatchQueue::advance(Link& link, std::vector<Task*>& completed, bool listens) {
     bool moved = !send_queue_.empty() && write(link);
     for (; !unsettled_.empty() && link.completed(unsettled_.front().second); unsettled_.pop_front())
         completed_.push_back(unsettled_.front().first);
     // Blocked sends read too, or two ranks that both send first would fill the link and wait for each other.
     const bool receiving = !posted_.empty() || !cleared_.empty() || !awaiting_clear_.empty() || incoming_;
-    if (completed_.size() < pending_.size() && (receiving || !moved)) moved |= read(link);
+    if (listens || (completed_.size() < pending_.size() && (receiving || !moved || listening()))) moved |= read(link);
     if (credit_ - credit_told_ >= window / 2 && send_queue_.empty()) return_credit(link);
 
     for (Task* const task : completed_) {
@@ -154,8 +188,7 @@ bool MatchQueue::read(Link& link) {
     } else if (Task* const posted_meanwhile = match(arriving_.header)) {
         take(*posted_meanwhile, std::move(arriving_));
     } else {
-        const int32_t tag = arriving_.header.tag;
-        unexpected_.push(tag, std::move(arriving_));
+        keep(std::move(arriving_));
     }
     incoming_.reset();
     return true;
@@ -167,9 +200,8 @@ void MatchQueue::open(const Header& header) {
     case Header::Kind::eager:
         if (header.bytes > largest_eager) break;
         if (Task* const receive = match(header)) {
-            check_size(*receive, header.bytes);
+            incoming_ = {accept(*receive, header.bytes), receive};
             credit_ += cost_of(header.bytes);
-            incoming_ = {receive->call.output, receive};
         } else {
             arriving_ = {header, Message(header.bytes)};
             incoming_ = {arriving_.bytes, nullptr};
@@ -177,15 +209,15 @@ void MatchQueue::open(const Header& header) {
         return;
     case Header::Kind::request_to_send:
         if (Task* const receive = match(header)) return take(*receive, {header, {}});
-        return unexpected_.push(header.tag, {header, {}});
+        return keep({header, {}});
     case Header::Kind::clear_to_send:
         if (Task* const send = awaiting_clear_.pop(header.rendezvous).value_or(nullptr)) {
             return send_queue_.push_back({{Header::Kind::data, send->call.tag, send->call.input.size(), 0, 0}, send});
         }
         break;
     case Header::Kind::data:  // in the order of the clears-to-send
-        if (cleared_.empty() || cleared_.front()->call.output.size() != header.bytes) break;
-        incoming_ = {cleared_.front()->call.output, cleared_.front()};
+        if (cleared_.empty() || cleared_.front().rest.size() != header.bytes) break;
+        incoming_ = cleared_.front();
         cleared_.pop_front();
         return;
     case Header::Kind::credit: return;

@@ -4,13 +4,14 @@
 #include <vector>
 
 #include "lib/call/call.hpp"
-#include "lib/p2p/queues.hpp"
+#include "lib/p2p/open_receives.hpp"
 
 namespace comm {
 
 // Thrown when a receive matches a send of another size.
 struct SizeMismatch {
     const Call* receive;
+    int sender;
     uint64_t bytes_sent;
 };
 
@@ -20,12 +21,24 @@ struct SizeMismatch {
 // of that there can be. Any other takes a rendezvous: a request-to-send, a clear-to-send, then the bytes.
 class MatchQueue {
 public:
+    MatchQueue(int peer, OpenReceives& open) : peer_(peer), open_(open) {}
+
+    // A receive from any source comes here only if an unexpected message has its tag.
     void post(Task& task);
     // Does what can be done now, appends the tasks that it completes, and says whether anything moved.
-    bool advance(Link& link, std::vector<Task*>& completed);
+    // If it `listens`, it reads even though no task needs that.
+    bool advance(Link& link, std::vector<Task*>& completed, bool listens = false);
 
     [[nodiscard]] bool busy() const { return !pending_.empty(); }
-    // The unfinished tasks.
+    // Whether an open receive could match what the peer sends.
+    [[nodiscard]] bool listening() const { return standing_ > 0 || !open_.from_any.empty(); }
+    // When the oldest unexpected message with that tag came, among OpenReceives::events.
+    [[nodiscard]] std::optional<uint64_t> arrival_of(int32_t tag) const;
+    // Forgets the standing receives for which `cancelled(posted)` holds.
+    void forget_standing(auto cancelled) {
+        posted_.erase_if([&](const Posted& posted) { return cancelled(posted) && standing_-- > 0; });
+    }
+    // The unfinished tasks, but for open receives.
     [[nodiscard]] const TaskList& pending() const { return pending_; }
     [[nodiscard]] Interest interest() const {
         return {.arrival = true, .departure = !send_queue_.empty() || !unsettled_.empty()};
@@ -54,6 +67,7 @@ private:
     struct Unexpected {
         Header header;
         Message bytes;
+        uint64_t order = 0;
     };
     struct Incoming {
         MutableBytes rest;
@@ -62,7 +76,9 @@ private:
 
     void post_receive(Task& task);
     void take(Task& receive, Unexpected message);
-    Task* match(const Header& header) { return posted_.pop(header.tag).value_or(nullptr); }
+    MutableBytes accept(const Task& receive, uint64_t bytes) const;
+    Task* match(const Header& header);
+    void keep(Unexpected message);
     Outgoing request(Task& send);
     void take_credit(Link& link);
     void return_credit(Link& link);
@@ -70,6 +86,8 @@ private:
     bool read(Link& link);
     void open(const Header& header);
 
+    int peer_;
+    OpenReceives& open_;
     Link* link_ = nullptr;  // once anything has arrived
     TaskList pending_;
     std::vector<Task*> completed_;
@@ -83,8 +101,9 @@ private:
     uint32_t credit_ = first_count;  // for the peer's eager messages that receives have taken
     uint32_t credit_told_ = credit_;
 
-    KeyedFifo<int32_t, Task*> posted_;  // by tag
-    Fifo<Task*> cleared_;
+    KeyedFifo<int32_t, Posted> posted_;  // by tag
+    size_t standing_ = 0;                // of those
+    Fifo<Incoming> cleared_;
     KeyedFifo<int32_t, Unexpected> unexpected_;  // by tag
     Unexpected arriving_{};
     std::optional<Incoming> incoming_;

@@ -1,1 +1,1 @@
-library_sources += files('match_queue.cpp', 'p2p_engine.cpp')
+library_sources += files('listening.cpp', 'match_queue.cpp', 'p2p_engine.cpp')

@@ -47,11 +47,22 @@ public:
             others_.emplace(key, std::move(item));
         }
     }
+    // What `pop` would give, or null.
+    [[nodiscard]] const Item* front(Key key) const {
+        if (oldest_ && oldest_->first == key) return &oldest_->second;
+        const auto found = others_.lower_bound(key);
+        return found == others_.end() || found->first != key ? nullptr : &found->second;
+    }
     std::optional<Item> pop(Key key) {
         if (oldest_ && oldest_->first == key) return std::exchange(oldest_, std::nullopt).value().second;
         const auto found = others_.lower_bound(key);
         if (found == others_.end() || found->first != key) return std::nullopt;
         return std::move(others_.extract(found).mapped());
+    }
+    // The only operation that visits every item.
+    void erase_if(auto predicate) {
+        if (oldest_ && predicate(oldest_->second)) oldest_.reset();
+        std::erase_if(others_, [&](const auto& entry) { return predicate(entry.second); });
     }
 
 private:

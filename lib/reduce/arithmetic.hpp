@@ -57,13 +57,17 @@ struct Integer {
     }
 };
 
-struct Bool : Integer<uint8_t> {
+// An unsigned integer in which all but 0 is true.
+template <class T>
+struct Truth : Integer<T> {
     template <class Value>
     static COMM_ELEMENT Value decode(Value bits) {
         const auto one = Value(Value{} + 1);
         return bits < one ? bits : one;
     }
 };
+
+using Bool = Truth<uint8_t>;
 
 template <class T, class Unsigned, Unsigned greatest, Unsigned nan>
 struct Native {
@@ -158,6 +162,12 @@ using Format =
                                            Integer<int32_t>, Integer<uint32_t>, Integer<int64_t>, Integer<uint64_t>,
                                            Bool, Float16, BFloat16, Float32, Float64, Float8E4M3, Float8E5M2>>;
 
+constexpr bool is_logical(comm_op_t op) { return op == COMM_LAND || op == COMM_LOR || op == COMM_LXOR; }
+
+// The format in which an operation reads a type. The logical ones take the unsigned types only.
+template <comm_dtype_t dtype, comm_op_t op>
+using FormatIn = std::conditional_t<is_logical(op), Truth<typename Format<dtype>::Stored>, Format<dtype>>;
+
 // The two selections differ only for zeros of opposite signs and for NaNs, where the or of their bits is -0 or a NaN.
 template <class Bits, class Value>
 COMM_ELEMENT Value float_minimum(Value a, Value b) {
@@ -176,9 +186,9 @@ COMM_ELEMENT Value combine(Value a, Value b) {
         if constexpr (op == COMM_PROD) return a * b;
         if constexpr (op == COMM_MIN) return float_minimum<typename Format::Bits>(a, b);
         if constexpr (op == COMM_MAX) return -float_minimum<typename Format::Bits>(-a, -b);
-    } else if constexpr (op == COMM_BOR || (boolean && adds)) {
+    } else if constexpr (op == COMM_BOR || op == COMM_LOR || (boolean && adds)) {
         return Value(a | b);
-    } else if constexpr (op == COMM_BAND || (boolean && op == COMM_PROD)) {
+    } else if constexpr (op == COMM_BAND || op == COMM_LAND || (boolean && op == COMM_PROD)) {
         return Value(a & b);
     } else {
         // Only unsigned arithmetic wraps, and 1U keeps a short scalar from being promoted to int.
@@ -187,7 +197,7 @@ COMM_ELEMENT Value combine(Value a, Value b) {
         if constexpr (op == COMM_PROD) return Value(1U * Wrapping(a) * Wrapping(b));
         if constexpr (op == COMM_MIN) return a < b ? a : b;
         if constexpr (op == COMM_MAX) return a < b ? b : a;
-        if constexpr (op == COMM_BXOR) return Value(a ^ b);
+        if constexpr (op == COMM_BXOR || op == COMM_LXOR) return Value(a ^ b);
     }
 }
 
@@ -202,5 +212,69 @@ COMM_ELEMENT Value divide(Value sum, float divisor) {
         return static_cast<Wide>(static_cast<Real>(sum) / static_cast<Real>(divisor));
     }
 }
+
+// Elements of two scalars. They are combined as they are stored, one at a time, and `tidy` makes a result of one.
+
+template <class Part>
+struct Complex {
+    typename Part::Wide real;
+    typename Part::Wide imaginary;
+
+    // Sums and averages are those of the parts.
+    template <comm_op_t op>
+    static COMM_ELEMENT Complex combine(Complex a, Complex b) {
+        static_assert(op == COMM_PROD);
+        return {a.real * b.real - a.imaginary * b.imaginary, a.real * b.imaginary + a.imaginary * b.real};
+    }
+    static COMM_ELEMENT Complex tidy(Complex z) {
+        return {Part::decode(Part::encode(z.real)), Part::decode(Part::encode(z.imaginary))};
+    }
+};
+
+// Its padding counts as part of `value_bits` and `index_bits`, so that a result's is zero.
+template <class Format>
+struct Indexed {
+    using Wide = typename Format::Wide;
+    using Word = std::conditional_t<sizeof(Wide) == 8, uint64_t, uint32_t>;
+
+    Word value_bits;
+    Word index_bits;
+
+    // A NaN wins, and zeros of either sign tie.
+    template <comm_op_t op>
+    static COMM_ELEMENT Indexed combine(Indexed a, Indexed b) {
+        const auto beats = [](Wide x, Wide y) {
+            return (op == COMM_MINLOC ? x < y : y < x) || (is_nan(x) && !is_nan(y));
+        };
+        const bool from_b = beats(b.value(), a.value()) || (!beats(a.value(), b.value()) && b.index() < a.index());
+        return of(arithmetic::combine<Format, op == COMM_MINLOC ? COMM_MIN : COMM_MAX>(a.value(), b.value()),
+                  from_b ? b.index() : a.index());
+    }
+    static COMM_ELEMENT Indexed tidy(Indexed pair) {
+        return of(Format::decode(Format::encode(pair.value())), pair.index());
+    }
+
+private:
+    template <class T>
+    static COMM_ELEMENT T first_of(Word word) {
+        T first;
+        __builtin_memcpy(&first, &word, sizeof first);
+        return first;
+    }
+    static COMM_ELEMENT Indexed of(Wide value, int32_t index) {
+        Indexed pair{};
+        __builtin_memcpy(&pair.value_bits, &value, sizeof value);
+        __builtin_memcpy(&pair.index_bits, &index, sizeof index);
+        return pair;
+    }
+    [[nodiscard]] COMM_ELEMENT Wide value() const { return first_of<Wide>(value_bits); }
+    [[nodiscard]] COMM_ELEMENT int32_t index() const { return first_of<int32_t>(index_bits); }
+};
+
+template <comm_dtype_t dtype>
+using Compound = std::tuple_element_t<
+    dtype - COMM_COMPLEX64,
+    std::tuple<Complex<Float32>, Complex<Float64>, Indexed<Integer<int16_t>>, Indexed<Integer<int32_t>>,
+               Indexed<Integer<int64_t>>, Indexed<Float32>, Indexed<Float64>>>;
 
 }  // namespace comm::arithmetic

@@ -119,9 +119,9 @@ void run(std::byte* out, std::span<const std::byte* const> operands, size_t coun
     constexpr size_t element = size_of(dtype);
     if constexpr (is_floating(dtype)) {
         const DefaultFloatMode mode;
-        Pass<Format<dtype>, op, lanes>::run(out, operands.data(), operands.size(), count * element, division);
+        Pass<FormatIn<dtype, op>, op, lanes>::run(out, operands.data(), operands.size(), count * element, division);
     } else {
-        Pass<Format<dtype>, op, lanes>::run(out, operands.data(), operands.size(), count * element, division);
+        Pass<FormatIn<dtype, op>, op, lanes>::run(out, operands.data(), operands.size(), count * element, division);
     }
 }
 
@@ -150,10 +150,60 @@ void integer_average(std::byte* out, std::span<const std::byte* const> operands,
     }
 }
 
+template <comm_dtype_t part, comm_op_t op>
+void of_both_parts(std::byte* out, std::span<const std::byte* const> operands, size_t count, Division division) {
+    kernel<part, op>(out, operands, 2 * count, division);
+}
+
+// The canonical order of one element of each operand.
+template <class Element, comm_op_t op>
+Element combine_all(Operands operands, size_t count, size_t at) {
+    const auto operand = [&](size_t index) {
+        Element element;
+        __builtin_memcpy(&element, operands[index] + at, sizeof element);
+        return element;
+    };
+    if (count == 1) return operand(0);
+    if (count == 2) return Element::template combine<op>(operand(0), operand(1));
+    const size_t half = std::bit_floor(count - 1);
+    return Element::template combine<op>(combine_all<Element, op>(operands, half, at),
+                                         combine_all<Element, op>(operands + half, count - half, at));
+}
+
+template <comm_dtype_t dtype, comm_op_t op>
+void compound_kernel(std::byte* out, std::span<const std::byte* const> operands, size_t count, Division division) {
+    if constexpr (vector_bytes > 16) {
+        portable_kernels[dtype][op](out, operands, count, division);
+    } else {
+        using Element = Compound<dtype>;
+        static_assert(sizeof(Element) == size_of(dtype));
+        const DefaultFloatMode mode;
+        for (size_t at = 0; at < count * sizeof(Element); at += sizeof(Element))
+            store(out + at, Element::tidy(combine_all<Element, op>(operands.data(), operands.size(), at)));
+    }
+}
+
+template <comm_dtype_t dtype, comm_op_t op>
+constexpr bool is_defined() {
+    switch (class_of(dtype)) {
+    case TypeClass::integer: return op < COMM_MINLOC;
+    case TypeClass::floating: return op < COMM_BAND;
+    case TypeClass::complex: return op == COMM_SUM || op == COMM_PROD || op == COMM_AVG;
+    case TypeClass::indexed: return op == COMM_MINLOC || op == COMM_MAXLOC;
+    }
+    return false;
+}
+
 template <comm_dtype_t dtype, comm_op_t op>
 constexpr Kernel choose() {
-    if constexpr (is_floating(dtype) && op >= COMM_BAND) {
+    if constexpr (!is_defined<dtype, op>()) {
         return nullptr;
+    } else if constexpr (class_of(dtype) == TypeClass::complex && op != COMM_PROD) {
+        return of_both_parts < dtype == COMM_COMPLEX64 ? COMM_FLOAT32 : COMM_FLOAT64, op > ;
+    } else if constexpr (!is_scalar(dtype)) {
+        return compound_kernel<dtype, op>;
+    } else if constexpr (size_of(dtype) == 1 && is_logical(op)) {
+        return kernel<COMM_BOOL, comm_op_t{op - COMM_LAND + COMM_BAND}>;
     } else if constexpr (!is_floating(dtype) && op == COMM_AVG) {
         return integer_average<dtype>;
     } else if constexpr (!is_floating(dtype) && std::is_signed_v<typename Format<dtype>::Wide> && op != COMM_MIN &&

@@ -1,4 +1,4 @@
-library_sources += files('reduce.cpp')
+library_sources += files('custom.cpp', 'reduce.cpp')
 
 kernel_variants = [['portable', []]]
 if host_machine.cpu_family() == 'x86_64'

@@ -1,6 +1,7 @@
 // The page that a rank has in its host's segment for one communicator. Only the flags are written by others.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 
@@ -14,6 +15,9 @@ using Offset = uint64_t;  // in the segment
 
 constexpr size_t slot_count = 60;
 constexpr size_t frame_buffer_bytes = 1 * mib;
+constexpr size_t longest_frame = frame_buffer_bytes / 4;
+// The longest frame on a host of so many ranks, if they have cores of their own.
+constexpr size_t frame_bytes_for(size_t ranks) { return std::min(longest_frame, ranks * 16 * kib); }
 // A page counts from a base, which grows by this much for each new user. So peers of an earlier user find no slot of
 // theirs in it, and see that it has passed all their phases.
 constexpr uint64_t base_step = uint64_t{1} << 52;

@@ -53,8 +53,7 @@ void Ring::connect(int rank, std::span<const int> host, std::span<const RingAddr
     // Ranks with cores of their own pass short frames to and fro, which stay in cache. A rank that must give up its
     // core does as much as it can in a turn. Many ranks need long frames, since each may get a part of one.
     crowded_ = crowded;
-    constexpr size_t longest = frame_buffer_bytes / 4;
-    largest_frame_ = crowded ? longest : std::min(longest, host.size() * 16 * kib);
+    largest_frame_ = crowded ? longest_frame : frame_bytes_for(host.size());
     capacity_ = std::min(frame_buffer_bytes, 8 * largest_frame_);
 }
 

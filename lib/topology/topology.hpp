@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <vector>
@@ -38,9 +39,12 @@ public:
     [[nodiscard]] int index_on_host(int rank) const { return place_of(rank) - place_of(ranks_on(host_of(rank))[0]); }
     [[nodiscard]] int smallest_host() const { return smallest_host_; }  // in ranks
     [[nodiscard]] int largest_host() const { return largest_host_; }
+    // Whether each host's ranks follow one another.
+    [[nodiscard]] bool has_consecutive_hosts() const { return std::ranges::is_sorted(hosts_); }
 
     [[nodiscard]] bool has_segment() const { return !domains_.empty(); }
     [[nodiscard]] const Domains& domains() const { return domains_; }  // if it has
+    [[nodiscard]] Topology without_segment() const { return {hosts_, near_, far_, crowding_}; }
 
     [[nodiscard]] const LinkCost& near() const { return near_; }  // within a host
     [[nodiscard]] const LinkCost& far() const { return far_; }    // between hosts

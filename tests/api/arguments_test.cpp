@@ -22,9 +22,9 @@ TEST_CASE("a bad argument is named, moves no data, and leaves the communicator u
         REQUIRE_REFUSED(comm_allreduce(nullptr, out, 4, type, COMM_SUM, comm, nullptr), "send");
         REQUIRE_REFUSED(comm_allreduce(in, nullptr, 4, type, COMM_SUM, comm, nullptr), "recv");
         REQUIRE_REFUSED(comm_allreduce(in, out, SIZE_MAX / 4 + 2, type, COMM_SUM, comm, nullptr), "count");
-        REQUIRE_REFUSED(comm_allreduce(in, out, 4, comm_dtype_t{15}, COMM_SUM, comm, nullptr), "dtype", "15");
+        REQUIRE_REFUSED(comm_allreduce(in, out, 4, comm_dtype_t{22}, COMM_SUM, comm, nullptr), "dtype", "22");
         REQUIRE_REFUSED(comm_allreduce(in, out, 4, comm_dtype_t{-1}, COMM_SUM, comm, nullptr), "dtype");
-        REQUIRE_REFUSED(comm_allreduce(in, out, 4, type, comm_op_t{8}, comm, nullptr), "op", "8");
+        REQUIRE_REFUSED(comm_allreduce(in, out, 4, type, comm_op_t{13}, comm, nullptr), "op", "13");
         REQUIRE_REFUSED(comm_allreduce(in, out, 4, type, COMM_BXOR, comm, nullptr), "bxor", "float32");
         REQUIRE_REFUSED(comm_allreduce(in, out, 4, type, COMM_SUM, nullptr, nullptr), "comm");
         require_usable(comm);

@@ -8,16 +8,18 @@ api_test = executable(
   'copies_test.cpp',
   'memory_test.cpp',
   'persistent_test.cpp',
+  'receives_test.cpp',
+  'functions_test.cpp',
   'fork_test.cpp',
   dependencies: harness_dep,
   override_options: ['optimization=0'],
 )
-foreach name : ['arguments', 'errors', 'memory', 'copies', 'traffic', 'threads', 'persistent']
+foreach name : ['arguments', 'errors', 'memory', 'copies', 'traffic', 'threads', 'persistent', 'receives', 'functions']
   test(
     'api ' + name,
     api_test,
     args: f'--source-file=*/@name@_test.cpp',
-    suite: name in ['threads', 'persistent'] ? ['short', 'threads'] : 'short',
+    suite: name in ['threads', 'persistent', 'receives'] ? ['short', 'threads'] : 'short',
     timeout: 600,
   )
 endforeach

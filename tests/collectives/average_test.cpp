@@ -33,7 +33,7 @@ std::vector<uint64_t> results(Case call, comm_op_t op, const std::vector<uint64_
 template <class Visit>
 void for_each_reduction(std::initializer_list<comm_dtype_t> types, std::initializer_list<int> sizes, Visit visit) {
     for (Case base : every_algorithm()) {
-        if (!reduces(base.collective)) continue;
+        if (!reduces(base.collective) || is_scan(base.collective)) continue;
         for (const comm_dtype_t dtype : types) {
             base.dtype = dtype;
             for (const int ranks : sizes) {

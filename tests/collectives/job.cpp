@@ -14,20 +14,22 @@ using enum CallKind;
 using reference::Bytes;
 
 constexpr std::byte untouched{0xAA};
-constexpr std::array collective_names{"barrier",   "allreduce",  "reduce",          "reduce_scatter",
-                                      "broadcast", "gather",     "scatter",         "allgather",
-                                      "alltoall",  "allgatherv", "reduce_scatterv", "alltoallv"};
+constexpr std::array collective_names{
+    "barrier",  "allreduce",  "reduce",          "reduce_scatter", "broadcast", "gather",   "scatter", "allgather",
+    "alltoall", "allgatherv", "reduce_scatterv", "alltoallv",      "gatherv",   "scatterv", "scan",    "exscan"};
 
 template <class... Others>
 bool is_any(CallKind collective, Others... others) {
     return ((collective == others) || ...);
 }
 
-bool takes_whole_vector(CallKind c) { return is_any(c, allreduce, reduce, broadcast); }
-bool is_personalized(CallKind c) { return is_any(c, gather, scatter, alltoall, alltoallv); }
-bool is_uneven(CallKind c) { return is_any(c, allgatherv, reduce_scatterv, alltoallv); }
-bool splits_input(CallKind c) { return is_any(c, reduce_scatter, reduce_scatterv, scatter, alltoall, alltoallv); }
-bool splits_output(CallKind c) { return is_any(c, allgather, allgatherv, gather, alltoall, alltoallv); }
+bool takes_whole_vector(CallKind c) { return is_any(c, allreduce, reduce, broadcast, scan, exscan); }
+bool is_personalized(CallKind c) { return is_any(c, gather, gatherv, scatter, scatterv, alltoall, alltoallv); }
+bool is_uneven(CallKind c) { return is_any(c, allgatherv, reduce_scatterv, alltoallv, gatherv, scatterv); }
+bool splits_input(CallKind c) {
+    return is_any(c, reduce_scatter, reduce_scatterv, scatter, scatterv, alltoall, alltoallv);
+}
+bool splits_output(CallKind c) { return is_any(c, allgather, allgatherv, gather, gatherv, alltoall, alltoallv); }
 
 // Even blocks are packed. Uneven ones lie in any order, with gaps. Returns the length of the buffer.
 size_t place(std::vector<comm::Extent>& blocks, bool uneven, size_t element, std::mt19937_64& random) {
@@ -121,6 +123,9 @@ void draw_topology(Case& call, int ranks, Dice& dice) {
     };
     do {
         call.hosts = scattered(ranks, one_host ? 1 : 1 + dice.below(1 + dice.below(ranks)), dice.random);
+        // Only among consecutive ranks do two levels keep the order.
+        if (two_level && (is_scan(call.collective) || (call.function && dice.below(2) == 0)))
+            std::ranges::sort(call.hosts);
         if (has_places) call.places = draw_places(ranks, dice);
     } while (!fits(call.topology()));
     if (has_places) call.crowding = dice.pick({1, 1, 1, 4});
@@ -164,21 +169,23 @@ comm::Topology Case::topology() const {
 }
 
 comm::Shape Case::shape() const {
-    const size_t element = reference::size_of(dtype);
     return {.collective = collective,
-            .bytes = is_uneven(collective) ? 0 : count * element,
-            .element = element,
+            .bytes = is_uneven(collective) ? 0 : count * element(),
+            .element = element(),
             .root = root,
-            .narrow = reduces(collective) && reference::is_float(dtype) && element < 4,
+            .narrow = reduces(collective) && reference::is_float(dtype) && element() < 4,
             .inputs = {},
-            .outputs = {}};
+            .outputs = {},
+            .ordered = function && !function->commutative};
 }
 
 std::string Case::text() const {
     return fmt::format("{} by '{}' of {} x {}, {} ranks on {} hosts{}, root {}, in place {}, slice {}, seed {}",
                        collective_names.at(static_cast<size_t>(collective)), algorithm, count,
-                       reference::name_of(dtype), size(), topology().host_count(),
-                       places.empty() ? "" : " with segments", root, in_place, slice, conditions.seed);
+                       function ? fmt::format("{} bytes, commutative {}", element(), function->commutative)
+                                : reference::name_of(dtype),
+                       size(), topology().host_count(), places.empty() ? "" : " with segments", root, in_place, slice,
+                       conditions.seed);
 }
 
 std::vector<Case> every_algorithm() {
@@ -219,7 +226,7 @@ Case vary(Case base, int ranks, uint64_t seed) {
         base.conditions.capacity = 4096;
         return base;
     }
-    const size_t row = Job(base).ranks()[0].schedule.row() / reference::size_of(base.dtype);
+    const size_t row = Job(base).ranks()[0].schedule.row() / base.element();
     base.slice = dice.below(3) == 0 ? 0 : 1 + row / 4 + dice.below(1 + row / 2);
     return base;
 }
@@ -233,7 +240,7 @@ Case vary_long(const Case& base, int ranks, uint64_t seed) {
     const size_t least = takes_whole_vector(call.collective) ? dice.pick({frame, 2 * frame, 9 * frame})
                                                              : dice.pick({32 * comm::kib, frame});
     const size_t bytes = least + dice.below(least / 4);
-    if (call.collective != barrier) call.count = bytes / reference::size_of(call.dtype);
+    if (call.collective != barrier) call.count = bytes / call.element();
     call.slice = dice.pick<size_t>({0, 0, call.count / 3, call.count / 11, call.count / 150});
     call.in_pool = dice.pick<uint64_t>({0, dice.random(), UINT64_MAX});
     call.kernel_copies = dice.pick<uint64_t>({0, dice.random(), UINT64_MAX});
@@ -248,28 +255,31 @@ Job::Job(Case call) : call_(std::move(call)), ranks_(call_.hosts.size()) {
     for (size_t me = 0; me < ranks_.size(); ++me) {
         Rank& rank = ranks_[me];
         lay_out(me, random);
-        if (is_any(call_.collective, reduce_scatterv, alltoallv)) shape.inputs = rank.inputs;
-        if (is_any(call_.collective, allgatherv, alltoallv)) shape.outputs = rank.outputs;
+        const comm::Extent own{0, call_.collective == gatherv ? rank.input.size() : rank.output.size()};
+        if (is_uneven(call_.collective)) {
+            shape.inputs = call_.collective == gatherv ? std::span(&own, 1) : rank.inputs;
+            shape.outputs = call_.collective == scatterv ? std::span(&own, 1) : rank.outputs;
+        }
         rank.schedule.reset(static_cast<int>(me), call_.size());
         rank.plan = comm::plan(shape, topology, {call_.reproducible, call_.algorithm}, rank.schedule);
     }
 }
 
 size_t Job::block_bytes(size_t from, size_t to) const {
-    const size_t element = reference::size_of(call_.dtype);
+    const size_t element = call_.element();
     if (!is_uneven(call_.collective)) return call_.count * element;
-    const size_t key =
-        (call_.collective == reduce_scatterv ? 0 : from * 1000) + (call_.collective == allgatherv ? 0 : to);
+    const size_t key = (is_any(call_.collective, reduce_scatterv, scatterv) ? 0 : from * 1000) +
+                       (is_any(call_.collective, allgatherv, gatherv) ? 0 : to);
     return ((key + call_.conditions.seed) * 0x9E3779B97F4A7C15 >> 40) % (call_.count + 1) * element;
 }
 
 void Job::lay_out(size_t me, std::mt19937_64& random) {
     Rank& rank = ranks_[me];
     const CallKind collective = call_.collective;
-    const size_t element = reference::size_of(call_.dtype);
+    const size_t element = call_.element();
     const bool root = static_cast<int>(me) == call_.root;
-    const bool has_input = root || !is_any(collective, broadcast, scatter);
-    const bool has_output = root || !is_any(collective, reduce, gather);
+    const bool has_input = root || !is_any(collective, broadcast, scatter, scatterv);
+    const bool has_output = collective == exscan ? me > 0 : root || !is_any(collective, reduce, gather, gatherv);
     size_t input_bytes = has_input ? block_bytes(me, me) : 0;
     size_t output_bytes = has_output ? block_bytes(me, me) : 0;
     if (has_input && splits_input(collective)) {
@@ -283,7 +293,8 @@ void Job::lay_out(size_t me, std::mt19937_64& random) {
         rank.input_start = rank.outputs[me].offset;
     }
     rank.in_place = call_.in_place && has_input && has_output && !is_any(collective, alltoall, alltoallv);
-    rank.input = reference::awkward_elements(call_.dtype, input_bytes / element, random);
+    rank.input = call_.function ? call_.function->elements(input_bytes / element, random)
+                                : reference::awkward_elements(call_.dtype, input_bytes / element, random);
     rank.output.assign(output_bytes, untouched);
 }
 
@@ -295,10 +306,12 @@ void Job::fill_inputs(uint64_t bits) {
 }
 
 void Job::run(comm::Kernel kernel) {
-    const size_t element = reference::size_of(call_.dtype);
+    const size_t element = call_.element();
     std::array<std::byte, 1> anything{};
     comm::Region region{comm::MutableBytes(anything)};  // the fabric only asks whether there is one
     comm::Region* const registered = call_.conditions.zero_copy ? &region : nullptr;
+    const comm_reduction_t custom = call_.function ? call_.function->reduction() : comm_reduction_t{};
+    if (kernel == nullptr && !call_.function) kernel = comm::find_kernel(call_.dtype, call_.op);
     std::vector<Bytes> memory(ranks_.size());
     std::deque<PoolBuffer> pool;
     std::vector<Part> parts;
@@ -314,16 +327,17 @@ void Job::run(comm::Kernel kernel) {
         put(memory[me], input_start, rank.input);
         const auto [input, input_region] = lend(memory[me]);
         const auto [output, output_region] = rank.in_place ? std::pair(input, input_region) : lend(rank.output);
-        parts.push_back(
-            {.schedule = &rank.schedule,
-             .slice = call_.slice > 0 ? call_.slice * element : rank.plan.slice,
-             .binding = {.input = input.data() + input_start,
-                         .output = output.data() + (rank.in_place ? rank.output_start : 0),
-                         .input_region = input_region,
-                         .output_region = output_region,
-                         .reduction = {kernel != nullptr ? kernel : comm::find_kernel(call_.dtype, call_.op), element}},
-             .buffers = {input, output},
-             .kernel_copies = has_bit(call_.kernel_copies, me)});
+        parts.push_back({.schedule = &rank.schedule,
+                         .slice = call_.slice > 0 ? call_.slice * element : rank.plan.slice,
+                         .binding = {.input = input.data() + input_start,
+                                     .output = output.data() + (rank.in_place ? rank.output_start : 0),
+                                     .input_region = input_region,
+                                     .output_region = output_region,
+                                     .reduction = {.kernel = kernel,
+                                                   .element = element,
+                                                   .custom = call_.function ? &custom : nullptr}},
+                         .buffers = {input, output},
+                         .kernel_copies = has_bit(call_.kernel_copies, me)});
     }
     const std::vector<Outcome> outcomes = fabric::run(parts, call_.topology(), call_.conditions);
     pool.clear();
@@ -347,9 +361,11 @@ Bytes Job::block(size_t from, size_t to) const {
 Bytes Job::expected(size_t me) const {
     const Rank& rank = ranks_[me];
     if (rank.output.empty()) return {};
-    if (is_any(call_.collective, broadcast, scatter)) return block(static_cast<size_t>(call_.root), me);
+    if (is_any(call_.collective, broadcast, scatter, scatterv)) return block(static_cast<size_t>(call_.root), me);
     std::vector<Bytes> blocks;
     for (size_t from = 0; from < ranks_.size(); ++from) blocks.push_back(block(from, me));
+    if (is_scan(call_.collective)) blocks.resize(call_.collective == scan ? me + 1 : me);
+    if (call_.function) return call_.function->reduce(blocks);
     if (reduces(call_.collective)) return reference::reduce(call_.dtype, call_.op, blocks, call_.size());
     Bytes result(rank.output.size(), untouched);
     for (size_t from = 0; from < ranks_.size(); ++from) put(result, rank.outputs[from].offset, blocks[from]);

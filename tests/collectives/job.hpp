@@ -1,6 +1,7 @@
 // One collective call by every rank of an imagined cluster, and what a plain reference says that it must give.
 #pragma once
 
+#include <optional>
 #include <random>
 #include <string>
 #include <string_view>
@@ -8,7 +9,7 @@
 
 #include "collectives/planner.hpp"
 #include "tests/collectives/fabric.hpp"
-#include "tests/reference/arithmetic.hpp"
+#include "tests/reference/function.hpp"
 
 namespace fabric {
 
@@ -38,7 +39,8 @@ struct Case {
     int crowding = 1;
     comm_dtype_t dtype = COMM_INT32;
     comm_op_t op = COMM_SUM;
-    size_t count = 0;  // if uneven, the most
+    std::optional<reference::Function> function{};  // in place of those two
+    size_t count = 0;                               // if uneven, the most
     int root = 0;
     bool in_place = false;
     bool reproducible = false;
@@ -48,6 +50,7 @@ struct Case {
     Conditions conditions{};
 
     [[nodiscard]] int size() const { return static_cast<int>(hosts.size()); }
+    [[nodiscard]] size_t element() const { return function ? function->element : reference::size_of(dtype); }
     [[nodiscard]] comm::Topology topology() const;
     [[nodiscard]] comm::Shape shape() const;  // but for extents
     [[nodiscard]] std::string text() const;

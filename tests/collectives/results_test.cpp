@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "collectives/cost.hpp"
 #include "tests/collectives/job.hpp"
@@ -23,7 +24,7 @@ void check_every_algorithm(int fewest, int most, uint64_t seeds, int stride = 1)
         for (int ranks = fewest + turn++ % stride; ranks <= most; ranks += stride) {
             for (uint64_t seed = 0; seed < seeds; ++seed) {
                 Case call = vary(base, ranks, seed * 1000 + static_cast<uint64_t>(ranks));
-                call.op = (call.conditions.seed + seed) % 2 == 0 ? COMM_SUM : COMM_AVG;
+                call.op = (call.conditions.seed + seed) % 2 == 0 || is_scan(call.collective) ? COMM_SUM : COMM_AVG;
                 INFO(call.text());
                 const Job job = run_to_the_end(call);
                 if (ranks > 2) REQUIRE(job.algorithm() == call.algorithm);
@@ -153,6 +154,40 @@ TEST_CASE("a rank that gives up while its buffers are being read is blamed, and 
     CHECK(blames > 0);
 }
 
+TEST_CASE("the caller's function gets whole elements, and in rank order if it asks, whichever algorithm is asked for") {
+    std::set<std::string_view> in_order;
+    for (Case base : every_algorithm()) {
+        if (!reduces(base.collective)) continue;
+        for (uint64_t seed = 0; const size_t element : {2U, 3U, 16U, 24U, 200U}) {
+            for (const bool commutative : {false, true}) {
+                base.function = {element, commutative};
+                ++seed;
+                const Case call = vary(base, 2 + static_cast<int>(seed * 7 % 19), seed);
+                INFO(call.text());
+                const Job job = run_to_the_end(call);
+                REQUIRE(job.wrong_results() == "");
+                if (!commutative) in_order.insert(job.algorithm());
+            }
+        }
+    }
+    CHECK(in_order == std::set<std::string_view>{"chain", "direct", "dissemination", "exchange", "knomial", "one_shot",
+                                                 "segment", "segment_scatter", "segment_tree", "two_level",
+                                                 "two_level_knomial"});
+}
+
+TEST_CASE("no element is split by a frame of the segment, or by the slices that the plan chooses") {
+    for (Case base : segment_algorithms()) {
+        if (!reduces(base.collective)) continue;
+        for (const size_t element : {16U, 24U, 20'001U}) {
+            base.function = {element, true};
+            Case call = vary_long(base, 3, element);
+            call.slice = 0;
+            INFO(call.text());
+            REQUIRE(run_to_the_end(call).wrong_results() == "");
+        }
+    }
+}
+
 TEST_CASE("every rank gets the same bits from an allreduce of floats") {
     for_each_reduction(COMM_FLOAT32, [](const Case& call) {
         if (call.collective != CallKind::allreduce) return;
@@ -189,6 +224,7 @@ TEST_CASE("narrow floats are rounded once for each level, whichever algorithm is
 
 TEST_CASE("an average of narrow floats does not overflow on the way") {
     for_each_reduction(COMM_FLOAT16, [](Case call) {
+        if (is_scan(call.collective)) return;
         const uint64_t large = reference::encode(COMM_FLOAT16, 32768);
         call.op = COMM_AVG;
         Job job(call);
@@ -200,7 +236,7 @@ TEST_CASE("an average of narrow floats does not overflow on the way") {
 
 TEST_CASE("where every rank hears from every other, none finishes without the last, even with a count of zero") {
     for (const Case& base : every_algorithm()) {
-        if (has_root(base.collective)) continue;
+        if (!hears_from_all(base.collective)) continue;
         for (const int ranks : {2, 3, 6, 11, 19}) {
             Case call = vary(base, ranks, static_cast<uint64_t>(ranks));
             call.count = 0;

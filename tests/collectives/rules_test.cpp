@@ -139,7 +139,13 @@ void check_segment_steps(const Job& job, const comm::Topology& topology) {
                                  layout.uneven);
             check_slot(shared);
             uneven |= layout.uneven;
-            if (uneven) REQUIRE((outline.size() == 1 && shared.sources.size() == topology.ranks_on(host).size()));
+            if (uneven) REQUIRE(outline.size() == 1);
+            if (uneven && !shared.parts.empty()) {
+                std::set<int> readers(shared.readers.begin(), shared.readers.end());
+                for (const SegmentStep::Part& part : shared.parts) readers.insert(part.reader);
+                readers.erase(SegmentStep::Part::for_readers);
+                REQUIRE(readers.size() + 1 == topology.ranks_on(host).size());
+            }
             for (const SegmentStep::Part& part : shared.parts) {
                 const bool for_all = part.reader == SegmentStep::Part::for_readers;
                 for (const int reader : for_all ? shared.readers : std::vector{part.reader}) {

@@ -71,6 +71,10 @@ constexpr Theory run_whole[] = {
     {scatter, "knomial", 2, 1, 12, others, 12},
     {reduce_scatter, "circulant", 2, 1, 12, others, 23},
     {allgather, "circulant", 2, 1, 12, others, 23},
+    {scan, "dissemination", 2, 1, 12, 12, 23},
+    {scan, "chain", 0, 1, others, 1, 2},
+    {scan, "two_level", 2, 1, 3 + 9 + 3, 9 + 3, 22},
+    {exscan, "dissemination", 8, 1, 4, 29, 50},
 };
 
 // These take a step for each pair of ranks, gigabytes in all. Every rank's part has the same form, so a few are

@@ -19,6 +19,9 @@ Call reduction(Suite& suite, Kind kind, size_t bytes, comm_dtype_t dtype, comm_o
     return call;
 }
 
+constexpr std::array reductions_and_scans{Kind::allreduce,       Kind::reduce, Kind::reduce_scatter,
+                                          Kind::reduce_scatterv, Kind::scan,   Kind::exscan};
+
 // One for each sort of algorithm.
 std::vector<size_t> sizes(const Setup& setup) {
     return setup.by_length<std::vector<size_t>>({40, 3000, 70'000, 1'100'000}, {40, 70'000});
@@ -34,6 +37,41 @@ TEST_CASE("every reduction is right for every type and operation") {
                     const size_t bytes = suite.below(std::array<size_t, 3>{64, 2000, 100'000}.at(suite.below(3)));
                     const bool any_order = (op == COMM_MIN || op == COMM_MAX) && dtype != COMM_BOOL;
                     suite.check(reduction(suite, kind, bytes, dtype, op, any_order ? Data::awkward : Data::exact));
+                }
+            }
+        }
+    });
+}
+
+TEST_CASE("logical operations, complex numbers and values with an index are right") {
+    if (Setup::from_environment().has_gpu(0)) {
+        MESSAGE("skipped: they are for host memory");
+        return;
+    }
+    run_jobs([](Suite& suite) {
+        for (const auto& [dtype, op] : reference::host_reductions()) {
+            for (const Kind kind : reductions_and_scans) {
+                if ((is_scan(kind) && op == COMM_AVG) || suite.below(suite.setup.by_length(2U, 6U)) != 0) continue;
+                const size_t bytes = suite.below(std::array<size_t, 3>{64, 2000, 300'000}.at(suite.below(3)));
+                suite.check(reduction(suite, kind, bytes, dtype, op, Data::exact));
+            }
+        }
+    });
+}
+
+TEST_CASE("the caller's function reduces elements of any size, in rank order unless it is commutative") {
+    if (Setup::from_environment().has_gpu(0)) {
+        MESSAGE("skipped: it is for host memory");
+        return;
+    }
+    run_jobs([](Suite& suite) {
+        for (const size_t element : {1U, 3U, 8U, 12U, 16U, 64U, 1000U, 20'001U, 140'000U}) {
+            for (const Kind kind : reductions_and_scans) {
+                for (const size_t bytes : {40U, 3000U, 300'000U}) {
+                    if (suite.below(suite.setup.by_length(2U, 6U)) != 0) continue;
+                    Call call = reduction(suite, kind, bytes / element, COMM_UINT8, COMM_SUM, Data::exact);
+                    call.function = {element, suite.below(2) == 0};
+                    suite.check(call);
                 }
             }
         }
@@ -95,9 +133,9 @@ TEST_CASE("with COMM_REPRODUCIBLE every reduction has the bits of the canonical 
     const Setup setup = Setup::from_environment();
     for (const int size : setup.by_length({2, 3, 4, 5, 6, 7, 8, 9}, setup.sizes)) {
         run_job(setup, size, {{"COMM_REPRODUCIBLE", "1"}}, [](Suite& suite) {
-            for (const Kind kind : reductions) {
+            for (const Kind kind : reductions_and_scans) {
                 for (const size_t bytes : sizes(suite.setup)) {
-                    const auto op = std::array{COMM_SUM, COMM_PROD, COMM_AVG}.at(suite.below(3));
+                    const auto op = std::array{COMM_SUM, COMM_PROD, COMM_AVG}.at(suite.below(is_scan(kind) ? 2 : 3));
                     suite.check(reduction(suite, kind, bytes, COMM_FLOAT32, COMM_SUM, Data::awkward));
                     suite.check(reduction(suite, kind, bytes, float_types.at(suite.below(6)), op, Data::awkward));
                 }

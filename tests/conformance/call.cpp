@@ -9,7 +9,8 @@ namespace {
 
 constexpr std::array kind_names{"barrier",         "allreduce", "reduce",    "reduce_scatter", "broadcast",
                                 "gather",          "scatter",   "allgather", "alltoall",       "allgatherv",
-                                "reduce_scatterv", "alltoallv", "shift"};
+                                "reduce_scatterv", "alltoallv", "gatherv",   "scatterv",       "scan",
+                                "exscan",          "shift"};
 
 // Zero for a quarter of the pairs, and the largest for another.
 size_t uneven_count(const Call& call, int from, int to) {
@@ -50,7 +51,21 @@ Layout uneven_layout(const Call& call, int rank, int size) {
         return layout;
     }
 
-    const bool gathers = call.kind == Kind::allgatherv;
+    if (call.kind == Kind::scatterv) {
+        const Layout::Blocks sent = sent_by(0);
+        if (rank == call.root) layout.sent = sent;
+        layout.input = layout.sent.total;
+        layout.output = sent.counts[self];
+        layout.output_at = sent.offsets[self];
+        layout.pieces = {{0, layout.output, call.root, layout.output_at}};
+        return layout;
+    }
+    if (call.kind == Kind::gatherv && rank != call.root) {
+        layout.input = uneven_count(call, rank, 0);
+        return layout;
+    }
+
+    const bool gathers = call.kind != Kind::alltoallv;
     layout.received = blocks(call, size, [&](int from) { return uneven_count(call, from, gathers ? 0 : rank); });
     if (!gathers) layout.sent = sent_by(rank);
     layout.input = gathers ? layout.received.counts[self] : layout.sent.total;
@@ -86,6 +101,8 @@ Layout even_layout(const Call& call, int rank, int size) {
     };
     switch (call.kind) {
     case Kind::allreduce:
+    case Kind::scan:
+    case Kind::exscan:
     case Kind::reduce: takes_one(one, std::nullopt, 0); break;
     case Kind::reduce_scatter: takes_one(all, std::nullopt, own); break;
     case Kind::broadcast: takes_one(is_root || call.in_place ? one : 0, call.root, 0); break;
@@ -96,7 +113,7 @@ Layout even_layout(const Call& call, int rank, int size) {
     case Kind::alltoall: takes_all(all, own); break;
     default: break;
     }
-    if (!is_root && (call.kind == Kind::reduce || call.kind == Kind::gather)) {
+    if (call.kind == Kind::exscan ? rank == 0 : !is_root && (call.kind == Kind::reduce || call.kind == Kind::gather)) {
         layout.pieces.clear();
         if (call.seed % 2 == 0) layout.output = 0;
     }
@@ -111,8 +128,9 @@ std::vector<Kind> all_kinds() {
     return kinds;
 }
 
-bool is_reduction(Kind kind) { return std::ranges::count(reductions, kind) != 0; }
-bool has_blocks(Kind kind) { return kind == Kind::reduce_scatter || (kind >= Kind::gather && kind != Kind::shift); }
+bool is_scan(Kind kind) { return kind == Kind::scan || kind == Kind::exscan; }
+bool is_reduction(Kind kind) { return is_scan(kind) || std::ranges::count(reductions, kind) != 0; }
+bool has_blocks(Kind kind) { return kind == Kind::reduce_scatter || (kind >= Kind::gather && kind < Kind::scan); }
 
 std::string describe(const Call& call) {
     std::string memories;
@@ -121,17 +139,21 @@ std::string describe(const Call& call) {
                                " pinned", " either"}
                         .at(static_cast<size_t>(memory));
     }
-    return fmt::format("{}({} x {}, {}, root {}){}{} in{}, seed {}", kind_names.at(static_cast<size_t>(call.kind)),
-                       call.count, reference::name_of(call.dtype), reference::name_of(call.op), call.root,
-                       call.in_place ? " in place" : "", call.aligned ? "" : " unaligned", memories, call.seed);
+    const std::string data = call.function
+                                 ? fmt::format("{} bytes, commutative {}", call.element(), call.function->commutative)
+                                 : reference::name_of(call.dtype) + ", " + reference::name_of(call.op);
+    return fmt::format("{}({} x {}, root {}){}{} in{}, seed {}", kind_names.at(static_cast<size_t>(call.kind)),
+                       call.count, data, call.root, call.in_place ? " in place" : "", call.aligned ? "" : " unaligned",
+                       memories, call.seed);
 }
 
 Layout layout_of(const Call& call, int rank, int size) {
     const Kind kind = call.kind;
-    const bool uneven = kind == Kind::allgatherv || kind == Kind::reduce_scatterv || kind == Kind::alltoallv;
+    const bool uneven = kind >= Kind::allgatherv && kind <= Kind::scatterv;
     Layout layout = uneven ? uneven_layout(call, rank, size) : even_layout(call, rank, size);
     const bool never = kind == Kind::alltoall || kind == Kind::alltoallv || kind == Kind::shift;
-    const bool root_only = kind == Kind::gather || kind == Kind::scatter;
+    const bool root_only =
+        kind == Kind::gather || kind == Kind::scatter || kind == Kind::gatherv || kind == Kind::scatterv;
     layout.in_place = call.in_place && !never && (!root_only || rank == call.root);
     if (!layout.in_place) layout.input_at = layout.output_at = 0;
     return layout;

@@ -8,10 +8,11 @@
 
 #include "tests/conformance/data.hpp"
 #include "tests/conformance/setup.hpp"
+#include "tests/reference/function.hpp"
 
 namespace conformance {
 
-// The twelve collectives, and `shift`: a message to the rank that is `root` places ahead, and one from that far behind.
+// The collectives, and `shift`: a message to the rank that is `root` places ahead, and one from that far behind.
 enum class Kind {
     barrier,
     allreduce,
@@ -25,12 +26,18 @@ enum class Kind {
     allgatherv,
     reduce_scatterv,
     alltoallv,
+    gatherv,
+    scatterv,
+    scan,
+    exscan,
     shift,
 };
 
+// Those in which every result is of all ranks, and which so have an average.
 inline constexpr std::array reductions{Kind::allreduce, Kind::reduce, Kind::reduce_scatter, Kind::reduce_scatterv};
 std::vector<Kind> all_kinds();
-bool is_reduction(Kind kind);
+bool is_scan(Kind kind);
+bool is_reduction(Kind kind);  // or a scan
 // Whether a buffer holds a block for each rank.
 bool has_blocks(Kind kind);
 
@@ -45,7 +52,10 @@ struct Call {
     bool aligned = true;
     Memories memories{Memory::malloc};
     Data data = Data::exact;
-    uint64_t seed = 0;  // of its data, its uneven counts, and what differs between ranks
+    uint64_t seed = 0;                              // of its data, its uneven counts, and what differs between ranks
+    std::optional<reference::Function> function{};  // in place of the type and the operation
+
+    [[nodiscard]] size_t element() const { return function ? function->element : reference::size_of(dtype); }
 };
 
 std::string describe(const Call& call);
@@ -55,7 +65,7 @@ struct Layout {
     struct Piece {
         size_t to;
         size_t count;
-        std::optional<int> rank;  // whose input it is; none for the reduction of all
+        std::optional<int> rank;  // whose input it is; none for the reduction
         size_t from;
     };
     struct Blocks {

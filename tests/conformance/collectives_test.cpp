@@ -26,10 +26,12 @@ bool has_two_levels(const Setup& setup, int size) { return setup.placement == Se
 // With several hosts, only the collectives that have a block for each pair have an algorithm named after the segment.
 // `segment_nodes` needs NUMA nodes, which only the fabric can make up.
 bool can_run(std::string_view algorithm, Kind kind, const Setup& setup, int size) {
+    if (is_scan(kind) && has_two_levels(algorithm))
+        return size <= 4;  // beyond which a host's ranks are not consecutive
     if (!algorithm.starts_with("segment")) return true;
     if (algorithm == "segment_nodes" || setup.has_gpu(0) || setup.transport_between(0, 1) != "shm") return false;
     return !has_two_levels(setup, size) || kind == Kind::gather || kind == Kind::scatter || kind == Kind::alltoall ||
-           kind == Kind::alltoallv;
+           (kind >= Kind::alltoallv && kind <= Kind::scatterv);
 }
 
 // Each algorithm that a job of this size can run, with the collectives that have it.
@@ -166,7 +168,7 @@ TEST_CASE("the suite finds fault with a call that was never made") {
                 faulted |=
                     !Trial({.kind = kind, .count = 100, .root = suite.rank, .seed = seed}, suite.comm).faults().empty();
             }
-            CHECK_MESSAGE(faulted, describe({.kind = kind}));
+            CHECK_MESSAGE(faulted == (kind != Kind::exscan || suite.rank > 0), describe({.kind = kind}));
         }
     });
 }

@@ -39,12 +39,23 @@ uint64_t element(Data data, comm_dtype_t dtype, comm_op_t op, size_t place, size
     if (reference::is_float(dtype)) return reference::encode(dtype, exact_float(dtype, op, place, ranks, random));
 
     // Left to chance, ands and products of many ranks would all be zero, and ors all ones.
-    const bool ands = op == COMM_BAND || (dtype == COMM_BOOL && (op == COMM_PROD || op == COMM_MIN));
-    const bool ors = op == COMM_BOR || (dtype == COMM_BOOL && op != COMM_BXOR);
+    const bool ands = op == COMM_BAND || op == COMM_LAND || (dtype == COMM_BOOL && (op == COMM_PROD || op == COMM_MIN));
+    const bool ors = op == COMM_BOR || op == COMM_LOR || (dtype == COMM_BOOL && op != COMM_BXOR && op != COMM_LXOR);
     if (place >= 2 && ands) return ~uint64_t{0};
     if (place >= 2 && ors) return 0;
-    if (dtype == COMM_BOOL) return random >> 63 != 0 ? random : 0;
+    if (dtype == COMM_BOOL || op >= COMM_LAND) return random >> 63 != 0 ? random : 0;
     return op == COMM_PROD ? random | 1 : random;
+}
+
+// No product of these factors has a part that is zero, whose sign would depend on the order.
+void set_complex(comm_dtype_t part, comm_op_t op, reference::Bytes& bytes, size_t index, size_t place, size_t ranks,
+                 std::mt19937_64& random) {
+    constexpr std::array<std::array<double, 2>, 4> factors{{{2, 1}, {3, 2}, {4, 1}, {1, 0}}};
+    for (size_t side = 0; side < 2; ++side) {
+        const double value = op == COMM_PROD ? factors.at(std::min<size_t>(place, 3)).at(side)
+                                             : exact_float(part, op, place, ranks, random());
+        reference::set_element(part, bytes, 2 * index + side, reference::encode(part, value));
+    }
 }
 
 }  // namespace
@@ -55,13 +66,17 @@ std::vector<reference::Bytes> inputs(Data data, comm_dtype_t dtype, comm_op_t op
     std::mt19937_64 random(seed);
     std::vector<reference::Bytes> all(ranks, reference::Bytes(count * reference::size_of(dtype)));
     for (size_t rank = 0; rank < ranks; ++rank) {
-        if (data == Data::awkward) {
+        if (data == Data::awkward || reference::is_indexed(dtype)) {
             all[rank] = reference::awkward_elements(dtype, count, random);
             continue;
         }
         for (size_t i = 0; i < count; ++i) {
             const size_t place = (rank + i + seed) % ranks;
-            reference::set_element(dtype, all[rank], i, element(data, dtype, op, place, ranks, random()));
+            if (reference::is_complex(dtype)) {
+                set_complex(reference::part_of(dtype), op, all[rank], i, place, ranks, random);
+            } else {
+                reference::set_element(dtype, all[rank], i, element(data, dtype, op, place, ranks, random()));
+            }
         }
     }
     return all;

@@ -58,6 +58,20 @@ void call_mpi(const Call& call, const Layout& layout, const Bytes& input, Bytes&
     case Kind::alltoallv:
         MPI_Alltoallv(send, sent.data(), sent_at.data(), type, recv, received.data(), received_at.data(), type, world);
         break;
+    case Kind::gatherv:
+        MPI_Gatherv(send, static_cast<int>(layout.input), type, recv, received.data(), received_at.data(), type,
+                    call.root, world);
+        break;
+    case Kind::scatterv:
+        MPI_Scatterv(send, sent.data(), sent_at.data(), type, recv, static_cast<int>(layout.output), type, call.root,
+                     world);
+        break;
+    case Kind::scan: MPI_Scan(send, recv, count, type, op, world); break;
+    case Kind::exscan: {
+        Bytes undefined(input.size());  // on rank 0
+        MPI_Exscan(send, layout.pieces.empty() ? undefined.data() : recv, count, type, op, world);
+        break;
+    }
     default: break;
     }
 }

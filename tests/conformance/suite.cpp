@@ -33,6 +33,7 @@ Call Suite::draw(Kind kind, size_t bytes) {
     call.count =
         kind == Kind::barrier ? 0 : (bytes + reference::size_of(call.dtype) - 1) / reference::size_of(call.dtype);
     call.op = pick(reference::operations_on(call.dtype));
+    if (is_scan(kind) && call.op == COMM_AVG) call.op = COMM_SUM;
     call.root = static_cast<int>(below(static_cast<size_t>(size)));
     call.tag = pick(std::array{0, 0, 7, INT_MAX});
     call.in_place = below(2) == 0;

@@ -61,12 +61,18 @@ Trial::Trial(const Call& call, comm_t comm)
       comm_(comm),
       rank_(comm_get_rank(comm)),
       size_(comm_get_size(comm)),
-      element_(reference::size_of(call.dtype)),
+      element_(call.element()),
       layout_(layout_of(call, rank_, size_)) {
     const auto ranks = static_cast<size_t>(size_);
     const size_t longest = has_blocks(call.kind) ? (call.count + 2) * ranks : call.count;
-    inputs_ =
-        inputs(is_reduction(call.kind) ? call.data : Data::awkward, call.dtype, call.op, ranks, longest, call.seed);
+    if (call.function) {
+        function_ = std::make_shared<const reference::Function>(*call.function);
+        std::mt19937_64 shared(call.seed);
+        while (inputs_.size() < ranks) inputs_.push_back(function_->elements(std::min(longest, period), shared));
+    } else {
+        inputs_ =
+            inputs(is_reduction(call.kind) ? call.data : Data::awkward, call.dtype, call.op, ranks, longest, call.seed);
+    }
 
     std::mt19937_64 random(call.seed ^ static_cast<uint64_t>(rank_ + 1) << 32);
     if (layout_.in_place) {
@@ -93,7 +99,25 @@ Trial::Area Trial::allocate_area(size_t count, std::mt19937_64& random) const {
     return area;
 }
 
+comm_status_t Trial::submit_with_function() const {
+    const void* send = input_.address();
+    void* recv = output_.address();
+    const size_t count = call_.count;
+    const comm_reduction_t how = function_->reduction();
+    switch (call_.kind) {
+    case Kind::allreduce: return comm_allreduce_custom(send, recv, count, &how, comm_, nullptr);
+    case Kind::reduce: return comm_reduce_custom(send, recv, count, &how, call_.root, comm_, nullptr);
+    case Kind::reduce_scatter: return comm_reduce_scatter_custom(send, recv, count, &how, comm_, nullptr);
+    case Kind::scan: return comm_scan_custom(send, recv, count, &how, comm_, nullptr);
+    case Kind::exscan: return comm_exscan_custom(send, recv, count, &how, comm_, nullptr);
+    default:
+        return comm_reduce_scatterv_custom(send, layout_.sent.counts.data(), offsets(layout_.sent), recv, &how, comm_,
+                                           nullptr);
+    }
+}
+
 comm_status_t Trial::submit() const {
+    if (function_) return submit_with_function();
     const void* send = input_.address();
     void* recv = output_.address();
     const size_t count = call_.count;
@@ -117,12 +141,26 @@ comm_status_t Trial::submit() const {
     case Kind::alltoallv:
         return comm_alltoallv(send, sent.counts.data(), offsets(sent), recv, received.counts.data(), offsets(received),
                               dtype, comm_, nullptr);
+    case Kind::gatherv:
+        return comm_gatherv(send, layout_.input, recv, received.counts.data(), offsets(received), dtype, call_.root,
+                            comm_, nullptr);
+    case Kind::scatterv:
+        return comm_scatterv(send, sent.counts.data(), offsets(sent), recv, layout_.output, dtype, call_.root, comm_,
+                             nullptr);
+    case Kind::scan: return comm_scan(send, recv, count, dtype, call_.op, comm_, nullptr);
+    case Kind::exscan: return comm_exscan(send, recv, count, dtype, call_.op, comm_, nullptr);
     case Kind::shift: break;
     }
     REQUIRE_OK(comm_group_start());
     REQUIRE_OK(comm_send(send, count, dtype, (rank_ + call_.root) % size_, call_.tag, comm_, nullptr));
     REQUIRE_OK(comm_recv(recv, count, dtype, *layout_.pieces[0].rank, call_.tag, comm_, nullptr));
     return comm_group_end(nullptr);
+}
+
+Bytes Trial::reduced() const {
+    const int ranks = call_.kind == Kind::scan ? rank_ + 1 : call_.kind == Kind::exscan ? rank_ : size_;
+    const auto operands = std::span(inputs_).first(static_cast<size_t>(ranks));
+    return function_ ? function_->reduce(operands) : reference::reduce(call_.dtype, call_.op, operands, size_);
 }
 
 std::string Trial::output_faults() const {
@@ -132,8 +170,7 @@ std::string Trial::output_faults() const {
     size_t checked = output_.start;
     for (const auto& [to, count, rank, from] : pieces) {
         const size_t at = output_.start + to * element_;
-        const Bytes source =
-            rank ? inputs_[static_cast<size_t>(*rank)] : reference::reduce(call_.dtype, call_.op, inputs_, size_);
+        const Bytes source = rank ? inputs_[static_cast<size_t>(*rank)] : reduced();
         const std::string what = rank ? fmt::format("the block from rank {}", *rank) : "the result";
         faults += untouched(*output_.buffer, checked, at, "a gap in recv");
         faults += Pattern(source, from * element_, count * element_).compare(*output_.buffer, at, call_.dtype, what);
@@ -149,10 +186,11 @@ std::string Trial::faults() const {
         return untouched(*area.buffer, 0, area.start, fmt::format("the guard before {}", name)) +
                untouched(*area.buffer, end, end + guard, fmt::format("the guard after {}", name));
     };
-    if (layout_.in_place) return output_faults() + guards(whole_, "the buffer");
+    if (layout_.in_place && !layout_.pieces.empty()) return output_faults() + guards(whole_, "the buffer");
     const Pattern input(inputs_[static_cast<size_t>(rank_)], 0, input_.bytes);
-    return output_faults() + input.compare(*input_.buffer, input_.start, call_.dtype, "send") + guards(input_, "send") +
-           guards(output_, "recv");
+    const std::string of_input = input.compare(*input_.buffer, input_.start, call_.dtype, "send");
+    if (layout_.in_place) return of_input + guards(whole_, "the buffer");
+    return output_faults() + of_input + guards(input_, "send") + guards(output_, "recv");
 }
 
 void Trial::verify() const {

@@ -32,6 +32,8 @@ private:
     };
 
     [[nodiscard]] Area allocate_area(size_t count, std::mt19937_64& random) const;
+    [[nodiscard]] comm_status_t submit_with_function() const;
+    [[nodiscard]] reference::Bytes reduced() const;
     [[nodiscard]] std::string output_faults() const;
 
     Call call_;
@@ -40,6 +42,7 @@ private:
     int size_;
     size_t element_;
     Layout layout_;
+    std::shared_ptr<const reference::Function> function_;  // which stays where it is if the trial moves
     std::vector<reference::Bytes> inputs_;
     Area whole_;  // of a call in place
     Area input_;

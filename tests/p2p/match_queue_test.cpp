@@ -85,7 +85,8 @@ struct Rank {
 
     HostProcessor host;
     MemoryLink link;
-    MatchQueue queue;
+    OpenReceives open;
+    MatchQueue queue{0, open};
     std::deque<Posted> posted;
 };
 

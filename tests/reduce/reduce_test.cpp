@@ -110,16 +110,35 @@ TEST_CASE("results that can be worked out on paper") {
     CHECK(result_of(COMM_FLOAT16, COMM_AVG, {0x7bff, 0x7bff}) == 0x7bff);
     CHECK(result_of(COMM_FLOAT8_E4M3, COMM_SUM, {0x7e, 0x7e}) == 0x7e);
     CHECK(result_of(COMM_FLOAT8_E5M2, COMM_PROD, {0xfb, 0x7b}) == 0xfb);
+    CHECK(result_of(COMM_INT32, COMM_LAND, {0x100, 0x80000000}) == 1);
+    CHECK(result_of(COMM_INT16, COMM_LXOR, {2, 4, 8}) == 1);
+    CHECK(result_of(COMM_COMPLEX64, COMM_PROD, {0x3f800000'00000000, 0x3f800000'00000000}) == 0xbf800000);  // i * i
+    CHECK(result_of(COMM_INT16_INDEX, COMM_MINLOC, {0x9'1234ffff, 0x1'00000000, 0x7'5678ffff}) == 0x7'0000ffff);
+    CHECK(result_of(COMM_FLOAT32_INDEX, COMM_MAXLOC, {0x5'00000000, 0x3'80000000}) == 0x3'00000000);  // zeros tie
+    CHECK(result_of(COMM_FLOAT32_INDEX, COMM_MINLOC, {0x1'ff800000, 0x2'ffc00123}) == 0x2'7fc00000);
     CHECK(reference::decode(COMM_FLOAT8_E4M3, 0x7e) == 448);
     CHECK(reference::decode(COMM_FLOAT8_E5M2, 0x7b) == 57344);
     CHECK(reference::decode(COMM_FLOAT16, 1) == std::ldexp(1, -24));
 }
 
-TEST_CASE("only bitwise operations on floats are refused") {
+TEST_CASE("an operation has a kernel for just the types on which it is defined") {
+    auto defined = reference::host_reductions();
     for (const auto dtype : reference::all_types()) {
-        for (const auto op : reference::operations_on(COMM_INT8)) {
-            const bool bitwise = op == COMM_BAND || op == COMM_BOR || op == COMM_BXOR;
-            CHECK((comm::find_kernel(dtype, op) == nullptr) == (bitwise && reference::is_float(dtype)));
+        for (const auto op : reference::operations_on(dtype)) defined.emplace_back(dtype, op);
+    }
+    for (int dtype = 0; dtype <= COMM_FLOAT64_INDEX; ++dtype) {
+        for (int op = 0; op <= COMM_MAXLOC; ++op) {
+            const std::pair pair{comm_dtype_t{dtype}, comm_op_t{op}};
+            CHECK((comm::find_kernel(pair.first, pair.second) != nullptr) == (std::ranges::count(defined, pair) == 1));
+        }
+    }
+}
+
+TEST_CASE("logical operations, complex numbers and values with an index are right, in any floating-point mode") {
+    for (const auto& [dtype, op] : reference::host_reductions()) {
+        for (const size_t operands : {1U, 2U, 3U, 7U, 13U}) {
+            check(dtype, op, awkward_operands(dtype, operands, 211), static_cast<float>(operands), {1, 9, whole},
+                  operands, in_hostile_mode);
         }
     }
 }

@@ -20,7 +20,7 @@ struct Type {
     uint64_t nan = 0;
 };
 
-constexpr std::array<Type, 15> types{{
+constexpr std::array<Type, 22> types{{
     {"int8", 1, true},
     {"uint8", 1},
     {"int16", 2, true},
@@ -36,6 +36,13 @@ constexpr std::array<Type, 15> types{{
     {"float64", 8, true, 52, 0x7fefffffffffffff, 0x7ff8000000000000},
     {"float8_e4m3", 1, true, 3, 0x7e, 0x7f},
     {"float8_e5m2", 1, true, 2, 0x7b, 0x7f},
+    {"complex64", 8},
+    {"complex128", 16},
+    {"int16_index", 8},
+    {"int32_index", 8},
+    {"int64_index", 16},
+    {"float32_index", 8},
+    {"float64_index", 16},
 }};
 
 const Type& type_of(comm_dtype_t dtype) { return types.at(static_cast<size_t>(dtype)); }
@@ -104,12 +111,15 @@ uint64_t combine_integers(comm_dtype_t dtype, comm_op_t op, uint64_t a, uint64_t
     case COMM_BAND: return a & b;
     case COMM_BOR: return a | b;
     case COMM_BXOR: return a ^ b;
+    case COMM_LAND: return a + b == 2 ? 1 : 0;
+    case COMM_LOR: return a + b > 0 ? 1 : 0;
+    case COMM_LXOR: return a + b == 1 ? 1 : 0;
     default: return dtype == COMM_BOOL ? a | b : wrap(dtype, a + b);
     }
 }
 
 uint64_t reduce_integers(comm_dtype_t dtype, comm_op_t op, std::span<uint64_t> elements, double divisor) {
-    if (dtype == COMM_BOOL) {
+    if (dtype == COMM_BOOL || op >= COMM_LAND) {
         for (uint64_t& bits : elements) bits = bits != 0 ? 1 : 0;
     }
     const auto result =
@@ -119,10 +129,53 @@ uint64_t reduce_integers(comm_dtype_t dtype, comm_op_t op, std::span<uint64_t> e
     return static_cast<uint64_t>(as_signed(dtype, result) / static_cast<int64_t>(divisor));
 }
 
+template <class Real>
+Bytes multiply_complex(comm_dtype_t part, std::span<const Bytes> operands) {
+    using Number = std::pair<Real, Real>;
+    Bytes result(operands[0].size());
+    for (size_t at = 0; at < result.size() / sizeof(Real); at += 2) {
+        std::vector<Number> factors;
+        for (const Bytes& operand : operands)
+            factors.emplace_back(decode(part, element(part, operand, at)),
+                                 decode(part, element(part, operand, at + 1)));
+        const auto [real, imaginary] = canonical<Number>(factors, [](Number a, Number b) {
+            return Number(a.first * b.first - a.second * b.second, a.first * b.second + a.second * b.first);
+        });
+        set_element(part, result, at, encode(part, real));
+        set_element(part, result, at + 1, encode(part, imaginary));
+    }
+    return result;
+}
+
+// The extreme of the values, and then the lowest index among those that equal it.
+Bytes locate_extremes(comm_dtype_t dtype, comm_op_t op, std::span<const Bytes> operands) {
+    const comm_dtype_t part = part_of(dtype);
+    const size_t bytes = size_of(dtype);
+    const auto equal = [&](uint64_t a, uint64_t b) {
+        if (!is_float(part)) return a == b;
+        return decode(part, a) == decode(part, b) || (std::isnan(decode(part, a)) && std::isnan(decode(part, b)));
+    };
+    const Bytes extremes = reduce(part, op == COMM_MINLOC ? COMM_MIN : COMM_MAX, operands, 1);
+    Bytes result(operands[0].size());
+    for (size_t at = 0; at < result.size(); at += bytes) {
+        const size_t value_at = at / size_of(part);
+        const size_t index_at = (at + bytes / 2) / 4;
+        const uint64_t extreme = element(part, extremes, value_at);
+        int64_t lowest = INT32_MAX;
+        for (const Bytes& operand : operands) {
+            if (equal(element(part, operand, value_at), extreme))
+                lowest = std::min(lowest, as_signed(COMM_INT32, element(COMM_INT32, operand, index_at)));
+        }
+        set_element(part, result, value_at, extreme);
+        set_element(COMM_INT32, result, index_at, static_cast<uint64_t>(lowest));
+    }
+    return result;
+}
+
 }  // namespace
 
 std::vector<comm_dtype_t> all_types() {
-    std::vector<comm_dtype_t> all(types.size());
+    std::vector<comm_dtype_t> all(COMM_COMPLEX64);
     for (size_t i = 0; i < all.size(); ++i) all[i] = static_cast<comm_dtype_t>(i);
     return all;
 }
@@ -132,12 +185,35 @@ std::vector<comm_op_t> operations_on(comm_dtype_t dtype) {
     return {COMM_SUM, COMM_PROD, COMM_MIN, COMM_MAX, COMM_AVG, COMM_BAND, COMM_BOR, COMM_BXOR};
 }
 
+std::vector<std::pair<comm_dtype_t, comm_op_t>> host_reductions() {
+    std::vector<std::pair<comm_dtype_t, comm_op_t>> all;
+    for (size_t i = 0; i < types.size(); ++i) {
+        const auto dtype = static_cast<comm_dtype_t>(i);
+        if (is_float(dtype)) continue;
+        const auto ops = is_complex(dtype)   ? std::vector{COMM_SUM, COMM_PROD, COMM_AVG}
+                         : is_indexed(dtype) ? std::vector{COMM_MINLOC, COMM_MAXLOC}
+                                             : std::vector{COMM_LAND, COMM_LOR, COMM_LXOR};
+        for (const comm_op_t op : ops) all.emplace_back(dtype, op);
+    }
+    return all;
+}
+
+bool is_complex(comm_dtype_t dtype) { return dtype == COMM_COMPLEX64 || dtype == COMM_COMPLEX128; }
+bool is_indexed(comm_dtype_t dtype) { return dtype >= COMM_INT16_INDEX; }
+comm_dtype_t part_of(comm_dtype_t dtype) {
+    constexpr std::array parts{COMM_FLOAT32, COMM_FLOAT64, COMM_INT16,  COMM_INT32,
+                               COMM_INT64,   COMM_FLOAT32, COMM_FLOAT64};
+    return dtype < COMM_COMPLEX64 ? dtype : parts.at(static_cast<size_t>(dtype - COMM_COMPLEX64));
+}
+
 size_t size_of(comm_dtype_t dtype) { return type_of(dtype).bytes; }
 bool is_float(comm_dtype_t dtype) { return type_of(dtype).mantissa != 0; }
 uint64_t largest(comm_dtype_t dtype) { return type_of(dtype).largest; }
 std::string name_of(comm_dtype_t dtype) { return type_of(dtype).name; }
 std::string name_of(comm_op_t op) {
-    return std::array{"sum", "prod", "min", "max", "avg", "band", "bor", "bxor"}.at(static_cast<size_t>(op));
+    return std::array{"sum",  "prod", "min", "max",  "avg",    "band",  "bor",
+                      "bxor", "land", "lor", "lxor", "minloc", "maxloc"}
+        .at(static_cast<size_t>(op));
 }
 
 static_assert(std::endian::native == std::endian::little);
@@ -180,6 +256,10 @@ uint64_t encode(comm_dtype_t dtype, double value) {
 }
 
 Bytes reduce(comm_dtype_t dtype, comm_op_t op, std::span<const Bytes> operands, double divisor) {
+    if (is_indexed(dtype)) return locate_extremes(dtype, op, operands);
+    if (is_complex(dtype) && op == COMM_PROD)
+        return (dtype == COMM_COMPLEX64 ? multiply_complex<float> : multiply_complex<double>)(part_of(dtype), operands);
+    dtype = part_of(dtype);
     Bytes result(operands[0].size());
     std::vector<uint64_t> elements(operands.size());
     for (size_t index = 0; index < result.size() / size_of(dtype); ++index) {
@@ -197,6 +277,8 @@ Bytes reduce(comm_dtype_t dtype, comm_op_t op, std::span<const Bytes> operands, 
 
 Bytes awkward_elements(comm_dtype_t dtype, size_t count, std::mt19937_64& random) {
     const Type& type = type_of(dtype);
+    if (const comm_dtype_t part = part_of(dtype); part != dtype)  // which fills an index and the padding too
+        return awkward_elements(part, count * type.bytes / size_of(part), random);
     const std::array<uint64_t, 8> edges{0, 0, 0, 1, 3, type.largest, type.largest + 1, sign_bit(dtype) - 1};
     Bytes bytes(count * type.bytes);
     for (size_t index = 0; index < count; ++index) {
@@ -218,6 +300,7 @@ Bytes awkward_elements(comm_dtype_t dtype, size_t count, std::mt19937_64& random
 std::string difference(comm_dtype_t dtype, std::span<const std::byte> got, std::span<const std::byte> expected) {
     if (got.size() != expected.size()) return fmt::format("{} bytes, not {}", got.size(), expected.size());
     if (got.empty() || std::memcmp(got.data(), expected.data(), got.size()) == 0) return {};
+    dtype = part_of(dtype);
     const auto index = static_cast<size_t>(std::ranges::mismatch(got, expected).in1 - got.begin()) / size_of(dtype);
     return fmt::format("element {} of {} is {:#x}, not {:#x}", index, got.size() / size_of(dtype),
                        element(dtype, got, index), element(dtype, expected, index));

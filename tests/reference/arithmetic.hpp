@@ -8,21 +8,28 @@
 #include <random>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace reference {
 
 using Bytes = std::vector<std::byte>;
 
+// The scalars, and the operations on one that the host and the GPU both have.
 std::vector<comm_dtype_t> all_types();
-// Those that are defined on `dtype`.
 std::vector<comm_op_t> operations_on(comm_dtype_t dtype);
+// All other reductions: the logical ones, and those of complex numbers and of values with an index.
+std::vector<std::pair<comm_dtype_t, comm_op_t>> host_reductions();
+bool is_complex(comm_dtype_t dtype);
+bool is_indexed(comm_dtype_t dtype);
+// The type of a complex number's parts, or of the value that has an index.
+comm_dtype_t part_of(comm_dtype_t dtype);
 size_t size_of(comm_dtype_t dtype);
 bool is_float(comm_dtype_t dtype);
 std::string name_of(comm_dtype_t dtype);
 std::string name_of(comm_op_t op);
 
-// An element is its bits, zero-extended.
+// A scalar is its bits, zero-extended.
 uint64_t element(comm_dtype_t dtype, std::span<const std::byte> bytes, size_t index);
 void set_element(comm_dtype_t dtype, std::span<std::byte> bytes, size_t index, uint64_t bits);
 
