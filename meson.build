@@ -45,6 +45,7 @@ if get_option('torch')
   subdir('adapters/torch')
 endif
 subdir('adapters/nccl')
+subdir('adapters/mpi')
 if get_option('tools')
   subdir('tools')
 endif

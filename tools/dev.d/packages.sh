@@ -8,9 +8,10 @@ packages_for() {
             libhwloc-dev libopenmpi-dev openmpi-bin
         ;;
     test-build) echo doctest-dev cmake ccache ;;
-    test) echo make binutils mpich iproute2 nftables iperf3 ;;
+    test) echo make binutils gfortran mpich libmpich-dev iproute2 nftables iperf3 ;;
     softroce) echo qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers ibverbs-utils perftest ;;
     slurm) echo slurm-wlm munge ;;
+    mpi-programs) echo hpcc lammps lammps-examples python3-venv ;;
     lint) echo git python3-venv libgloo-dev ;;
     bench) echo python3-venv libgloo-dev libhiredis-dev ;;
     torch) echo python3-venv python3-dev binutils ;;

@@ -4,7 +4,7 @@
 
 stages=(release compat minimal asan tsan fuzz softroce torch lint)
 # These run only when named.
-named_stages=(quick soak slurm benchmark torch-upstream lint-apart)
+named_stages=(quick soak slurm mpi-programs benchmark torch-upstream lint-apart)
 meson=(meson)
 tests_at_once=$jobs
 
@@ -65,7 +65,7 @@ stage_release() {
     NEWEST_NCCL=$(echo "$nccl"/lib/python3*/site-packages/nvidia/nccl/include)
     export NEWEST_NCCL
     PATH=$path:$PATH # for its torchrun alone
-    meson_tests build-dev/release --no-suite softroce --no-suite soak --no-suite slurm
+    meson_tests build-dev/release --no-suite softroce --no-suite soak --no-suite slurm --no-suite mpi-programs
 }
 
 # The loop for everyday work. Its tests mostly sleep, so twice as many run at once, and the linters beside them.
@@ -100,6 +100,15 @@ stage_slurm() {
     require test slurm
     once release_build
     meson_tests build-dev/release --suite slurm
+}
+
+# hpcc, LAMMPS and mpi4py under comm-run, and its buffers of over 2 GiB.
+stage_mpi-programs() {
+    local environment
+    require mpi-programs
+    once release_build
+    environment=$(python_environment "$root/tools/dev.d/mpi4py.txt")
+    MPI4PY_PYTHON=$environment/bin/python meson_tests build-dev/release --suite mpi-programs
 }
 
 # Holds to their limits the time that each kind of failure takes to reach every rank, and the growth of time with the

@@ -1,0 +1,118 @@
+// One MPI collective on its way to libcomm. All that a blocking call on contiguous host memory runs is inline.
+#pragma once
+
+#include "reduction.hpp"
+#include "staging.hpp"
+
+namespace comm::mpi {
+
+struct Buffers {
+    const std::byte* input;
+    std::byte* output;
+};
+
+class Call {
+public:
+    enum class Mode {
+        blocking,
+        non_blocking,
+        trial,  // only finds out whether a non-blocking call would be taken
+    };
+
+    Call(Communicator& communicator, Mode mode) : communicator_(communicator), mode_(mode) {}
+
+    [[nodiscard]] int rank() const { return communicator_.rank(); }
+    [[nodiscard]] int size() const { return communicator_.size(); }
+    [[nodiscard]] comm_t comm() const { return communicator_.counterpart()->comm(); }
+    [[nodiscard]] void* stream() const { return staging_ ? staging_->stream() : nullptr; }
+
+    [[nodiscard]] bool is_root(int root) const {
+        if (root < 0 || root >= size()) fail(err_root);
+        return root == rank();
+    }
+
+    // These two decide whether to go on, from what the standard makes alike on all ranks.
+    [[nodiscard]] bool takes(size_t bytes) {
+        // Below this, the hand-over to the progress thread costs more than libcomm saves.
+        constexpr size_t least_non_blocking = 256 * 1024;
+        would_take_ = bytes >= least_non_blocking;
+        return mode_ != Mode::trial;
+    }
+    [[nodiscard]] bool takes(const Reduction& reduction) {
+        if (reduction.native()) return true;
+        host_memory_ = true;
+        return reduction.defined() && mode_ == Mode::blocking && !communicator_.has_progress_thread();
+    }
+    [[nodiscard]] bool would_take() const { return would_take_; }
+
+    // Where libcomm finds the blocks. It works in place if the smaller lies `offset` bytes into the larger.
+    [[gnu::always_inline]] Buffers place(Block input, Block output, size_t offset = 0) {
+        const auto from = reinterpret_cast<uintptr_t>(input.data());
+        const auto to = reinterpret_cast<uintptr_t>(output.data());
+        const bool in_place = input.bytes() < output.bytes() ? from == to + offset : to == from + offset;
+        const bool apart = from + input.bytes() <= to || to + output.bytes() <= from;
+        if (mode_ == Mode::blocking && communicator_.without_cuda() && input.contiguous() && output.contiguous() &&
+            (apart || in_place)) [[likely]] {
+            return {input.data(), output.data()};
+        }
+        const Placed placed = place_with_care(communicator_, input, output, needs(in_place));
+        staging_.reset(placed.staging);
+        return placed.buffers;
+    }
+
+    // For an uneven collective. `block_of(rank)` gives the blocks of a side that has one for each rank.
+    template <class BlockOf>
+    std::span<const Block> inputs(BlockOf block_of) {
+        return list(communicator_.inputs, block_of);
+    }
+    template <class BlockOf>
+    std::span<const Block> outputs(BlockOf block_of) {
+        return list(communicator_.outputs, block_of);
+    }
+    // Also sets the counts and offsets below, in bytes.
+    Buffers place(std::span<const Block> input, std::span<const Block> output, bool in_place);
+    [[nodiscard]] size_t* input_counts() const { return communicator_.inputs.counts.data(); }
+    [[nodiscard]] const size_t* input_offsets() const { return communicator_.inputs.offsets.data(); }
+    [[nodiscard]] const size_t* output_counts() const { return communicator_.outputs.counts.data(); }
+    [[nodiscard]] const size_t* output_offsets() const { return communicator_.outputs.offsets.data(); }
+
+    // Takes the status of libcomm's function, and completes a blocking call. It returns true, for "taken".
+    [[gnu::always_inline]] bool made(comm_status_t status) {
+        if (staging_) [[unlikely]] {
+            end_staged(*staging_, status, mode_);
+        } else {
+            check(status);
+        }
+        return true;
+    }
+
+    // Of a non-blocking call.
+    std::unique_ptr<Staging> release() { return std::move(staging_); }
+
+private:
+    struct Placed {
+        Buffers buffers;
+        Staging* staging;  // owned
+    };
+
+    // Static, so that a Call can live in registers.
+    static Placed place_with_care(Communicator& communicator, Block input, Block output, Needs needs);
+    static void end_staged(Staging& staging, comm_status_t status, Mode mode);
+
+    [[nodiscard]] Needs needs(bool in_place) const { return {in_place, host_memory_, mode_ != Mode::blocking}; }
+
+    template <class BlockOf>
+    std::span<const Block> list(Communicator::Blocks& side, BlockOf block_of) const {
+        side.blocks.clear();
+        for (int peer = 0; peer < size(); ++peer) side.blocks.push_back(block_of(peer));
+        return side.blocks;
+    }
+
+    Communicator& communicator_;
+    Mode mode_;
+    bool host_memory_ = false;
+    bool would_take_ = false;
+    std::unique_ptr<Staging> staging_;
+};
+
+}  // namespace comm::mpi

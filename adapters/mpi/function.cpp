@@ -1,0 +1,32 @@
+#include "function.hpp"
+
+#include <map>
+
+namespace comm::mpi {
+namespace {
+
+const Immortal<std::map<std::string, const Function*>> functions;
+
+}  // namespace
+
+void Function::bind(const std::string& name) {
+    beneath_ = find_function(name);
+    large_beneath_ = find_function(name + "_c");
+    functions->emplace(name, this);
+}
+
+std::string Function::report() {
+    const auto list = [](const std::atomic<uint64_t> Function::* counter) {
+        uint64_t total = 0;
+        std::string each;
+        for (const auto& [name, function] : functions.value) {
+            const uint64_t calls = function->*counter;
+            if (calls > 0) each.append(total == 0 ? " (" : ", ").append(name).append(" ").append(std::to_string(calls));
+            total += calls;
+        }
+        return std::to_string(total) + each + (total == 0 ? "" : ")");
+    };
+    return "MPI calls taken: " + list(&Function::taken_) + "; passed on: " + list(&Function::passed_on_);
+}
+
+}  // namespace comm::mpi

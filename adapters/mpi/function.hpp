@@ -1,0 +1,39 @@
+// A collective function of MPI that the adapter replaces, and the count of what became of its calls.
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include "process.hpp"
+
+namespace comm::mpi {
+
+class Function {
+public:
+    void bind(const std::string& name);
+
+    // The MPI's own, or its form with large counts. Null if it has none.
+    template <bool large>
+    [[nodiscard]] void* beneath() const {
+        return large ? large_beneath_ : beneath_;
+    }
+
+    // Only on demand: an atomic addition is a tenth of a short call.
+    void count_taken() {
+        if (process->verbose) ++taken_;
+    }
+    void count_passed_on() {
+        if (process->verbose) ++passed_on_;
+    }
+
+    // The calls of all functions so far, in one sentence.
+    static std::string report();
+
+private:
+    void* beneath_ = nullptr;
+    void* large_beneath_ = nullptr;
+    std::atomic<uint64_t> taken_ = 0;
+    std::atomic<uint64_t> passed_on_ = 0;
+};
+
+}  // namespace comm::mpi

@@ -1,0 +1,59 @@
+// A call whose buffers libcomm cannot simply be given, or that is not done when libcomm's function returns. Buffers are
+// staged, which is to say copied to or from contiguous host memory, by each rank for itself.
+#pragma once
+
+#include <span>
+
+#include "communicator.hpp"
+
+namespace comm::mpi {
+
+// The input or the output of a call.
+struct Side {
+    explicit Side(std::span<const Block> its_blocks);
+
+    std::span<const Block> blocks;
+    std::byte* data = nullptr;  // what libcomm is given
+    size_t reach = 0;           // from there to the end of the highest block
+    size_t bytes = 0;           // of all blocks
+    bool staged = false;        // then they lie packed, in order
+};
+
+class Staging {
+public:
+    Staging(std::shared_ptr<Counterpart> counterpart, Side& input, Side& output);
+    Staging(const Staging&) = delete;
+    ~Staging() { comm_request_free(request_); }
+
+    // Puts the libcomm call that follows in a group, so that it gives a request.
+    void begin_group(bool on_stream);
+    [[nodiscard]] void* stream() const { return stream_; }
+    // Takes that call's status.
+    void end_call(comm_status_t status);
+
+    // Whether it has ended, for better or worse, within that time.
+    [[nodiscard]] bool ends_within(double seconds) const;
+    // Once it has: throws its failure, or delivers the staged output.
+    void finish() const;
+
+private:
+    std::shared_ptr<Counterpart> counterpart_;
+    std::unique_ptr<std::byte[]> input_;
+    std::unique_ptr<std::byte[]> output_;
+    std::vector<Block> staged_outputs_;
+    bool grouped_ = false;
+    void* stream_ = nullptr;
+    comm_request_t request_ = nullptr;
+};
+
+// What a call needs beyond its blocks' layout.
+struct Needs {
+    bool in_place;     // its sides overlap in the one way that libcomm allows
+    bool host_memory;  // MPI_Reduce_local will read them
+    bool request;      // it is not blocking
+};
+
+// Decides where libcomm finds each side. Null if that is where they are, and the call needs no request.
+std::unique_ptr<Staging> arrange(Communicator& communicator, Side& input, Side& output, Needs needs);
+
+}  // namespace comm::mpi
