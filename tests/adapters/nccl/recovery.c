@@ -67,7 +67,7 @@ static void a_non_blocking_communicator_waits_for_nobody(ncclUniqueId id, int ra
     if (rank == 1) await_count(2);
     STARTED(ncclCommSplit(comm, 0, -rank, &part, NULL));
     if (rank == 0) {
-        EXPECT(state_of(comm) == ncclInProgress && part == NULL);
+        EXPECT(state_of(comm) == ncclInProgress && __atomic_load_n(&part, __ATOMIC_ACQUIRE) == NULL);
         count_up();
     }
     OK(outcome(comm));
