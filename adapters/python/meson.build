@@ -15,15 +15,52 @@ package_library = declare_dependency(
   include_directories: public_includes,
 )
 
+core = package_python.extension_module(
+  '_core',
+  'array.cpp',
+  'call.cpp',
+  'calls.cpp',
+  'element.cpp',
+  'handle.cpp',
+  'lifetime.cpp',
+  'memory.cpp',
+  'module.cpp',
+  'queries.cpp',
+  'request.cpp',
+  include_directories: internal_includes,
+  dependencies: [nanobind, package_library, fmt, threads],
+  link_args: '-Wl,--exclude-libs,ALL',
+  gnu_symbol_visibility: 'inlineshidden',
+  override_options: ['unity=on'],
+  subdir: 'libcomm',
+  install: true,
+  install_tag: 'python-runtime',
+)
+custom_target(
+  output: '_core.pyi',
+  command: [package_python, files('dependencies/write_stubs.py'), core, '@OUTPUT@'],
+  install: true,
+  install_dir: package_folder,
+  install_tag: 'python-runtime',
+)
+
 package_python.install_sources('_libcomm_autoload.py')
 package_python.install_sources(
   'libcomm/_C.pyi',
   'libcomm/__init__.py',
+  'libcomm/_communicator.py',
+  'libcomm/_errors.py',
   'libcomm/_exit.py',
   'libcomm/_gloo.py',
   'libcomm/_groups.py',
   'libcomm/_meeting.py',
+  'libcomm/_memory.py',
+  'libcomm/_reduction.py',
+  'libcomm/_requests.py',
+  'libcomm/_run.py',
+  'libcomm/_settings.py',
   'libcomm/_torch.py',
+  'libcomm/_types.py',
   'libcomm/py.typed',
   subdir: 'libcomm',
 )

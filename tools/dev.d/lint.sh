@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154  # tools/dev sets the variables
 # The formatters and linters. Each lint_NAME checks those of `files` that are its business.
 
-linters=(clang-format shellcheck ruff mypy clang-tidy clang-tidy-torch)
+linters=(clang-format shellcheck ruff mypy clang-tidy clang-tidy-python clang-tidy-torch)
 tidy_unit_size=24
 
 use_linters() {
@@ -75,7 +75,7 @@ lint_mypy() {
 
 lint_clang-tidy() {
     local sources
-    mapfile -d '' sources < <(named '\.[ch]pp$' | sed -z '/^adapters\/torch\//d')
+    mapfile -d '' sources < <(named '\.[ch]pp$' | sed -zE '/^adapters\/(python|torch)\//d')
     [ ${#sources[@]} -gt 0 ] || return 0
     require build test-build
     configure build-dev/lint -Dtests=true -Dunity=off || return
@@ -85,14 +85,18 @@ lint_clang-tidy() {
 # Sources that are checked together must draw the findings that they would alone.
 test_tidy_units() { CLANG_TIDY=$linter_folder/clang-tidy quietly python3 tests/tools/tidy_test.py; }
 
-# The PyTorch backend is one translation unit, which includes its sources.
-lint_clang-tidy-torch() (
-    [ -n "$(named '^adapters/torch/.*\.[ch]pp$' | tr -d '\0')" ] || return 0
+# tidy_extension FOLDER: each extension of Python is one translation unit, which includes its sources.
+tidy_extension() (
+    [ -n "$(named "^adapters/$1/.*\.[ch]pp$" | tr -d '\0')" ] || return 0
     use_torch
     configure build-dev/lint-torch -Dtorch=true -Dtools=false -D{rdma,cuda,mpi}=disabled || return
-    quietly "$linter_folder/clang-tidy" --quiet -p build-dev/lint-torch --extra-arg=-w --header-filter=adapters/torch/ \
-        --checks=-bugprone-suspicious-include build-dev/lint-torch/adapters/torch/*.p/*unity*.cpp
+    quietly "$linter_folder/clang-tidy" --quiet -p build-dev/lint-torch --extra-arg=-w --header-filter="adapters/$1/" \
+        --checks=-bugprone-suspicious-include "build-dev/lint-torch/adapters/$1"/_*.p/*unity*.cpp
 )
+
+lint_clang-tidy-python() { tidy_extension python; }
+
+lint_clang-tidy-torch() { tidy_extension torch; }
 
 command_lint() {
     local linter failed=()

@@ -50,19 +50,20 @@ require() {
     quietly "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" || die "cannot install: ${missing[*]}"
 }
 
-# python_environment FILE: prints the folder of a virtual environment with the packages that FILE lists.
-# It is named after the list, so that checkouts with different lists do not disturb each other.
+# python_environment FILE [BASE]: prints the folder of a virtual environment with the packages that FILE lists, and those
+# of the environment BASE. It is named after both, so that checkouts with different lists do not disturb each other.
 python_environment() {
     local folder python=/usr/bin/python3
-    folder=$cache/$(basename "$1" .txt)-$(sha256sum <"$1" | cut -c1-12)
+    folder=$cache/$(basename "$1" .txt)-$(printf %s "${2:-}" | cat "$1" - | sha256sum | cut -c1-12)
     "$python" -c 'import ensurepip' 2>/dev/null || python=python3
     mkdir -p "$cache"
     (
         flock 9
         [ ! -e "$folder/complete" ] || exit 0
         say "Installing in $folder: $(grep -v '^#' "$1" | xargs)"
-        quietly "$python" -m venv --clear "$folder" && quietly "$folder/bin/pip" install --requirement "$1" &&
-            touch "$folder/complete"
+        quietly "$python" -m venv --clear "$folder" || exit
+        [ -z "${2:-}" ] || echo "$2"/lib/*/site-packages >"$(echo "$folder"/lib/*/site-packages)/base.pth"
+        quietly "$folder/bin/pip" install --requirement "$1" && touch "$folder/complete"
     ) 9>"$folder.lock" || die "cannot install the packages of $1"
     echo "$folder"
 }

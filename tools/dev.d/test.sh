@@ -4,7 +4,7 @@
 
 stages=(release compat minimal asan tsan fuzz softroce torch lint)
 # These run only when named.
-named_stages=(quick soak slurm mpi-programs benchmark torch-upstream lint-apart)
+named_stages=(quick soak slurm mpi-programs benchmark torch-upstream frameworks installs lint-apart)
 meson=(meson)
 tests_at_once=$jobs
 
@@ -221,6 +221,7 @@ stage_torch() {
         preload=$release/tests/torch/cuda/libstandin_cudart.so:$release/lib/libcomm.so
     fi
     install_for_torch
+    torch_tests tests/python --ignore=tests/python/slow
     torch_tests tests/torch --ignore=tests/torch/cuda
     LD_PRELOAD=$preload torch_tests tests/torch/cuda
 }
@@ -229,6 +230,20 @@ stage_torch() {
 stage_torch-upstream() {
     install_for_torch
     check "what passes on Gloo passes on libcomm, or is listed" python tests/torch/upstream.py
+}
+
+# Unchanged programs of Trainer, Accelerate, Lightning and DeepSpeed, under comm-run and without.
+stage_frameworks() {
+    local environment
+    install_for_torch
+    environment=$(python_environment tools/dev.d/frameworks.txt "$(python_environment tools/dev.d/torch.txt)")
+    FRAMEWORKS=$environment torch_tests tests/python/slow/test_frameworks.py
+}
+
+# pip installs the wheel, and the last commit by its git URL, in fresh environments with and without torch.
+stage_installs() {
+    install_for_torch
+    WHEEL=$(echo "$root"/build-dev/torch-wheel/*.whl) torch_tests tests/python/slow/test_installs.py
 }
 
 check_linters() {

@@ -27,3 +27,24 @@ fmt = declare_dependency(
   dependencies: fmt_headers,
   link_with: static_library('fmt_functions', 'fmt.cpp', dependencies: fmt_headers, cpp_args: '-w'),
 )
+
+nanobind_folder = run_command(
+  package_python,
+  ['-c', 'import nanobind; print(nanobind.__path__[0])'],
+  check: true,
+).stdout().strip()
+nanobind_headers = declare_dependency(
+  # A domain of its own keeps its settings and types from other packages that use nanobind.
+  compile_args: ['-isystem' + nanobind_folder / 'include', '-DNB_DOMAIN=libcomm'],
+  dependencies: package_python.dependency(include_type: 'system'),
+)
+nanobind = declare_dependency(
+  dependencies: nanobind_headers,
+  link_with: static_library(
+    'nanobind',
+    'nanobind.cpp',
+    cpp_args: ['-w', '-fno-strict-aliasing', '-isystem' + nanobind_folder, '-isystem' + nanobind_folder / 'ext/robin_map/include'],
+    dependencies: nanobind_headers,
+    gnu_symbol_visibility: 'inlineshidden',
+  ),
+)

@@ -1,4 +1,7 @@
-"""Collective communication. As a backend of torch.distributed: ``init_process_group("libcomm")``."""
+"""Collective communication for arrays: ``Communicator().allreduce(array)``.
+
+It is also a backend of torch.distributed, ``init_process_group("libcomm")``, and imports torch only when that is used.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +13,54 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from libcomm import _build
+from libcomm._communicator import Communicator, probe_device_tier, unique_id
+from libcomm._core import Persistent, Received, Registration, Request
+from libcomm._errors import (
+    AbortedError,
+    ArgumentError,
+    DeviceError,
+    Error,
+    MismatchError,
+    PeerLostError,
+    SystemError,
+    TimeoutError,
+    UnsupportedError,
+)
+from libcomm._memory import allocate
+from libcomm._reduction import Commutative
+from libcomm._requests import group, record
+from libcomm._types import Counters
 
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["empty", "get_transport", "register", "set_torch_default"]
+__all__ = [
+    "AbortedError",
+    "ArgumentError",
+    "Communicator",
+    "Commutative",
+    "Counters",
+    "DeviceError",
+    "Error",
+    "MismatchError",
+    "PeerLostError",
+    "Persistent",
+    "Received",
+    "Registration",
+    "Request",
+    "SystemError",
+    "TimeoutError",
+    "UnsupportedError",
+    "allocate",
+    "empty",
+    "get_transport",
+    "group",
+    "probe_device_tier",
+    "record",
+    "register",
+    "set_torch_default",
+    "unique_id",
+]
 __version__: str = _build.VERSION
 
 

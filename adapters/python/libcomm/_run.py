@@ -1,0 +1,14 @@
+"""The comm-run that pip installs. The program itself lies in the package, beside the libraries that it preloads."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    # Python ignores these, and the program would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    program = Path(__file__).with_name("comm-run")
+    os.execv(program, [str(program), *sys.argv[1:]])
