@@ -132,8 +132,8 @@ def test_groups_that_are_made_and_destroyed_leave_nothing_behind(kind, monkeypat
         held_after(5)
         before, after = held_after(5), held_after(cycles)
         assert after[1:] == before[1:]
-        # PyTorch keeps an entry in a dictionary for each group.
-        assert after[0] - before[0] < (16 << 10) + 100 * cycles
+        # PyTorch keeps an entry in a dictionary for each group. The rest varies with the load, by up to 26 KiB.
+        assert after[0] - before[0] < (40 << 10) + 100 * cycles
 
     run(3, body, init=False)
 
