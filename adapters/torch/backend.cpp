@@ -72,7 +72,8 @@ Backend::WorkPtr Backend::run(const Label& label, const CallOptions& options, Te
     operation.set_results(std::move(results));
     if (!batch_) return group_.launch(label, std::move(operation), {!options.asyncOp, options.timeout});
     batch_->append(std::move(operation));
-    batch_has_collective_ |= collective;
+    if (collective) batch_type_ = OpType::COALESCED;
+    if (label.type == OpType::SEND && batch_type_ == OpType::RECV) batch_type_ = OpType::SEND;
     return nullptr;
 }
 
@@ -224,8 +225,10 @@ Backend::WorkPtr Backend::recv(Tensors& tensors, int peer, int tag) {
                [&](Collectives call) { call.recv(only(tensors), peer, tag); });
 }
 
-Backend::WorkPtr Backend::recvAnysource(Tensors& /*tensors*/, int /*tag*/) {
-    throw error("libcomm cannot receive from any source: give recv a src");
+Backend::WorkPtr Backend::recvAnysource(Tensors& tensors, int tag) {
+    const auto received = std::make_shared<comm_received_t>();
+    return run({OpType::RECVANYSOURCE, "libcomm:recvAnySource", tensors, COMM_ANY_SOURCE, received}, PlainOptions{},
+               tensors, [&](Collectives call) { call.recv_from_any(only(tensors), tag, received); });
 }
 
 bool Backend::supportsCoalescing() const { return at::hasCUDA(); }
@@ -233,21 +236,19 @@ bool Backend::supportsCoalescing() const { return at::hasCUDA(); }
 void Backend::startCoalescing() {
     require(!batch_, "coalescing has begun already");
     batch_.emplace();
-    batch_has_collective_ = false;
+    batch_type_ = OpType::RECV;
 }
 
 Backend::WorkPtr Backend::endCoalescing() {
     std::optional<Operation> batch = std::exchange(batch_, std::nullopt);
     require(batch.has_value(), "coalescing has not begun");
-    const OpType type = batch_has_collective_ ? OpType::COALESCED : OpType::SEND;
-    return group_.launch({type, "libcomm:coalesced", {}}, std::move(*batch), {});
+    return group_.launch({batch_type_, "libcomm:coalesced", {}}, std::move(*batch), {});
 }
 
 // The part meets as any new group does, so ranks outside it need not take part.
 c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& store,
                                                  const std::vector<int>& ranks,
                                                  const c10::intrusive_ptr<Options>& options) {
-    require(options->backend == getBackendName(), "libcomm takes no pg_options");
     const auto place = std::ranges::find(ranks, rank_);
     if (place == ranks.end()) return nullptr;
     std::vector<int> global_ranks;
@@ -270,6 +271,10 @@ void Backend::eagerConnectSingleDevice(at::Device device) {
     if (device.is_cuda()) group_.connect(device);
 }
 
+at::Tensor Backend::allocateTensor(long count, at::TensorOptions options) {
+    return options.device().is_cpu() ? pool_->allocate(count, options) : at::empty({count}, options);
+}
+
 void Backend::setTimeout(std::chrono::milliseconds timeout) {
     options_->timeout = timeout;
     group_.set_timeout(timeout);
@@ -284,6 +289,11 @@ c10d::ErrorType Backend::getError() {
 // PyTorch forgets an aborted group without shutting it down.
 void Backend::abort() {
     group_.abort();
+    shutdown();
+}
+
+void Backend::shutdown() {
+    pool_->close();
     group_.close();
 }
 

@@ -7,6 +7,7 @@
 
 #include "adapters/torch/collectives.hpp"
 #include "adapters/torch/group.hpp"
+#include "adapters/torch/tensor_pool.hpp"
 
 namespace comm_torch {
 
@@ -61,6 +62,11 @@ public:
                                             const c10::intrusive_ptr<Options>& options) override;
     void eagerConnectSingleDevice(at::Device device) override;
 
+    // For DDP's buckets and FSDP's buffers. On a GPU they stay with PyTorch's allocator, which knows the streams that
+    // use them. The CPU has no index.
+    bool supportsTensorAlloc(c10::DeviceIndex device) override { return device < 0; }
+    at::Tensor allocateTensor(long count, at::TensorOptions options) override;
+
     const std::string getBackendName() const override { return options_->backend; }  // NOLINT(*-const-return-type)
     c10::intrusive_ptr<Options> getBackendOptions() override { return options_; }
     void setSequenceNumberForGroup() override {}
@@ -68,7 +74,7 @@ public:
     void setTimeout(std::chrono::milliseconds timeout) override;
     c10d::ErrorType getError() override;
     void abort() override;
-    void shutdown() override { group_.close(); }
+    void shutdown() override;
 
     Group& group() { return group_; }
 
@@ -79,10 +85,11 @@ private:
 
     c10::intrusive_ptr<Options> options_;
     Group group_;
+    std::shared_ptr<TensorPool> pool_ = std::make_shared<TensorPool>();
     std::atomic<uint64_t> collectives_ = 0;
     // Between startCoalescing and endCoalescing.
     std::optional<Operation> batch_;
-    bool batch_has_collective_ = false;
+    c10d::OpType batch_type_ = c10d::OpType::RECV;  // until it has a send, or a collective
 };
 
 }  // namespace comm_torch

@@ -39,6 +39,8 @@ void Collectives::check_every_entry(at::TensorList list, const at::Tensor& tenso
     for (const at::Tensor& entry : list) check_holds(entry, tensor);
 }
 
+int64_t Collectives::own_offset(const at::Tensor& block) const { return rank_ * block.numel() * block.element_size(); }
+
 void Collectives::barrier() {
     operation_.call([](comm_t comm, void*) { return comm_barrier(comm); });
 }
@@ -91,7 +93,8 @@ void Collectives::reduce(const at::Tensor& tensor, const c10d::ReduceOp& op, int
 
 void Collectives::allgather(const at::Tensor& output, const at::Tensor& input) {
     check_holds(output, input, size_);
-    operation_.call([from = operation_.input(input), to = operation_.output(output)](comm_t comm, void* stream) {
+    const Buffer from = operation_.input(input, output, own_offset(input));
+    operation_.call([from, to = operation_.output(output)](comm_t comm, void* stream) {
         return comm_allgather(from.data, to.data, from.count, from.dtype, comm, stream);
     });
 }
@@ -99,15 +102,16 @@ void Collectives::allgather(const at::Tensor& output, const at::Tensor& input) {
 void Collectives::allgather(at::TensorList outputs, const at::Tensor& input) {
     check_own_entry(outputs, input);
     size_t bytes = 0;
-    bool aliased = false;
-    for (const at::Tensor& output : outputs) {
+    bool clashes = false;
+    operation_.admit(input);
+    for (int root = 0; const at::Tensor& output : outputs) {
         operation_.admit(output);
         bytes += output.nbytes();
-        aliased |= output.is_alias_of(input);
+        clashes |= Operation::clash(input, output, root++ == rank_ ? std::optional<int64_t>(0) : std::nullopt);
     }
     if (bytes >= large_block * outputs.size()) {
         // An earlier broadcast could overwrite an input that shares memory with the list.
-        const Buffer from = operation_.input(aliased ? input.clone() : input);
+        const Buffer from = operation_.input(clashes ? input.clone() : input);
         for (int root = 0; root < size_; ++root) {
             broadcast(from, operation_.output(outputs[static_cast<size_t>(root)]), root);
         }
@@ -122,7 +126,7 @@ void Collectives::allgather(at::TensorList outputs, const at::Tensor& input) {
 void Collectives::reduce_scatter(const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& op) {
     check_holds(input, output, size_);
     const comm_op_t how = op_of(op, input.scalar_type());
-    const Buffer from = operation_.input(scaled(input, op));
+    const Buffer from = operation_.input(scaled(input, op), output, -own_offset(output));
     operation_.call([=, to = operation_.output(output)](comm_t comm, void* stream) {
         return comm_reduce_scatter(from.data, to.data, to.count, to.dtype, how, comm, stream);
     });
@@ -139,8 +143,9 @@ void Collectives::reduce_scatter(const at::Tensor& output, at::TensorList inputs
 }
 
 void Collectives::gather(const at::Tensor& output, const at::Tensor& input, int64_t root) {
-    if (checked_rank(root) == rank_) check_holds(output, input, size_);
-    gather(operation_.input(input), root == rank_ ? operation_.output(output) : Buffer{}, checked_rank(root));
+    if (checked_rank(root) != rank_) return gather(operation_.input(input), Buffer{}, checked_rank(root));
+    check_holds(output, input, size_);
+    gather(operation_.input(input, output, own_offset(input)), operation_.output(output), rank_);
 }
 
 void Collectives::gather(at::TensorList outputs, const at::Tensor& input, int64_t root) {
@@ -182,7 +187,7 @@ std::vector<size_t> Collectives::split_counts(const at::Tensor& tensor, at::IntA
 void Collectives::alltoall(const at::Tensor& output, const at::Tensor& input, at::IntArrayRef output_rows,
                            at::IntArrayRef input_rows) {
     require(output.dtype() == input.dtype(), "tensors are of both ", output.dtype(), " and ", input.dtype());
-    alltoall(Blocks{operation_.input(output.is_same(input) ? input.clone() : input), split_counts(input, input_rows)},
+    alltoall(Blocks{operation_.input(input, output), split_counts(input, input_rows)},
              Blocks{operation_.output(output), split_counts(output, output_rows)});
 }
 
@@ -206,8 +211,23 @@ void Collectives::send(const at::Tensor& tensor, int peer, int tag) {
 }
 
 void Collectives::recv(const at::Tensor& tensor, int peer, int tag) {
+    if (tensor.is_cpu()) return recv_on_host(tensor, checked_rank(peer), tag, nullptr);
     operation_.call([=, to = operation_.output(tensor)](comm_t comm, void* stream) {
         return comm_recv(to.data, to.count, to.dtype, peer, tag, comm, stream);
+    });
+}
+
+void Collectives::recv_from_any(const at::Tensor& tensor, int tag, const std::shared_ptr<comm_received_t>& received) {
+    require(!tensor.is_cuda(), "only a CPU tensor can be received from any source: give recv a src");
+    recv_on_host(tensor, COMM_ANY_SOURCE, tag, received);
+}
+
+// As on Gloo, a shorter message leaves the rest of the tensor as it was, and the timeout runs only during a wait.
+void Collectives::recv_on_host(const at::Tensor& tensor, int source, int tag,
+                               const std::shared_ptr<comm_received_t>& received) {
+    operation_.call([=, to = operation_.in_place(tensor)](comm_t comm, void* stream) {
+        return comm_recv_with(to.data, to.count, to.dtype, source, tag, COMM_RECV_SHORTER | COMM_RECV_STANDING,
+                              received.get(), comm, stream);
     });
 }
 

@@ -29,6 +29,7 @@ public:
     void alltoall(at::TensorList outputs, at::TensorList inputs);
     void send(const at::Tensor& tensor, int peer, int tag);
     void recv(const at::Tensor& tensor, int peer, int tag);
+    void recv_from_any(const at::Tensor& tensor, int tag, const std::shared_ptr<comm_received_t>& received);
 
 private:
     [[nodiscard]] int checked_rank(int64_t rank) const;
@@ -37,10 +38,13 @@ private:
     void check_own_entry(at::TensorList list, const at::Tensor& tensor) const;
     void check_every_entry(at::TensorList list, const at::Tensor& tensor) const;
     [[nodiscard]] std::vector<size_t> split_counts(const at::Tensor& tensor, at::IntArrayRef rows) const;
+    // Where this rank's block starts, in bytes, among blocks like `block`.
+    [[nodiscard]] int64_t own_offset(const at::Tensor& block) const;
 
     void broadcast(Buffer from, Buffer to, int root);
     void gather(Buffer from, Buffer to, int root);
     void alltoall(Blocks from, Blocks to);
+    void recv_on_host(const at::Tensor& tensor, int source, int tag, const std::shared_ptr<comm_received_t>& received);
 
     Operation& operation_;
     int rank_;

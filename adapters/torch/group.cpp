@@ -16,8 +16,9 @@ constexpr double caller_patience = 2e-3;
 constexpr size_t small_operation = 64 << 10;
 constexpr std::chrono::milliseconds closing_grace(2000);
 
-// comm_destroy waits for the callbacks, which may need the GIL or never return. So they get a moment, after which the
-// waiting is left to another thread. It only warns: raising would leave destroy_process_group half done.
+// comm_destroy waits for the callbacks, which may need the GIL or never return, and sets off those of the receives that
+// it cancels. So another thread calls it, and the callbacks get a moment. It only warns: raising would leave
+// destroy_process_group half done.
 void destroy(comm_t comm, const std::shared_ptr<Lifetime>& lifetime) {
     const auto destroy_here = [comm, lifetime] {
         if (comm_destroy(comm) != COMM_OK) {
@@ -26,9 +27,11 @@ void destroy(comm_t comm, const std::shared_ptr<Lifetime>& lifetime) {
         --lifetime->communicators;
     };
     const WithoutGil others_run;
-    if (poll_for(closing_grace, [&] { return lifetime->callbacks == 0; })) return destroy_here();
+    const auto no_callbacks = [&] { return lifetime->callbacks == 0; };
+    if (no_callbacks()) return destroy_here();
     try {
-        std::thread(destroy_here).detach();
+        std::thread destroying(destroy_here);
+        poll_for(closing_grace, no_callbacks) ? destroying.join() : destroying.detach();
     } catch (const std::system_error& failure) {
         comm_abort(comm);
         TORCH_WARN("libcomm aborted a group whose callback still runs, since no thread can wait for it: ",
@@ -64,6 +67,11 @@ c10::Stream current_stream(at::Device device) { return c10::impl::VirtualGuardIm
 void* handle_of(c10::Stream stream) {
     void* const handle = stream.native_handle();
     return handle != nullptr ? handle : reinterpret_cast<void*>(1);  // cudaStreamLegacy
+}
+
+Flight::Ending ending_on_host(c10d::OpType type, bool refused) {
+    if (type == c10d::OpType::RECV || type == c10d::OpType::RECVANYSOURCE) return Flight::Ending::cancels;
+    return refused || type == c10d::OpType::SEND ? Flight::Ending::aborts : Flight::Ending::awaits;
 }
 
 // As comm_set_timeout takes it.
@@ -188,7 +196,7 @@ c10::intrusive_ptr<c10d::Work> Group::launch_on_device(const Label& label, const
     const std::string refusal = refused ? comm_last_error() : "";
     comm_request_t request = nullptr;
     identity().check(comm_group_end(&request));
-    auto flight = std::make_shared<Flight>(request, !refused);
+    auto flight = std::make_shared<Flight>(request, refused ? Flight::Ending::aborts : Flight::Ending::awaits);
     if (!flight->wait_for({})) {
         watch(flight);
         const std::scoped_lock lock(mutex_);
@@ -214,7 +222,7 @@ c10::intrusive_ptr<c10d::Work> Group::launch_on_host(const Label& label, Operati
     } else {
         identity().check(comm_group_end(&request));
     }
-    auto flight = std::make_shared<Flight>(request, !refused && !c10d::isP2POp(label.type));
+    auto flight = std::make_shared<Flight>(request, ending_on_host(label.type, refused));
     if (!flight->wait_for({})) watch(flight);
     // The calls before a refused one are under way, and need their buffers. Nothing is copied out of those.
     if (refused) operation.cancel();
@@ -274,16 +282,19 @@ std::vector<std::shared_ptr<Flight>> Group::flights() {
 }
 
 void Group::drain(std::optional<std::chrono::milliseconds> patience) {
-    const auto all_done = [this](bool awaited_only) {
-        return [=, this](std::chrono::milliseconds slice) {
-            return std::ranges::all_of(flights(), [&](const std::shared_ptr<Flight>& flight) {
-                return (awaited_only && !flight->awaited()) || flight->wait_for(slice);
-            });
-        };
+    const auto awaited_done = [this](std::chrono::milliseconds slice) {
+        return std::ranges::all_of(flights(), [&](const std::shared_ptr<Flight>& flight) {
+            return flight->ending() != Flight::Ending::awaits || flight->wait_for(slice);
+        });
+    };
+    const auto cancelled = [](const std::shared_ptr<Flight>& left) {
+        return left->ending() == Flight::Ending::cancels;
     };
     try {
-        if (!patience || patience->count() > 0) wait_interruptibly(patience.value_or(kNoTimeout), all_done(true));
-        if (!wait_interruptibly(closing_grace, all_done(false))) abort();
+        if (!patience || patience->count() > 0) wait_interruptibly(patience.value_or(kNoTimeout), awaited_done);
+        // Polled, since a receive that is waited for fails if its source has left.
+        poll_interruptibly(closing_grace, [this] { return flights().empty(); });
+        if (!std::ranges::all_of(flights(), cancelled)) abort();
     } catch (...) {
         abort();
         throw;

@@ -37,7 +37,7 @@ public:
 
     void abort();
     // Destroys the communicators. What is awaited gets `patience` to finish, or all that it needs, and then everything
-    // in flight gets a moment. Anything left aborts them.
+    // in flight gets a moment. Receives that are left are cancelled, and anything else aborts them.
     void close(std::optional<std::chrono::milliseconds> patience = std::nullopt);
     // Later than `close`, if that left a callback running.
     [[nodiscard]] bool destroyed() const { return lifetime_->communicators == 0; }

@@ -23,7 +23,7 @@ inline void handle_signals() {
 // Repeats `wait_for(slice)` until it returns true, or a signal's handler throws. A timeout of zero is none.
 // As on libcomm's own clock, a long gap is taken for a stop of the process, and counts for little.
 template <class Wait>
-bool wait_interruptibly(std::chrono::milliseconds timeout, Wait wait_for) {
+bool wait_interruptibly(std::chrono::milliseconds timeout, const Wait& wait_for) {
     constexpr std::chrono::milliseconds slice(100);
     const bool limited = timeout.count() > 0;
     constexpr std::chrono::steady_clock::duration longest_gap = std::chrono::milliseconds(250);

@@ -8,6 +8,7 @@ package_python.extension_module(
   'identity.cpp',
   'module.cpp',
   'operation.cpp',
+  'tensor_pool.cpp',
   'work.cpp',
   include_directories: internal_includes,
   dependencies: [torch, package_python.dependency(include_type: 'system'), package_library, threads],

@@ -1,11 +1,11 @@
 // libcomm._C, for the Python beside it.
-#include <ATen/ops/from_blob.h>
 #include <pybind11/chrono.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include "adapters/torch/backend.hpp"
 #include "adapters/torch/errors.hpp"
 #include "adapters/torch/interpreter.hpp"
+#include "adapters/torch/tensor_pool.hpp"
 
 namespace comm_torch {
 namespace {
@@ -45,13 +45,6 @@ c10::intrusive_ptr<Backend> meet(const Identity& identity, int rank, const py::f
         if (context.raised) std::rethrow_exception(context.raised);
         throw;
     }
-}
-
-at::Tensor pool_bytes(size_t bytes, at::Device device) {
-    void* memory = nullptr;
-    check(comm_mem_alloc(bytes, device.is_cpu() ? COMM_HOST : device.index(), &memory));
-    const auto free = [](void* pointer) { comm_mem_free(pointer); };
-    return at::from_blob(memory, {static_cast<int64_t>(bytes)}, free, at::device(device).dtype(at::kByte), device);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "adapters/torch/operation.hpp"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
@@ -20,6 +21,10 @@ void Operation::admit(const at::Tensor& tensor) {
     require(tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized(),
             "a tensor is sparse, nested or quantized; only all_reduce takes any of these, a sparse COO tensor");
     require(tensor.is_cpu() || tensor.is_cuda(), "a tensor is on ", tensor.device(), ", but must be on cpu or cuda");
+    // FSDP frees the storage under tensors that it keeps.
+    const size_t end = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
+                                                        static_cast<size_t>(tensor.storage_offset()));
+    require(tensor.numel() == 0 || end <= tensor.storage().nbytes(), "a tensor is larger than its storage");
     settle_on(tensor.device());
 }
 
@@ -30,9 +35,6 @@ void Operation::settle_on(at::Device device) {
 
 Buffer Operation::hold(const at::Tensor& plain) {
     const Element element = element_of(plain.scalar_type());
-    // FSDP frees the storage under tensors that it keeps.
-    const size_t end = static_cast<size_t>(plain.storage_offset()) * plain.itemsize() + plain.nbytes();
-    require(plain.numel() == 0 || end <= plain.storage().nbytes(), "a tensor is larger than its storage");
     held_.push_back(plain.storage());
     bytes_ += plain.nbytes();
     return {plain.data_ptr(), static_cast<size_t>(plain.numel()) * element.count, element.dtype};
@@ -48,6 +50,20 @@ void Operation::copy_out(const at::Tensor& from, const at::Tensor& to) {
 Buffer Operation::input(const at::Tensor& tensor) {
     admit(tensor);
     return hold(is_plain(tensor) ? tensor : plain_like(tensor).copy_(tensor));
+}
+
+// Tensors that are not plain get buffers of their own.
+bool Operation::clash(const at::Tensor& input, const at::Tensor& output, std::optional<int64_t> in_place) {
+    if (input.numel() == 0 || output.numel() == 0 || !is_plain(input) || !is_plain(output)) return false;
+    const int64_t offset =
+        reinterpret_cast<intptr_t>(input.const_data_ptr()) - reinterpret_cast<intptr_t>(output.const_data_ptr());
+    return offset != in_place && std::cmp_less(offset, output.nbytes()) && std::cmp_less(-offset, input.nbytes());
+}
+
+Buffer Operation::input(const at::Tensor& tensor, const at::Tensor& output, std::optional<int64_t> in_place) {
+    admit(tensor);
+    admit(output);
+    return input(clash(tensor, output, in_place) ? tensor.clone() : tensor);
 }
 
 Buffer Operation::output(const at::Tensor& tensor) {

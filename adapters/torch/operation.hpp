@@ -32,10 +32,15 @@ public:
     void admit(const at::Tensor& tensor);
 
     Buffer input(const at::Tensor& tensor);
+    // An input that shares memory with the call's `output` is copied, unless it starts `in_place` bytes after that one.
+    Buffer input(const at::Tensor& tensor, const at::Tensor& output, std::optional<int64_t> in_place = std::nullopt);
     Buffer output(const at::Tensor& tensor);
     Buffer in_place(const at::Tensor& tensor);
     Blocks inputs(at::TensorList tensors);
     Blocks outputs(at::TensorList tensors);
+
+    // Whether libcomm would read `input` from memory that it writes for `output`, other than as `in_place` allows.
+    [[nodiscard]] static bool clash(const at::Tensor& input, const at::Tensor& output, std::optional<int64_t> in_place);
 
     void call(Call call) { calls_.push_back(std::move(call)); }
     // A step for after the calls, if they succeed.

@@ -41,8 +41,16 @@ Work::Work(int rank, const Label& label, std::shared_ptr<Flight> flight, std::sh
     : c10d::Work(rank, label.type, label.title, label.inputs),
       title_(label.title),
       source_(label.source),
+      received_(label.received),
       flight_(std::move(flight)),
       lifetime_(std::move(lifetime)) {}
+
+int Work::sourceRank() const {
+    if (!received_) return source_ < 0 ? c10d::Work::sourceRank() : source_;
+    require(flight_->wait_for({}), "a receive from any source has no source until it is done");
+    identity().check(comm_wait(flight_->request()));
+    return received_->source;
+}
 
 void Work::on_done(std::function<void(Flight&, comm_status_t)> callback) {
     struct Pending {

@@ -16,25 +16,33 @@ struct Label {
     c10d::OpType type;
     const char* title;
     std::vector<at::Tensor> inputs;
-    int source = -1;  // of a receive
+    int source = -1;                                    // of a receive
+    std::shared_ptr<const comm_received_t> received{};  // of one from any source, once it is done
 };
 
 // A request, which the group watches for as long as it is in flight. It holds no tensor, so any thread may drop it.
 class Flight {
 public:
-    Flight(comm_request_t owned, bool awaited) : request_(owned), awaited_(awaited) {}
+    // What ending the group does with it, if it is still in flight.
+    enum class Ending {
+        awaits,
+        aborts,   // a send on the host, or a call whose caller has stopped waiting
+        cancels,  // a receive on the host, which comm_destroy withdraws with no harm to the peers
+    };
+
+    Flight(comm_request_t owned, Ending ending) : request_(owned), ending_(ending) {}
     Flight(const Flight&) = delete;
     Flight& operator=(const Flight&) = delete;
     ~Flight() { comm_request_free(request_); }
 
     [[nodiscard]] comm_request_t request() const { return request_; }
-    // Says whether it is done, well or not.
+    // Says whether it is done, well or not. A receive on the host can time out only during waits longer than 0.
     [[nodiscard]] bool wait_for(std::chrono::duration<double> longest) const;
 
-    // Whether ending the group waits for it. It does not for a message on the host, nor once its caller has stopped
-    // waiting.
-    [[nodiscard]] bool awaited() const { return awaited_; }
-    void give_up() { awaited_ = false; }
+    [[nodiscard]] Ending ending() const { return ending_; }
+    void give_up() {
+        if (ending_ == Ending::awaits) ending_ = Ending::aborts;
+    }
 
     // A future of a c10d::WorkResult.
     c10::intrusive_ptr<c10::ivalue::Future> result();
@@ -43,7 +51,7 @@ public:
 
 private:
     comm_request_t request_;
-    std::atomic<bool> awaited_;
+    std::atomic<Ending> ending_;
 
     std::mutex mutex_;
     std::optional<c10d::WorkResult> known_;
@@ -63,7 +71,7 @@ class Work : public c10d::Work {
 public:
     Work(int rank, const Label& label, std::shared_ptr<Flight> flight, std::shared_ptr<Lifetime> lifetime);
 
-    int sourceRank() const override { return source_ < 0 ? c10d::Work::sourceRank() : source_; }
+    int sourceRank() const override;
     c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override { return flight_->result(); }
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 16
     // By which PyTorch's flight recorder learns that a call has completed.
@@ -83,6 +91,7 @@ protected:
 private:
     const char* title_;
     int source_;
+    std::shared_ptr<const comm_received_t> received_;
     std::shared_ptr<Flight> flight_;
     std::shared_ptr<Lifetime> lifetime_;
 };

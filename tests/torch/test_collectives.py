@@ -197,6 +197,35 @@ def test_an_input_may_be_part_of_the_output(rank, size):
 
 
 @on_ranks(3)
+def test_an_output_may_overlap_its_input_anywhere(rank, size):
+    def check(function, inputs, expected, split=lambda output: output):
+        """Slides the input across the output, by a step that meets every block's edge and falls between them."""
+        mine, length = inputs[rank], len(inputs[rank])
+        for start in range(0, length + len(expected) + 1, width // 2):
+            memory = torch.zeros(2 * length + len(expected))
+            output = memory[length : length + len(expected)]
+            function(split(output), memory[start : start + length].copy_(mine))
+            assert output.equal(expected), (function.__name__, width, start)
+
+    def gather_everywhere(output, tensor):
+        original = tensor.clone()
+        for root in range(size):
+            dist.gather_single(tensor if root == rank else original, output, root)
+
+    def all_to_all_as_complex(output, tensor):
+        dist.all_to_all_single(output.view(torch.complex64), tensor.view(torch.complex64))
+
+    for width in [4, 300_000]:
+        table = torch.rand(size, size, width, generator=torch.Generator().manual_seed(0)).mul(1000).round()
+        check(dist.all_gather_into_tensor, table[0], table[0].flatten())
+        check(dist.all_gather, table[0], table[0].flatten(), lambda output: list(output.chunk(size)))
+        check(gather_everywhere, table[0], table[0].flatten())
+        check(dist.reduce_scatter_tensor, table.flatten(1), table.sum(0)[rank])
+        check(dist.all_to_all_single, table.flatten(1), table[:, rank].flatten())
+        check(all_to_all_as_complex, table.flatten(1), table[:, rank].flatten())
+
+
+@on_ranks(3)
 def test_calls_can_be_coalesced(rank, size):
     def inputs(peer):
         return [values(peer, size * 2), strided(values(peer, size, 5))]
@@ -282,10 +311,24 @@ def test_a_group_that_is_bound_to_a_device_can_be_split(rank, size, store):
             assert everyones == members
 
 
+@on_ranks(2, init=False)
+def test_the_options_of_other_backends_are_ignored(rank, size, store):
+    options = dist.ProcessGroupNCCL.Options(is_high_priority_stream=True)
+    place = torch.device("cpu", 0)
+    dist.init_process_group("libcomm", store=store, rank=rank, world_size=size, pg_options=options, device_id=place)
+    gloo = dist.new_group(pg_options=dist.ProcessGroupGloo._Options())
+    for group in [None, gloo, dist.split_group(split_ranks=[[0, 1]], pg_options=options)]:
+        dist.all_reduce(tensor := torch.ones(1), group=group)
+        assert tensor == size
+    with pytest.raises(ValueError, match="COMM_"):
+        dist.new_group(pg_options={"transports": "tcp"})
+
+
 @on_ranks(2)
 def test_what_cannot_be_done_raises_and_leaves_the_group_usable(rank, size):
     four = torch.ones(4)
     freed = torch.ones(4)
+    freed_with_gaps = freed[::2]
     freed.untyped_storage().resize_(0)
     for pattern, function, *arguments in [
         ("not defined on dtype float32", dist.all_reduce, four, ReduceOp.BAND),
@@ -297,6 +340,7 @@ def test_what_cannot_be_done_raises_and_leaves_the_group_usable(rank, size):
         ("sparse_dim", dist.all_reduce, torch.ones(2, 2).to_sparse(1 + rank)),
         ("share memory", dist.all_reduce, torch.ones(1).expand(4)),
         ("larger than its storage", dist.all_reduce, freed),
+        ("larger than its storage", dist.all_reduce, freed_with_gaps),
         ("no rank 5", dist.group.WORLD.broadcast, four, 5),
         ("has 7 elements and needs 8", dist.all_gather_into_tensor, torch.ones(7), four),
         ("both double and float", dist.all_gather_into_tensor, torch.ones(8).double(), four),
@@ -305,7 +349,7 @@ def test_what_cannot_be_done_raises_and_leaves_the_group_usable(rank, size):
         ("do not divide", dist.all_to_all_single, torch.ones(3), torch.ones(3)),
         ("split sizes", dist.all_to_all_single, torch.ones(4), four, [2, 2], [5, -1]),
         ("no config", functools.partial(dist.all_reduce, config={"algorithm": "ring"}), four),
-        ("any source", dist.recv, four),
+        ("no rank -1", dist.group.WORLD.recv, [four], -1, 0),
         ("peer", dist.send, four, 2),
     ]:
         with fails(pattern):

@@ -1,6 +1,8 @@
 """PyTorch's kinds of parallelism, against one process that trains on the whole of each batch."""
 
 import copy
+import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -72,6 +74,60 @@ def test_data_parallel_training_follows_one_process(size, wrap):
             torch.testing.assert_close(weights(model), weights(alone), **tolerance)
 
     run(size, body)
+
+
+def in_pool(tensor):
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        start, end = (int(edge, 16) for edge in line.split()[0].split("-"))
+        if start <= tensor.data_ptr() < end:
+            return "libcomm-pool" in line
+    raise AssertionError("the tensor is not mapped")
+
+
+@pytest.mark.parametrize("kind", ["DDP", "FSDP2"])
+def test_gradients_come_from_the_pool_only_when_asked(kind):
+    def body(rank, size):
+        train(alone := make_model(), batches())
+        for asked in [False, True]:
+            if kind == "DDP":
+                os.environ["DDP_DISABLE_COMM_MEM"] = "0" if asked else "1"
+                model = DistributedDataParallel(make_model(), bucket_cap_mb=0.001, gradient_as_bucket_view=True)
+            else:
+                model = shard(make_model())
+                for part in [model, model[0]]:
+                    part.set_allocate_memory_from_process_group_for_comm(asked)
+            train(model, [[tensor.chunk(size)[rank] for tensor in batch] for batch in batches()])
+            torch.testing.assert_close(weights(model), weights(alone))
+            gradients = [p.grad.to_local() if kind == "FSDP2" else p.grad for p in model.parameters()]
+            assert {in_pool(gradient) for gradient in gradients} == {asked}
+
+    run(2, body)
+
+
+@on_ranks(1)
+def test_buffers_of_sizes_that_recur_are_kept_within_a_limit(rank, size):
+    def allocate(mebibytes):
+        return backend.allocate_tensor(mebibytes << 18, dtype=torch.float32, device=torch.device("cpu"))
+
+    def buffers():
+        return Path("/proc/self/maps").read_text().count("libcomm-pool")
+
+    backend = dist.group.WORLD._get_backend(torch.device("cpu"))
+    allocate(4)
+    assert buffers() == 0
+    allocate(4).fill_(7)
+    kept, fresh = allocate(4), allocate(4)
+    assert kept.eq(7).all() and not fresh.eq(7).any()
+    del kept, fresh
+    # Twice the 8 MiB that have been in use at once hold the latest two of these.
+    for mebibytes in [3, 3, 5, 5, 6, 6, 7, 7, 8, 8]:
+        allocate(mebibytes)
+    assert buffers() == 2
+    survivor = allocate(8)
+    dist.destroy_process_group()
+    assert buffers() == 1 and survivor.fill_(1).all()
+    del survivor
+    assert buffers() == 0
 
 
 @on_ranks(3)

@@ -26,7 +26,6 @@ MODULE = "torch.testing._internal.distributed.distributed_test"
 SOURCE = Path(importlib.util.find_spec(MODULE).origin)
 # The tests that fail on libcomm alone, what their failure must say, and why.
 KNOWN = [
-    (r"send_recv_any_source", r"cannot receive from any source", "libcomm has no receive from any source"),
     (
         r"barrier_timeout_|monitored_barrier_",
         r'does not match ".*barrier #\d+.* timed out after .*: rank \d',

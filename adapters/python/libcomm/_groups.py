@@ -5,6 +5,7 @@ import os
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from libcomm import _C, _exit, _meeting
@@ -12,8 +13,9 @@ from libcomm import _C, _exit, _meeting
 
 def create(group: Any, options: object) -> Any:
     """What torch.distributed calls with a new group's store, ranks and timeout."""
-    if options is not None:
-        raise ValueError("libcomm takes no pg_options: its settings are the COMM_* environment variables")
+    # Those of NCCL or Gloo tune what libcomm does not have, and a program should not need to drop them.
+    if options is not None and not isinstance(options, torch._C._distributed_c10d.Backend.Options):
+        raise ValueError("libcomm has no pg_options of its own: its settings are the COMM_* environment variables")
     if getattr(group, "enable_reconfigure", False):
         raise ValueError("libcomm cannot reconfigure a group: destroy it and make another")
     global_ranks = group.global_ranks_in_group or list(range(group.group_size))  # the default group lists none

@@ -217,6 +217,7 @@ def test_a_bound_group_serves_its_device_and_the_cpu(rank, size, store):
     tensor = torch.ones(4).to(device)
     for pattern, function, *arguments in [
         (f"this process group uses cuda:{rank}", dist.send, torch.ones(1).to(1 - rank), 1 - rank),
+        ("only a CPU tensor can be received from any source", dist.recv, tensor),
         ("on both", dist.all_gather_into_tensor, torch.ones(8), tensor),
         ("not defined on dtype float32", dist.all_reduce, tensor, dist.ReduceOp.BAND),
     ]:
