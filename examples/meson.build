@@ -1,2 +1,3 @@
 executable('allreduce', 'allreduce.c', dependencies: libcomm_dep)
+executable('statistics', 'statistics.cpp', dependencies: libcomm_dep)
 survive = executable('survive', 'survive.c', dependencies: libcomm_dep)

@@ -304,7 +304,8 @@ COMM_API comm_status_t comm_recv(void* buffer, size_t count, comm_dtype_t dtype,
  * A standing receive that no message has matched neither times out nor counts towards a deadlock, nor fails because its
  * source has destroyed the communicator, except while a thread waits for it: in a blocking call, comm_wait, or
  * comm_wait_for with a time above 0, once or in a loop. Its timeout counts from the start of that wait. comm_test and
- * callbacks do not wait. comm_destroy cancels it: its request ends with COMM_ERR_ABORTED, and nothing else fails. */
+ * callbacks do not wait. comm_destroy and comm_flush cancel it: its request ends with COMM_ERR_ABORTED, and nothing
+ * else fails. */
 COMM_API comm_status_t comm_recv_with(void* buffer, size_t count, comm_dtype_t dtype, int source, int tag,
                                       unsigned flags, comm_received_t* received, comm_t comm, void* stream);
 

@@ -8,7 +8,8 @@ bool Engine::watch_open_receives(Time now) {
     if (quiescing_) {
         p2p_.cancel_standing(completed_);
         const bool any = !completed_.empty();
-        const Error error = Error::literal(COMM_ERR_ABORTED, "comm_destroy has cancelled a standing receive");
+        const Error error =
+            Error::literal(COMM_ERR_ABORTED, "comm_destroy or comm_flush has cancelled a standing receive");
         if (timeline_) timeline_->moved(completed_);
         for (Task* const task : completed_) {
             --unfinished_;

@@ -7,12 +7,11 @@ void P2pEngine::post(Task& task) {
     peer == COMM_ANY_SOURCE ? post_from_any(task) : post_to(peer, task);
 }
 
-// If this throws, `abandon` finds the queue's earlier tasks, and the engine knows of this one.
 void P2pEngine::post_to(int peer, Task& task) {
     MatchQueue& queue = peer_of(peer).queue;
     if (!queue.busy()) busy_.push_back({peer, &queue, {}});
     queue.post(task);
-    if (!queue.busy()) busy_.pop_back();
+    if (!queue.busy()) busy_.pop_back();  // for a standing receive
 }
 
 Link* P2pEngine::link_to(int peer) {

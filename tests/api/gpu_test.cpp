@@ -51,6 +51,25 @@ TEST_CASE("a start that is being captured into a graph is refused, and the recor
     });
 }
 
+TEST_CASE("what only the host can do is refused on a stream, and the communicator goes on") {
+    harness::run(job(2), [](Rank& self) {
+        const Array array(Numbers(4, 1));
+        void* const data = array.data;
+        CUstream stream = make_stream();
+        const comm_reduction_t how{4, [](void*, const void*, void*, size_t) { return 1; }, nullptr, 1};
+        REQUIRE_ERROR(comm_allreduce_custom(data, data, 4, &how, self.comm, stream), COMM_ERR_UNSUPPORTED, "function");
+        REQUIRE_ERROR(comm_scan(data, data, 4, COMM_INT32, COMM_LOR, self.comm, stream), COMM_ERR_UNSUPPORTED,
+                      "op lor");
+        REQUIRE_ERROR(comm_allreduce(data, data, 2, COMM_INT32_INDEX, COMM_MINLOC, self.comm, stream),
+                      COMM_ERR_UNSUPPORTED, "int32_index");
+        REQUIRE_ERROR(comm_recv_with(data, 4, COMM_INT32, COMM_ANY_SOURCE, 0, 0, nullptr, self.comm, stream),
+                      COMM_ERR_UNSUPPORTED, "comm_recv_with");
+        REQUIRE_OK(comm_broadcast(data, data, 1, COMM_COMPLEX128, 0, self.comm, stream));
+        REQUIRE_OK(comm_scan(data, data, 4, COMM_INT32, COMM_SUM, self.comm, stream));
+        CHECK((array.read(stream) == Numbers(4, self.rank + 1)));
+    });
+}
+
 TEST_CASE("destroy reports the failure of a call that was only queued on its stream") {
     harness::run(job(2), [](Rank& self) {
         const Array array(Numbers(10, 1));

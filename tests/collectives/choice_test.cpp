@@ -47,6 +47,41 @@ TEST_CASE("a short allreduce takes one round, and a long one is scattered and ga
     }
 }
 
+TEST_CASE("a scan reads few slots on a large host, and among hosts takes few rounds or few bytes of the network") {
+    for (const CallKind collective : {scan, exscan}) {
+        for (const size_t count : {size_t{2}, mib}) {
+            const Case one_host{
+                .collective = collective, .hosts = cluster(1, 128), .places = packed(128, 64, 8), .count = count};
+            const Planned last(one_host, 127);
+            size_t slots = 0;
+            for (const comm::Step& step : last.schedule.steps())
+                slots += last.schedule.segment_step(step).sources.size();
+            CHECK(slots <= 16);
+
+            const Case many{
+                .collective = collective, .hosts = cluster(16, 32), .places = packed(512, 32, 8), .count = count};
+            INFO(many.text(), ": ", chosen(many));
+            if (count == 2) CHECK(Usage(Planned(many, 511).schedule).rounds.size() <= 8);
+            if (count == mib) CHECK(host_link_load(many) <= (4 + 1) * 4 * mib);  // log 16, and the shift
+        }
+    }
+}
+
+TEST_CASE("a reduction that is not commutative needs no link to every rank, whatever its length and root") {
+    for (const CallKind collective : {allreduce, reduce}) {
+        for (const size_t count : {size_t{1}, mib}) {
+            const Case call{.collective = collective,
+                            .hosts = cluster(16, 32),
+                            .places = packed(512, 32, 8),
+                            .function = {{8, false}},
+                            .count = count,
+                            .root = collective == reduce ? 77 : 0};
+            INFO(call.text(), ": ", chosen(call));
+            CHECK(Usage(Planned(call, call.root).schedule).sent.size() <= 32);
+        }
+    }
+}
+
 TEST_CASE("ranks that crowd their cores pass a barrier in one round") {
     const Case call{.hosts = cluster(1, 8), .crowding = 4};
     CHECK(Usage(Planned(call, 0).schedule).rounds.size() == 1);

@@ -56,6 +56,24 @@ class Installed(unittest.TestCase):
         run("cmake", "--build", self.work / "cmake")
         self.assertEqual(run(self.work / "cmake/allreduce"), "rank 0 of 1: the sum is 1\n")
 
+    def test_a_cpp_project_builds_with_cmakes_defaults(self):
+        project = self.work / "cpp"
+        project.mkdir()
+        (project / "CMakeLists.txt").write_text(
+            "cmake_minimum_required(VERSION 3.16)\nproject(user CXX)\nfind_package(libcomm REQUIRED)\n"
+            f'add_executable(statistics "{EXAMPLES}/statistics.cpp")\n'
+            "target_link_libraries(statistics PRIVATE libcomm::comm)\n"
+        )
+        run("cmake", "-S", project, "-B", project / "build", f"-DCMAKE_PREFIX_PATH={self.prefix}")
+        run("cmake", "--build", project / "build")
+        self.assertEqual(run(project / "build/statistics"), "2 samples from 1 to 2, the largest on rank 0\n")
+
+    def test_the_cpp_header_calls_every_function_of_the_c_header(self):
+        declared = set(re.findall(r"^COMM_API [^(]*\b(comm_\w+)\(", (self.headers / "comm/comm.h").read_text(), re.M))
+        code = re.sub(r"//.*", "", (self.headers / "comm/comm.hpp").read_text())
+        self.assertIn("comm_allreduce", declared)
+        self.assertEqual(declared - set(re.findall(r"\w+", code)), set())
+
     def test_the_tools_find_the_library_beside_them_and_every_version_agrees(self):
         if not self.options["tools"]:
             print("skipped: the installed tools, since the build has none")
