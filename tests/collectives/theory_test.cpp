@@ -33,7 +33,7 @@ struct Theory {
                 .far = link,
                 .dtype = COMM_INT8,
                 .count = count,
-                .root = collective == barrier || collective == allreduce ? 0 : 1234,
+                .root = has_root(collective) ? 1234 : 0,
                 .conditions = {.seed = 1, .zero_copy = true}};
     }
 };
@@ -73,8 +73,8 @@ constexpr Theory run_whole[] = {
     {allgather, "circulant", 2, 1, 12, others, 23},
     {scan, "dissemination", 2, 1, 12, 12, 23},
     {scan, "chain", 0, 1, others, 1, 2},
-    {scan, "two_level", 2, 1, 3 + 9 + 3, 9 + 3, 22},
-    {exscan, "dissemination", 8, 1, 4, 29, 50},
+    {scan, "two_level", 2, 1, 3 + 9 + 3, 1 + 9 + 3, 5 + 17},
+    {exscan, "dissemination", 8, 1, 4, 1 + 28, 3 * 14 + 7},
 };
 
 // These take a step for each pair of ranks, gigabytes in all. Every rank's part has the same form, so a few are
