@@ -95,6 +95,7 @@ struct Mpi {
     Datatype packed = predefined<Datatype>(0x4c00010f, "ompi_mpi_packed");
     Datatype datatype_null = predefined<Datatype>(0x0c000000, "ompi_mpi_datatype_null");
     Errhandler errors_return = predefined<Errhandler>(0x54000001, "ompi_mpi_errors_return");
+    Errhandler errors_are_fatal = predefined<Errhandler>(0x54000000, "ompi_mpi_errors_are_fatal");
     Info info_null = predefined<Info>(0x1c000000, "ompi_mpi_info_null");
     Request request_null = predefined<Request>(0x2c000000, "ompi_request_null");
     Op op_null = predefined<Op>(0x18000000, "ompi_mpi_op_null");
@@ -136,6 +137,8 @@ struct Mpi {
     COMM_MPI_FUNCTION(Comm_free, Comm*);
     COMM_MPI_FUNCTION(Comm_group, Comm, Group*);
     COMM_MPI_FUNCTION(Comm_set_errhandler, Comm, Errhandler);
+    COMM_MPI_FUNCTION(Comm_get_errhandler, Comm, Errhandler*);
+    COMM_MPI_FUNCTION(Errhandler_free, Errhandler*);
     COMM_MPI_FUNCTION(Comm_call_errhandler, Comm, int);
     COMM_MPI_FUNCTION(Comm_create_keyval, CopyAttribute<Comm>*, DeleteAttribute<Comm>*, int*, void*);
     COMM_MPI_FUNCTION(Comm_set_attr, Comm, int, void*);

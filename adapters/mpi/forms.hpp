@@ -63,11 +63,11 @@ template <bool large, class... Arguments>
         if (void* const plain = function.beneath<false>()) {
             Narrowing narrowed(comm, remote_arrays);
             std::tuple<decltype(narrowed(arguments))...> narrow;
-            if (const int code = raising(comm, [&] { narrow = {narrowed(arguments)...}; })) return code;
+            if (const int code = code_of([&] { narrow = {narrowed(arguments)...}; })) return function.raise(comm, code);
             return std::apply(reinterpret_cast<int (*)(decltype(narrowed(arguments))...)>(plain), narrow);
         }
     }
-    return raise(comm, err_unsupported_operation);
+    return function.raise(comm, err_unsupported_operation);
 }
 
 template <auto collective>
@@ -96,7 +96,7 @@ struct Forms<collective> {
         } catch (...) {
             code = current_error();
         }
-        if (code != success) return raise(comm, code);
+        if (code != success) return blocking_function.raise(comm, code);
         constexpr bool remote_arrays = !std::is_same_v<decltype(collective), decltype(&reduce_scatter)>;
         return pass_on<large>(blocking_function, comm, remote_arrays, arguments..., comm);
     }
@@ -117,8 +117,9 @@ private:
     // Nothing if the call is to be passed on.
     [[gnu::noinline]] static std::optional<int> try_request(bool is_persistent, Comm comm, Request* request,
                                                             Arguments... arguments) {
+        Function& function = is_persistent ? persistent_function : non_blocking_function;
         bool taken = false;
-        const int code = raising(comm, [&] {
+        const int code = code_of([&] {
             // Making a persistent request may wait for the other ranks, as a blocking call may.
             Communicator* const communicator = is_persistent ? Communicator::of(comm) : Communicator::existing(comm);
             if (communicator == nullptr || request == nullptr) return;
@@ -129,9 +130,10 @@ private:
             auto operation = std::make_shared<const Operation>(collective, arguments...);
             *request = is_persistent ? make_persistent(*communicator, std::move(operation))
                                      : begin_non_blocking(*communicator, std::move(operation));
-            (is_persistent ? persistent_function : non_blocking_function).count_taken();
+            function.count_taken();
         });
-        return taken || code != success ? std::optional(code) : std::nullopt;
+        if (code != success) return function.raise(comm, code);
+        return taken ? std::optional(success) : std::nullopt;
     }
 };
 

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "error.hpp"
+
 namespace comm::mpi {
 namespace {
 
@@ -12,7 +14,16 @@ const Immortal<std::map<std::string, const Function*>> functions;
 void Function::bind(const std::string& name) {
     beneath_ = find_function(name);
     large_beneath_ = find_function(name + "_c");
-    functions->emplace(name, this);
+    name_ = functions->emplace(name, this).first->first;
+}
+
+// The MPI's own last words will name only MPI_Comm_call_errhandler.
+int Function::raise(Comm comm, int code) const {
+    if (Errhandler handler = {}; pmpi.Comm_get_errhandler(comm, &handler) == success) {
+        if (handler == pmpi.errors_are_fatal) code_of([&] { log("error", "MPI_" + std::string(name_) + " has failed"); });
+        pmpi.Errhandler_free(&handler);
+    }
+    return mpi::raise(comm, code);
 }
 
 std::string Function::report() {

@@ -26,10 +26,14 @@ public:
         if (process->verbose) ++passed_on_;
     }
 
+    // Gives the failure of a call to the communicator's handler.
+    [[gnu::cold]] int raise(Comm comm, int code) const;
+
     // The calls of all functions so far, in one sentence.
     static std::string report();
 
 private:
+    std::string_view name_;
     void* beneath_ = nullptr;
     void* large_beneath_ = nullptr;
     std::atomic<uint64_t> taken_ = 0;

@@ -1,6 +1,7 @@
 #include "staging.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 namespace comm::mpi {
 namespace {
@@ -9,6 +10,15 @@ uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(p
 
 bool overlap(const Side& a, const Side& b) {
     return address_of(a.data) < address_of(b.data) + b.reach && address_of(b.data) < address_of(a.data) + a.reach;
+}
+
+// Receive blocks must not overlap, but MPIs do not check that and benchmarks rely on it.
+bool overlaps_itself(const Side& side) {
+    if (side.ascending) return false;
+    std::vector<Block> blocks;
+    std::ranges::copy_if(side.blocks, std::back_inserter(blocks), [](const Block& block) { return block.bytes() > 0; });
+    std::ranges::sort(blocks, {}, &Block::data);
+    return !Side(blocks).ascending;
 }
 
 // The GPU from or to which a block is one plain copy, if any.
@@ -62,6 +72,7 @@ Side::Side(std::span<const Block> its_blocks) : blocks(its_blocks) {
         if (block.bytes() == 0) continue;
         bytes += block.bytes();
         staged |= !block.contiguous();
+        ascending &= address_of(block.data()) >= end;
         lowest = std::min(lowest, address_of(block.data()));
         end = std::max(end, address_of(block.data()) + block.bytes());
     }
@@ -113,6 +124,7 @@ void Staging::finish() const {
 }
 
 std::unique_ptr<Staging> arrange(Communicator& communicator, Side& input, Side& output, Needs needs) {
+    output.staged = output.staged || overlaps_itself(output);
     if (!input.staged && !output.staged && !needs.in_place && overlap(input, output)) {
         (output.bytes < input.bytes ? output : input).staged = true;
     }

@@ -38,14 +38,23 @@ void bad_arguments(void) {
     EXPECT_ERROR(MPI_ERR_BUFFER, MPI_Allreduce(in, NULL, 1, MPI_INT, MPI_SUM, comm));
     EXPECT_ERROR(MPI_ERR_BUFFER, MPI_Allreduce(in, MPI_IN_PLACE, 1, MPI_INT, MPI_SUM, comm));
     EXPECT_ERROR(MPI_ERR_TRUNCATE, MPI_Allgather(in, 2, MPI_INT, out, 1, MPI_INT, comm));
-    for (int peer = 0; peer < ranks; ++peer) counts[peer] = 1;
-    EXPECT_ERROR(MPI_ERR_ARG, MPI_Allgatherv(in, 1, MPI_INT, out, counts, places, MPI_INT, comm));
+    EXPECT_ERROR(MPI_ERR_ARG, MPI_Allgatherv(in, 1, MPI_INT, out, NULL, places, MPI_INT, comm));
     expect_sum(comm, 1);
+
+    /* Overlaps are erroneous too, but programs get away with them. */
+    for (int peer = 0; peer < ranks; ++peer) counts[peer] = 1;
+    MPI_Allgatherv(&ranks, 1, MPI_INT, out, counts, places, MPI_INT, comm);
+    EXPECT(out[0] == ranks);
+    out[0] = rank;
+    MPI_Allgather(out, 1, MPI_INT, out, 1, MPI_INT, comm);
+    for (int peer = 0; peer < ranks; ++peer) EXPECT(out[peer] == peer);
 
     MPI_Type_commit(&uncommitted);
     EXPECT(MPI_Bcast(in, 1, uncommitted, 0, comm) == MPI_SUCCESS);
     MPI_Type_free(&uncommitted);
 }
+
+void fatal_argument(void) { MPI_Bcast(&rank, 1, MPI_INT, ranks, WORLD); }
 
 void mismatch(void) {
     MPI_Comm comm = with_handler();

@@ -83,6 +83,9 @@ class Host(Case):
         job = self.cases(2, "bad_arguments", "mismatch")
         self.assertRegex(job.errors, r"libcomm error \[rank 1\] .*differs.*allreduce\(2 x int32")
 
+    def test_a_fatal_error_names_the_function(self):
+        self.assertIn("MPI_Bcast has failed", self.cases(2, "fatal_argument", status=None).errors)
+
     def test_a_timeout_names_the_late_rank(self):
         job = self.cases(2, "late_rank", COMM_TIMEOUT="2s")
         self.assertRegex(job.errors, r"libcomm error \[rank 0\] .*timed out.*rank 1")

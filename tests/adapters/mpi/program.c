@@ -50,7 +50,7 @@ static const struct {
     CASE(non_blocking),
     CASE(persistent),
     CASE(bad_arguments),
-    CASE(mismatch),
+    CASE(fatal_argument), CASE(mismatch),
     CASE(late_rank),
     CASE(aborting_rank),
     CASE(gpu_buffers),

@@ -41,6 +41,7 @@ void non_blocking(void);
 void persistent(void);
 
 void bad_arguments(void);
+void fatal_argument(void);
 void mismatch(void);
 void late_rank(void);
 void aborting_rank(void);
