@@ -122,6 +122,13 @@ struct Mpi {
         {predefined<Op>(0x58000009, "ompi_mpi_op_lxor"), COMM_LXOR},
     }};
 
+    [[nodiscard]] const Operation* find_operation(Op handle) const {
+        for (const Operation& operation : operations) {
+            if (operation.handle == handle) return &operation;
+        }
+        return nullptr;
+    }
+
     COMM_MPI_FUNCTION(Init, int*, char***);
     COMM_MPI_FUNCTION(Init_thread, int*, char***, int, int*);
     COMM_MPI_FUNCTION(Alloc_mem, Count, Info, void*);

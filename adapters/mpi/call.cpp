@@ -17,11 +17,14 @@ void describe(const Side& side, Communicator::Blocks& lists) {
 
 }  // namespace
 
-Call::Placed Call::place_with_care(Communicator& communicator, Block input, Block output, Needs needs) {
+Buffers Call::place(const Block& input, const Block& output, size_t offset) {
+    const auto start = static_cast<Count>(offset);
+    const bool in_place = input.bytes() < output.bytes() ? input.data() == displaced(output.data(), start)
+                                                         : output.data() == displaced(input.data(), start);
     Side from({&input, 1});
     Side to({&output, 1});
-    Staging* const staging = arrange(communicator, from, to, needs).release();
-    return {{from.data, to.data}, staging};
+    staging_ = arrange(communicator_, from, to, needs(in_place));
+    return {from.data, to.data};
 }
 
 Buffers Call::place(std::span<const Block> input, std::span<const Block> output, bool in_place) {
@@ -38,11 +41,13 @@ Buffers Call::place(std::span<const Block> input, std::span<const Block> output,
     return {from.data, to.data};
 }
 
-void Call::end_staged(Staging& staging, comm_status_t status, Mode mode) {
-    staging.end_call(status);
-    if (mode != Mode::blocking) return;
-    while (!staging.ends_within(100e-6)) progress_mpi();
-    staging.finish();
+bool Call::made(comm_status_t status) {
+    staging_ ? staging_->end_call(status) : check(status);
+    if (staging_ && mode_ == Mode::blocking) {
+        while (!staging_->ends_within(100e-6)) progress_mpi();
+        staging_->finish();
+    }
+    return true;
 }
 
 }  // namespace comm::mpi

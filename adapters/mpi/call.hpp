@@ -1,4 +1,4 @@
-// One MPI collective on its way to libcomm. All that a blocking call on contiguous host memory runs is inline.
+// One MPI collective on its way to libcomm.
 #pragma once
 
 #include "reduction.hpp"
@@ -46,19 +46,7 @@ public:
     [[nodiscard]] bool would_take() const { return would_take_; }
 
     // Where libcomm finds the blocks. It works in place if the smaller lies `offset` bytes into the larger.
-    [[gnu::always_inline]] Buffers place(Block input, Block output, size_t offset = 0) {
-        const auto from = reinterpret_cast<uintptr_t>(input.data());
-        const auto to = reinterpret_cast<uintptr_t>(output.data());
-        const bool in_place = input.bytes() < output.bytes() ? from == to + offset : to == from + offset;
-        const bool apart = from + input.bytes() <= to || to + output.bytes() <= from;
-        if (mode_ == Mode::blocking && communicator_.without_cuda() && input.contiguous() && output.contiguous() &&
-            (apart || in_place)) [[likely]] {
-            return {input.data(), output.data()};
-        }
-        const Placed placed = place_with_care(communicator_, input, output, needs(in_place));
-        staging_.reset(placed.staging);
-        return placed.buffers;
-    }
+    Buffers place(const Block& input, const Block& output, size_t offset = 0);
 
     // For an uneven collective. `block_of(rank)` gives the blocks of a side that has one for each rank.
     template <class BlockOf>
@@ -77,28 +65,12 @@ public:
     [[nodiscard]] const size_t* output_offsets() const { return communicator_.outputs.offsets.data(); }
 
     // Takes the status of libcomm's function, and completes a blocking call. It returns true, for "taken".
-    [[gnu::always_inline]] bool made(comm_status_t status) {
-        if (staging_) [[unlikely]] {
-            end_staged(*staging_, status, mode_);
-        } else {
-            check(status);
-        }
-        return true;
-    }
+    bool made(comm_status_t status);
 
     // Of a non-blocking call.
     std::unique_ptr<Staging> release() { return std::move(staging_); }
 
 private:
-    struct Placed {
-        Buffers buffers;
-        Staging* staging;  // owned
-    };
-
-    // Static, so that a Call can live in registers.
-    static Placed place_with_care(Communicator& communicator, Block input, Block output, Needs needs);
-    static void end_staged(Staging& staging, comm_status_t status, Mode mode);
-
     [[nodiscard]] Needs needs(bool in_place) const { return {in_place, host_memory_, mode_ != Mode::blocking}; }
 
     template <class BlockOf>

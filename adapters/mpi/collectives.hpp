@@ -54,8 +54,8 @@ inline size_t own_offset(const Call& call, const Block& each) {
 
 // libcomm has each reduction twice, with the same arguments around those that name the operation.
 template <auto native, auto custom, class... Rest>
-[[gnu::always_inline]] inline bool reduce_by(Call& call, const Reduction& reduction, Block input, Block output,
-                                             size_t offset, size_t count, Rest... rest) {
+bool reduce_by(Call& call, const Reduction& reduction, Block input, Block output, size_t offset, size_t count,
+               Rest... rest) {
     const auto [from, to] = call.place(input, output, offset);
     if (reduction.native()) [[likely]] {
         return call.made(
@@ -67,21 +67,19 @@ template <auto native, auto custom, class... Rest>
 
 }  // namespace detail
 
-#define COMM_INLINE [[gnu::always_inline]] inline
+inline bool barrier(Call& call) { return call.made(comm_barrier(call.comm())); }
 
-COMM_INLINE bool barrier(Call& call) { return call.made(comm_barrier(call.comm())); }
-
-COMM_INLINE bool bcast(Call& call, void* buffer, Count count, Datatype type, int root) {
+inline bool bcast(Call& call, void* buffer, Count count, Datatype type, int root) {
     const bool sends = call.is_root(root);
     const Block block(buffer, count, type);
     if (!call.takes(block.bytes())) return false;
-    const auto [from, to] = sends ? call.place(block, {}) : call.place({}, block);
+    const auto [from, to] = sends ? call.place(block, Block()) : call.place(Block(), block);
     void* const data = sends ? const_cast<std::byte*>(from) : to;
     return call.made(comm_broadcast(data, data, block.bytes(), COMM_UINT8, root, call.comm(), call.stream()));
 }
 
-COMM_INLINE bool allgather(Call& call, const void* send, Count send_count, Datatype send_type, void* recv,
-                           Count recv_count, Datatype recv_type) {
+inline bool allgather(Call& call, const void* send, Count send_count, Datatype send_type, void* recv, Count recv_count,
+                      Datatype recv_type) {
     const Block each(recv, recv_count, recv_type);
     const Block mine = is_in_place(send) ? each.after_blocks(call.rank())
                                          : detail::matching({send, send_count, send_type}, each.bytes());
@@ -114,8 +112,8 @@ inline bool scatter(Call& call, const void* send, Count send_count, Datatype sen
                                   sends ? each.bytes() : mine.bytes(), COMM_UINT8, root, call.comm(), call.stream()));
 }
 
-COMM_INLINE bool alltoall(Call& call, const void* send, Count send_count, Datatype send_type, void* recv,
-                          Count recv_count, Datatype recv_type) {
+inline bool alltoall(Call& call, const void* send, Count send_count, Datatype send_type, void* recv, Count recv_count,
+                     Datatype recv_type) {
     const Block each(recv, recv_count, recv_type);
     const Block sent = is_in_place(send) ? each : detail::matching({send, send_count, send_type}, each.bytes());
     const Block all = each.times(call.size());
@@ -178,7 +176,7 @@ bool alltoallv(Call& call, const void* send, Integers send_counts, Integers send
                                     call.output_offsets(), COMM_UINT8, call.comm(), call.stream()));
 }
 
-COMM_INLINE bool allreduce(Call& call, const void* send, void* recv, Count count, Datatype type, Op op) {
+inline bool allreduce(Call& call, const void* send, void* recv, Count count, Datatype type, Op op) {
     const Reduction reduction(type, op);
     if (!call.takes(reduction)) return false;
     const Block output(recv, count, reduction.type());
@@ -187,7 +185,7 @@ COMM_INLINE bool allreduce(Call& call, const void* send, void* recv, Count count
            detail::reduce_by<comm_allreduce, comm_allreduce_custom>(call, reduction, input, output, 0, input.count());
 }
 
-COMM_INLINE bool reduce(Call& call, const void* send, void* recv, Count count, Datatype type, Op op, int root) {
+inline bool reduce(Call& call, const void* send, void* recv, Count count, Datatype type, Op op, int root) {
     const bool receives = call.is_root(root);
     const Reduction reduction(type, op);
     if (!call.takes(reduction)) return false;
@@ -214,7 +212,7 @@ inline bool exscan(Call& call, const void* send, void* recv, Count count, Dataty
 }
 
 // In place, MPI wants the result at the start of the buffer and libcomm in the rank's own block. So it is staged.
-COMM_INLINE bool reduce_scatter_block(Call& call, const void* send, void* recv, Count count, Datatype type, Op op) {
+inline bool reduce_scatter_block(Call& call, const void* send, void* recv, Count count, Datatype type, Op op) {
     const Reduction reduction(type, op);
     if (!call.takes(reduction)) return false;
     const Block output(recv, count, reduction.type());
@@ -244,7 +242,5 @@ inline bool reduce_scatter(Call& call, const void* send, void* recv, Integers co
     const Reduction::Custom function = reduction.custom();
     return call.made(comm_reduce_scatterv_custom(from, elements, nullptr, to, &function, call.comm(), call.stream()));
 }
-
-#undef COMM_INLINE
 
 }  // namespace comm::mpi

@@ -74,6 +74,7 @@ Communicator::Communicator(Comm handle, std::shared_ptr<Counterpart> counterpart
       handle_(handle),
       rank_(comm_get_rank(counterpart_->comm())),
       size_(comm_get_size(counterpart_->comm())),
+      calls_until_upkeep_(2),
       without_cuda_(!cuda::installed()),
       may_move_to_gpus_(true) {}
 

@@ -29,6 +29,14 @@ public:
         counterpart_->begin_call();
     }
 
+    // In its place, for a blocking call that needs no upkeep and can only have host memory.
+    [[nodiscard]] bool allows_shortcut() const { return without_cuda_ && calls_until_upkeep_ > 1; }
+    comm_t begin_shortcut() {
+        --calls_until_upkeep_;
+        counterpart_->begin_call();
+        return counterpart_->comm();
+    }
+
     // After this, libcomm's progress thread may run any of its calls, and that thread must not call MPI.
     void note_non_blocking_call() { has_progress_thread_ = true; }
     [[nodiscard]] bool has_progress_thread() const { return has_progress_thread_; }
@@ -56,7 +64,7 @@ private:
     Comm handle_ = {};
     int rank_ = 0;
     int size_ = 0;
-    unsigned calls_until_upkeep_ = 2;
+    unsigned calls_until_upkeep_ = 0;
     unsigned upkeep_interval_ = 1;
     int device_of_buffers_ = COMM_HOST;
     bool without_cuda_ = true;

@@ -161,6 +161,7 @@ void measure(Type& type) {
         if (old.derived) check(pmpi.Type_free(&old.handle));
     }
     type.most_contiguous = !in_order || size != type.true_extent ? 0 : size == type.extent ? SIZE_MAX : 1;
+    if (type.most_contiguous == SIZE_MAX && type.true_start == 0) type.most_plain = type.most;
 }
 
 // MPI has no query for it, but refuses to pack a type that is not committed.

@@ -19,6 +19,7 @@ struct Type {
     Count true_extent = 0;
     size_t most_contiguous = SIZE_MAX;  // so many elements are one run of bytes, in the order of the type map
     size_t most = SIZE_MAX;             // so many fit in a buffer of libcomm's
+    size_t most_plain = 0;              // `most` if any number are contiguous from the start of the buffer
     bool derived = false;
 
     Operations defined = 0;  // by the MPI standard

@@ -7,9 +7,9 @@
 #include <optional>
 #include <tuple>
 
-#include "collectives.hpp"
 #include "function.hpp"
 #include "requests.hpp"
+#include "shortcuts.hpp"
 
 namespace comm::mpi {
 
@@ -82,23 +82,17 @@ struct Forms<collective> {
     // NOLINTEND(*-non-const-global-variables)
 
     template <bool large>
-    static int blocking(Given<Arguments, large>... arguments, Comm comm) {
-        int code = success;
-        try {
-            if (Communicator* const communicator = Communicator::of(comm)) [[likely]] {
-                communicator->begin_blocking_call();
-                Call call(*communicator, Call::Mode::blocking);
-                if (collective(call, Arguments(arguments)...)) [[likely]] {
+    [[gnu::flatten]] static int blocking(Given<Arguments, large>... arguments, Comm comm) {
+        if constexpr (requires(Communicator& any) { shortcut(For<collective>(), any, arguments...); }) {
+            Communicator* const known = communicators->find_fast(comm);
+            if (known != nullptr && known->allows_shortcut()) [[likely]] {
+                if (const ShortcutStatus status = shortcut(For<collective>(), *known, arguments...)) [[likely]] {
                     blocking_function.count_taken();
-                    return success;
+                    return *status == COMM_OK ? success : blocking_function.raise(comm, *status);
                 }
             }
-        } catch (...) {
-            code = current_error();
         }
-        if (code != success) return blocking_function.raise(comm, code);
-        constexpr bool remote_arrays = !std::is_same_v<decltype(collective), decltype(&reduce_scatter)>;
-        return pass_on<large>(blocking_function, comm, remote_arrays, arguments..., comm);
+        return take_or_pass_on<large>(arguments..., comm);
     }
 
     template <bool large>
@@ -114,10 +108,28 @@ struct Forms<collective> {
     }
 
 private:
-    // Nothing if the call is to be passed on.
+    template <bool large>
+    [[gnu::noinline]] static int take_or_pass_on(Given<Arguments, large>... arguments, Comm comm) {
+        constexpr bool remote_arrays = !std::is_same_v<For<collective>, For<reduce_scatter>>;
+        const std::optional<int> code = try_blocking(comm, Arguments(arguments)...);
+        return code ? *code : pass_on<large>(blocking_function, comm, remote_arrays, arguments..., comm);
+    }
+
+    // These two return nothing if the call is to be passed on.
+    [[gnu::noinline]] static std::optional<int> try_blocking(Comm comm, Arguments... arguments) {
+        bool taken = false;
+        const int code = code_of([&] {
+            Communicator* const communicator = Communicator::of(comm);
+            if (communicator == nullptr) return;
+            communicator->begin_blocking_call();
+            Call call(*communicator, Call::Mode::blocking);
+            taken = collective(call, arguments...);
+        });
+        return blocking_function.outcome(comm, taken, code);
+    }
+
     [[gnu::noinline]] static std::optional<int> try_request(bool is_persistent, Comm comm, Request* request,
                                                             Arguments... arguments) {
-        Function& function = is_persistent ? persistent_function : non_blocking_function;
         bool taken = false;
         const int code = code_of([&] {
             // Making a persistent request may wait for the other ranks, as a blocking call may.
@@ -130,10 +142,8 @@ private:
             auto operation = std::make_shared<const Operation>(collective, arguments...);
             *request = is_persistent ? make_persistent(*communicator, std::move(operation))
                                      : begin_non_blocking(*communicator, std::move(operation));
-            function.count_taken();
         });
-        if (code != success) return function.raise(comm, code);
-        return taken ? std::optional(success) : std::nullopt;
+        return (is_persistent ? persistent_function : non_blocking_function).outcome(comm, taken, code);
     }
 };
 

@@ -20,10 +20,15 @@ void Function::bind(const std::string& name) {
 // The MPI's own last words will name only MPI_Comm_call_errhandler.
 int Function::raise(Comm comm, int code) const {
     if (Errhandler handler = {}; pmpi.Comm_get_errhandler(comm, &handler) == success) {
-        if (handler == pmpi.errors_are_fatal) code_of([&] { log("error", "MPI_" + std::string(name_) + " has failed"); });
+        if (handler == pmpi.errors_are_fatal)
+            code_of([&] { log("error", "MPI_" + std::string(name_) + " has failed"); });
         pmpi.Errhandler_free(&handler);
     }
     return mpi::raise(comm, code);
+}
+
+int Function::raise(Comm comm, comm_status_t status) const {
+    return raise(comm, code_of([&] { check(status); }));
 }
 
 std::string Function::report() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <string>
 
 #include "process.hpp"
@@ -27,7 +28,16 @@ public:
     }
 
     // Gives the failure of a call to the communicator's handler.
-    [[gnu::cold]] int raise(Comm comm, int code) const;
+    [[nodiscard, gnu::cold, gnu::noinline]] int raise(Comm comm, int code) const;
+    [[nodiscard, gnu::cold, gnu::noinline]] int raise(Comm comm, comm_status_t status) const;
+
+    // What a call returns, or nothing if it is to be passed on.
+    std::optional<int> outcome(Comm comm, bool taken, int code) {
+        if (code != success) return raise(comm, code);
+        if (!taken) return std::nullopt;
+        count_taken();
+        return success;
+    }
 
     // The calls of all functions so far, in one sentence.
     static std::string report();

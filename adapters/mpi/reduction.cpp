@@ -49,7 +49,7 @@ Reduction::Custom::Custom(const Type& type, Op op)
 void Reduction::Custom::reduce(const std::byte* in, std::byte* inout, size_t count) const {
     const auto elements = static_cast<int>(count);
     // The program's function may copy whole elements, padding and all.
-    if (type_.most_contiguous == SIZE_MAX && type_.true_start == 0) {
+    if (type_.most_plain > 0) {
         return check(pmpi.Reduce_local(in, inout, elements, type_.handle, op_));
     }
     const Unpacked left(in, elements, type_);

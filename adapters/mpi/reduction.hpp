@@ -8,9 +8,8 @@ namespace comm::mpi {
 class Reduction {
 public:
     Reduction(Datatype datatype, Op op) : type_(&type_of(datatype)), handle_(op) {
-        for (const Mpi::Operation& known : pmpi.operations) {
-            if (known.handle != op) continue;
-            op_ = known.op;
+        if (const Mpi::Operation* const known = pmpi.find_operation(op)) {
+            op_ = known->op;
             dtype_ = type_->dtype;
             defined_ = (type_->defined & only(op_)) != 0;
             native_ = (type_->native & only(op_)) != 0;

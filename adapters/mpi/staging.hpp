@@ -16,7 +16,7 @@ struct Side {
     std::byte* data = nullptr;  // what libcomm is given
     size_t reach = 0;           // from there to the end of the highest block
     size_t bytes = 0;           // of all blocks
-    bool ascending = true;  // each block lies above the one before
+    bool ascending = true;      // each block lies above the one before
     bool staged = false;        // then they lie packed, in order
 };
 

@@ -1,3 +1,8 @@
+# A program cannot load a sanitized library without knowing it.
+if get_option('b_sanitize') != 'none'
+  subdir_done()
+endif
+
 comm_run_environment = {'TESTED_COMM_RUN': comm_run.full_path(), 'PYTHONDONTWRITEBYTECODE': '1'}
 comm_run_parts = [comm_run, mpi_preload, mpi_adapters]
 test('comm-run', python, args: files('run_test.py'), env: comm_run_environment, depends: comm_run_parts)
@@ -24,7 +29,10 @@ foreach name : ['openmpi', 'mpich']
     continue
   endif
 
-  runs = [['', 'Host', [], {}, []], [', past 2 GiB', 'Long', ['mpi-programs'], {}, []]]
+  runs = [
+    ['', ['Host', 'Installed'], [], {'BUILD_FOLDER': meson.project_build_root()}, []],
+    [', past 2 GiB', 'Long', ['mpi-programs'], {}, []],
+  ]
   if with_cuda
     runs += [[', on the stand-in', 'Device', ['device'], standin_environment, [standin_cuda]]]
   endif

@@ -130,6 +130,17 @@ class Device(Case):
         self.assertIn("GPU buffers are copied through the host", job.errors)
 
 
+class Installed(Case):
+    def test_an_installation_that_has_been_moved_takes_calls(self):
+        program = self.program()
+        staged = program.with_name("staged")
+        install = ["meson", "install", "-C", os.environ["BUILD_FOLDER"], "--no-rebuild", "--quiet", "--destdir", staged]
+        subprocess.run(install, check=True)
+        (comm_run,) = staged.rename(program.with_name("moved here")).rglob("comm-run")
+        job = jobs.run(os.environ["MPIRUN"], 2, comm_run, program, "callback_in_finalize", LD_LIBRARY_PATH="")
+        self.assertEqual(job.calls(), [{"Scan": 1}, {}])
+
+
 class Long(Case):
     def test_buffers_of_over_two_gibibytes(self):
         self.assertEqual(self.cases(2, "over_two_gibibytes").calls()[0]["Bcast"], 2)
