@@ -20,7 +20,9 @@ static MPI_Comm with_handler(void) {
     return comm;
 }
 
-#define EXPECT_ERROR(class, call) EXPECT((handled = 0, (call) != MPI_SUCCESS) && handled == 1 && last_class == (class))
+#define EXPECT_HANDLED(class, call) (handled = 0, (call), EXPECT(handled == 1 && last_class == (class)))
+/* Not for calls that are passed on: MPICH 5 returns success once a handler has returned. */
+#define EXPECT_ERROR(class, call) EXPECT_HANDLED(class, EXPECT((call) == (class)))
 
 void bad_arguments(void) {
     const MPI_Comm comm = with_handler();
@@ -33,8 +35,8 @@ void bad_arguments(void) {
     EXPECT_ERROR(MPI_ERR_ROOT, MPI_Reduce(in, out, 1, MPI_INT, MPI_SUM, -7, comm));
     EXPECT_ERROR(MPI_ERR_TYPE, MPI_Bcast(out, 1, MPI_DATATYPE_NULL, 0, comm));
     EXPECT_ERROR(MPI_ERR_TYPE, MPI_Bcast(out, 1, uncommitted, 0, comm));
-    EXPECT_ERROR(MPI_ERR_OP, MPI_Allreduce(in, out, 1, MPI_INT, MPI_OP_NULL, comm));
-    EXPECT_ERROR(MPI_ERR_OP, MPI_Allreduce(in, out, 1, MPI_FLOAT, MPI_BAND, comm));
+    EXPECT_HANDLED(MPI_ERR_OP, MPI_Allreduce(in, out, 1, MPI_INT, MPI_OP_NULL, comm));
+    EXPECT_HANDLED(MPI_ERR_OP, MPI_Allreduce(in, out, 1, MPI_FLOAT, MPI_BAND, comm));
     EXPECT_ERROR(MPI_ERR_BUFFER, MPI_Allreduce(in, NULL, 1, MPI_INT, MPI_SUM, comm));
     EXPECT_ERROR(MPI_ERR_BUFFER, MPI_Allreduce(in, MPI_IN_PLACE, 1, MPI_INT, MPI_SUM, comm));
     EXPECT_ERROR(MPI_ERR_TRUNCATE, MPI_Allgather(in, 2, MPI_INT, out, 1, MPI_INT, comm));
@@ -61,7 +63,15 @@ void mismatch(void) {
     int values[2] = {0};
     EXPECT_ERROR(MPI_ERR_NOT_SAME, MPI_Allreduce(MPI_IN_PLACE, values, 1 + rank % 2, MPI_INT, MPI_SUM, comm));
     MPI_Comm_free(&comm);
-    expect_sum(with_handler(), 2);
+    expect_sum(comm = with_handler(), 2);
+
+    static int longer[1 << 20];
+    MPI_Request request;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    MPI_Iallreduce(MPI_IN_PLACE, longer, LENGTH(longer) - rank, MPI_INT, MPI_SUM, comm, &request);
+    MPI_Error_class(MPI_Wait(&request, MPI_STATUS_IGNORE), &last_class);
+    EXPECT(last_class == MPI_ERR_NOT_SAME);
 }
 
 /* With a timeout. Rank 1 misses a communicator's second collective, and then another's first. */

@@ -1,7 +1,7 @@
 /* Non-blocking and persistent collectives, long enough to be taken. */
 #include "program.h"
 
-#if MPI_VERSION < 4
+#if defined(OPEN_MPI) && OMPI_MAJOR_VERSION < 5
 #include <mpi-ext.h>
 #define MPI_Allreduce_init MPIX_Allreduce_init
 #define MPI_Bcast_init MPIX_Bcast_init
