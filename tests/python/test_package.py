@@ -2,6 +2,7 @@
 
 import ast
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -43,6 +44,13 @@ def test_it_needs_no_library_but_its_own_and_the_system_s(pattern, libraries):
     (file,) = PACKAGE.glob(pattern)
     needed = re.findall(r"NEEDED.*\[lib([^.]+)", subprocess.check_output(["readelf", "--dynamic", file], text=True))
     assert set(needed) - {"stdc++", "gcc_s", "m", "c", "dl", "pthread"} == set(libraries)
+
+
+def test_comm_run_becomes_the_program_with_no_trace_of_python():
+    script = "printenv COMM_TORCH_DEFAULT; grep -c libcomm-preload /proc/$$/maps; kill -PIPE $$"
+    result = subprocess.run([PACKAGE.parent / "bin/comm-run", "sh", "-c", script], capture_output=True, text=True)
+    assert result.returncode == -signal.SIGPIPE, result.stderr
+    assert re.fullmatch(r"1\n[1-9]\n", result.stdout)
 
 
 def test_the_stubs_have_every_call_and_query():

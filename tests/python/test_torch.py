@@ -75,6 +75,12 @@ def test_without_the_variable_gloo_stays_until_the_function_is_called():
             dist.init_process_group("gloo", **options)
             libcomm.set_torch_default()
             assert [server(), server(dist.new_group())] == ["gloo", "libcomm"]
+            assert server(dist.new_group(backend="gloo_original")) == "gloo"
+
+        import libcomm, pytest
+        del dist.distributed_c10d._create_gloo_process_group  # as in older releases
+        with pytest.warns(match="has no effect, since torch"):
+            libcomm.set_torch_default()
     """
     passes_quietly(program, COMM_TORCH_DEFAULT="")
 

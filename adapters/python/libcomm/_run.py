@@ -3,12 +3,12 @@
 import os
 import signal
 import sys
-from pathlib import Path
+from importlib import resources
 
 
 def main() -> None:
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    program = Path(__file__).with_name("comm-run")
-    os.execv(program, [str(program), *sys.argv[1:]])
+    program = str(resources.files("libcomm") / "comm-run")
+    os.execv(program, [program, *sys.argv[1:]])
