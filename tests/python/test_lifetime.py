@@ -20,13 +20,17 @@ def total(comm):
     return ones[0]
 
 
-def test_ranks_meet_through_a_launcher_s_variables():
+def free_address():
     with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
+        return f"127.0.0.1:{server.getsockname()[1]}"
+
+
+def test_ranks_meet_through_a_launcher_s_variables():
+    root = free_address()
 
     def main(rank):
         os.environ.update(RANK=str(rank), WORLD_SIZE="2")
-        comm = libcomm.Communicator(root=f"127.0.0.1:{port}", transports=["tcp"], timeout=timedelta(minutes=2))
+        comm = libcomm.Communicator(root=root, transports=["tcp"], timeout=timedelta(minutes=2))
         assert (comm.rank, comm.size, comm.device, total(comm)) == (rank, 2, None, 2)
         assert (comm.transport(1 - rank), comm.host(0), comm.device_tier(0)) == ("tcp", socket.gethostname(), "none")
         assert comm.algorithm and comm.counters(1 - rank).bytes_sent == 8
@@ -156,6 +160,9 @@ def test_ctrl_c_ends_an_init():
         id = libcomm.unique_id(socket_ifname="lo")
         with interrupted():
             libcomm.Communicator.from_unique_id(id, 0, 2, socket_ifname="lo")
+        os.environ.update(RANK="0", WORLD_SIZE="2")
+        with interrupted():
+            libcomm.Communicator(root=free_address(), socket_ifname="lo")
 
     assert run_ranks(1, main) == [0]
 
