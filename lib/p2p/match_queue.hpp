@@ -76,7 +76,7 @@ private:
 
     void post_receive(Task& task);
     void take(Task& receive, Unexpected message);
-    MutableBytes accept(const Task& receive, uint64_t bytes) const;
+    [[nodiscard]] MutableBytes accept(const Task& receive, uint64_t bytes) const;
     Task* match(const Header& header);
     void keep(Unexpected message);
     Outgoing request(Task& send);

@@ -1,6 +1,7 @@
 // The caller's functions, in reductions and in waits, and the calls that came with them. tests/conformance has results.
 #include <array>
 #include <functional>
+#include <utility>
 
 #include "tests/api/helpers.hpp"
 

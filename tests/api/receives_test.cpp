@@ -3,7 +3,8 @@
 
 #include <array>
 #include <csignal>
-#include <numeric>
+#include <tuple>
+#include <utility>
 
 #include "tests/api/helpers.hpp"
 
