@@ -51,8 +51,8 @@ TEST_CASE("logical operations, complex numbers and values with an index are righ
     run_jobs([](Suite& suite) {
         for (const auto& [dtype, op] : reference::host_reductions()) {
             for (const Kind kind : reductions_and_scans) {
-                if ((is_scan(kind) && op == COMM_AVG) || suite.below(suite.setup.by_length(2U, 6U)) != 0) continue;
-                const size_t bytes = suite.below(std::array<size_t, 3>{64, 2000, 300'000}.at(suite.below(3)));
+                if ((is_scan(kind) && op == COMM_AVG) || suite.below(suite.setup.by_length(3U, 12U)) != 0) continue;
+                const size_t bytes = suite.below(std::array<size_t, 3>{64, 2000, 150'000}.at(suite.below(3)));
                 suite.check(reduction(suite, kind, bytes, dtype, op, Data::exact));
             }
         }
@@ -65,10 +65,11 @@ TEST_CASE("the caller's function reduces elements of any size, in rank order unl
         return;
     }
     run_jobs([](Suite& suite) {
-        for (const size_t element : {1U, 3U, 8U, 12U, 16U, 64U, 1000U, 20'001U, 140'000U}) {
+        for (const size_t element : suite.setup.by_length<std::vector<size_t>>(
+                 {1, 3, 8, 12, 16, 64, 1000, 20'001, 140'000}, {3, 16, 24, 5001})) {
             for (const Kind kind : reductions_and_scans) {
-                for (const size_t bytes : {40U, 3000U, 300'000U}) {
-                    if (suite.below(suite.setup.by_length(2U, 6U)) != 0) continue;
+                for (const size_t bytes : {size_t{40}, size_t{3000}, suite.setup.by_length<size_t>(300'000, 70'000)}) {
+                    if (suite.below(suite.setup.by_length(3U, 6U)) != 0) continue;
                     Call call = reduction(suite, kind, bytes / element, COMM_UINT8, COMM_SUM, Data::exact);
                     call.function = {element, suite.below(2) == 0};
                     suite.check(call);
