@@ -23,7 +23,7 @@ Buffers Call::place(const Block& input, const Block& output, size_t offset) {
                                                          : output.data() == displaced(input.data(), start);
     Side from({&input, 1});
     Side to({&output, 1});
-    staging_ = arrange(communicator_, from, to, needs(in_place));
+    arrange(from, to, in_place);
     return {from.data, to.data};
 }
 
@@ -35,10 +35,20 @@ Buffers Call::place(std::span<const Block> input, std::span<const Block> output,
     }
     Side from(input);
     Side to(output);
-    staging_ = arrange(communicator_, from, to, needs(in_place));
+    arrange(from, to, in_place);
     describe(from, communicator_.inputs);
     describe(to, communicator_.outputs);
     return {from.data, to.data};
+}
+
+void Call::arrange(Side& input, Side& output, bool in_place) {
+    stage_overlaps(input, output, in_place);
+    const bool on_stream =
+        !communicator_.without_cuda() && stage_for_cuda(communicator_, counterpart()->device(), input, output);
+    const bool needs_request = on_stream || mode_ != Mode::blocking;
+    if (input.staged || output.staged || needs_request)
+        staging_ = std::make_unique<Staging>(counterpart(), input, output);
+    if (needs_request) staging_->begin_group(on_stream);
 }
 
 bool Call::made(comm_status_t status) {

@@ -23,7 +23,7 @@ public:
 
     [[nodiscard]] int rank() const { return communicator_.rank(); }
     [[nodiscard]] int size() const { return communicator_.size(); }
-    [[nodiscard]] comm_t comm() const { return communicator_.counterpart()->comm(); }
+    [[nodiscard]] comm_t comm() const { return counterpart()->comm(); }
     [[nodiscard]] void* stream() const { return staging_ ? staging_->stream() : nullptr; }
 
     [[nodiscard]] bool is_root(int root) const {
@@ -40,7 +40,7 @@ public:
     }
     [[nodiscard]] bool takes(const Reduction& reduction) {
         if (reduction.native()) return true;
-        host_memory_ = true;
+        through_mpi_ = true;
         return reduction.defined() && mode_ == Mode::blocking && !communicator_.has_progress_thread();
     }
     [[nodiscard]] bool would_take() const { return would_take_; }
@@ -71,7 +71,12 @@ public:
     std::unique_ptr<Staging> release() { return std::move(staging_); }
 
 private:
-    [[nodiscard]] Needs needs(bool in_place) const { return {in_place, host_memory_, mode_ != Mode::blocking}; }
+    [[nodiscard]] const std::shared_ptr<Counterpart>& counterpart() const {
+        return through_mpi_ ? communicator_.counterpart_without_gpus() : communicator_.counterpart();
+    }
+
+    // Decides where libcomm finds each side. `in_place` if they overlap in the one way that it allows.
+    void arrange(Side& input, Side& output, bool in_place);
 
     template <class BlockOf>
     std::span<const Block> list(Communicator::Blocks& side, BlockOf block_of) const {
@@ -82,7 +87,7 @@ private:
 
     Communicator& communicator_;
     Mode mode_;
-    bool host_memory_ = false;
+    bool through_mpi_ = false;  // it reduces with MPI_Reduce_local
     bool would_take_ = false;
     std::unique_ptr<Staging> staging_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "job.hpp"
 #include "meeting.hpp"
@@ -31,20 +32,6 @@ std::vector<int> ranks_in_world(Comm handle) {
     return std::ranges::count(members, undefined) == 0 ? members : std::vector<int>();
 }
 
-int forget_communicator(Comm handle, int /*key*/, void* /*value*/, void* /*extra*/) {
-    communicators->erase(handle);
-    return success;
-}
-
-void forget_when_freed(Comm handle) {
-    static const int key = [] {
-        int made = 0;
-        check(pmpi.Comm_create_keyval(copy_no_attribute<Comm>, forget_communicator, &made, nullptr));
-        return made;
-    }();
-    check(pmpi.Comm_set_attr(handle, key, nullptr));
-}
-
 }  // namespace
 
 Communicator* Communicator::make(Comm handle) {
@@ -58,7 +45,7 @@ Communicator* Communicator::make(Comm handle) {
             *made = Communicator(handle, make_counterpart(handle, std::move(members)));
         }
         known = communicators->insert(handle, std::move(made)).first;
-        forget_when_freed(handle);
+        communicators->erase_when_freed(handle, pmpi.Comm_create_keyval, pmpi.Comm_set_attr);
     }
     return known->counterpart_ ? known : nullptr;
 }
@@ -102,7 +89,7 @@ void Communicator::move_to_gpus_if_used() {
     } catch (const Error& error) {
         if (rank_ == 0) log("warning", std::string("GPU buffers are copied through the host: ") + error.what());
     }
-    if (!counterpart_->on_any_rank(!on_gpus)) counterpart_ = std::move(on_gpus);
+    if (!counterpart_->on_any_rank(!on_gpus)) before_gpus_ = std::exchange(counterpart_, std::move(on_gpus));
 }
 
 }  // namespace comm::mpi

@@ -21,6 +21,10 @@ public:
     [[nodiscard]] int rank() const { return rank_; }
     [[nodiscard]] int size() const { return size_; }
     [[nodiscard]] const std::shared_ptr<Counterpart>& counterpart() const { return counterpart_; }
+    // For reductions through MPI_Reduce_local, which must run on the caller's thread: one with GPUs has another.
+    [[nodiscard]] const std::shared_ptr<Counterpart>& counterpart_without_gpus() const {
+        return before_gpus_ ? before_gpus_ : counterpart_;
+    }
     // Whether buffers can only be host memory.
     [[nodiscard]] bool without_cuda() const { return without_cuda_; }
 
@@ -61,6 +65,7 @@ private:
     void move_to_gpus_if_used();
 
     std::shared_ptr<Counterpart> counterpart_;  // null if its calls are passed on
+    std::shared_ptr<Counterpart> before_gpus_;
     Comm handle_ = {};
     int rank_ = 0;
     int size_ = 0;

@@ -76,13 +76,13 @@ void allow_located(Type& type, std::initializer_list<comm_dtype_t> from_two_byte
     type.dtype = from_two_bytes.begin()[std::countr_zero(value_bytes) - 1];
     if (value_bytes == sizeof(int)) return;
     const auto padded = static_cast<size_t>(type.extent);
-    type.with_padding.reset(new Type{.handle = type.handle,
-                                     .size = padded,
-                                     .extent = type.extent,
-                                     .most_contiguous = 0,
-                                     .most = COMM_MAX_BYTES / padded,
-                                     .with_padding = nullptr,
-                                     .value_bytes = value_bytes});
+    type.with_padding = std::make_unique<Type>(Type{.handle = type.handle,
+                                                    .size = padded,
+                                                    .extent = type.extent,
+                                                    .most_contiguous = 0,
+                                                    .most = COMM_MAX_BYTES / padded,
+                                                    .with_padding = nullptr,
+                                                    .value_bytes = value_bytes});
 }
 
 void allow_operations(Type& type, Family family) {
@@ -171,20 +171,6 @@ void check_committed(Datatype handle) {
     if (pmpi.Pack(&nothing, 0, handle, &nothing, 1, &position, process->private_world) != success) fail(err_type);
 }
 
-int forget_type(Datatype handle, int /*key*/, void* /*value*/, void* /*extra*/) {
-    known_types->erase(handle);
-    return success;
-}
-
-void forget_when_freed(Datatype handle) {
-    static const int key = [] {
-        int made = 0;
-        check(pmpi.Type_create_keyval(copy_no_attribute<Datatype>, forget_type, &made, nullptr));
-        return made;
-    }();
-    check(pmpi.Type_set_attr(handle, key, nullptr));
-}
-
 }  // namespace
 
 const Type& learn_type(Datatype handle) {
@@ -198,7 +184,7 @@ const Type& learn_type(Datatype handle) {
         allow_operations(*type, *family);
     }
     const auto [known, is_new] = known_types->insert(handle, std::move(type));
-    if (is_new && known->derived) forget_when_freed(handle);
+    if (is_new && known->derived) known_types->erase_when_freed(handle, pmpi.Type_create_keyval, pmpi.Type_set_attr);
     return *known;
 }
 

@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "abi.hpp"
+#include "error.hpp"
 
 namespace comm::mpi {
 
@@ -41,10 +41,10 @@ public:
         return {publish(handle, place->second.get()), inserted};
     }
 
-    void erase(Kind handle) {
-        const std::scoped_lock lock(mutex_);
-        if (Slot& slot = slots_[hash_of(handle) % slots]; slot.handle == handle) slot.clear();
-        values_.erase(handle);
+    template <class CreateKey, class SetAttribute>
+    void erase_when_freed(Kind handle, CreateKey create_key, SetAttribute set_attribute) {
+        std::call_once(key_made_, [&] { check(create_key(copy_no_attribute<Kind>, erase, &key_, this)); });
+        check(set_attribute(handle, key_, nullptr));
     }
 
     void clear() {
@@ -67,6 +67,14 @@ private:
         }
     };
 
+    static int erase(Kind handle, int /*key*/, void* /*attribute*/, void* registry) {
+        Registry& self = *static_cast<Registry*>(registry);
+        const std::scoped_lock lock(self.mutex_);
+        if (Slot& slot = self.slots_[hash_of(handle) % slots]; slot.handle == handle) slot.clear();
+        self.values_.erase(handle);
+        return success;
+    }
+
     Value* publish(Kind handle, Value* value) {
         if (Slot& slot = slots_[hash_of(handle) % slots]; slot.value == nullptr) {
             slot.value = value;
@@ -78,6 +86,8 @@ private:
     std::array<Slot, slots> slots_;
     std::mutex mutex_;  // never held in a call of MPI, which may hold locks of its own when it deletes an attribute
     std::unordered_map<Kind, std::unique_ptr<Value>> values_;
+    std::once_flag key_made_;
+    int key_ = 0;
 };
 
 }  // namespace comm::mpi

@@ -40,22 +40,6 @@ cuda::Residence find_residence(Side& side, Communicator& communicator, int usabl
     return of_all.value_or(cuda::Residence{});
 }
 
-// Returns whether the call will be ordered on a stream.
-bool arrange_for_cuda(Communicator& communicator, Side& input, Side& output, bool host_memory) {
-    const int device = communicator.counterpart()->device();
-    const cuda::Residence from = find_residence(input, communicator, host_memory ? COMM_HOST : device);
-    const cuda::Residence to = find_residence(output, communicator, host_memory ? COMM_HOST : device);
-    const auto pageable = [](const Side& side, cuda::Residence residence) {
-        return side.bytes > 0 && (side.staged || residence.pageable());
-    };
-    if (device == COMM_HOST) return false;
-    if (!host_memory && !pageable(input, from) && !pageable(output, to)) return input.bytes + output.bytes > 0;
-    // One call cannot have both pageable memory and what a stream orders.
-    input.staged |= !from.pageable();
-    output.staged |= !to.pageable();
-    return false;
-}
-
 std::unique_ptr<std::byte[]> give_room(Side& side) {
     if (!side.staged) return nullptr;
     auto room = std::make_unique_for_overwrite<std::byte[]>(side.bytes);
@@ -123,17 +107,25 @@ void Staging::finish() const {
     }
 }
 
-std::unique_ptr<Staging> arrange(Communicator& communicator, Side& input, Side& output, Needs needs) {
+void stage_overlaps(Side& input, Side& output, bool in_place) {
     output.staged = output.staged || overlaps_itself(output);
-    if (!input.staged && !output.staged && !needs.in_place && overlap(input, output)) {
+    if (!input.staged && !output.staged && !in_place && overlap(input, output)) {
         (output.bytes < input.bytes ? output : input).staged = true;
     }
-    const bool on_stream =
-        !communicator.without_cuda() && arrange_for_cuda(communicator, input, output, needs.host_memory);
-    if (!input.staged && !output.staged && !on_stream && !needs.request) return nullptr;
-    auto staging = std::make_unique<Staging>(communicator.counterpart(), input, output);
-    if (on_stream || needs.request) staging->begin_group(on_stream);
-    return staging;
+}
+
+bool stage_for_cuda(Communicator& communicator, int device, Side& input, Side& output) {
+    const cuda::Residence from = find_residence(input, communicator, device);
+    const cuda::Residence to = find_residence(output, communicator, device);
+    if (device == COMM_HOST) return false;
+    const auto pageable = [](const Side& side, cuda::Residence residence) {
+        return side.bytes > 0 && (side.staged || residence.pageable());
+    };
+    if (!pageable(input, from) && !pageable(output, to)) return input.bytes + output.bytes > 0;
+    // One call cannot have both pageable memory and what a stream orders.
+    input.staged |= !from.pageable();
+    output.staged |= !to.pageable();
+    return false;
 }
 
 }  // namespace comm::mpi

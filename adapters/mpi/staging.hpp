@@ -47,14 +47,9 @@ private:
     comm_request_t request_ = nullptr;
 };
 
-// What a call needs beyond its blocks' layout.
-struct Needs {
-    bool in_place;     // its sides overlap in the one way that libcomm allows
-    bool host_memory;  // MPI_Reduce_local will read them
-    bool request;      // it is not blocking
-};
-
-// Decides where libcomm finds each side. Null if that is where they are, and the call needs no request.
-std::unique_ptr<Staging> arrange(Communicator& communicator, Side& input, Side& output, Needs needs);
+// These mark the sides that must be staged: because buffers overlap, and because of where CUDA says they are.
+void stage_overlaps(Side& input, Side& output, bool in_place);
+// `device` is that of the libcomm communicator. Returns whether the call will be ordered on a stream.
+bool stage_for_cuda(Communicator& communicator, int device, Side& input, Side& output);
 
 }  // namespace comm::mpi
