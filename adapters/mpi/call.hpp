@@ -33,12 +33,12 @@ public:
 
     // These two decide whether to go on, from what the standard makes alike on all ranks.
     [[nodiscard]] bool takes(size_t bytes) {
-        // Below this, the hand-over to the progress thread costs more than libcomm saves.
-        constexpr size_t least_non_blocking = 256 * 1024;
-        would_take_ = bytes >= least_non_blocking;
+        // Below these, the hand-over to the progress thread costs more than libcomm saves.
+        would_take_ = bytes >= (reduces_ ? 256 << 10 : 4 << 20);
         return mode_ != Mode::trial;
     }
     [[nodiscard]] bool takes(const Reduction& reduction) {
+        reduces_ = true;
         if (reduction.native()) return true;
         through_mpi_ = true;
         return reduction.defined() && mode_ == Mode::blocking && !communicator_.has_progress_thread();
@@ -87,6 +87,7 @@ private:
 
     Communicator& communicator_;
     Mode mode_;
+    bool reduces_ = false;
     bool through_mpi_ = false;  // it reduces with MPI_Reduce_local
     bool would_take_ = false;
     std::unique_ptr<Staging> staging_;

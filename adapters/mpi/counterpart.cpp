@@ -1,9 +1,12 @@
 #include "counterpart.hpp"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <future>
 #include <list>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "error.hpp"
@@ -108,17 +111,24 @@ bool Counterpart::on_any_rank(bool here) const {
     return here;
 }
 
+// Since this was last asked.
+bool Counterpart::has_slept() {
+    rusage usage{};
+    getrusage(RUSAGE_THREAD, &usage);
+    return std::exchange(sleeps_, usage.ru_nvcsw) != usage.ru_nvcsw;
+}
+
 void Counterpart::take_turn() {
     using namespace std::chrono_literals;
     using Clock = std::chrono::steady_clock;
     // Where ranks share cores every call waits a few turns, and MPI would double their cost with a yield of its own.
     constexpr unsigned turns_without_mpi = 8;
     const Clock::time_point now = Clock::now();
-    const bool slept = now - last_turn_ > 500us;
+    const bool long_gap = now - last_turn_ > 500us;
     last_turn_ = now;
     if (turns_ < turns_without_mpi) return static_cast<void>(++turns_);
-    // One poll for each sleep would leave a long message crawling.
-    const Clock::time_point end = slept ? now + 100us : now;
+    // One poll for each sleep would leave a long message crawling. A gap spent copying or yielding is no sleep.
+    const Clock::time_point end = long_gap && has_slept() ? now + 100us : now;
     do {
         progress_mpi();
         last_turn_ = Clock::now();

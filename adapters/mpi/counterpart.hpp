@@ -44,12 +44,15 @@ public:
 
 private:
     static std::shared_ptr<Counterpart> adopt(comm_t comm);
+    // The wait hook.
     void take_turn();
+    bool has_slept();
 
     comm_t comm_;
     int device_;
     unsigned turns_ = 0;  // of the wait hook, in this call
     std::chrono::steady_clock::time_point last_turn_;
+    long sleeps_ = 0;
     std::optional<cuda::Stream> stream_;
 };
 

@@ -89,7 +89,7 @@ void threads(void) {
 
 /* Rank 1's send ends only if rank 0's MPI answers it, while rank 0 makes nothing but collectives. */
 void progress(void) {
-    enum { length = 1 << 20 };
+    enum { length = 8 << 20 };
     char* const message = calloc(length, 1);
     for (int round = 0; round < 3; ++round) {
         MPI_Request request = MPI_REQUEST_NULL, earlier = MPI_REQUEST_NULL;

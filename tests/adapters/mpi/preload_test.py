@@ -69,7 +69,8 @@ class Host(Case):
         self.assertEqual(self.cases(2, "threads").calls(), [{"Allreduce": 400}, {}])
 
     def test_the_mpi_moves_on_while_a_rank_is_in_libcomm(self):
-        self.assertEqual(self.cases(2, "progress").calls()[0]["Barrier"], 4)
+        taken, _ = self.cases(2, "progress").calls()
+        self.assertEqual((taken["Barrier"], taken["Ibcast"]), (4, 1))
 
     def test_long_non_blocking_and_persistent_collectives_are_taken(self):
         taken, passed_on = self.cases(2, "non_blocking", "persistent").calls()

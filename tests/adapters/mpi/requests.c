@@ -7,7 +7,7 @@
 #define MPI_Bcast_init MPIX_Bcast_init
 #endif
 
-enum { count = 1 << 17, ways_to_wait = 9 };
+enum { count = 1 << 20, ways_to_wait = 9 };
 
 static int in[MOST_RANKS * count], out[MOST_RANKS * count];
 
