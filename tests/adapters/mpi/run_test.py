@@ -15,7 +15,8 @@ SET_BY_IT = ("LD_PRELOAD", "COMM_TORCH_DEFAULT", "DDP_DISABLE_COMM_MEM")
 
 
 def run(*words, command=COMM_RUN, **variables):
-    environment = {name: value for name, value in os.environ.items() if name not in SET_BY_IT} | variables
+    unset = (*SET_BY_IT, "LD_LIBRARY_PATH")  # which Meson points at the build's preload
+    environment = {name: value for name, value in os.environ.items() if name not in unset} | variables
     return subprocess.run([command, *words], env=environment, input="typed", capture_output=True, text=True, timeout=60)
 
 
