@@ -39,6 +39,7 @@ enum Trait : uint8_t {
     needs_nodes = 16,  // several NUMA nodes
     has_depth = 32,    // on a segment, its first level is a tree of domains
     in_order = 64,     // it joins only neighbouring runs of ranks, if a host's are consecutive and its tree is flat
+    needs_copy = 128,  // of its input to run in place, for which a GPU keeps no memory
 };
 
 struct Algorithm {
@@ -85,7 +86,7 @@ constexpr std::array<Algorithm, 26> table{{
         tree::cost, tree::write},
     {"tree",              set_of(allreduce) | rooted,                  Order::by_hop,    has_radix,
         tree::cost, tree::write},
-    {"bruck",             set_of(alltoall),                            Order::canonical, has_radix,
+    {"bruck",             set_of(alltoall),                            Order::canonical, has_radix | needs_copy,
         bruck::cost, bruck::write},
     {"two_level",         set_of(allreduce),                           Order::by_level,  needs_hosts | has_radix,
         two_level::cost, two_level::write},
@@ -129,8 +130,13 @@ bool keeps_order(const Algorithm& algorithm, const CallView& call) {
     return !algorithm.has(needs_hosts) || (call.topology.has_consecutive_hosts() && call.shape.root == 0);
 }
 
+bool mixes_levels(const Algorithm& algorithm, const CallView& call) {
+    return reduces(call.collective) && call.far.size > 1 && call.near.size > 1 && !algorithm.has(needs_hosts);
+}
+
 bool is_allowed(const Algorithm& algorithm, const CallView& call, const Policy& policy) {
     if (!algorithm.runs(call.shape.collective) || !fits(algorithm, call)) return false;
+    if (algorithm.has(needs_copy) && policy.gpus != Gpus::none) return false;
     // Where one segment serves all ranks, links are made only for an algorithm that is asked for.
     const bool needless = call.topology.has_segment() && call.far.size == 1 && !algorithm.has(needs_segment);
     if (needless && policy.algorithm != algorithm.name) return false;
@@ -208,7 +214,9 @@ Choice choose(const CallView& call, const Policy& policy) {
         for_each_variant(algorithm, call, [&](Radix radix) {
             const Cost cost = algorithm.cost(call, radix);
             const Timing timing = best_timing(cost);
-            const Standing unasked = cost.last_resort ? Standing::last_resort : Standing::ordinary;
+            // Such a step would bring the data of neighbouring GPUs through host memory.
+            const bool stages = policy.gpus == Gpus::sharing && mixes_levels(algorithm, call);
+            const Standing unasked = cost.last_resort || stages ? Standing::last_resort : Standing::ordinary;
             if (const std::pair score{asked_for ? Standing::asked_for : unasked, timing.seconds}; score < best) {
                 best = score;
                 choice = {&algorithm, radix, cost.row, timing};
@@ -238,7 +246,7 @@ Plan plan(const Shape& shape, const Topology& topology, const Policy& policy, Sc
     schedule.set_row(choice.row);
     choice.algorithm->write(schedule, call, choice.radix);
     return {choice.algorithm->name, round_up(choice.timing.slice, shape.element), choice.timing.lag,
-            call.flat.link.window > 0 || call.near.link.window > 0};
+            call.flat.link.window > 0 || call.near.link.window > 0, algorithms::mixes_levels(*choice.algorithm, call)};
 }
 
 std::vector<std::string_view> algorithm_names(CallKind collective) {

@@ -30,18 +30,23 @@ struct Shape {
     bool ordered = false;  // a reduction that is not commutative
 };
 
-// What the ranks' settings ask of the choice.
+// Whether any of a communicator's ranks has a GPU, and if so whether all ranks of each host share their GPUs' memory.
+enum class Gpus : uint8_t { none, staging, sharing };
+
+// What the ranks' settings and devices ask of the choice.
 struct Policy {
     bool reproducible = false;
     std::string_view algorithm;  // taken wherever the collective has one of this name that keeps the arithmetic rules
     bool fewest_links = false;   // for a barrier or a short allgather, whatever that costs in time
+    Gpus gpus = Gpus::none;
 };
 
 struct Plan {
     const char* algorithm;
     size_t slice;    // bytes of each row in one pass of the pipeline: whole elements, alike on all ranks; 0 for all
     size_t lag = 1;  // slices by which each round trails the one before, and so the slices in flight on a link
-    bool grants = false;  // whether some links are faster for knowing what they will receive
+    bool grants = false;        // whether some links are faster for knowing what they will receive
+    bool mixes_levels = false;  // whether a reduce may have operands both from its own host and from others
 };
 
 // Chooses an algorithm, alike on every rank, and appends this rank's part to `schedule`, which has been reset.

@@ -4,6 +4,8 @@
 //  - A round begins when the rank's earlier rounds are done. Its steps run side by side, and those that use one link
 //    in one direction run in the order written. A send may last until the peer receives it.
 //  - A send and the step that takes it have the same round number and length. Empty steps are exchanged too.
+//  - A reduce is the k-th step of its round to take from each of its peers, for one k, so that a GPU can run a round in
+//    phases.
 //  - All the ranks of a host have the same segment steps, in the same rounds, and these run in the order written.
 //  - No step writes what another step of its round reads or writes, even when the call is in place, except that a
 //    reduce may write exactly the block that it reads, or that its round sends. A copy onto itself is dropped.
@@ -82,6 +84,14 @@ public:
     }
     void operand(int peer) { add_operand({.peer = peer, .block = {}}); }
     void operand(Block block) { add_operand({.block = block}); }
+
+    // A step of another schedule, other than on the segment.
+    void append(const Schedule& other, Step step) {
+        const std::span<const Operand> operands = other.operands(step);
+        step.first_operand = operand_total();
+        add(step);
+        operands_.insert(operands_.end(), operands.begin(), operands.end());
+    }
 
     // The result is valid until the next such step is added.
     SegmentStep& segment(const SegmentStep::Layout& layout) {

@@ -1,6 +1,6 @@
 foreach folder : [
   'base', 'net', 'reduce', 'memory', 'topology', 'transport', 'segment', 'call', 'trace',
-  'job', 'control', 'gpu', 'p2p', 'collective', 'communicator', 'api',
+  'job', 'control', 'p2p', 'collective', 'gpu', 'communicator', 'api',
 ]
   subdir(folder)
 endforeach

@@ -147,12 +147,13 @@ typedef struct comm_config {
     const char* gpudirect_level;     /* COMM_GPUDIRECT_LEVEL */
     const char* name;                /* COMM_NAME */
     const char* shm_single_copy;     /* COMM_SHM_SINGLE_COPY */
+    const char* hold_streams;        /* COMM_HOLD_STREAMS */
 } comm_config_t;
 
 /* clang-format off */
 #define COMM_CONFIG_INIT \
     {sizeof(comm_config_t), COMM_CURRENT_DEVICE, \
-     0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+     0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 /* clang-format on */
 
 /* How ranks first meet. `allgather` places every rank's `bytes` from `mine` in `all`, in rank order, and should give

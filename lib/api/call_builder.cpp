@@ -9,11 +9,6 @@ namespace {
 
 uintptr_t address_of(Bytes bytes) { return reinterpret_cast<uintptr_t>(bytes.data()); }
 
-bool overlap(Bytes a, Bytes b) {
-    return !a.empty() && !b.empty() && address_of(a) < address_of(b) + b.size() &&
-           address_of(b) < address_of(a) + a.size();
-}
-
 // The parts of a buffer that a call uses, by address.
 std::vector<Bytes> blocks_of(Bytes buffer, std::span<const Extent> extents) {
     std::vector<Bytes> blocks;

@@ -39,7 +39,7 @@ int comm_get_device(comm_t comm) {
 int64_t comm_get_device_bytes(comm_t comm) {
     return guarded_answer(int64_t{-1}, [&] {
         const gpu::StreamQueue* const queue = any_communicator(comm).stream_queue();
-        return queue == nullptr ? 0 : std::ssize(queue->workspace().gpu_frames());
+        return queue == nullptr ? 0 : static_cast<int64_t>(queue->workspace().gpu_bytes());
     });
 }
 
@@ -71,8 +71,8 @@ comm_status_t comm_probe_device_tier(int device, const char* tier, const comm_co
         }
         require_device(device);
         gpu::Proxy proxy(device, 1);
-        proxy.read_mark(proxy.workspace().gpu_frames(), settings.timeout, [] {});
-        if (name == "ipc") static_cast<void>(proxy.workspace().share_frames());
-        if (name == "gpudirect") prove_gpudirect(proxy.workspace(), settings);
+        proxy.read_mark(proxy.workspace()->gpu_frames(), settings.timeout, [] {});
+        if (name == "ipc") static_cast<void>(proxy.workspace()->share_arena());
+        if (name == "gpudirect") prove_gpudirect(*proxy.workspace(), settings);
     });
 }

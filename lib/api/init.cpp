@@ -236,7 +236,7 @@ comm_status_t comm_abort(comm_t comm) {
 }
 
 comm_status_t comm_revoke(comm_t comm) {
-    return guarded([&] { communicator(comm).engine().revoke(); });
+    return guarded([&] { communicator(comm).revoke(); });
 }
 
 comm_status_t comm_set_timeout(comm_t comm, double seconds) {

@@ -87,7 +87,6 @@ private:
             throw Error(COMM_ERR_ARGUMENT, "persistent has {} on a communicator that has been destroyed",
                         describe(call->signature));
         }
-        if (call->on_stream) communicator->stream_queue()->workspace().check_stream(call->stream);
     }
 
     std::vector<Batch::Entry> calls_;

@@ -25,6 +25,10 @@ comm_status_t comm_get_counters(comm_t comm, int peer, comm_counters_t* counters
             sum.messages_sent += part.messages.get();
             sum.nanoseconds_stalled += part.nanoseconds_stalled.get();
         };
+        asked.engine().catch_up();
+        if (const gpu::StreamQueue* const queue = asked.stream_queue()) {
+            if (const Counters* const by_lanes = queue->counters_of(peer)) add(*by_lanes);
+        }
         for (const Lane lane : {Lane::collectives, Lane::messages}) {
             if (const Link* const link = asked.control().existing_link(lane, peer)) add(link->counters());
         }
@@ -76,6 +80,9 @@ const char* comm_get_transport(comm_t comm, int peer) {
 }
 
 const char* comm_get_algorithm(comm_t comm) {
-    return guarded_answer<const char*>(nullptr,
-                                       [&] { return any_communicator(comm).engine().collectives().algorithm(); });
+    return guarded_answer<const char*>(nullptr, [&] {
+        Communicator& asked = any_communicator(comm);
+        if (!asked.inherited()) asked.engine().catch_up();
+        return asked.engine().collectives().algorithm();
+    });
 }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <span>
 #include <type_traits>
 
@@ -17,6 +18,11 @@ constexpr size_t cache_line = 64;
 
 constexpr size_t divide_up(size_t value, size_t unit) { return (value + unit - 1) / unit; }
 constexpr size_t round_up(size_t value, size_t unit) { return divide_up(value, unit) * unit; }
+
+inline bool overlap(Bytes a, Bytes b) {
+    return !a.empty() && !b.empty() && std::less()(a.data(), b.data() + b.size()) &&
+           std::less()(b.data(), a.data() + a.size());
+}
 
 template <class T>
 concept Plain = std::is_trivially_copyable_v<T>;

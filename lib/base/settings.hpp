@@ -95,6 +95,7 @@ struct Settings {
     PciDistance gpudirect_level = PciDistance::pxb;  // the farthest that a card may be from a GPU that it reaches
     std::string name;                                // of the communicator, in errors, logs and traces
     std::optional<bool> shm_single_copy;  // whether local peers read large ordinary buffers through the kernel
+    bool hold_streams = false;            // after a failure, until this rank gives the communicator up
     int device = COMM_CURRENT_DEVICE;
 
     // No user sets these. Tests do, to reach in a moment what takes a job minutes or years.

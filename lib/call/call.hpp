@@ -15,10 +15,12 @@ struct InputCopy {
     bool weighted = false;
     uint64_t weight = 0;                   // in its first bytes
     const std::byte* weight_at = nullptr;  // if it is to be read only when the call begins
-    std::byte* room = nullptr;             // for the copy; null for the library's host memory
 };
 
 class ExecutionPlan;
+namespace gpu {
+struct DevicePlan;
+}
 
 // What a caller asked for, with its arguments checked. Running it changes nothing here.
 struct Call {
@@ -38,8 +40,10 @@ struct Call {
     Processor* processor;
     void* stream;
     bool on_stream = false;  // whether it is ordered on `stream`
-    int tag = 0;             // of a message
-    uint64_t detail = 0;     // a digest of what all ranks agree on beside the signature, such as uneven counts
+    bool on_gpu = false;     // whether only the GPU may touch its buffers
+    bool gpu_reaches_output = false;
+    int tag = 0;          // of a message
+    uint64_t detail = 0;  // a digest of what all ranks agree on beside the signature, such as uneven counts
     Kernel kernel = nullptr;
     comm_reduction_t custom{};            // in place of a kernel
     comm_received_t* received = nullptr;  // of a receive, if its caller asks
@@ -51,9 +55,10 @@ struct Call {
     std::vector<Extent> outputs;
     Hold input_hold;
     Hold output_hold;
-    std::unique_ptr<InputCopy> input_copy;  // null for most
-    std::byte* scratch = nullptr;           // null for the library's host memory
-    std::shared_ptr<ExecutionPlan> plan;    // of a persistent collective; null if it is planned as it begins
+    std::unique_ptr<InputCopy> input_copy;         // null for most
+    std::byte* scratch = nullptr;                  // null for the library's host memory
+    std::shared_ptr<ExecutionPlan> plan;           // null if the collective is planned as it begins
+    std::shared_ptr<gpu::DevicePlan> device_plan;  // of a collective on the GPU
 };
 
 class Request;
@@ -68,7 +73,7 @@ struct Task {
     std::shared_ptr<Request> request;   // which owns the task, unless a blocked caller does
     Task* older = nullptr;              // its neighbours in a TaskList
     Task* newer = nullptr;
-    uint64_t launch = 0;  // the kernel launch that holds its stream, if it is ordered on one
+    bool by_lanes = false;  // a message that has gone from kernel to kernel
     bool done = false;
     bool failed = false;
 };

@@ -37,8 +37,7 @@ public:
     // Fills a prefix of `to` and returns its length: all of it, unless `shared` says that peers read it in place.
     virtual size_t reduce(MutableBytes to, std::span<const std::byte* const> operands, const Reduction& reduction,
                           Division division, bool shared) = 0;
-    // These two copy from the host: the first bytes of `value`, and a message that came over the adapted `link`.
-    virtual void store(MutableBytes to, uint64_t value) = 0;
+    // Copies a message that came over the adapted `link` into host memory.
     virtual void deliver(MutableBytes to, Message message, Link& link) = 0;
 
 protected:

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "collectives/block.hpp"
-#include "lib/call/processor.hpp"
+#include "lib/call/call.hpp"
 
 namespace comm {
 
@@ -22,6 +22,19 @@ struct Binding {
         return buffer == Buffer::input ? const_cast<std::byte*>(input) : buffer == Buffer::output ? output : scratch;
     }
 };
+
+// For a call that runs on a copy of its input, the input is still to be replaced by that.
+inline Binding binding_of(const Call& call, uint64_t digest) {
+    return {.processor = call.processor,
+            .input = call.input.data(),
+            .output = call.output.data(),
+            .scratch = call.scratch,
+            .input_region = call.input_copy ? nullptr : call.input_hold.get(),
+            .output_region = call.output_hold.get(),
+            .reduction = call.reduction(),
+            .digest = digest,
+            .output_bytes = call.output.size()};
+}
 
 // How far a schedule has been run already, in the order of its steps.
 struct Progress {

@@ -1,14 +1,14 @@
 #include "lib/collective/collective_queue.hpp"
 
+#include "lib/collective/segment_executor.hpp"
 #include "lib/collective/short_path.hpp"
 
 namespace comm {
 
 CollectiveQueue::CollectiveQueue(Control& control, FlightRecorder& recorder, const Settings& settings,
-                                 const Processor& host, Timeline* timeline)
+                                 Timeline* timeline)
     : control_(control),
       recorder_(recorder),
-      host_(host),
       timeline_(timeline),
       traced_(timeline != nullptr || control.info().log.shows(LogLevel::trace)),
       crowded_(control.info().job->peer_table().crowded_here),
@@ -17,21 +17,18 @@ CollectiveQueue::CollectiveQueue(Control& control, FlightRecorder& recorder, con
       plans_(control.info(), settings) {}
 
 void CollectiveQueue::attach(segment::Ring& ring, std::span<const Place> places) {
-    executor_.attach(ring, single_copy_);
+    executor_.attach(std::make_unique<SegmentExecutor>(ring, single_copy_));
     plans_.use_segment(control_.info(), places);
     ring_ = &ring;
-}
-
-Link* CollectiveQueue::link(int peer) {
-    Link* const link = control_.link(Lane::collectives, peer);
-    return link == nullptr ? nullptr : &running_->call.processor->adapt(*link, Lane::collectives, peer);
 }
 
 // Says whether the task is complete already.
 bool CollectiveQueue::begin(Task& task) {
     running_ = &task;
-    if (control_.broken()) throw control_.cause();
     const Call& call = task.call;
+    if (control_.broken() && !call.on_stream) throw control_.cause();  // a kernel may have finished it long ago
+    if (offload_ != nullptr) [[unlikely]]
+        offload_->enter(call);
     const CallKind kind = call.signature.kind;
     const uint64_t number = is_numbered(kind) ? recorder_.enter(call.signature, call.detail) : recorder_.entered();
     if (kind == CallKind::refused) {
@@ -42,13 +39,17 @@ bool CollectiveQueue::begin(Task& task) {
         if (traced_) [[unlikely]]
             trace(call, number, plan.algorithm());
         control_.check_departures(number);
+        if (call.on_stream) [[unlikely]] {
+            offload_->start(call, plan, recorder_.digest());
+            return false;
+        }
 
         const auto find_link = [this](int peer) { return control_.existing_link(Lane::collectives, peer); };
         // Only a caller that is blocked anyway may give up its core here.
         const bool blocked = !task.request;
         const Patience patience = !crowded_ ? Patience::spinning(blocked) : Patience::yielding(ring_ && blocked);
         const Progress progress =
-            plan.is_short() && call.processor == &host_ && !call.input_copy
+            plan.is_short() && !call.input_copy
                 ? ShortPath(plan.schedule, call, recorder_.digest(), find_link, ring_, operands_, patience).run()
                 : Progress{};
         if (progress.steps < plan.schedule.steps().size()) {
@@ -70,15 +71,8 @@ void CollectiveQueue::trace(const Call& call, uint64_t number, const char* algor
 }
 
 void CollectiveQueue::execute(const Call& call, ExecutionPlan& plan, Progress progress) {
-    const Binding binding{.processor = call.processor,
-                          .input = call.input_copy ? copy_input(call, input_copy_room_) : call.input.data(),
-                          .output = call.output.data(),
-                          .scratch = call.scratch,
-                          .input_region = call.input_copy ? nullptr : call.input_hold.get(),
-                          .output_region = call.output_hold.get(),
-                          .reduction = call.reduction(),
-                          .digest = recorder_.digest(),
-                          .output_bytes = call.output.size()};
+    Binding binding = binding_of(call, recorder_.digest());
+    if (call.input_copy) binding.input = copy_input(call, input_copy_room_);
     executor_.start(plan, binding, progress);
 }
 
@@ -92,8 +86,8 @@ void CollectiveQueue::complete() {
 }
 
 bool CollectiveQueue::advance(std::vector<Task*>& completed) {
-    const bool moved = executor_.advance();
-    if (!executor_.done()) return moved;
+    const bool moved = is_offloaded() ? offload_->advance() : executor_.advance();
+    if (!(is_offloaded() ? offload_->done() : executor_.done())) return moved;
     completed.push_back(running_);
     complete();
     while (running_ == nullptr && !waiting_.empty()) {
@@ -109,6 +103,7 @@ void CollectiveQueue::abandon(std::vector<Task*>& tasks) {
     running_ = nullptr;
     waiting_.clear();
     executor_.abandon();
+    if (offload_ != nullptr) offload_->abandon();
 }
 
 }  // namespace comm

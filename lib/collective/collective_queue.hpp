@@ -4,8 +4,10 @@
 
 #include "lib/collective/executor.hpp"
 #include "lib/collective/input_copy.hpp"
+#include "lib/collective/offload.hpp"
 #include "lib/collective/plan_cache.hpp"
 #include "lib/control/control.hpp"
+#include "lib/segment/ring.hpp"
 #include "lib/trace/timeline.hpp"
 
 namespace comm {
@@ -14,11 +16,13 @@ namespace comm {
 class CollectiveQueue {
 public:
     // `timeline` may be null.
-    CollectiveQueue(Control& control, FlightRecorder& recorder, const Settings& settings, const Processor& host,
-                    Timeline* timeline);
+    CollectiveQueue(Control& control, FlightRecorder& recorder, const Settings& settings, Timeline* timeline);
 
     // While it is idle: from now on the ranks of a host meet on its segment.
     void attach(segment::Ring& ring, std::span<const Place> places);
+    // The same: from now on plans suit its GPUs, and calls may be ordered on streams.
+    void plan_for(Gpus gpus) { plans_.use_gpus(control_.info(), gpus); }
+    void attach(Offload& offload) { offload_ = &offload; }
 
     // Says whether the task is complete already, as a short one may be. It is then not reported again.
     bool post(Task& task) {
@@ -37,7 +41,9 @@ public:
         if (running_ != nullptr) tasks.push_back(running_);
         tasks.insert(tasks.end(), waiting_.begin(), waiting_.end());
     }
-    void blockers(std::vector<Blocker>& blockers) const { executor_.blockers(blockers); }
+    void blockers(std::vector<Blocker>& blockers) const {
+        is_offloaded() ? offload_->blockers(blockers) : executor_.blockers(blockers);
+    }
 
     // From any thread.
     [[nodiscard]] const char* algorithm() const { return algorithm_.load(std::memory_order_relaxed); }
@@ -46,7 +52,7 @@ public:
     [[nodiscard]] bool unconfirmed() const { return unconfirmed_; }
 
 private:
-    Link* link(int peer);
+    [[nodiscard]] bool is_offloaded() const { return running_ != nullptr && running_->call.on_stream; }
     bool begin(Task& task);
     void trace(const Call& call, uint64_t number, const char* algorithm);
     void execute(const Call& call, ExecutionPlan& plan, Progress progress);
@@ -54,15 +60,15 @@ private:
 
     Control& control_;
     FlightRecorder& recorder_;
-    const Processor& host_;
     Timeline* timeline_;
     bool traced_;  // by the timeline or the log
     bool crowded_;
     std::optional<bool> single_copy_;
     segment::Ring* ring_ = nullptr;
+    Offload* offload_ = nullptr;
     std::vector<const std::byte*> operands_;  // of a short reduction
     PlanCache plans_;
-    Executor executor_{[this](int peer) { return link(peer); }};
+    Executor executor_{[this](int peer) { return control_.link(Lane::collectives, peer); }};
     std::vector<std::byte> input_copy_room_;
 
     Task* running_ = nullptr;

@@ -24,6 +24,7 @@ void ExecutionPlan::prepare(const Plan& plan) {
     algorithm_ = plan.algorithm;
     slicing_ = {schedule, plan.slice, plan.lag};
     grants_ = plan.grants;
+    mixes_levels_ = plan.mixes_levels;
     overlaps_shift_.reset();
     overlaps_.reserve(schedule.steps().size());
     span_ = 0;

@@ -19,6 +19,7 @@ public:
     [[nodiscard]] const char* algorithm() const { return algorithm_; }
     [[nodiscard]] const Slicing& slicing() const { return slicing_; }
     [[nodiscard]] bool grants() const { return grants_; }
+    [[nodiscard]] bool mixes_levels() const { return mixes_levels_; }
     // Whether it has one slice, only short blocks, none in scratch, and sends first in every round.
     [[nodiscard]] bool is_short() const { return is_short_; }
     // For each step: whether it is a reduce that overwrites what its round sends, or such a send. The reduce must trail
@@ -33,6 +34,7 @@ private:
     const char* algorithm_ = nullptr;
     Slicing slicing_;
     bool grants_ = false;
+    bool mixes_levels_ = false;
     bool is_short_ = false;
     ptrdiff_t span_ = 0;  // of the input or output, whichever is longer
     std::vector<bool> overlaps_;

@@ -28,7 +28,7 @@ void Executor::start(ExecutionPlan& plan, const Binding& binding, Progress progr
     add_ticks();
     if (progress.sent == 0) return;
     if (ActiveStep& active = active_.front(); active.step->kind == Step::Kind::segment) {
-        active.pass = segment_->add(plan_->schedule.segment_step(*active.step), 0, progress.sent);
+        active.pass = segment_->add(plan_->schedule.segment_step(*active.step), 0, active.tick, progress.sent);
         return;
     }
     active_.front().headers = static_cast<uint32_t>(std::min(progress.sent, sizeof(StepHeader)));
@@ -324,7 +324,8 @@ bool Executor::advance_segment() {
         }
     };
     for_each_pass([this](ActiveStep& active) {
-        if (!active.pass) active.pass = segment_->add(plan_->schedule.segment_step(*active.step), active.slice, 0);
+        if (!active.pass)
+            active.pass = segment_->add(plan_->schedule.segment_step(*active.step), active.slice, active.tick, 0);
     });
     if (!segment_->advance()) return false;
     for_each_pass([this](ActiveStep& active) { active.finished = segment_->finished(*active.pass); });

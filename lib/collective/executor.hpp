@@ -5,7 +5,7 @@
 
 #include "lib/collective/element_joiner.hpp"
 #include "lib/collective/execution_plan.hpp"
-#include "lib/collective/segment_executor.hpp"
+#include "lib/collective/local_executor.hpp"
 
 namespace comm {
 
@@ -23,9 +23,7 @@ public:
     explicit Executor(LinkSource link_to) : link_to_(std::move(link_to)) {}
 
     // While it is idle: from now on plans may have segment steps.
-    void attach(segment::Ring& ring, std::optional<bool> single_copy) {
-        segment_ = std::make_unique<SegmentExecutor>(ring, single_copy);
-    }
+    void attach(std::unique_ptr<LocalExecutor> local) { segment_ = std::move(local); }
     // The plan must stay as it is until the call is done.
     void start(ExecutionPlan& plan, const Binding& binding, Progress progress = {});
     // Does what can be done now, and says whether anything moved.
@@ -100,7 +98,7 @@ private:
     ptrdiff_t shift_ = 0;  // from the input to the output
     Mapping scratch_;
     Hold scratch_region_;
-    std::unique_ptr<SegmentExecutor> segment_;  // null without a ring
+    std::unique_ptr<LocalExecutor> segment_;  // null until it is attached
 
     const std::vector<bool>* overlaps_ = nullptr;
     size_t tick_ = 0;   // the next to add

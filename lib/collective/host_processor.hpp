@@ -28,7 +28,6 @@ public:
         shared_writer_.write(to, tile);
         return tile.size();
     }
-    void store(MutableBytes to, uint64_t value) override { copy_bytes(to, bytes_of(value).first(to.size())); }
     void deliver(MutableBytes to, Message message, Link& /*link*/) override { copy_bytes(to, message); }
 
 private:

@@ -13,34 +13,24 @@ size_t tile_for(const Call& call) { return call.input_copy->weighted ? call.proc
 bool fits_output(const Call& call) { return call.input_copy->weighted && call.output.size() == call.input.size(); }
 
 void repeat_weight(MutableBytes tile, const Call& call) {
-    Processor& processor = *call.processor;
-    if (const std::byte* const weight = call.input_copy->weight_at) {
-        processor.copy(tile, {weight, call.element()}, tile.size());
-    } else {
-        processor.store(tile.first(call.element()), call.input_copy->weight);
-    }
+    const std::byte* const weight_at = call.input_copy->weight_at;
+    copy_bytes(tile, {weight_at != nullptr ? weight_at : bytes_of(call.input_copy->weight).data(), call.element()});
     for (size_t filled = call.element(); filled < tile.size(); filled *= 2) {
-        processor.copy(tile.subspan(filled), tile.first(std::min(filled, tile.size() - filled)), tile.size());
+        copy_bytes(tile.subspan(filled), tile.first(std::min(filled, tile.size() - filled)));
     }
 }
 
 }  // namespace
 
-size_t input_copy_room(const Call& call) {
-    return tile_for(call) + (fits_output(call) ? 0 : round_up(call.input.size(), 4 * kib));
-}
-
-const std::byte* copy_input(const Call& call, std::vector<std::byte>& host_room) {
+const std::byte* copy_input(const Call& call, std::vector<std::byte>& room) {
     const Bytes input = call.input;
-    std::byte* const given = call.input_copy->room;
-    if (given == nullptr && host_room.size() < input_copy_room(call)) host_room.resize(input_copy_room(call));
-    const MutableBytes room(given == nullptr ? host_room.data() : given, input_copy_room(call));
-    const MutableBytes copy = fits_output(call) ? call.output : room.subspan(tile_for(call), input.size());
+    room.resize(std::max(room.size(), tile_for(call) + (fits_output(call) ? 0 : input.size())));
+    const MutableBytes copy = fits_output(call) ? call.output : std::span(room).subspan(tile_for(call), input.size());
     if (!call.input_copy->weighted) {
         call.processor->copy(copy, input, input.size());
         return copy.data();
     }
-    const MutableBytes tile = room.first(std::min(tile_for(call), input.size()));
+    const MutableBytes tile = std::span(room).first(std::min(tile_for(call), input.size()));
     repeat_weight(tile, call);
     const Reduction product{find_kernel(call.dtype(), COMM_PROD), call.element(), call.dtype(), COMM_PROD};
     for (size_t at = 0; at < input.size(); at += tile.size()) {

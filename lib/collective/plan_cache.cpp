@@ -3,7 +3,7 @@
 namespace comm {
 namespace {
 
-Topology topology_of(const CommInfo& info, std::span<const Place> places) {
+Topology topology_of(const CommInfo& info, std::span<const Place> places, Gpus gpus = Gpus::none) {
     std::map<uint64_t, int> numbers;
     std::vector<int> hosts;
     hosts.reserve(info.members.size());
@@ -12,6 +12,11 @@ Topology topology_of(const CommInfo& info, std::span<const Place> places) {
             numbers.try_emplace(info.process_of(rank).host, static_cast<int>(numbers.size())).first->second);
     }
     const PeerTable& peer_table = info.job->peer_table();
+    if (gpus == Gpus::sharing) return {std::move(hosts), between_gpus, worse(peer_table.far, through_gpus_host), 1};
+    if (gpus == Gpus::staging) {
+        return {std::move(hosts), worse(peer_table.near, through_gpus_host), worse(peer_table.far, through_gpus_host),
+                peer_table.crowding};
+    }
     return {std::move(hosts), peer_table.near, peer_table.far, peer_table.crowding, places};
 }
 
@@ -37,6 +42,13 @@ PlanCache::PlanCache(const CommInfo& info, const Settings& settings)
 
 void PlanCache::use_segment(const CommInfo& info, std::span<const Place> places) {
     topology_ = topology_of(info, places);
+    for (Entry& entry : entries_) entry.signature.reset();
+}
+
+void PlanCache::use_gpus(const CommInfo& info, Gpus gpus) {
+    if (gpus == Gpus::none) return;
+    topology_ = topology_of(info, {}, gpus);
+    policy_.gpus = gpus;
     for (Entry& entry : entries_) entry.signature.reset();
 }
 

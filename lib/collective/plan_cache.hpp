@@ -15,6 +15,7 @@ public:
 
     // Before any call of the user's. `places` are by rank.
     void use_segment(const CommInfo& info, std::span<const Place> places);
+    void use_gpus(const CommInfo& info, Gpus gpus);
 
     // Valid until the next call.
     ExecutionPlan& plan_for(const Call& call) {

@@ -31,7 +31,7 @@ void SegmentExecutor::start(const Binding& binding, const Slicing& slicing) {
     trials_.end();
 }
 
-size_t SegmentExecutor::add(const SegmentStep& step, size_t slice, size_t written) {
+size_t SegmentExecutor::add(const SegmentStep& step, size_t slice, size_t /*tick*/, size_t written) {
     if (finished_ == 0 && passes_.empty()) method_ = choose_method(step);
     Pass pass{.step = &step, .slice = slice, .written = written};
     size_t own_chunks = 0;

@@ -1,33 +1,29 @@
 #pragma once
 
-#include "lib/collective/binding.hpp"
 #include "lib/collective/chunking.hpp"
 #include "lib/collective/copy_trials.hpp"
-#include "lib/collective/slicing.hpp"
+#include "lib/collective/local_executor.hpp"
 #include "lib/memory/streaming.hpp"
 #include "lib/segment/peer_memory.hpp"
 
 namespace comm {
 
-// Runs segment steps on a ring, in the order given, and never blocks. One slice of one step is a *pass*, which takes a
-// phase for each of its chunks. Writing runs ahead of reading, as far as the ring has room.
+// Runs segment steps on a ring. A pass takes a phase for each of its chunks. Writing runs ahead of reading, as far as
+// the ring has room.
 //
 // A writer that leaves its data in place writes only the first slot of a pass, and waits until all have passed the
 // last. An uneven pass begins with one more phase, in which each writer says how long its parts are.
-class SegmentExecutor {
+class SegmentExecutor final : public LocalExecutor {
 public:
     // `single_copy` is COMM_SHM_SINGLE_COPY.
     SegmentExecutor(segment::Ring& ring, std::optional<bool> single_copy);
 
-    // Both must stay as they are until the call is done. `binding` names scratch memory if the plan needs any.
-    void start(const Binding& binding, const Slicing& slicing);
-    // Returns the pass's number. Its first `written` slots have been written already.
-    size_t add(const SegmentStep& step, size_t slice, size_t written);
-    bool advance();
-    [[nodiscard]] bool finished(size_t pass) const { return pass < finished_; }
-    void blockers(std::vector<Blocker>& blockers) const;
-    // After a failure: once this returns, no peer trusts what it reads of the caller's memory.
-    void abandon() noexcept;
+    void start(const Binding& binding, const Slicing& slicing) override;
+    size_t add(const SegmentStep& step, size_t slice, size_t tick, size_t written) override;
+    bool advance() override;
+    [[nodiscard]] bool finished(size_t pass) const override { return pass < finished_; }
+    void blockers(std::vector<Blocker>& blockers) const override;
+    void abandon() noexcept override;
 
 private:
     using Placement = segment::Placement;

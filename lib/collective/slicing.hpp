@@ -32,6 +32,8 @@ public:
     }
 
     [[nodiscard]] size_t slices() const { return slices_; }
+    [[nodiscard]] size_t width() const { return width_; }  // if there are several
+    [[nodiscard]] size_t scratch_slices() const { return scratch_slices_; }
     [[nodiscard]] size_t lag() const { return lag_; }
     [[nodiscard]] size_t scratch_bytes() const { return scratch_bytes_; }
 

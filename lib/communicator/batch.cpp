@@ -37,7 +37,55 @@ void Batch::submit(Request& request, std::optional<Duration> patience, bool repo
     if (const std::optional<Error> failure = submit_on_streams(tasks, reports)) throw Error(*failure);
 }
 
+void Batch::begin(Request& request, std::optional<Duration> patience) const {
+    const std::optional<Batch> rest = on_stream_ ? capture(request) : std::nullopt;
+    (rest ? *rest : *this).submit(request, patience, false);
+}
+
 void Batch::run(Request& request) const {
+    const std::optional<Batch> rest = on_stream_ ? capture(request) : std::nullopt;
+    (rest ? *rest : *this).run_now(request);
+}
+
+std::optional<Batch> Batch::capture(Request& request) const try {
+    std::map<std::optional<gpu::CaptureId>, std::vector<Entry>> by_capture;
+    for (const Part& part : parts_) {
+        std::optional<std::pair<void*, std::optional<gpu::CaptureId>>> known;  // of the call before
+        for (const std::shared_ptr<const Call>& call : calls_of(part)) {
+            if (call->on_stream && (!known || known->first != call->stream))
+                known = {call->stream, part.communicator->stream_queue()->workspace().capture_of(call->stream)};
+            by_capture[call->on_stream ? known->second : std::nullopt].push_back(
+                {part.communicator, std::const_pointer_cast<Call>(call)});
+        }
+    }
+    if (!by_capture.rbegin()->first) return std::nullopt;
+    for (const auto& [id, entries] : by_capture) {
+        if (id) Batch(entries).add_to_graph();
+    }
+    return Batch(by_capture[std::nullopt]);
+} catch (const Error& error) {
+    request.cancel(error);
+    throw;
+}
+
+// Nothing has run, so a failure leaves the communicators as they were.
+void Batch::add_to_graph() const {
+    std::vector<gpu::Launcher*> launchers;
+    for (const Part& part : parts_) {
+        if (part.communicator->control().broken()) throw part.communicator->engine().failure();
+        launchers.push_back(&part.communicator->stream_queue()->launcher());
+    }
+    gpu::GroupLaunch launch;
+    launch.lock(launchers);
+    const OnExit follow([this] {
+        for (const Part& part : parts_) part.communicator->engine().submit_launched({});
+    });
+    for (size_t i = 0; i < parts_.size(); ++i)
+        launch.add(launchers[i]->record(calls_of(parts_[i])), calls_of(parts_[i]));
+    launch.enqueue();
+}
+
+void Batch::run_now(Request& request) const {
     const bool waits = !on_stream_ || needs_host_;
     if (waits) CallbackQueue::check_may_wait();
     const WaitHook hook = parts_.empty() ? WaitHook{} : parts_.back().communicator->engine().wait_hook();
@@ -55,14 +103,16 @@ std::optional<Error> Batch::submit_on_streams(std::span<Task* const> tasks, bool
     };
     auto submit_once = [&, submitted = false]() mutable {
         if (std::exchange(submitted, true)) return;
-        for_each_part([&](Communicator& on, const Part& part) { on.engine().submit(part.among(tasks), std::nullopt); });
+        for_each_part([&](Communicator& on, const Part& part) { on.engine().submit_launched(part.among(tasks)); });
     };
     gpu::GroupLaunch launch;
     try {
-        std::vector<gpu::StreamQueue*> queues;
-        for_each_part([&](Communicator& on, const Part&) { queues.push_back(on.stream_queue()); });
-        launch.lock(std::move(queues));
-        for_each_part([&](Communicator& on, const Part& part) { launch.add(*on.stream_queue(), part.among(tasks)); });
+        std::vector<gpu::Launcher*> launchers;
+        for_each_part([&](Communicator& on, const Part&) { launchers.push_back(&on.stream_queue()->launcher()); });
+        launch.lock(std::move(launchers));
+        for_each_part([&](Communicator& on, const Part& part) {
+            launch.add(on.stream_queue()->launcher().prepare(part.among(tasks)), calls_of(part));
+        });
         submit_once();
         launch.enqueue();
     } catch (...) {

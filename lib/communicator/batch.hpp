@@ -14,9 +14,10 @@ public:
 
     explicit Batch(std::span<const Entry> entries);
 
-    // Both arm `request`, which must be new. If they run out of memory, nothing has begun.
+    // Both arm `request`, which must be new. Calls on streams that are being captured go into their graphs, and the
+    // request does not wait for those. If they run out of memory, nothing has begun.
     // With `patience`, this thread drives the last communicator, and progress threads any others.
-    void begin(Request& request, std::optional<Duration> patience) const { submit(request, patience, false); }
+    void begin(Request& request, std::optional<Duration> patience) const;
     // Returns when the calls on streams are queued and the others are done.
     void run(Request& request) const;
 
@@ -33,6 +34,13 @@ private:
         }
     };
 
+    // Returns the other calls, or nothing if none was captured.
+    [[nodiscard]] std::optional<Batch> capture(Request& request) const;
+    void add_to_graph() const;
+    void run_now(Request& request) const;
+    [[nodiscard]] std::span<const std::shared_ptr<const Call>> calls_of(const Part& part) const {
+        return std::span(calls_).subspan(part.first, part.size);
+    }
     // With `reports`, a failure to queue a kernel is for the caller, rather than for those who wait for the request.
     void submit(Request& request, std::optional<Duration> patience, bool reports) const;
     [[nodiscard]] std::optional<Error> submit_on_streams(std::span<Task* const> tasks, bool reports) const noexcept;

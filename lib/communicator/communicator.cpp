@@ -55,6 +55,7 @@ private:
 struct Communicator::SplitChoice {
     int32_t color;
     int32_t key;
+    int32_t device;
     AgreedSettings agreed;
     RingOffer ring;
 };
@@ -91,10 +92,10 @@ std::unique_ptr<Communicator> Communicator::init(int rank, int size, const Allga
     auto communicator = std::make_unique<Communicator>(std::move(info), settings);
     Job& job = *communicator->info().job;
     try {
-        const std::stop_callback on_cancel(cancelled, [&] { communicator->abort(); });
+        const std::stop_callback on_cancel(cancelled, [&] { communicator->break_off(); });
         communicator->open_segment();
         communicator->exchange_rings();
-        communicator->open_device();
+        if (job.peer_table().any_gpu) communicator->open_device();
     } catch (const Error&) {
         // A rank that is merely slower gets it too, broken, since the others may go on to shrink it.
         if (!communicator->control_.broken() || !job.init_has_returned() || cancelled.stop_requested()) throw;
@@ -117,39 +118,9 @@ void Communicator::allgather(CallKind kind, Bytes mine, MutableBytes all) {
     engine_.run(gather);
 }
 
-// Ranks without a device take part in the probes of those that have one.
-void Communicator::open_device() {
-    const auto exchange = [this](Bytes mine, MutableBytes all) { allgather(CallKind::probe, mine, all); };
-    try {
-        auto proxy = settings_.device < 0 ? nullptr : std::make_unique<gpu::Proxy>(settings_.device, size());
-        gpu::Tiers tiers(control_, settings_, proxy.get(), exchange);
-        if (!proxy) return;
-        stream_queue_ = std::make_unique<gpu::StreamQueue>(info(), std::move(proxy), std::move(tiers));
-        engine_.attach(*stream_queue_);
-    } catch (...) {
-        fail(current_error(), "to set up its GPU");
-        throw engine_.failure();
-    }
-}
-
-void Communicator::place_with_gpu(Call& call) {
-    // Without CUDA, the only GPU memory that it can know is the pool's.
-    if (!stream_queue_) {
-        throw Error(COMM_ERR_ARGUMENT,
-                    "a buffer is on a GPU, but the communicator has no device (choose one before init)");
-    }
-    if (!stream_queue_->place(call) || is_message(call.signature.kind)) return;
-    const size_t for_copy = call.input_copy ? input_copy_room(call) : 0;
-    const size_t for_plan = engine_.collectives().plans().plan_apart(call)->slicing().scratch_bytes();
-    const std::scoped_lock lock(stream_queue_->launch_mutex());
-    std::byte* const scratch = stream_queue_->workspace().scratch(for_copy + for_plan);
-    if (call.input_copy) call.input_copy->room = scratch;
-    call.scratch = scratch + for_copy;
-}
-
 // Lets network cards reach the call's large buffers of ordinary memory.
 void Communicator::give_regions(Call& call) {
-    if (call.processor != &engine_.host()) return;
+    if (call.on_gpu) return;
     const auto lacks_one = [](const Hold& hold, Bytes buffer) {
         return !hold && buffer.size() >= Region::smallest_transient;
     };
@@ -216,10 +187,11 @@ std::vector<int> Communicator::ranks_of_part(int color, std::span<const SplitCho
 std::unique_ptr<Communicator> Communicator::split(int color, int key, const Settings& settings) {
     const uint64_t id = mix(info().id, mix(++splits_, static_cast<uint64_t>(color)));
     std::unique_ptr<Communicator> part;
+    bool any_gpu = false;
     try {
         if (color != COMM_NO_COLOR) expect_part(id);
         std::unique_ptr<segment::Ring> ring;
-        const SplitChoice mine{color, key, AgreedSettings::of(settings),
+        const SplitChoice mine{color, key, settings.device, AgreedSettings::of(settings),
                                color == COMM_NO_COLOR ? RingOffer{} : offer_ring(settings, ring)};
         std::vector<SplitChoice> all(static_cast<size_t>(size()));
         allgather(CallKind::split, bytes_of(mine), std::as_writable_bytes(std::span(all)));
@@ -228,6 +200,7 @@ std::unique_ptr<Communicator> Communicator::split(int color, int key, const Sett
         std::vector<int> ranks = ranks_of_part(color, all);
         std::vector<RingOffer> offers(ranks.size());
         std::ranges::transform(ranks, offers.begin(), [&](int rank) { return all[static_cast<size_t>(rank)].ring; });
+        any_gpu = std::ranges::any_of(ranks, [&](int rank) { return all[static_cast<size_t>(rank)].device >= 0; });
         part = make_part(id, std::move(ranks), name_of_part(info().name, color, splits_), settings);
         part->use_ring(std::move(ring), offers);
     } catch (...) {
@@ -241,7 +214,7 @@ std::unique_ptr<Communicator> Communicator::split(int color, int key, const Sett
         throw Error(error);
     }
     const AbortForwarding forwarding(control_, part->control_);
-    part->open_device();
+    if (any_gpu) part->open_device();
     return part;
 }
 
@@ -250,6 +223,7 @@ std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
     const CallbackQueue::Waiting waiting;
     engine_.expect_failure();
     control_.fail(Error(COMM_ERR_ABORTED, "{} is shrinking the communicator", info().describe(rank())));
+    if (stream_queue_) stream_queue_->stopper()->release();
     engine_.quiesce();
     const uint64_t id = mix(info().id, shrink_label);
     Survivors survivors;
@@ -309,22 +283,47 @@ std::unique_ptr<Communicator> Communicator::begin_shrunk(Communicator& part) {
     return smaller;
 }
 
-void Communicator::abort() {
+void Communicator::break_off() {
     engine_.expect_failure();
     control_.abort();  // last, since a thread that this frees may destroy the communicator at once
 }
 
+void Communicator::abort() {
+    const std::shared_ptr<gpu::KernelStopper> stopper = stream_queue_ ? stream_queue_->stopper() : nullptr;
+    const Duration timeout = settings_.timeout;
+    break_off();
+    if (!stopper) return;
+    stopper->release();
+    stopper->await_end(timeout);
+}
+
+void Communicator::revoke() {
+    stop_following_graphs();
+    engine_.revoke();
+    if (!stream_queue_) return;
+    gpu::KernelStopper& stopper = *stream_queue_->stopper();
+    if (control_.withdrawn()) stopper.on_links_halted();  // no call is in flight
+    stopper.release();
+    stopper.await_end(settings_.timeout);
+}
+
 void Communicator::flush() {
+    const OnExit follow([this] { follow_graphs(); });
+    drain();
+}
+
+void Communicator::drain() {
     const CallbackQueue::Waiting waiting;
+    stop_following_graphs();
     engine_.quiesce();
     // Calls can end, by a failure, while the thread that made them is still queueing their kernel.
-    if (stream_queue_) static_cast<void>(std::scoped_lock(stream_queue_->launch_mutex()));
+    if (stream_queue_) static_cast<void>(std::scoped_lock(stream_queue_->launcher().mutex()));
     engine_.confirm();
 }
 
 void Communicator::close() {
     const CallbackQueue::Waiting waiting;
-    flush();
+    drain();
     control_.leave(settings_.timeout);
 }
 

@@ -27,7 +27,9 @@ public:
     std::unique_ptr<Communicator> shrink(const Settings& settings);
     // `ranks` ascend, and include this one. It neither uses nor breaks this communicator's calls.
     std::unique_ptr<Communicator> shrink_to(std::vector<int> ranks, const Settings& settings);
+    // These two return once no kernel of the communicator's can write to a buffer any more.
     void abort();
+    void revoke();
     // Breaks the communicator for a failure of this rank, which happened `where`.
     void fail(const Error& error, const char* where);
     // Waits until this rank could leave. Throws if a call that had returned turns out to have failed.
@@ -80,7 +82,12 @@ private:
     void allgather(CallKind kind, Bytes mine, MutableBytes all);
     std::unique_ptr<Communicator> begin_shrunk(Communicator& part);
     void set_up_after_shrink();
+    void forget_set_up_traffic();
+    void break_off();
+    void drain();
     void open_device();
+    void stop_following_graphs();
+    void follow_graphs() noexcept;
     void place_with_gpu(Call& call);
     void give_regions(Call& call);
 

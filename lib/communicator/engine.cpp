@@ -1,5 +1,7 @@
 #include "lib/communicator/engine.hpp"
 
+#include <sys/prctl.h>
+
 #include "lib/base/system.hpp"
 
 namespace comm {
@@ -35,7 +37,7 @@ Engine::Engine(Control& control, FlightRecorder& recorder, const Settings& setti
       caller_limits_(limits_for(control, 2ms)),
       background_limits_(limits_for(control, 50us)),
       timeline_(timeline_for(control.info(), settings)),
-      collectives_(control, recorder, settings, host_, timeline_.get()),
+      collectives_(control, recorder, settings, timeline_.get()),
       p2p_(control) {
     blockers_.reserve(Sleep::usual_blockers);
     completed_.reserve(1);
@@ -58,7 +60,8 @@ Error Engine::failure() {
 }
 
 void Engine::run(const Call& call) {
-    if (unsigned idle = 0; !state_.compare_exchange_strong(idle, driven, std::memory_order_acquire)) {
+    if (unsigned idle = 0;
+        stream_queue_ != nullptr || !state_.compare_exchange_strong(idle, driven, std::memory_order_acquire)) {
         CallbackQueue::check_may_wait();
         const auto request = std::make_shared<Request>();
         const std::shared_ptr<const Call> borrowed(std::shared_ptr<void>(), &call);
@@ -85,8 +88,15 @@ void Engine::run(const Call& call) {
 }
 
 void Engine::submit(std::span<Task* const> tasks, std::optional<Duration> patience) noexcept {
+    enqueue(tasks, patience,
+            stream_queue_ != nullptr ? take_place_among_launches(tasks) : std::unique_lock<std::mutex>());
+}
+
+void Engine::enqueue(std::span<Task* const> tasks, std::optional<Duration> patience,
+                     std::unique_lock<std::mutex> in_order) noexcept {
     std::unique_lock lock(mutex_);
     for (Task* const task : tasks) submitted_.push_back(*task);
+    if (in_order) in_order.unlock();
     const unsigned before = state_.fetch_or(pending);
     if ((before & driven) != 0) {
         if (sleeping_) control_.waker().wake();
@@ -132,6 +142,8 @@ void Engine::hand_over() noexcept {
 }
 
 void Engine::run_progress_thread() {
+    if (stream_queue_ != nullptr)
+        prctl(PR_SET_TIMERSLACK, 1000);  // in ns. By default its short sleeps would last 50 us more.
     std::unique_lock lock(mutex_);
     while (true) {
         undriven_.wait(lock, [this] { return stopping_ || state_ == pending; });
@@ -149,7 +161,10 @@ void Engine::drive(Backoff::Limits limits, Done done) noexcept {
     Backoff backoff(limits);
     try {
         while (!done()) {
-            if (control_.broken()) throw control_.cause();
+            if (control_.broken()) {
+                if (stream_queue_ != nullptr) finish_ended_launches();
+                throw control_.cause();
+            }
             if (!advance()) {
                 if (backoff.pause()) continue;
                 const Time latest = backoff.since() + limits.patience;
@@ -171,7 +186,7 @@ bool Engine::post(Task& task) {
     const bool message = is_message(task.call.signature.kind);
     posting_ = &task;
     if (message && timeline_) timeline_->begin_message(task);
-    if (message) p2p_.post(task);
+    if (message) stream_queue_ != nullptr ? stream_queue_->post_message(task) : p2p_.post(task);
     const bool complete = !message && collectives_.post(task);
     posting_ = nullptr;
     return complete;
@@ -179,11 +194,15 @@ bool Engine::post(Task& task) {
 
 void Engine::collect() {
     const std::scoped_lock lock(mutex_);
-    const size_t room = std::bit_ceil(unfinished_ + submitted_.size() + 1);
+    make_room(submitted_.size());
+    for (Task* task = take_submitted().newest(); task != nullptr; task = task->older) collected_.push_back(task);
+}
+
+void Engine::make_room(size_t tasks) {
+    const size_t room = std::bit_ceil(unfinished_ + tasks + 1);
     collected_.reserve(room);
     completed_.reserve(room);
-    unfinished_ += submitted_.size();
-    for (Task* task = take_submitted().newest(); task != nullptr; task = task->older) collected_.push_back(task);
+    unfinished_ += tasks;
 }
 
 // Needs the mutex.
@@ -213,16 +232,6 @@ bool Engine::advance() {
     return moved;
 }
 
-// Posts the tasks that their streams have reached, and says whether there were any.
-bool Engine::admit() {
-    for (; !collected_.empty(); collected_.pop_back()) stream_queue_->queue(*collected_.back());
-    bool any = false;
-    for (; Task* const task = stream_queue_->admit(); any = true) {
-        if (post(*task)) completed_.push_back(task);
-    }
-    return any;
-}
-
 // A wait is drawn inside the running collective, so it names only those who hold that up.
 void Engine::trace(bool moved) {
     if (moved) return timeline_->moved(completed_);
@@ -248,8 +257,10 @@ bool Engine::sleep(Time since, Time latest) {
     const bool moved = advance_and_watch();
     if (!moved && late && on_streams()) stream_queue_->check_late(timeout_, !blockers(false).empty());
     // Even a poll that moves nothing can change whom a step waits for.
-    if (!moved && !control_.broken() && sleep_.covers(blockers()))
-        sleep_.until(std::min(on_streams() ? gpu::StreamQueue::next_look(since) : next_look(), latest));
+    if (!moved && !control_.broken() && sleep_.covers(blockers())) {
+        const Time now = Clock::now();
+        sleep_.until(std::min(on_streams() ? now + stream_queue_->longest_sleep(now - since) : next_look(), latest));
+    }
     sleeping_ = false;
     sleep_.end();
     return moved;
@@ -283,6 +294,7 @@ std::vector<Stall> Engine::stalls(Time now) {
             stalls.push_back({of_collective_.last(now), peers_of(blockers), describe(recorder_.latest()), true});
     }
     p2p_.stalls(now, stalls);
+    if (on_streams()) stream_queue_->stalls(of_any_.last(now), stalls);
     if (stalls.empty() && on_streams()) {
         stream_queue_->blockers(blockers);
         if (!blockers.empty()) stalls.push_back({of_any_.last(now), peers_of(blockers), "a call on the GPU", false});
@@ -320,7 +332,7 @@ void Engine::fail() noexcept {
 
     collectives_.abandon(completed_);
     p2p_.abandon(completed_);
-    if (stream_queue_ != nullptr) stream_queue_->abandon(completed_, collected_);
+    if (stream_queue_ != nullptr) abandon_launches();
     if (timeline_) timeline_->failed(control_.cause(), completed_);
     if (Task* const task = std::exchange(posting_, nullptr);
         task != nullptr && std::ranges::count(completed_, task) == 0)

@@ -18,8 +18,11 @@ public:
     Engine(Control& control, FlightRecorder& recorder, const Settings& settings);
     ~Engine();
 
-    // While it is idle: from now on calls may be ordered on streams.
-    void attach(gpu::StreamQueue& stream_queue) { stream_queue_ = &stream_queue; }
+    // These three while it is idle. The queue must outlive it.
+    [[nodiscard]] std::unique_ptr<gpu::StreamQueue> make_stream_queue(const Settings& settings,
+                                                                      std::unique_ptr<gpu::Proxy> proxy,
+                                                                      gpu::Tiers tiers);
+    void plan_for(Gpus gpus) { collectives_.plan_for(gpus); }
     void attach(segment::Ring& ring, std::span<const Place> places) { collectives_.attach(ring, places); }
     [[nodiscard]] Processor& host() { return host_; }
     [[nodiscard]] const CollectiveQueue& collectives() const { return collectives_; }
@@ -29,6 +32,11 @@ public:
     // The tasks belong to an armed request. With `patience`, this thread may drive them before it returns: to their
     // end, or until they have stood still for that long.
     void submit(std::span<Task* const> tasks, std::optional<Duration> patience) noexcept;
+    // The same for a caller that has given the tasks to the GPU's launcher, whose lock it holds. With none, it only has
+    // the progress thread look at the launcher.
+    void submit_launched(std::span<Task* const> tasks) noexcept { enqueue(tasks, std::nullopt, {}); }
+    // Waits briefly until the calls of the kernels that have ended are on record, for a query that follows a stream.
+    void catch_up() const;
     void set_timeout(Duration timeout) { timeout_ = timeout; }
     void set_wait_hook(WaitHook hook) { caller_limits_.hook = hook; }
     [[nodiscard]] WaitHook wait_hook() const { return caller_limits_.hook; }
@@ -52,6 +60,8 @@ private:
     static constexpr unsigned driven = 1;
     static constexpr unsigned pending = 2;
 
+    void enqueue(std::span<Task* const> tasks, std::optional<Duration> patience,
+                 std::unique_lock<std::mutex> in_order) noexcept;
     void stop_driving() noexcept;
     void hand_over() noexcept;
     void run_progress_thread();
@@ -60,9 +70,16 @@ private:
 
     bool post(Task& task);
     void collect();
+    void make_room(size_t tasks);
     TaskList take_submitted();
     bool advance();
+
+    // In streams.cpp.
+    std::unique_lock<std::mutex> take_place_among_launches(std::span<Task* const> tasks) noexcept;
     bool admit();
+    void finish_ended_launches();
+    void abandon_launches() noexcept;
+
     void trace(bool moved);
     std::span<const Blocker> blockers(bool with_listeners = true);
     bool sleep(Time since, Time latest);

@@ -90,7 +90,12 @@ void Communicator::exchange_rings() {
     std::vector<RingOffer> offers(static_cast<size_t>(size()));
     allgather(CallKind::probe, bytes_of(offer_ring(settings_, ring)), std::as_writable_bytes(std::span(offers)));
     use_ring(std::move(ring), offers);
-    for (int peer = 0; peer < size(); ++peer) {  // none of that was callers' data
+    forget_set_up_traffic();
+}
+
+// None of it was callers' data.
+void Communicator::forget_set_up_traffic() {
+    for (int peer = 0; peer < size(); ++peer) {
         if (const Link* const link = control_.existing_link(Lane::collectives, peer)) link->counters().clear_bytes();
     }
 }

@@ -1,36 +1,43 @@
 #pragma once
 
-#include "lib/gpu/stream_queue.hpp"
+#include "lib/gpu/launcher.hpp"
 
 namespace comm::gpu {
 
 // The kernels that hold a group's streams: one on each GPU, for all of the group's communicators there.
 class GroupLaunch {
 public:
-    // First. The queues stay locked for as long as this object lives.
-    void lock(std::vector<StreamQueue*> queues) {
-        std::ranges::sort(queues);  // since another thread's group may have the same communicators
-        for (StreamQueue* const queue : queues) locks_.emplace_back(queue->launch_mutex());
+    // First. The launchers stay locked for as long as this object lives.
+    void lock(std::vector<Launcher*> launchers) {
+        std::ranges::sort(launchers);  // since another thread's group may have the same communicators
+        for (Launcher* const launcher : launchers) locks_.emplace_back(launcher->mutex());
     }
 
-    // Gives the number of the queue's next launch to those of the tasks that are ordered on a stream.
-    void add(StreamQueue& queue, std::span<Task* const> tasks) {
-        auto& [launches, streams] = by_gpu_[queue.workspace().ordinal()];
-        launches.push_back({&queue.workspace(), queue.proxy().next_launch()});
-        for (Task* const task : tasks) {
-            if (!task->call.on_stream) continue;
-            task->launch = launches.back().number;
-            if (std::ranges::count(streams, task->call.stream) == 0) streams.push_back(task->call.stream);
+    void add(Launcher::Prepared prepared, std::span<const std::shared_ptr<const Call>> calls) {
+        Kernel& kernel = by_gpu_[prepared.launch->workspace->ordinal()];
+        kernel.parts.push_back(std::move(prepared));
+        for (const std::shared_ptr<const Call>& call : calls) {
+            if (call->on_stream && std::ranges::count(kernel.streams, call->stream) == 0)
+                kernel.streams.push_back(call->stream);
         }
     }
 
     void enqueue() const {
-        for (const auto& [ordinal, kernel] : by_gpu_) enqueue_kernel(kernel.first, kernel.second);
+        for (const auto& [ordinal, kernel] : by_gpu_) {
+            std::vector<KernelRow> rows(kernel.parts.size());
+            std::ranges::transform(kernel.parts, rows.begin(), &Launcher::Prepared::row);
+            enqueue_kernel(rows, kernel.streams);
+        }
     }
 
 private:
+    struct Kernel {
+        std::vector<Launcher::Prepared> parts;
+        std::vector<void*> streams;
+    };
+
     std::vector<std::unique_lock<std::mutex>> locks_;
-    std::map<int, std::pair<std::vector<Launch>, std::vector<void*>>> by_gpu_;
+    std::map<int, Kernel> by_gpu_;
 };
 
 }  // namespace comm::gpu

@@ -1,5 +1,6 @@
-library_sources += files('frames.cpp', 'proxy.cpp', 'receive_proxy.cpp', 'send_proxy.cpp', 'work_queue.cpp')
-library_sources += files('stream_queue.cpp', 'tiers.cpp')
+library_sources += files('collective_proxy.cpp', 'device_plan.cpp', 'frames.cpp', 'kernel_stopper.cpp', 'launcher.cpp')
+library_sources += files('message_router.cpp', 'notice_board.cpp', 'program_writer.cpp', 'proxy.cpp', 'receive_proxy.cpp')
+library_sources += files('send_proxy.cpp', 'stream_queue.cpp', 'tiers.cpp', 'work_queue.cpp')
 
 # Only the compiler and the headers: libcuda is opened at run time, so that the library loads where there is none.
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
@@ -20,10 +21,10 @@ if not with_cuda
 endif
 
 # Later GPUs compile the PTX. Without contraction, products and sums round as the processor's do.
-worker_image = custom_target(
-  input: 'cuda/worker.cu',
-  output: 'worker.fatbin',
-  depfile: 'worker.d',
+kernel_image = custom_target(
+  input: 'cuda/kernel.cu',
+  output: 'kernel.fatbin',
+  depfile: 'kernel.d',
   command: [
     [nvcc, '-std=c++20', '-fatbin', '-fmad=false', '-gencode', 'arch=compute_80,code=[sm_80,sm_90,compute_80]'],
     ['-I', meson.project_source_root(), '-I', meson.project_source_root() / 'include'],
@@ -31,13 +32,13 @@ worker_image = custom_target(
   ],
 )
 library_sources += custom_target(
-  input: worker_image,
-  output: 'worker_image.c',
+  input: kernel_image,
+  output: 'kernel_image.c',
   command: [
     find_program(toolkit / 'bin/bin2c', 'bin2c'),
-    ['--const', '--type', 'longlong', '--name', 'comm_worker_image', '@INPUT@'],
+    ['--const', '--type', 'longlong', '--name', 'comm_kernel_image', '@INPUT@'],
   ],
   capture: true,
 )
-library_sources += files('cuda/context.cpp', 'cuda/driver.cpp', 'cuda/memory.cpp', 'cuda/workspace.cpp')
+library_sources += files('cuda/context.cpp', 'cuda/driver.cpp', 'cuda/launch.cpp', 'cuda/memory.cpp', 'cuda/workspace.cpp')
 library_dependencies += cuda_headers

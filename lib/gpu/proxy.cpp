@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <thread>
 
+#include "lib/gpu/program_writer.hpp"
+
 namespace comm::gpu {
 namespace {
 
@@ -14,7 +16,8 @@ size_t links_of(int size) { return lanes * static_cast<size_t>(size); }
 
 Proxy::Proxy(int ordinal, int size)
     : workspace_(lease_workspace(ordinal)),
-      pool_{.work_queue = WorkQueue(workspace_->ring()),
+      monitor_(workspace_->pinned()),
+      pool_{.work_queue = WorkQueue(monitor_),
             .pinned = Frames(workspace_->pinned_frames(), 2 * links_of(size)),
             .on_gpu = Frames(workspace_->gpu_frames(), 2 * links_of(size)),
             .pinned_region = std::make_shared<Region>(workspace_->pinned_frames()),
@@ -22,8 +25,7 @@ Proxy::Proxy(int ordinal, int size)
       slots_(links_of(size)) {}
 
 // The kernel needs nothing more of this thread once it is queued, since CUDA may block the thread until it ends.
-// A command may precede its launch only if no kernel runs: some blocks of one that is ending would take it.
-void Proxy::read_mark(Bytes frames, Duration timeout, const std::function<void()>& check) {
+void Proxy::read_mark(Bytes memory, Duration timeout, const std::function<void()>& check) {
     const auto await_rest = [&, deadline = Clock::now() + timeout] {
         while (!workspace_->at_rest()) {
             check();
@@ -34,16 +36,18 @@ void Proxy::read_mark(Bytes frames, Duration timeout, const std::function<void()
             std::this_thread::sleep_for(std::chrono::microseconds(50));
         }
     };
-    await_rest();
-    const Launch launch{workspace_.get(), next_launch()};
-    std::byte& probed = workspace_->ring().probed;
-    work_queue().copy(&probed, frames.last(1));
-    work_queue().release(launch.number);
-    enqueue_kernel({&launch, 1}, std::array{workspace_->own_stream()});
+    std::byte& probed = workspace_->pinned_frames().front() = {};
+    monitor_.begin(1);
+    work_queue().copy(&probed, memory.last(1));
+    work_queue().close();
+    const WrittenProgram program = program_for_commands(1);
+    enqueue_kernel(std::array{KernelRow{workspace_.get(), program.bytes(), 1, nullptr, nullptr}},
+                   std::array{workspace_->own_stream()});
     await_rest();
     work_queue().advance();
-    if (std::exchange(probed, {}) != Workspace::mark) {
-        throw Error(COMM_ERR_DEVICE, "GPU {} reads wrong bytes from the frames (check the IOMMU and PCIe ACS)",
+    monitor_.retire();
+    if (probed != Workspace::mark) {
+        throw Error(COMM_ERR_DEVICE, "GPU {} reads wrong bytes from the memory (check the IOMMU and PCIe ACS)",
                     workspace_->ordinal());
     }
 }
@@ -51,11 +55,7 @@ void Proxy::read_mark(Bytes frames, Duration timeout, const std::function<void()
 ProxyLink& Proxy::adapt(Link& link, Lane lane, int peer) {
     const size_t number = lanes * static_cast<size_t>(peer) + static_cast<size_t>(lane);
     Slot& slot = slots_[number];
-    if (!slot.link) {
-        if (!slots_[number ^ 1].link) on_first_use(peer);
-        const Bytes peer_frames = link.ipc() == nullptr ? Bytes{} : peer_frames_[peer];
-        slot.link = std::make_unique<ProxyLink>(ProxyContext{pool_, link, peer_frames}, number);
-    }
+    if (!slot.link) slot.link = std::make_unique<ProxyLink>(ProxyContext{pool_, link}, number);
     if (!std::exchange(slot.used, true)) used_.push_back({peer, slot.link.get()});
     return *slot.link;
 }

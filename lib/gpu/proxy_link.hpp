@@ -5,7 +5,7 @@
 
 namespace comm::gpu {
 
-// A link as a call on the GPU sees it: heads are in host memory, and bodies where only the worker can touch them.
+// A link as a call on the GPU sees it: heads are in host memory, and bodies where only the kernel can touch them.
 // The stream is that of the link beneath, so the peer's buffers may be anywhere.
 class ProxyLink final : ByteStream, ZeroCopy, public Link {
 public:
@@ -27,6 +27,7 @@ public:
         sender_.reclaim();
         receiver_.reclaim();
     }
+    [[nodiscard]] bool uploading() const { return receiver_.uploading(); }
     [[nodiscard]] bool idle() const { return sender_.idle() && receiver_.idle(); }
 
 private:

@@ -5,39 +5,19 @@ namespace comm::gpu {
 Bytes ReceiveProxy::peek(size_t wanted) {
     if (!open() && spent_.size() < proxy_depth) open_frame(wanted);
     fill();
-    // Whole grains keep the worker's loads wide, and never split an element.
+    // Whole grains keep the kernel's loads wide, and never split an element.
     return room_.empty() ? ready_ : ready_.first(ready_.size() / Frames::grain * Frames::grain);
 }
 
 void ReceiveProxy::open_frame(size_t wanted) {
-    if (sharing_) return open_peer_frame();
     StagingPool& pool = context_.pool;
     const Ahead ahead = context_.look_ahead(pool.gpu_region.get());
     if (ahead == Ahead::nothing) return;
-    if (ahead == Ahead::request && !context_.peer_frames.empty()) {
-        context_.link.ipc()->accept();
-        sharing_ = pool.progressed = true;
-        return;
-    }
     const bool direct = ahead == Ahead::request && context_.direct();
     frame_ = direct ? pool.on_gpu.take(gpu_reserve_, wanted) : pool.pinned.take(pinned_reserve_, wanted);
     region_ = (direct ? pool.gpu_region : pool.pinned_region).get();
     room_ = frame_.bytes();
     ready_ = room_.first(0);
-}
-
-void ReceiveProxy::open_peer_frame() {
-    const Bytes arrived = context_.link.stream().peek(sizeof(IpcFrame), sizeof(IpcFrame));
-    if (arrived.empty()) return;
-    const auto place = load<IpcFrame>(arrived);
-    context_.link.stream().consume(sizeof place);
-    const Bytes frames = context_.peer_frames;
-    if (place.bytes == 0 || place.offset > frames.size() || place.bytes > frames.size() - place.offset) {
-        throw Error(COMM_ERR_SYSTEM, "it named bytes outside the GPU memory that it shared");
-    }
-    ready_ = frames.subspan(place.offset, place.bytes);
-    sharing_ = place.last == 0;
-    context_.pool.progressed = true;
 }
 
 void ReceiveProxy::fill() {
@@ -76,7 +56,7 @@ size_t ReceiveProxy::receive(MutableBytes into, Region* region) {
     const size_t bytes = std::min(arrived.size(), into.size());
     if (bytes == 0) return 0;
     context_.pool.work_queue.copy(into.data(), arrived.first(bytes));
-    if (frame_) context_.link.counters().copied.add(bytes);
+    context_.link.counters().copied.add(bytes);
     consume(bytes);
     return bytes;
 }
@@ -91,9 +71,7 @@ size_t ReceiveProxy::receive_in_place(MutableBytes into, Region& region) {
 
 void ReceiveProxy::reclaim() {
     StagingPool& pool = context_.pool;
-    for (; !spent_.empty() && pool.work_queue.done(spent_.front().read); spent_.pop_front()) {
-        if (!spent_.front().frame) context_.link.ipc()->release();
-    }
+    while (!spent_.empty() && pool.work_queue.done(spent_.front().read)) spent_.pop_front();
     while (!uploads_.empty()) {
         auto& [rest, bytes] = uploads_.front();
         Frame frame = pool.pinned.take(pinned_reserve_, rest.size());

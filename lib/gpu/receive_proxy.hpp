@@ -7,7 +7,7 @@
 
 namespace comm::gpu {
 
-// Receives bodies for the GPU: brings them to where the worker can read them, and keeps them there until it has.
+// Receives bodies for the GPU: brings them to where the kernel can read them, and keeps them there until it has.
 class ReceiveProxy {
 public:
     ReceiveProxy(const ProxyContext& context, size_t owner)
@@ -15,7 +15,7 @@ public:
           pinned_reserve_(context.pool.pinned.reserve(owner)),
           gpu_reserve_(context.pool.on_gpu.reserve(owner)) {}
 
-    // As those of ByteStream, but only the worker may read what `peek` returns, by commands issued before `consume`.
+    // As those of ByteStream, but only the kernel may read what `peek` returns, by commands issued before `consume`.
     // The next `wanted` bytes of the stream must be of one body.
     Bytes peek(size_t wanted);
     void consume(size_t bytes);
@@ -23,13 +23,14 @@ public:
     // Copies bytes that arrived before their receive was posted.
     void upload(MutableBytes into, Message bytes) { uploads_.push_back({into, std::move(bytes)}); }
 
-    // Gives back the frames that the worker has read, and moves uploads on.
+    // Gives back the frames that the kernel has read, and moves uploads on.
     void reclaim();
+    [[nodiscard]] bool uploading() const { return !uploads_.empty(); }
     [[nodiscard]] bool idle() const { return spent_.empty() && uploads_.empty(); }
 
 private:
     struct Spent {
-        Frame frame;  // none if it is the peer's
+        Frame frame;
         WorkQueue::Ticket read;
     };
     struct Upload {
@@ -39,7 +40,6 @@ private:
 
     [[nodiscard]] bool open() const { return !room_.empty() || !ready_.empty(); }
     void open_frame(size_t wanted);
-    void open_peer_frame();
     void fill();
     size_t receive_in_place(MutableBytes into, Region& region);
 
@@ -50,7 +50,6 @@ private:
     Region* region_ = nullptr;  // that holds the frame
     Bytes ready_;
     MutableBytes room_;                          // follows `ready_` in the frame
-    bool sharing_ = false;                       // frames of an accepted request are still to come
     std::optional<WorkQueue::Ticket> in_place_;  // after which the NIC may write the caller's buffer
     std::deque<Spent> spent_;
     std::deque<Upload> uploads_;

@@ -15,45 +15,31 @@ size_t SendProxy::send(Bytes head, Bytes body, Region* region) {
 
 // A small body is not worth the round trip of a request, and must not wait for its receiver.
 SendProxy::Path SendProxy::choose(Bytes body, Region* region) const {
-    if (body.size() < ZeroCopy::smallest_direct) return Path::framed;
-    if (!context_.peer_frames.empty()) return Path::unrequested;
-    return context_.direct(region) ? Path::in_place : Path::framed;
+    return body.size() >= ZeroCopy::smallest_direct && context_.direct(region) ? Path::in_place : Path::framed;
 }
 
 size_t SendProxy::send_open(Bytes head, Bytes body, Region* region) {
     const WorkQueue& work_queue = context_.pool.work_queue;
     if (path_ == Path::in_place) return work_queue.done(written_) ? context_.link.send_in_place(region, head, body) : 0;
-    if (path_ == Path::unrequested && !head.empty()) return context_.link.stream().send(head, {});
-    negotiate();
-    if (path_ != Path::framed && path_ != Path::shared) return 0;
 
     copy_ahead(body);
     if (pieces_.empty() || !work_queue.done(pieces_.front().filled)) return 0;
     Piece& piece = pieces_.front();
     const size_t before = piece.unsent.size();
-    const size_t accepted =
-        path_ == Path::shared ? send_ipc_frame(piece, before == body.size()) : send_frame(head, piece);
+    const size_t accepted = send_frame(head, piece);
     ahead_ -= before - piece.unsent.size();
     if (piece.unsent.empty()) pieces_.pop_front();
     return accepted;
 }
 
-void SendProxy::negotiate() {
-    if (path_ == Path::unrequested && context_.link.ipc()->request()) path_ = Path::requested;
-    if (path_ != Path::requested) return;
-    if (const std::optional<bool> accepted = context_.link.ipc()->reply()) {
-        path_ = *accepted ? Path::shared : Path::framed;
-    }
-}
-
 void SendProxy::copy_ahead(Bytes body) {
     StagingPool& pool = context_.pool;
-    while (ahead_ < body.size() && pieces_.size() + with_peer_.size() < proxy_depth) {
+    while (ahead_ < body.size() && pieces_.size() < proxy_depth) {
         const Bytes rest = body.subspan(ahead_);
         Frame frame;
         Region* region = pool.gpu_region.get();
-        if (path_ == Path::shared || context_.direct()) frame = pool.on_gpu.take(gpu_reserve_, rest.size());
-        if (path_ == Path::framed && frame.bytes().size() < ZeroCopy::smallest_direct) {
+        if (context_.direct()) frame = pool.on_gpu.take(gpu_reserve_, rest.size());
+        if (frame.bytes().size() < ZeroCopy::smallest_direct) {
             frame = pool.pinned.take(pinned_reserve_, rest.size());
             region = frame.bytes().size() < ZeroCopy::smallest_direct ? nullptr : pool.pinned_region.get();
         }
@@ -76,22 +62,9 @@ size_t SendProxy::send_frame(Bytes head, Piece& piece) {
     return accepted;
 }
 
-// A link with an IpcChannel takes a head whole or not at all.
-size_t SendProxy::send_ipc_frame(Piece& piece, bool last) {
-    const IpcFrame place{static_cast<uint64_t>(piece.unsent.data() - context_.pool.on_gpu.arena().data()),
-                         static_cast<uint32_t>(piece.unsent.size()), last ? 1U : 0U};
-    if (context_.link.stream().send(bytes_of(place), {}) == 0) return 0;
-    with_peer_.push_back(std::move(piece.frame));
-    return std::exchange(piece.unsent, {}).size();
-}
-
 void SendProxy::reclaim() {
     while (!with_nic_.empty() && context_.link.completed(with_nic_.front().second)) {
         with_nic_.pop_front();
-        context_.pool.progressed = true;
-    }
-    for (; !with_peer_.empty() && released_ < context_.link.ipc()->released(); ++released_) {
-        with_peer_.pop_front();
         context_.pool.progressed = true;
     }
 }

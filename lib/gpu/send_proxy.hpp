@@ -4,7 +4,7 @@
 
 namespace comm::gpu {
 
-// Sends bodies that lie on the GPU. The worker copies ahead into frames, but bytes count as sent only once the link has
+// Sends bodies that lie on the GPU. The kernel copies ahead into frames, but bytes count as sent only once the link has
 // them, so host and GPU calls can follow each other on one link.
 class SendProxy {
 public:
@@ -15,18 +15,15 @@ public:
 
     // As ZeroCopy::send. After a body's first call, each passes what is left of it.
     size_t send(Bytes head, Bytes body, Region* region);
-    // Takes back the frames that a peer or a network card has finished with.
+    // Takes back the frames that a network card has finished with.
     void reclaim();
-    [[nodiscard]] bool idle() const { return with_nic_.empty() && with_peer_.empty(); }
+    [[nodiscard]] bool idle() const { return with_nic_.empty(); }
 
 private:
     enum class Path : uint8_t {
-        none,         // between bodies
-        framed,       // through frames, which the link copies or its NIC reads
-        in_place,     // the NIC reads the caller's buffer
-        unrequested,  // the peer is of this host, but its call may or may not be on its GPU
-        requested,    // it has been asked which
-        shared,       // the peer's GPU reads this one's frames
+        none,      // between bodies
+        framed,    // through frames, which the link copies or its NIC reads
+        in_place,  // the NIC reads the caller's buffer
     };
     struct Piece {
         Frame frame;
@@ -37,10 +34,8 @@ private:
 
     [[nodiscard]] Path choose(Bytes body, Region* region) const;
     size_t send_open(Bytes head, Bytes body, Region* region);
-    void negotiate();
     void copy_ahead(Bytes body);
     size_t send_frame(Bytes head, Piece& piece);
-    size_t send_ipc_frame(Piece& piece, bool last);
 
     const ProxyContext& context_;
     Frames::Reserve pinned_reserve_;
@@ -50,8 +45,6 @@ private:
     size_t ahead_ = 0;               // of the body's unsent bytes, those in `pieces_`
     std::deque<Piece> pieces_;
     std::deque<std::pair<Frame, Ticket>> with_nic_;
-    std::deque<Frame> with_peer_;
-    uint64_t released_ = 0;
 };
 
 }  // namespace comm::gpu

@@ -23,25 +23,15 @@ struct StagingPool {
 struct ProxyContext {
     StagingPool& pool;
     Link& link;
-    Bytes peer_frames;  // empty unless each rank has opened the other's GPU frames
 
     [[nodiscard]] bool reaches(Region& region) const { return link.zero_copy() && link.zero_copy()->reaches(region); }
-    // A request is one that a peer's GPU can serve, or a network card by writing to `on_gpu`.
+    // A request is one that a network card can serve by writing to `on_gpu`.
     [[nodiscard]] Ahead look_ahead(Region* on_gpu) const {
-        if (link.ipc() != nullptr) return link.ipc()->look_ahead();
         return link.zero_copy() != nullptr && on_gpu != nullptr ? link.zero_copy()->look_ahead(*on_gpu) : Ahead::bytes;
     }
     // Whether the link's network card reads and writes the GPU's frames, or else this buffer on the GPU.
     [[nodiscard]] bool direct() const { return pool.gpu_region && reaches(*pool.gpu_region); }
     [[nodiscard]] bool direct(Region* region) const { return is_on_gpu(region) && direct() && reaches(*region); }
 };
-
-// Takes the place of bytes in the stream, after an IPC request was accepted: they are in the sender's GPU frames.
-struct IpcFrame {
-    uint64_t offset;
-    uint32_t bytes;
-    uint32_t last;  // of the request
-};
-static_assert(sizeof(IpcFrame) <= ByteStream::longest_head);
 
 }  // namespace comm::gpu

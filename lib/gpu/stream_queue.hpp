@@ -1,56 +1,96 @@
 #pragma once
 
 #include <deque>
-#include <mutex>
 
-#include "lib/call/call.hpp"
+#include "lib/call/request.hpp"
+#include "lib/gpu/collective_proxy.hpp"
+#include "lib/gpu/kernel_stopper.hpp"
+#include "lib/gpu/launcher.hpp"
+#include "lib/gpu/message_router.hpp"
 #include "lib/gpu/tiers.hpp"
 
 namespace comm::gpu {
 
-// Orders a communicator's tasks on CUDA streams. The tasks of one group share a kernel launch: they begin when the
-// kernel has started, and it ends when they are done and the GPU has done all that they asked of it.
+// Follows a communicator's kernels for the thread that runs calls, one launch after another. A launch's tasks begin
+// once its stream has reached it, and those on the stream end with it. Kernels that need nothing of the host do not
+// wait for this, and may be far ahead.
 class StreamQueue {
 public:
-    StreamQueue(const CommInfo& info, std::unique_ptr<Proxy> proxy, Tiers tiers);
+    StreamQueue(Control& control, const Settings& settings, P2pEngine& p2p, const PlanCache& plans,
+                std::unique_ptr<Proxy> proxy, Tiers tiers);
+    StreamQueue(const StreamQueue&) = delete;
+    ~StreamQueue();
 
-    // For callers' threads, which hold `launch_mutex` from numbering a launch until its kernel is queued.
-    [[nodiscard]] std::mutex& launch_mutex() { return launch_mutex_; }
-    [[nodiscard]] Proxy& proxy() const { return *proxy_; }
-    [[nodiscard]] Workspace& workspace() const { return proxy_->workspace(); }
+    // For any thread.
+    [[nodiscard]] Launcher& launcher() { return launcher_; }
+    [[nodiscard]] Workspace& workspace() const { return launcher_.workspace(); }
     [[nodiscard]] const Tiers& tiers() const { return tiers_; }
-    // Finds out whether the call is ordered on its stream, refuses what cannot work, and says whether it is the GPU's.
-    bool place(Call& call) const;
+    [[nodiscard]] const std::shared_ptr<KernelStopper>& stopper() const { return stopper_; }
+    // Null for a peer that shares no arena with this rank.
+    [[nodiscard]] const Counters* counters_of(int peer) const;
+    [[nodiscard]] const Monitor& monitor() const { return proxy_->monitor(); }
+    // A graph may be replayed at any time, so it keeps the queue busy unless it is ignored.
+    void ignore_graphs(bool ignore) { ignoring_graphs_ += ignore ? 1 : -1; }
 
-    // The rest is for the driver. Every task passes through here, so that all begin in the order of submission.
+    // The rest is for the driver. Every task passes through here, so that all begin in the order that kernels count.
     void queue(Task& task) { queued_.push_back(&task); }
+    // Takes up the next launch, if its stream has reached it. Before it makes tasks for a replay, it tells `make_room`
+    // how many.
+    bool begin_launch(const std::function<void(size_t tasks)>& make_room);
     // The next task, if it may begin.
     Task* admit();
-    // Takes the tasks of the running launch out of `completed`, to put them back when it ends.
+    [[nodiscard]] Offload& collectives() { return collectives_; }
+    void post_message(Task& task) { messages_.post(task); }
+    // Takes the tasks that end with the launch out of `completed`, to put them back then.
     void keep(std::vector<Task*>& completed);
     // Does what can be done now, and says whether anything moved.
     bool advance(std::vector<Task*>& completed);
-    // Releases the streams for good. Hands back every task that only it knows of.
+    // Gives up all launches, present and future. Hands back every task that only it knows of.
     void abandon(std::vector<Task*>& begun, std::vector<Task*>& unbegun);
 
-    [[nodiscard]] bool busy() const { return admitted_ > 0 || !queued_.empty(); }
+    [[nodiscard]] bool busy() const;
+    [[nodiscard]] bool holds_streams() const { return launch_ || !launches_.empty() || launcher_.has_launches(); }
+    // Whether a kernel has succeeded whose tasks have not ended yet.
+    [[nodiscard]] bool lags() const { return !abandoned_ && monitor().has_succeeded(); }
+    // For the frames that network cards still read.
     void blockers(std::vector<Blocker>& blockers) const;
+    // Appends the waits of the lanes' messages.
+    void stalls(Time since, std::vector<Stall>& stalls) const;
     // Throws if a wait that has lasted `timeout` is for the GPU.
     void check_late(Duration timeout, bool waits_for_peers) const;
-    // A GPU cannot wake a thread, so a wait that began at `since` looks again then.
-    [[nodiscard]] static Time next_look(Time since);
+    // A GPU cannot wake a thread, so one that has seen nothing move for `idle` sleeps only this long.
+    [[nodiscard]] Duration longest_sleep(Duration idle) const;
 
 private:
     [[nodiscard]] WorkQueue& work_queue() const { return proxy_->work_queue(); }
+    [[nodiscard]] bool has_admitted_all() const { return replayed_.empty() && admitted_ >= launch_->end; }
+    [[nodiscard]] bool is_needed_soon() const;
+    bool close_messages();
+    void log_tiers() const;
 
+    Control& control_;
     std::unique_ptr<Proxy> proxy_;
     Tiers tiers_;
-    std::mutex launch_mutex_;
+    ArenaCounters counters_;
+    Launcher launcher_;
+    CollectiveProxy collectives_;
+    MessageRouter messages_;
+    std::shared_ptr<KernelStopper> stopper_;
+    std::atomic<int> ignoring_graphs_{0};
 
     std::deque<Task*> queued_;
-    uint64_t launch_ = 0;
-    size_t admitted_ = 0;          // to that launch
-    std::vector<Task*> finished_;  // of those
+    uint64_t admitted_ = 0;                         // of those, ever
+    std::deque<std::shared_ptr<Launch>> launches_;  // that are queued, and not from graphs
+    size_t launches_with_proxy_ = 0;                // among those
+    bool abandoned_ = false;
+
+    std::shared_ptr<Launch> launch_;   // null between two
+    std::span<Task* const> replayed_;  // its tasks that have yet to begin, if it is from a graph
+    size_t on_stream_ = 0;             // its tasks that have begun there
+    size_t open_messages_ = 0;         // the unfinished ones among those
+    std::vector<Task*> finished_;
+    uint64_t moves_ = 0;
+    bool closed_ = false;
 };
 
 }  // namespace comm::gpu

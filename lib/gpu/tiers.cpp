@@ -1,16 +1,17 @@
 #include "lib/gpu/tiers.hpp"
 
+#include <bit>
+#include <utility>
+
 namespace comm::gpu {
 namespace {
 
-// Of one host's ranks, as many as a mask has bits.
-constexpr size_t most_sharers = 64;
-
 constexpr const char* forbidden = "COMM_DEVICE_TIERS leaves it out";
 
-struct SharedFrames {
-    FramesHandle frames;
-    uint64_t valid;
+// Which arenas of its host a rank could open.
+struct Opened {
+    uint64_t places;  // a mask
+    uint64_t all;
 };
 
 template <class Probe>
@@ -32,24 +33,33 @@ std::vector<T> from_all(const Tiers::Exchange& exchange, int size, const T& mine
 
 }  // namespace
 
-Tiers::Tiers(Control& control, const Settings& settings, Proxy* proxy, const Exchange& exchange)
+struct Tiers::Offer {
+    ArenaHandle arena;
+    NoticeBoard::Address board;
+    PciAddress gpu;
+    bool has_gpu;
+    bool shares;
+};
+
+Tiers::Tiers(Control& control, const Settings& settings, Proxy* proxy, const std::shared_ptr<segment::Segment>& segment,
+             const Exchange& exchange)
     : control_(control), timeout_(settings.timeout), allowed_(settings.device_tiers) {
     if (proxy != nullptr) {
-        read_mark(*proxy, proxy->workspace().gpu_frames());  // and so the mark is in place for other readers
+        proxy->workspace()->board = std::make_unique<NoticeBoard>(segment);
+        read_mark(*proxy, proxy->workspace()->arena());  // and so it is ready for the peers
         probe_nics(*proxy);
-        proxy->share_with(control.info().rank, proxy->workspace().gpu_frames());
     }
-    if (control.info().job->peer_table().any_gpu && control.info().size() > 1) probe_sharing(proxy, exchange);
+    probe_sharing(proxy, exchange);
 }
 
-void Tiers::read_mark(Proxy& proxy, Bytes frames) const {
-    proxy.read_mark(frames, timeout_, [this] {
+void Tiers::read_mark(Proxy& proxy, Bytes memory) const {
+    proxy.read_mark(memory, timeout_, [this] {
         if (control_.broken()) throw control_.cause();
     });
 }
 
 void Tiers::probe_nics(Proxy& proxy) {
-    const Hold frames = gpu_region(proxy.workspace().gpu_frames());
+    const Hold frames = gpu_region(proxy.workspace()->gpu_frames());
     for (const std::unique_ptr<Transport>& transport : control_.info().job->transports()) {
         const auto prove = [&] { transport->prove_reach(*frames, Workspace::mark); };
         const std::string& failure = unreached_[transport.get()] = allowed_.gpudirect ? failure_of(prove) : forbidden;
@@ -61,46 +71,79 @@ void Tiers::probe_nics(Proxy& proxy) {
 void Tiers::probe_sharing(Proxy* proxy, const Exchange& exchange) {
     const CommInfo& info = control_.info();
     std::vector<int> local;
-    for (int rank = 0; rank < info.size() && local.size() < most_sharers; ++rank) {
+    for (int rank = 0; rank < info.size(); ++rank) {
         if (info.is_local(rank)) local.push_back(rank);
     }
-    const auto place = static_cast<size_t>(std::ranges::find(local, info.rank) - local.begin());
-    SharedFrames mine{};
+    const size_t on_host = local.size();
+    local.resize(std::min<size_t>(on_host, kernel::most_places));
+    if (!std::ranges::binary_search(local, info.rank)) local = {info.rank};
+    places_.own = static_cast<uint32_t>(std::ranges::find(local, info.rank) - local.begin());
+    places_.ranks = local;
+    places_.geometry = kernel::Geometry::of(static_cast<uint32_t>(local.size()));
+
+    Offer mine{};
     std::string own_failure = allowed_.ipc ? "" : forbidden;
-    if (proxy != nullptr && allowed_.ipc)
-        own_failure = failure_of([&] { mine = {proxy->workspace().share_frames(), 1}; });
-    const std::vector<SharedFrames> handles = from_all(exchange, info.size(), mine);
-
-    std::vector<Bytes> frames(local.size());
-    uint64_t opened = 0;
-    for (size_t i = 0; proxy != nullptr && place < local.size() && i < local.size(); ++i) {
-        const int peer = local[i];
-        const Transport* const transport = transport_to(peer);
-        if (transport == nullptr || !transport->has_ipc()) continue;
-        const SharedFrames& handle = handles[static_cast<size_t>(peer)];
-        std::string& failure = unshared_[peer] = own_failure;
-        if (failure.empty() && handle.valid != 0) {
-            failure = failure_of([&] {
-                const Bytes theirs = proxy->workspace().open_frames(handle.frames);
-                read_mark(*proxy, theirs);
-                frames[i] = theirs;
-            });
-        }
-        if (!failure.empty() && allowed_.ipc)
-            info.log(LogLevel::warn, "no CUDA IPC with {}: {}", info.describe(peer), failure);
-        if (failure.empty() && handle.valid == 0) failure = fmt::format("{} shares no GPU memory", info.mention(peer));
-        if (failure.empty()) opened |= uint64_t{1} << i;
+    Workspace* const workspace = proxy == nullptr ? nullptr : proxy->workspace().get();
+    if (workspace != nullptr) {
+        mine = {.arena = {},
+                .board = workspace->board->address(),
+                .gpu = pci_address(workspace->ordinal()),
+                .has_gpu = true,
+                .shares = false};
+        if (own_failure.empty() && mine.board.page == 0) own_failure = "the ranks of this host have no shared segment";
+        if (own_failure.empty()) own_failure = failure_of([&] { mine.arena = workspace->share_arena(); });
+        mine.shares = own_failure.empty();
     }
+    const std::vector<Offer> offers = from_all(exchange, info.size(), mine);
+    if (std::ranges::none_of(offers, &Offer::has_gpu)) return;
 
-    const std::vector<uint64_t> masks = from_all(exchange, info.size(), opened);
-    for (size_t i = 0; i < local.size(); ++i) {
-        if (frames[i].empty()) continue;
-        if ((masks[static_cast<size_t>(local[i])] >> place & 1) != 0) {
-            proxy->share_with(local[i], frames[i]);
+    kernel::Setup setup{.pinned = 0, .arenas = {}, .place = places_.own, .geometry = places_.geometry};
+    Opened opened{0, 0};
+    unsigned sharers = 0;
+    for (uint32_t place = 0; workspace != nullptr && place < local.size(); ++place) {
+        const Offer& offer = offers[static_cast<size_t>(local[place])];
+        const Bytes arena =
+            place == places_.own ? workspace->arena() : open_arena(*proxy, local[place], offer, own_failure);
+        setup.arenas[place] = reinterpret_cast<uintptr_t>(arena.data());
+        opened.places |= uint64_t{arena.empty() ? 0U : 1U} << place;
+        sharers += offer.has_gpu && offer.gpu == mine.gpu ? 1 : 0;
+    }
+    opened.all = std::cmp_equal(std::popcount(opened.places), on_host) ? 1 : 0;
+
+    const std::vector<Opened> all = from_all(exchange, info.size(), opened);
+    gpus_ = std::ranges::all_of(all, &Opened::all) ? Gpus::sharing : Gpus::staging;
+    if (workspace == nullptr) return;
+    places_.shared = opened.places;
+    for (uint32_t place = 0; place < local.size(); ++place) {
+        const auto peer = static_cast<size_t>(local[place]);
+        places_.whole_host &= all[peer].all != 0;
+        if (place == places_.own || (opened.places >> place & 1) == 0) continue;
+        if ((all[peer].places >> places_.own & 1) != 0) {
+            workspace->board->connect(place, offers[peer].board);
         } else {
-            unshared_[local[i]] = fmt::format("{} cannot open this rank's GPU memory", info.mention(local[i]));
+            places_.shared ^= uint64_t{1} << place;
+            unshared_[local[place]] = fmt::format("{} cannot open this rank's GPU memory", info.mention(local[place]));
         }
     }
+    workspace->set_up(setup, sharers);
+}
+
+// Empty if it cannot be used.
+Bytes Tiers::open_arena(Proxy& proxy, int peer, const Offer& offer, std::string failure) {
+    const CommInfo& info = control_.info();
+    const Transport* const transport = transport_to(peer);
+    if (transport == nullptr || !transport->shares_memory()) return {};
+    Bytes arena;
+    if (failure.empty() && offer.shares) {
+        failure = failure_of([&] {
+            arena = proxy.workspace()->open_arena(offer.arena);
+            read_mark(proxy, arena);
+        });
+    }
+    if (!failure.empty() && allowed_.ipc)
+        info.log(LogLevel::warn, "no CUDA IPC with {}: {}", info.describe(peer), failure);
+    if (failure.empty() && !offer.shares) failure = fmt::format("{} shares no GPU memory", info.mention(peer));
+    return (unshared_[peer] = std::move(failure)).empty() ? arena : Bytes{};
 }
 
 const Transport* Tiers::transport_to(int peer) const {
@@ -112,9 +155,11 @@ const Transport* Tiers::transport_to(int peer) const {
 
 std::string Tiers::why_not_shared(int peer, const Transport* transport) const {
     if (!control_.info().is_local(peer)) return fmt::format("{} is on another host", control_.info().mention(peer));
-    if (!transport->has_ipc()) return fmt::format("the pair uses {}", transport->name());
+    if (!transport->shares_memory()) return fmt::format("the pair uses {}", transport->name());
     const auto probed = unshared_.find(peer);
-    return probed == unshared_.end() ? "it was not probed when the communicator was made" : probed->second;
+    return probed == unshared_.end()
+               ? fmt::format("only the first {} ranks of a host share GPU memory", kernel::most_places)
+               : probed->second;
 }
 
 Tiers::Tier Tiers::to(int peer) const {

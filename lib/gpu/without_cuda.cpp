@@ -12,7 +12,7 @@ int current_gpu() { return COMM_HOST; }
 void require_gpu(int /*ordinal*/) { refuse(); }
 PciAddress pci_address(int /*ordinal*/) { refuse(); }
 std::shared_ptr<Workspace> lease_workspace(int /*ordinal*/) { refuse(); }
-void enqueue_kernel(std::span<const Launch> /*launches*/, std::span<void* const> /*streams*/) { refuse(); }
+void enqueue_kernel(std::span<const KernelRow> /*rows*/, std::span<void* const> /*streams*/) { refuse(); }
 Hold gpu_region(MutableBytes /*callers*/) { return nullptr; }
 Hold allocate_on_gpu(int /*ordinal*/, size_t /*bytes*/) { refuse(); }
 void free_unheld() {}

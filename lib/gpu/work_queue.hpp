@@ -2,29 +2,41 @@
 
 #include <comm/comm.h>
 
-#include <atomic>
 #include <deque>
+#include <vector>
 
 #include "lib/base/bytes.hpp"
-#include "lib/gpu/work_ring.hpp"
-#include "lib/reduce/division.hpp"
+#include "lib/gpu/monitor.hpp"
 
 namespace comm::gpu {
 
-// The host's end of the ring: it has the worker kernel copy and reduce. Commands run in order, so one may use what an
+// What the bytes of a call's input are multiplied by as they are read.
+struct Weight {
+    Bytes input;
+    comm_dtype_t dtype;
+    uint64_t value;       // in its first bytes
+    const std::byte* at;  // in its place, unless it is null
+};
+
+// The host's end of the ring of commands, by which it has a running kernel copy and reduce. A command may use what an
 // earlier one wrote; anyone else must wait for a ticket. Nothing here blocks or calls CUDA.
 class WorkQueue {
 public:
     using Ticket = uint64_t;
 
-    explicit WorkQueue(WorkRing& ring) : ring_(ring), issued_(ring.issued), completed_(issued_) {}
+    explicit WorkQueue(const Monitor& monitor) : monitor_(monitor) {}
 
-    // Only during a launch, on memory that the GPU reaches.
+    // At most 4 GiB, of memory that the GPU reaches.
     void copy(std::byte* to, Bytes from);
-    // The first bytes of `value`.
-    void store(MutableBytes to, uint64_t value);
     void reduce(MutableBytes to, std::span<const std::byte* const> operands, comm_dtype_t dtype, comm_op_t op,
                 Division division);
+    // For the commands until it is called again.
+    void weigh(std::optional<Weight> weight) { weight_ = weight; }
+
+    // See kernel::Command. The lanes' own steps follow all commands before an `open`.
+    void open(uint64_t ticks) { control(kernel::Command::Kind::open, ticks, ticket()); }
+    void skip() { control(kernel::Command::Kind::skip, 0, 0); }
+    void close() { control(kernel::Command::Kind::close, 0, 0); }
 
     // For all commands so far.
     [[nodiscard]] Ticket ticket() const { return issued_ + backlog_words_; }
@@ -34,23 +46,29 @@ public:
     // Hears from the GPU, and says whether it has moved.
     bool advance();
 
-    [[nodiscard]] bool started(uint64_t launch) const {
-        return std::atomic_ref(ring_.started).load(std::memory_order_acquire) >= launch;
-    }
-    // Lets the stream go on, once the commands in the ring have run.
-    void release(uint64_t launch) { std::atomic_ref(ring_.released).store(launch, std::memory_order_release); }
-    // The same for every launch that is or will be queued.
-    void abort();
-
 private:
-    void issue(const Command& command, std::span<const std::byte* const> operands);
+    // A command that some lane may not have finished.
+    struct Recent {
+        Ticket end;
+        Bytes to;
+        std::vector<const std::byte*> operands;
+    };
+
+    void transfer(kernel::Command command, MutableBytes to, std::span<const std::byte* const> operands);
+    [[nodiscard]] Ticket latest_conflict(Bytes to, std::span<const std::byte* const> operands) const;
+    void control(kernel::Command::Kind kind, uint64_t to, Ticket after);
+    void issue(const kernel::Command& command, std::span<const std::byte* const> operands);
+    [[nodiscard]] bool is_weighted(const std::byte* operand) const;
     void fill_ring();
 
-    WorkRing& ring_;
-    uint64_t issued_;
-    uint64_t completed_;
+    const Monitor& monitor_;
+    uint64_t issued_ = 0;
+    uint64_t completed_ = 0;
     std::deque<uint64_t> backlog_;  // commands that the ring has no room for, each after its length
     uint64_t backlog_words_ = 0;
+    std::array<Recent, 16> recent_{};  // the latest, in a ring
+    size_t transfers_ = 0;
+    std::optional<Weight> weight_;
 };
 
 }  // namespace comm::gpu

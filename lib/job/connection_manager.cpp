@@ -270,7 +270,7 @@ Backlog ConnectionManager::backlog(Lane lane, int peer, bool sending) const {
     if (found == pairs_.end()) return Backlog::none;
     const Pair& pair = found->second;
     if (!pair.link || pair.replaying != nullptr) return Backlog::moving;
-    if (pair.resumable == nullptr) return pair.transport->has_ipc() ? Backlog::none : Backlog::unknown;
+    if (pair.resumable == nullptr) return pair.transport->shares_memory() ? Backlog::none : Backlog::unknown;
     const Backlog backlog = pair.resumable->backlog();
     // A network's transport may hold a send back for want of buffers of its own, which other traffic frees.
     return backlog == Backlog::none && sending ? Backlog::unknown : backlog;

@@ -30,14 +30,6 @@ uint64_t machine_identity() {
     return hash(boot.empty() ? host_name() : boot);
 }
 
-// An estimate: each hop hands over between a GPU and its host twice, which only long slices hide.
-constexpr LinkCost through_gpu{.latency = 1e-5F, .overhead = 3e-6F, .per_byte = 0, .slice = 4 * mib};
-
-LinkCost worse(const LinkCost& a, const LinkCost& b) {
-    return {std::max(a.latency, b.latency), std::max(a.overhead, b.overhead), std::max(a.per_byte, b.per_byte),
-            std::max(a.slice, b.slice), std::max(a.window, b.window)};
-}
-
 std::vector<PeerInfoEnvelope> exchange(int size, const Allgather& allgather, Duration timeout,
                                        const PeerInfoEnvelope& mine) {
     std::vector<PeerInfoEnvelope> all(static_cast<size_t>(size));
@@ -145,10 +137,6 @@ PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Dur
         peer_table.near = worse(peer_table.near, one.near);
         peer_table.far = worse(peer_table.far, one.far);
         peer_table.any_gpu |= one.device >= 0;
-    }
-    if (peer_table.any_gpu) {
-        peer_table.near = worse(peer_table.near, through_gpu);
-        peer_table.far = worse(peer_table.far, through_gpu);
     }
     std::vector<CpuLimits> limits(infos.size());
     std::ranges::transform(infos, limits.begin(), &PeerInfo::cpu);

@@ -72,7 +72,7 @@ struct PeerTable {
     LinkCost far{};
     int crowding = 1;
     bool crowded_here = false;
-    bool any_gpu = false;
+    bool any_gpu = false;  // in the job's first communicator
 
     [[nodiscard]] const ProcessInfo& operator[](int member) const { return members[static_cast<size_t>(member)]; }
 };

@@ -5,8 +5,7 @@
 namespace comm {
 namespace {
 
-constexpr size_t largest_eager = 32 * kib;
-static_assert(largest_eager < ZeroCopy::smallest_direct, "an eager message must not wait for its receiver");
+static_assert(MatchQueue::largest_eager < ZeroCopy::smallest_direct, "an eager message must not wait for its receiver");
 constexpr uint32_t window = 1 * mib;
 
 // The shortest count for less than they take. A rendezvous would cost each a round trip, and the receiver would keep

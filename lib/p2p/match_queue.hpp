@@ -21,6 +21,8 @@ struct SizeMismatch {
 // of that there can be. Any other takes a rendezvous: a request-to-send, a clear-to-send, then the bytes.
 class MatchQueue {
 public:
+    static constexpr size_t largest_eager = 32 * kib;
+
     MatchQueue(int peer, OpenReceives& open) : peer_(peer), open_(open) {}
 
     // A receive from any source comes here only if an unexpected message has its tag.

@@ -29,6 +29,7 @@ public:
     // When the wait that has stood still the longest last moved, or `now` if there is none.
     Time last_move(Time now);
     void stalls(Time now, std::vector<Stall>& stalls);
+    static std::string activity_of(const Call& call);
 
     // Whether there are open receives.
     [[nodiscard]] bool listening() const { return !open_.tasks.empty(); }
@@ -65,7 +66,6 @@ private:
         std::string activity;
     };
 
-    static std::string activity_of(const Call& call);
     Peer& peer_of(int rank) { return peers_.try_emplace(rank, rank, open_).first->second; }
     void post_to(int peer, Task& task);
     Link* link_to(int peer);

@@ -18,6 +18,15 @@ struct LinkCost {
     float window = 0;  // bytes that it likes to have in flight, if its receiver must grant them; else 0
 };
 
+constexpr LinkCost worse(const LinkCost& a, const LinkCost& b) {
+    return {std::max(a.latency, b.latency), std::max(a.overhead, b.overhead), std::max(a.per_byte, b.per_byte),
+            std::max(a.slice, b.slice), std::max(a.window, b.window)};
+}
+
+// Estimates. Through the host, each hop hands over between a GPU and its host twice, which only long slices hide.
+constexpr LinkCost through_gpus_host{.latency = 1e-5F, .overhead = 3e-6F, .per_byte = 0, .slice = 4 << 20};
+constexpr LinkCost between_gpus{.latency = 2.5e-6F, .overhead = 5e-8F, .per_byte = 5e-12F, .slice = 4 << 20};
+
 // What all the ranks of a communicator agreed at init, and so all that the choice of an algorithm may depend on.
 class Topology {
 public:

@@ -8,7 +8,6 @@ Link::Link(const Parts& parts)
     : stream_(parts.stream),
       signal_(parts.signal != nullptr ? *parts.signal : stream_signal_),
       zero_copy_(parts.zero_copy),
-      ipc_(parts.ipc),
       resumable_(parts.resumable) {}
 
 size_t Link::receive_by_copy(MutableBytes into) {

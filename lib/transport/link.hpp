@@ -139,23 +139,6 @@ protected:
     ~Resumable() = default;
 };
 
-// Lets two ranks of one host agree that a body bypasses the stream, through memory that they have shared themselves.
-class IpcChannel {
-public:
-    // The sender puts a request in the stream, if there is room, and sends nothing more until it has the reply.
-    virtual bool request() = 0;
-    [[nodiscard]] virtual std::optional<bool> reply() = 0;
-    // The receiver accepts the request that is ahead. Reading on instead declines it.
-    virtual Ahead look_ahead() = 0;
-    virtual void accept() = 0;
-    // Counts the frames that the receiver has read. `release` throws if the sender gave up meanwhile.
-    virtual void release() = 0;
-    [[nodiscard]] virtual uint64_t released() = 0;
-
-protected:
-    ~IpcChannel() = default;
-};
-
 // Written by one thread at a time and read by any.
 class Counter {
 public:
@@ -209,7 +192,6 @@ public:
         ByteStream& stream;
         Signal* signal = nullptr;  // without one, signals travel in the stream
         ZeroCopy* zero_copy = nullptr;
-        IpcChannel* ipc = nullptr;
         Resumable* resumable = nullptr;
     };
 
@@ -218,7 +200,6 @@ public:
     [[nodiscard]] ByteStream& stream() const { return stream_; }
     [[nodiscard]] Signal& signal() const { return signal_; }
     [[nodiscard]] ZeroCopy* zero_copy() const { return zero_copy_; }
-    [[nodiscard]] IpcChannel* ipc() const { return ipc_; }
     [[nodiscard]] Resumable* resumable() const { return resumable_; }
 
     // These take the zero-copy part where the link has one, and else the stream.
@@ -253,7 +234,6 @@ private:
     StreamSignal stream_signal_{stream_};
     Signal& signal_;
     ZeroCopy* zero_copy_;
-    IpcChannel* ipc_;
     Resumable* resumable_;
 };
 

@@ -8,9 +8,9 @@
 namespace comm {
 
 // A link from a rank to itself, so that its messages to itself follow the rules of any others.
-class LoopbackLink final : ByteStream, IpcChannel, public Link {
+class LoopbackLink final : ByteStream, public Link {
 public:
-    LoopbackLink() : Link({.stream = *this, .ipc = this}) {}
+    LoopbackLink() : Link({.stream = *this}) {}
 
     void arm(Interest /*interest*/, Poller& /*poller*/) override {}
 
@@ -26,31 +26,13 @@ private:
         return head.size() + body.size();
     }
 
-    Bytes peek(size_t /*least*/, size_t /*wanted*/) override {
-        if (look_ahead() == Ahead::request) reply_ = false;
-        return frame_.bytes().subspan(read_, written_ - read_);
-    }
+    Bytes peek(size_t /*least*/, size_t /*wanted*/) override { return frame_.bytes().subspan(read_, written_ - read_); }
     void consume(size_t bytes) override { read_ += bytes; }
     size_t receive(MutableBytes into) override { return receive_by_copy(into); }
-
-    Ahead look_ahead() override {
-        if (read_ < written_) return Ahead::bytes;
-        return reply_ ? Ahead::nothing : Ahead::request;
-    }
-    bool request() override {
-        reply_.reset();
-        return true;
-    }
-    std::optional<bool> reply() override { return reply_; }
-    void accept() override { reply_ = true; }
-    void release() override { ++released_; }
-    uint64_t released() override { return released_; }
 
     Mapping frame_{256 * kib};
     size_t written_ = 0;
     size_t read_ = 0;
-    std::optional<bool> reply_ = false;  // none while a request waits
-    uint64_t released_ = 0;
 };
 
 }  // namespace comm

@@ -70,9 +70,9 @@ public:
     [[nodiscard]] virtual bool may_recover() const { return false; }
     [[nodiscard]] virtual Events events() const { return {}; }
 
-    // From any thread: whether its links have an IpcChannel, and a proof that they will reach a region on a GPU, whose
+    // From any thread: whether its links are shared memory, and a proof that they will reach a region on a GPU, whose
     // last byte is known. It throws the reason if they will not.
-    [[nodiscard]] virtual bool has_ipc() const { return false; }
+    [[nodiscard]] virtual bool shares_memory() const { return false; }
     virtual void prove_reach(Region& /*region*/, std::byte /*last*/) {
         throw Error(COMM_ERR_UNSUPPORTED, "{} moves only host memory", name());
     }

@@ -33,7 +33,7 @@ TEST_CASE("starts are ordered on their stream, read a weight on the GPU anew, an
     });
 }
 
-TEST_CASE("a start that is being captured into a graph is refused, and the recording goes on") {
+TEST_CASE("a start may be captured into a graph, which outlives the recording") {
     harness::run(job(2), [](Rank& self) {
         const Array array(Numbers(10, 1));
         CUstream stream = make_stream();
@@ -41,13 +41,11 @@ TEST_CASE("a start that is being captured into a graph is refused, and the recor
         REQUIRE_OK(comm_group_start());
         REQUIRE_OK(array.sum(self.comm, stream));
         REQUIRE_OK(comm_group_end_persistent(&sum));
-        CUgraph graph = nullptr;
-        REQUIRE_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
-        REQUIRE_ERROR(comm_start(sum, nullptr), COMM_ERR_UNSUPPORTED, "CUDA graph");
-        REQUIRE_CUDA(cuStreamEndCapture, stream, &graph);
+        const Graph graph(stream, [&] { REQUIRE_OK(comm_start(sum, nullptr)); });
         REQUIRE_OK(comm_start(sum, nullptr));
-        CHECK((array.read(stream) == Numbers(10, 2)));
         REQUIRE_OK(comm_persistent_free(sum));
+        graph.launch(stream);
+        CHECK((array.read(stream) == Numbers(10, 4)));
     });
 }
 

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "lib/collective/host_processor.hpp"
+#include "lib/collective/segment_executor.hpp"
 
 namespace fabric {
 namespace {
@@ -202,7 +203,7 @@ public:
     void connect_ring(const comm::Topology& topology, std::span<const comm::segment::RingAddress> addresses,
                       bool kernel_copies) {
         ring_->connect(rank_, topology.ranks_on(topology.host_of(rank_)), addresses, topology.crowding() > 1);
-        executor_.attach(*ring_, kernel_copies);
+        executor_.attach(std::make_unique<comm::SegmentExecutor>(*ring_, kernel_copies));
     }
 
     // As an earlier call would have done.

@@ -33,7 +33,6 @@ public:
                   Division /*division*/, bool /*shared*/) override {
         throw std::logic_error("no test reduces");
     }
-    void store(MutableBytes /*to*/, uint64_t /*value*/) override { throw std::logic_error("no test stores"); }
     void deliver(MutableBytes to, Message message, Link& /*link*/) override { copy_bytes(to, message); }
 
     std::binary_semaphore at_gate{0};

@@ -44,12 +44,8 @@ TEST_CASE("every reduction is right for every type and operation") {
 }
 
 TEST_CASE("logical operations, complex numbers and values with an index are right") {
-    if (Setup::from_environment().has_gpu(0)) {
-        MESSAGE("skipped: they are for host memory");
-        return;
-    }
     run_jobs([](Suite& suite) {
-        for (const auto& [dtype, op] : reference::host_reductions()) {
+        for (const auto& [dtype, op] : reference::other_reductions()) {
             for (const Kind kind : reductions_and_scans) {
                 if ((is_scan(kind) && op == COMM_AVG) || suite.below(suite.setup.by_length(3U, 12U)) != 0) continue;
                 const size_t bytes = suite.below(std::array<size_t, 3>{64, 2000, 150'000}.at(suite.below(3)));

@@ -28,6 +28,7 @@ bool has_two_levels(const Setup& setup, int size) { return setup.placement == Se
 bool can_run(std::string_view algorithm, Kind kind, const Setup& setup, int size) {
     if (is_scan(kind) && has_two_levels(algorithm))
         return size <= 4;  // beyond which a host's ranks are not consecutive
+    if (algorithm == "bruck") return !setup.has_gpu(0);
     if (!algorithm.starts_with("segment")) return true;
     if (algorithm == "segment_nodes" || setup.has_gpu(0) || setup.transport_between(0, 1) != "shm") return false;
     return !has_two_levels(setup, size) || kind == Kind::gather || kind == Kind::scatter || kind == Kind::alltoall ||

@@ -64,6 +64,14 @@ private:
 
 void use_gpu(int rank) { cuda::use_gpu(rank); }
 
+void replay(int times, const std::function<void(void* stream)>& submit) {
+    static CUstream stream = cuda::make_stream();
+    const cuda::Graph graph(stream, [&] { submit(stream); });
+    while (times-- > 0) graph.launch(nullptr);
+}
+
+void await_replays() { REQUIRE_CUDA(cuStreamSynchronize, nullptr); }
+
 std::unique_ptr<Buffer> allocate_with_cuda(Memory memory, size_t bytes) {
     return std::make_unique<GpuBuffer>(memory, bytes);
 }

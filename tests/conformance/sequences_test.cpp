@@ -4,6 +4,7 @@
 #include <list>
 #include <thread>
 
+#include "tests/conformance/gpu_buffer.hpp"
 #include "tests/conformance/suite.hpp"
 
 namespace conformance {
@@ -12,10 +13,14 @@ namespace {
 // A group of calls in flight.
 class Flight {
 public:
-    explicit Flight(std::vector<Trial> trials) : trials_(std::move(trials)) {
-        REQUIRE_OK(comm_group_start());
-        for (const Trial& trial : trials_) REQUIRE_OK(trial.submit());
-        REQUIRE_OK(comm_group_end(&request_));
+    Flight(const Suite& suite, std::vector<Trial> trials)
+        : trials_(std::move(trials)), captured_(suite.captures(trials_)) {
+        const auto submit = [this](void* stream) {
+            REQUIRE_OK(comm_group_start());
+            for (const Trial& trial : trials_) REQUIRE_OK(trial.submit(stream));
+            REQUIRE_OK(comm_group_end(&request_));
+        };
+        captured_ ? replay(1, submit) : submit(nullptr);
     }
 
     // Awaits it in one of the four ways that there are, and verifies it.
@@ -36,6 +41,7 @@ public:
         } else {
             REQUIRE_OK(comm_request_free(request_));
         }
+        if (captured_) await_replays();
         for (const Trial& trial : trials_) trial.verify();
     }
 
@@ -46,6 +52,7 @@ private:
     }
 
     std::vector<Trial> trials_;
+    bool captured_;
     comm_request_t request_ = nullptr;
 };
 
@@ -53,7 +60,7 @@ TEST_CASE("many requests may be in flight, and be awaited in any order and way")
     run_jobs([](Suite& suite) {
         std::vector<Flight> flights;
         for (int i = 0; i < suite.setup.by_length(100, 16); ++i) {
-            flights.emplace_back(std::vector{Trial(suite.draw_any(100'000), suite.comm)});
+            flights.emplace_back(suite, std::vector{Trial(suite.draw_any(100'000), suite.comm)});
         }
         std::mt19937_64 own(static_cast<uint64_t>(suite.rank));
         std::ranges::shuffle(flights, own);
@@ -121,7 +128,7 @@ void random_sequence(Suite& whole, int steps) {
                 Suite& suite = some_suite();
                 trials.emplace_back(suite.draw_any(600'000), suite.comm);
             }
-            flights.emplace_back(std::move(trials));
+            flights.emplace_back(whole, std::move(trials));
             land_until(own() % 6);
         }
     }

@@ -61,6 +61,7 @@ Setup Setup::from_environment() {
         throw std::invalid_argument("CONFORMANCE_LENGTH is full, short or soak");
     }
     setup.tiers = variable("CONFORMANCE_TIERS", "ipc,gpudirect");
+    setup.uses_graphs = variable("CONFORMANCE_GRAPHS", "0") == "1";
     setup.seed = std::stoull(variable("CONFORMANCE_SEED", "1"));
     return setup;
 }

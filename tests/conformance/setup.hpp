@@ -8,6 +8,7 @@
 //                          With a GPU: device,device-pool,device-mixed,some-device. In the last, a third of the ranks
 //                          have no GPU, and the others now and then pass host memory.
 //   CONFORMANCE_TIERS      as COMM_DEVICE_TIERS. Each pair must take the best of them that its transport has.
+//   CONFORMANCE_GRAPHS     1: ranks with a GPU make most calls by capturing them into a graph, and replaying that
 //   CONFORMANCE_LENGTH     full (the default), short, or soak, in which every algorithm moves 256 MiB
 //   CONFORMANCE_SEED       for every random choice; by default 1
 #pragma once
@@ -46,6 +47,7 @@ struct Setup {
     std::string tiers;
     std::vector<int> sizes;
     std::vector<Memories> memories;
+    bool uses_graphs = false;
     bool is_short = false;
     bool is_soak = false;
     uint64_t seed = 1;

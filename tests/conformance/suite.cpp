@@ -1,7 +1,10 @@
 #include "tests/conformance/suite.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <climits>
+
+#include "tests/conformance/gpu_buffer.hpp"
 
 namespace conformance {
 namespace {
@@ -52,8 +55,19 @@ Call Suite::draw_any(size_t most_bytes) {
 void Suite::check(const Call& call) {
     self.note(describe(call));
     const Trial trial(call, comm);
-    REQUIRE_OK(trial.submit());
+    // A call that leaves its input alone can be made again.
+    const int times = setup.uses_graphs && !call.in_place ? 1 + static_cast<int>(call.seed % 2) : 1;
+    if (captures({&trial, 1})) {
+        replay(times, [&](void* stream) { REQUIRE_OK(trial.submit(stream)); });
+        await_replays();
+    } else {
+        for (int time = 0; time < times; ++time) REQUIRE_OK(trial.submit());
+    }
     trial.verify();
+}
+
+bool Suite::captures(std::span<const Trial> trials) const {
+    return setup.uses_graphs && comm_get_device(comm) != COMM_HOST && std::ranges::all_of(trials, &Trial::takes_stream);
 }
 
 void run_job(const Setup& setup, int size, const harness::Environment& environment,

@@ -19,6 +19,8 @@ public:
     size_t below(size_t limit) { return random_() % limit; }
     // Makes the call and verifies it.
     void check(const Call& call);
+    // Whether this rank makes those calls through a graph.
+    [[nodiscard]] bool captures(std::span<const Trial> trials) const;
 
     const Setup& setup;
     harness::Rank& self;

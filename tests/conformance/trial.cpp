@@ -116,7 +116,7 @@ comm_status_t Trial::submit_with_function() const {
     }
 }
 
-comm_status_t Trial::submit() const {
+comm_status_t Trial::submit(void* stream) const {
     if (function_) return submit_with_function();
     const void* send = input_.address();
     void* recv = output_.address();
@@ -126,34 +126,34 @@ comm_status_t Trial::submit() const {
     const Layout::Blocks& received = layout_.received;
     switch (call_.kind) {
     case Kind::barrier: return comm_barrier(comm_);
-    case Kind::allreduce: return comm_allreduce(send, recv, count, dtype, call_.op, comm_, nullptr);
-    case Kind::reduce: return comm_reduce(send, recv, count, dtype, call_.op, call_.root, comm_, nullptr);
-    case Kind::reduce_scatter: return comm_reduce_scatter(send, recv, count, dtype, call_.op, comm_, nullptr);
-    case Kind::broadcast: return comm_broadcast(send, recv, count, dtype, call_.root, comm_, nullptr);
-    case Kind::gather: return comm_gather(send, recv, count, dtype, call_.root, comm_, nullptr);
-    case Kind::scatter: return comm_scatter(send, recv, count, dtype, call_.root, comm_, nullptr);
-    case Kind::allgather: return comm_allgather(send, recv, count, dtype, comm_, nullptr);
-    case Kind::alltoall: return comm_alltoall(send, recv, count, dtype, comm_, nullptr);
+    case Kind::allreduce: return comm_allreduce(send, recv, count, dtype, call_.op, comm_, stream);
+    case Kind::reduce: return comm_reduce(send, recv, count, dtype, call_.op, call_.root, comm_, stream);
+    case Kind::reduce_scatter: return comm_reduce_scatter(send, recv, count, dtype, call_.op, comm_, stream);
+    case Kind::broadcast: return comm_broadcast(send, recv, count, dtype, call_.root, comm_, stream);
+    case Kind::gather: return comm_gather(send, recv, count, dtype, call_.root, comm_, stream);
+    case Kind::scatter: return comm_scatter(send, recv, count, dtype, call_.root, comm_, stream);
+    case Kind::allgather: return comm_allgather(send, recv, count, dtype, comm_, stream);
+    case Kind::alltoall: return comm_alltoall(send, recv, count, dtype, comm_, stream);
     case Kind::allgatherv:
-        return comm_allgatherv(send, recv, received.counts.data(), offsets(received), dtype, comm_, nullptr);
+        return comm_allgatherv(send, recv, received.counts.data(), offsets(received), dtype, comm_, stream);
     case Kind::reduce_scatterv:
-        return comm_reduce_scatterv(send, sent.counts.data(), offsets(sent), recv, dtype, call_.op, comm_, nullptr);
+        return comm_reduce_scatterv(send, sent.counts.data(), offsets(sent), recv, dtype, call_.op, comm_, stream);
     case Kind::alltoallv:
         return comm_alltoallv(send, sent.counts.data(), offsets(sent), recv, received.counts.data(), offsets(received),
-                              dtype, comm_, nullptr);
+                              dtype, comm_, stream);
     case Kind::gatherv:
         return comm_gatherv(send, layout_.input, recv, received.counts.data(), offsets(received), dtype, call_.root,
-                            comm_, nullptr);
+                            comm_, stream);
     case Kind::scatterv:
         return comm_scatterv(send, sent.counts.data(), offsets(sent), recv, layout_.output, dtype, call_.root, comm_,
-                             nullptr);
-    case Kind::scan: return comm_scan(send, recv, count, dtype, call_.op, comm_, nullptr);
-    case Kind::exscan: return comm_exscan(send, recv, count, dtype, call_.op, comm_, nullptr);
+                             stream);
+    case Kind::scan: return comm_scan(send, recv, count, dtype, call_.op, comm_, stream);
+    case Kind::exscan: return comm_exscan(send, recv, count, dtype, call_.op, comm_, stream);
     case Kind::shift: break;
     }
     REQUIRE_OK(comm_group_start());
-    REQUIRE_OK(comm_send(send, count, dtype, (rank_ + call_.root) % size_, call_.tag, comm_, nullptr));
-    REQUIRE_OK(comm_recv(recv, count, dtype, *layout_.pieces[0].rank, call_.tag, comm_, nullptr));
+    REQUIRE_OK(comm_send(send, count, dtype, (rank_ + call_.root) % size_, call_.tag, comm_, stream));
+    REQUIRE_OK(comm_recv(recv, count, dtype, *layout_.pieces[0].rank, call_.tag, comm_, stream));
     return comm_group_end(nullptr);
 }
 

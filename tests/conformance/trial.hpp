@@ -13,7 +13,9 @@ public:
     Trial(const Call& call, comm_t comm);
 
     // Makes the call, which blocks unless a group is open.
-    [[nodiscard]] comm_status_t submit() const;
+    [[nodiscard]] comm_status_t submit(void* stream = nullptr) const;
+    // A barrier has no stream, and nor has a reduction by the caller's function.
+    [[nodiscard]] bool takes_stream() const { return call_.kind != Kind::barrier && !call_.function; }
     // Once the call is done: empty, or what is wrong with its result, its input or the bytes around them.
     [[nodiscard]] std::string faults() const;
     // Fails the test if there are any.

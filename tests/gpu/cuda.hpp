@@ -6,6 +6,7 @@
 #include <doctest/doctest.h>
 
 #include <cstddef>
+#include <functional>
 #include <string>
 
 #define CUDA_SYMBOL(name) #name
@@ -46,5 +47,31 @@ inline void* allocate(size_t bytes) {
     REQUIRE_CUDA(cuMemAlloc, &address, bytes);
     return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
+
+inline CUstream make_stream() {
+    CUstream stream = nullptr;
+    REQUIRE_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    return stream;
+}
+
+// What `work` has put on a stream. It may be destroyed while it runs.
+class Graph {
+public:
+    Graph(CUstream stream, const std::function<void()>& work) {
+        CUgraph graph = nullptr;
+        REQUIRE_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+        work();
+        REQUIRE_CUDA(cuStreamEndCapture, stream, &graph);
+        REQUIRE_CUDA(cuGraphInstantiate, &executable_, graph, 0);
+        REQUIRE_CUDA(cuGraphDestroy, graph);
+    }
+    Graph(const Graph&) = delete;
+    ~Graph() { CHECK(CUDA(cuGraphExecDestroy)(executable_) == CUDA_SUCCESS); }
+
+    void launch(CUstream stream) const { REQUIRE_CUDA(cuGraphLaunch, executable_, stream); }
+
+private:
+    CUgraphExec executable_ = nullptr;
+};
 
 }  // namespace cuda

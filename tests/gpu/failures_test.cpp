@@ -1,4 +1,4 @@
-// No failure leaves a stream blocked.
+// No failure leaves a stream blocked, or an output that could pass for a result.
 #include <csignal>
 #include <utility>
 
@@ -20,8 +20,10 @@ TEST_CASE("a killed rank releases every survivor's stream, and is named") {
         if (self.rank == 2) REQUIRE(raise(SIGKILL) == 0);
         REQUIRE_CUDA(cuStreamSynchronize, stream);
         REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_PEER_LOST, "rank 2");
-        REQUIRE_ERROR(array.sum(self.comm, stream), COMM_ERR_PEER_LOST, "rank 2");
-        REQUIRE_CUDA(cuStreamSynchronize, stream);
+        CHECK((array.read(stream) == Numbers(mebi, -1)));
+        const Array later(Numbers(10, 1));
+        REQUIRE_ERROR(later.sum(self.comm, stream), COMM_ERR_PEER_LOST, "rank 2");
+        CHECK((later.read(stream) == Numbers(10, -1)));
     });
 }
 
@@ -57,6 +59,103 @@ TEST_CASE("calls that differ release the streams") {
         REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_MISMATCH, "call #1 differs");
         REQUIRE_ERROR(comm_wait(request), COMM_ERR_MISMATCH, "call #1 differs");
         REQUIRE_OK(comm_request_free(request));
+    });
+}
+
+TEST_CASE("lengths that only a pair knows are compared, and a failure fills only what the call would have written") {
+    harness::run(job(2), [](Rank& self) {
+        const Array in(Numbers(100, 1));
+        const Array out(Numbers(100, 7));
+        const std::array<size_t, 2> sent{self.rank == 0 ? 10U : 20U, 10};
+        const std::array<size_t, 2> wanted{10, 10};
+        const std::array<size_t, 2> offsets{0, 50};
+        static_cast<void>(comm_alltoallv(in.data, sent.data(), nullptr, out.data, wanted.data(), offsets.data(),
+                                         COMM_INT32, self.comm, nullptr));
+        await([&] { return comm_async_error(self.comm) != COMM_OK; });
+        REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_MISMATCH, "sends 80 bytes to rank 0", "which expects 40");
+        if (self.rank == 1) return;
+        Numbers expected(100, 7);
+        for (const ptrdiff_t start : {0, 50}) std::fill_n(expected.begin() + start, 10, -1);
+        CHECK((out.read() == expected));
+    });
+}
+
+TEST_CASE("a message of another length, or one that never comes, is named") {
+    for (const bool comes : {true, false}) {
+        harness::run(job(2), [comes](Rank& self) {
+            const Array array(Numbers(50'000, 1));
+            if (!comes) REQUIRE_OK(comm_set_timeout(self.comm, 0.4));
+            if (self.rank == 0 && comes)
+                static_cast<void>(comm_send(array.data, 40'000, COMM_INT32, 1, 3, self.comm, nullptr));
+            if (self.rank == 1)
+                static_cast<void>(comm_recv(array.data, array.count, COMM_INT32, 0, 3, self.comm, nullptr));
+            await([&] { return comm_async_error(self.comm) != COMM_OK; });
+            REQUIRE_ERROR(comm_async_error(self.comm), comes ? COMM_ERR_MISMATCH : COMM_ERR_TIMEOUT, "with tag 3",
+                          comes ? "sent 160000 bytes" : "has not made the matching call");
+            CHECK((array.read() == Numbers(array.count, self.rank == 1 ? -1 : 1)));
+        });
+    }
+}
+
+TEST_CASE("a failed call on a stream fills its output in host memory too") {
+    harness::run(job(2), [](Rank& self) {
+        Numbers pageable(100 + static_cast<size_t>(self.rank), 1);
+        CUstream stream = make_stream();
+        if (self.rank == 1) self.barrier();
+        static_cast<void>(
+            comm_allreduce(pageable.data(), pageable.data(), pageable.size(), COMM_INT32, COMM_SUM, self.comm, stream));
+        if (self.rank == 0) await([&] { return counters(self.comm, 1).bytes_sent > 0; });
+        if (self.rank == 0) self.barrier();
+        REQUIRE_CUDA(cuStreamSynchronize, stream);
+        REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_MISMATCH, "call #1 differs");
+        if (self.rank == 0) CHECK((pageable == Numbers(100, -1)));
+    });
+}
+
+TEST_CASE("with COMM_HOLD_STREAMS a failed call holds its stream until its own rank aborts") {
+    harness::run(job(2, {{"COMM_HOLD_STREAMS", "1"}}), [](Rank& self) {
+        const Array array(Numbers(1000, 1));
+        CUstream stream = make_stream();
+        if (self.rank == 0) REQUIRE_OK(array.sum(self.comm, stream));
+        self.barrier();
+        if (self.rank == 1) return REQUIRE_OK(comm_abort(self.comm));
+        await([&] { return comm_async_error(self.comm) != COMM_OK; });
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+        CHECK(CUDA(cuStreamQuery)(stream) == CUDA_ERROR_NOT_READY);
+        REQUIRE_OK(comm_abort(self.comm));
+        CHECK((array.read(nullptr) == Numbers(1000, -1)));
+        REQUIRE_CUDA(cuStreamSynchronize, stream);
+    });
+}
+
+TEST_CASE("once an abort has returned no kernel writes, not even one that its stream reaches later") {
+    harness::run(job(2), [](Rank& self) {
+        const std::array arrays{Array(Numbers(mebi, 1)), Array(Numbers(10, 1))};
+        CUstream stream = make_stream();
+        if (self.rank == 0) {
+            REQUIRE_OK(arrays[0].sum(self.comm, stream));
+            Gate gate(stream);
+            REQUIRE_OK(arrays[1].sum(self.comm, stream));
+            REQUIRE_OK(comm_abort(self.comm));
+            CHECK((arrays[0].read(nullptr) == Numbers(mebi, -1)));
+            gate.open();
+            CHECK((arrays[1].read(stream) == Numbers(10, 1)));
+        }
+        await([&] { return comm_async_error(self.comm) != COMM_OK; });
+    });
+}
+
+TEST_CASE("calls that kernels have finished count as completed in a shrink") {
+    harness::run(job(2), [](Rank& self) {
+        const Array array(Numbers(10, 1));
+        CUstream stream = make_stream();
+        for (int call = 0; call < 20; ++call) REQUIRE_OK(array.sum(self.comm, stream));
+        REQUIRE_CUDA(cuStreamSynchronize, stream);
+        self.barrier();
+        comm_t survivors = nullptr;
+        REQUIRE_OK(comm_shrink(self.comm, &survivors, nullptr));
+        CHECK(comm_get_parent_completed(survivors) == 20);
+        REQUIRE_OK(comm_destroy(survivors));
     });
 }
 
@@ -107,10 +206,13 @@ TEST_CASE("a GPU that stops in a call is named" * ONLY_ON_STANDIN) {
     harness::run(job(1), [](Rank& self) {
         const Array from(Numbers(10, 1));
         const Array to(Numbers(10, 0));
-        const std::string before = comm_get_algorithm(self.comm);
+        int32_t on_host = 0;
         standin_allow_commands(0);
+        REQUIRE_OK(comm_group_start());
         REQUIRE_OK(comm_allgather(from.data, to.data, 10, COMM_INT32, self.comm, nullptr));
-        await([&] { return std::string_view(comm_get_algorithm(self.comm)) != before; });
+        REQUIRE_OK(comm_allreduce(&on_host, &on_host, 1, COMM_INT32, COMM_SUM, self.comm, CU_STREAM_LEGACY));
+        REQUIRE_OK(comm_group_end(nullptr));
+        await([&] { return std::string_view(comm_get_algorithm(self.comm)) == "one_shot"; });
         REQUIRE_OK(comm_set_timeout(self.comm, 0.2));
         await([&] { return comm_async_error(self.comm) != COMM_OK; });
         REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_TIMEOUT, "GPU 0 has moved nothing");
@@ -170,7 +272,8 @@ TEST_CASE("a communicator's memory goes to the next, even after an abort" * ONLY
     harness::run(job(2), [](Rank& self) {
         const Array array(Numbers(100'000, 1));
         long allocations = 0;
-        for (int round = 0; round < 3; ++round) {
+        // An arena is free only once the peer has found its own kernels ended, which may be at its next split.
+        for (int round = 0; round < 6; ++round) {
             comm_t part = nullptr;
             REQUIRE_OK(comm_split(self.comm, 0, 0, &part, nullptr));
             if (round == 0) allocations = standin_calls("cuMemAlloc");
@@ -180,8 +283,9 @@ TEST_CASE("a communicator's memory goes to the next, even after an abort" * ONLY
             REQUIRE_OK(comm_abort(part));
             comm_destroy(part);
             REQUIRE_CUDA(cuCtxSynchronize);
+            self.barrier();
         }
-        CHECK(standin_calls("cuMemAlloc") == allocations);
+        CHECK(standin_calls("cuMemAlloc") <= allocations + 4);  // those of one more communicator
     });
 }
 

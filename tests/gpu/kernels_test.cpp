@@ -5,8 +5,8 @@
 #include <random>
 #include <thread>
 
-#include "lib/gpu/gpu.hpp"
-#include "lib/gpu/work_queue.hpp"
+#include "lib/gpu/program_writer.hpp"
+#include "lib/gpu/proxy.hpp"
 #include "lib/reduce/reduce.hpp"
 #include "lib/reduce/types.hpp"
 #include "tests/gpu/cuda.hpp"
@@ -21,11 +21,14 @@ constexpr size_t spacing = 256;
 class Bench {
 public:
     Bench() {
-        void* const stream = nullptr;
-        enqueue_kernel(std::array{Launch{workspace_.get(), 1}}, {&stream, 1});
+        constexpr unsigned lanes = 3;
+        proxy_.monitor().begin(lanes);
+        const WrittenProgram program = program_for_commands(lanes);
+        enqueue_kernel(std::array{KernelRow{proxy_.workspace().get(), program.bytes(), lanes, nullptr, nullptr}},
+                       std::array<void*, 1>{});
         std::ranges::generate(memory(), [this] { return static_cast<std::byte>(random_()); });
     }
-    ~Bench() { work_queue_.release(1); }
+    ~Bench() { work_queue_.close(); }
 
     void compare(comm_dtype_t dtype, comm_op_t op, size_t operand_count, size_t alignment) {
         const size_t bytes = (1 + random_() % (128 / size_of(dtype))) * size_of(dtype);
@@ -49,10 +52,10 @@ public:
     }
 
 private:
-    [[nodiscard]] MutableBytes memory() const { return workspace_->pinned_frames().first(2002 * spacing); }
+    [[nodiscard]] MutableBytes memory() const { return proxy_.workspace()->pinned_frames().first(2002 * spacing); }
 
-    std::shared_ptr<Workspace> workspace_ = lease_workspace(cuda::use_gpu(0));
-    WorkQueue work_queue_{workspace_->ring()};
+    Proxy proxy_{cuda::use_gpu(0), 1};
+    WorkQueue& work_queue_ = proxy_.work_queue();
     std::mt19937_64 random_{1};  // NOLINT(cert-msc*, bugprone-random-generator-seed): a failure must repeat
 };
 
@@ -69,7 +72,7 @@ TEST_CASE("the GPU gives the processor's bits for every type, operation, alignme
                     for (const size_t operands : {1U, 2U, 3U, 7U, 13U, 32U})
                         bench.compare(dtype, op, operands, alignment);
                 }
-                bench.compare(dtype, op, Command::most_operands - type % 2, 16);
+                bench.compare(dtype, op, gpu_kernels::most_operands - type % 2, 16);
             }
         }
     });

@@ -107,20 +107,67 @@ TEST_CASE("one thread drives ranks that share a GPU and ranks that do not") {
     });
 }
 
-TEST_CASE("a call that is being captured into a graph is refused, and the communicator goes on") {
+#if CUDA_VERSION >= 12040
+TEST_CASE("a call runs on a green context's stream, within its multiprocessors") {
     harness::run(job(2), [](Rank& self) {
-        const Array array(Numbers(10, 1));
+        const Array array(Numbers(mebi, 1));
+        CUdevice device = 0;
+        CUdevResource all{};
+        CUdevResource part{};
+        unsigned parts = 1;
+        CUdevResourceDesc description = nullptr;
+        CUgreenCtx green = nullptr;
         CUstream stream = nullptr;
-        CUgraph graph = nullptr;
-        REQUIRE_CUDA(cuStreamCreate, &stream, CU_STREAM_DEFAULT);
-        REQUIRE_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
-        REQUIRE_ERROR(array.sum(self.comm, stream), COMM_ERR_UNSUPPORTED, "CUDA graph");
-        REQUIRE_ERROR(array.sum(self.comm, nullptr), COMM_ERR_UNSUPPORTED, "CUDA graph");
-        void* pooled = nullptr;  // an allocation must not spoil the capture
-        REQUIRE_OK(comm_mem_alloc(1, comm_get_device(self.comm), &pooled));
-        REQUIRE_CUDA(cuStreamEndCapture, stream, &graph);
+        REQUIRE_CUDA(cuCtxGetDevice, &device);
+        REQUIRE_CUDA(cuDeviceGetDevResource, device, &all, CU_DEV_RESOURCE_TYPE_SM);
+        REQUIRE_CUDA(cuDevSmResourceSplitByCount, &part, &parts, &all, nullptr, 0, 2);
+        REQUIRE_CUDA(cuDevResourceGenerateDesc, &description, &part, 1);
+        REQUIRE_CUDA(cuGreenCtxCreate, &green, description, device, CU_GREEN_CTX_DEFAULT_STREAM);
+        REQUIRE_CUDA(cuGreenCtxStreamCreate, &stream, green, CU_STREAM_NON_BLOCKING, 0);
         REQUIRE_OK(array.sum(self.comm, stream));
-        CHECK((array.read(stream) == Numbers(10, 2)));
+        CHECK((array.read(stream) == Numbers(mebi, 2)));
+    });
+}
+#endif
+
+// It has no IPC handle, so peers could not map it.
+TEST_CASE("a buffer may be virtual memory, and span several allocations") {
+    harness::run(job(2), [](Rank& self) {
+        CUmemAllocationProp properties{};
+        properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+        properties.location.id = comm_get_device(self.comm);
+        size_t grain = 0;
+        CUdeviceptr start = 0;
+        REQUIRE_CUDA(cuMemGetAllocationGranularity, &grain, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+        REQUIRE_CUDA(cuMemAddressReserve, &start, 2 * grain, 0, 0, 0);
+        for (const CUdeviceptr part : {start, start + grain}) {
+            CUmemGenericAllocationHandle memory = 0;
+            REQUIRE_CUDA(cuMemCreate, &memory, grain, &properties, 0);
+            REQUIRE_CUDA(cuMemMap, part, grain, 0, memory, 0);
+            REQUIRE_CUDA(cuMemRelease, memory);
+        }
+        const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+        REQUIRE_CUDA(cuMemSetAccess, start, 2 * grain, &access, 1);
+
+        Array across(Numbers(100'000));
+        across.data = reinterpret_cast<void*>(start + grain - across.bytes() / 2);  // NOLINT(performance-no-int-to-ptr)
+        REQUIRE_CUDA(cuMemsetD8, across.address(), 1, across.bytes());
+        REQUIRE_OK(comm_mem_register(across.data, across.bytes()));
+        REQUIRE_OK(across.sum(self.comm, nullptr));
+        CHECK((across.read() == Numbers(across.count, 2 * bytes_of_one)));
+        REQUIRE_OK(comm_mem_deregister(across.data));
+    });
+}
+
+TEST_CASE("a communicator launches more kernels than its log has entries" * ONLY_ON_STANDIN) {
+    harness::run(job(1), [](Rank& self) {
+        const Array in(Numbers(1, 5));
+        const Array out(Numbers(1));
+        CUstream stream = make_stream();
+        for (int call = 0; call < 5000; ++call)
+            REQUIRE_OK(comm_allgather(in.data, out.data, 1, COMM_INT32, self.comm, stream));
+        CHECK((out.read(stream) == Numbers(1, 5)));
     });
 }
 
@@ -167,11 +214,14 @@ TEST_CASE("pool memory that is freed during a call is given back later, by a cal
         const Array result(Numbers(10, 0));
         CUstream stream = make_stream();
         Gate gate(stream);
+        comm_request_t request = nullptr;
+        REQUIRE_OK(comm_group_start());
         REQUIRE_OK(comm_allreduce(pooled.data, result.data, 10, COMM_INT32, COMM_SUM, self.comm, stream));
+        REQUIRE_OK(comm_group_end(&request));
         REQUIRE_OK(comm_mem_free(pooled.data));
         gate.open();
+        REQUIRE_OK(comm_wait(request));
         CHECK((result.read(stream) == Numbers(10, 2)));
-        REQUIRE_OK(comm_barrier(self.comm));
         CHECK(standin_calls("cuMemFree") == 0);
         REQUIRE_OK(comm_mem_free(Array(Numbers(1), true).data));
         CHECK(standin_calls("cuMemFree") == 2);

@@ -56,11 +56,8 @@ struct Array {
     void* data = nullptr;
 };
 
-inline CUstream make_stream() {
-    CUstream stream = nullptr;
-    REQUIRE_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
-    return stream;
-}
+using cuda::Graph;
+using cuda::make_stream;
 
 // Holds a stream back until it is opened.
 class Gate {
@@ -113,10 +110,13 @@ inline void swap_and_sum(const harness::Rank& self, size_t count, bool pooled = 
     REQUIRE((own.read() == sums));
 }
 
+inline bool on_hardware() { return dlsym(dlopen("libcuda.so.1", RTLD_NOW), "standin_calls") == nullptr; }
+
 inline void standin_fail(const char* function) {
     reinterpret_cast<void (*)(const char*)>(cuda::find(__func__))(function);
 }
 inline void standin_allow_commands(long commands) { reinterpret_cast<void (*)(long)>(cuda::find(__func__))(commands); }
+inline void standin_allow_ticks(long ticks) { reinterpret_cast<void (*)(long)>(cuda::find(__func__))(ticks); }
 inline long standin_calls(const char* function) {
     return reinterpret_cast<long (*)(const char*)>(cuda::find(__func__))(function);
 }

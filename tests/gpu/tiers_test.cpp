@@ -8,7 +8,7 @@ using harness::Rank;
 
 constexpr size_t many = 3 * mebi + 5;
 
-TEST_CASE("ranks of one host read each other's GPU frames, even on one GPU") {
+TEST_CASE("ranks of one host write to each other's arenas, even on one GPU") {
     for (const int gpus : {1, 2}) {
         harness::Job two = job(2);
         two.prepare = [gpus](int rank) { cuda::use_gpu(rank % gpus); };
@@ -19,7 +19,7 @@ TEST_CASE("ranks of one host read each other's GPU frames, even on one GPU") {
                 require_reason(self.comm, 1 - self.rank, "PEER_ACCESS_UNSUPPORTED");
                 return;
             }
-            // Each byte is copied into a frame, and no more.
+            // Each byte is copied into a slot, and no more.
             const comm_counters_t counted = counters(self.comm, 1 - self.rank);
             CHECK(counted.bytes_copied < counted.bytes_sent + counted.bytes_sent / 100);
         });

@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 ORDER = [
     "lib/api",
     "lib/communicator",
+    "lib/gpu",
     "lib/collective",
     "lib/p2p",
-    "lib/gpu",
     "lib/control",
     "lib/job",
     "bootstrap",

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "lib/reduce/gpu_kernels.hpp"
 #include "lib/reduce/variants.hpp"
+#include "tests/gpu/host_block.hpp"
 #include "tests/reference/arithmetic.hpp"
 
 namespace {
@@ -16,12 +16,24 @@ using reference::Bytes;
 // By every kernel, which must agree, in place of the first operand.
 Bytes average(comm_dtype_t dtype, std::span<const Bytes> operands, Division division) {
     Bytes by_gpu = operands[0];
-    std::vector<const unsigned char*> addresses;
-    for (const Bytes& operand : operands) addresses.push_back(reinterpret_cast<const unsigned char*>(operand.data()));
-    auto* const to = reinterpret_cast<unsigned char*>(by_gpu.data());
-    addresses[0] = to;
-    comm::gpu_kernels::reduce_as<COMM_FLOAT16>(
-        dtype, {to, addresses.data(), addresses.size(), by_gpu.size(), division, COMM_AVG}, {0, 1});
+    std::vector<comm::gpu_kernels::View> views;
+    const auto add_view = [&](const Bytes& of) {
+        views.push_back({reinterpret_cast<unsigned char*>(const_cast<std::byte*>(of.data())), 0, 0});
+    };
+    add_view(by_gpu);
+    for (const Bytes& operand : operands.subspan(1)) add_view(operand);
+    add_view(by_gpu);
+    const auto bytes = static_cast<uint32_t>(by_gpu.size());
+    const comm::gpu_kernels::Transfer job{views.data(),
+                                          0,
+                                          division,
+                                          {1, bytes, bytes},
+                                          static_cast<uint16_t>(operands.size()),
+                                          1,
+                                          true,
+                                          static_cast<uint8_t>(dtype),
+                                          COMM_AVG};
+    comm::gpu_kernels::reduce_as<gpu::HostMemory, COMM_FLOAT16, COMM_FLOAT8_E5M2>(job, {0, 1});
 
     for (const auto& [variant, kernels] : comm::kernel_variants()) {
         Bytes out = operands[0];

@@ -122,7 +122,7 @@ TEST_CASE("results that can be worked out on paper") {
 }
 
 TEST_CASE("an operation has a kernel for just the types on which it is defined") {
-    auto defined = reference::host_reductions();
+    auto defined = reference::other_reductions();
     for (const auto dtype : reference::all_types()) {
         for (const auto op : reference::operations_on(dtype)) defined.emplace_back(dtype, op);
     }
@@ -135,7 +135,7 @@ TEST_CASE("an operation has a kernel for just the types on which it is defined")
 }
 
 TEST_CASE("logical operations, complex numbers and values with an index are right, in any floating-point mode") {
-    for (const auto& [dtype, op] : reference::host_reductions()) {
+    for (const auto& [dtype, op] : reference::other_reductions()) {
         for (const size_t operands : {1U, 2U, 3U, 7U, 13U}) {
             check(dtype, op, awkward_operands(dtype, operands, 211), static_cast<float>(operands), {1, 9, whole},
                   operands, in_hostile_mode);

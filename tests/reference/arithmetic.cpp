@@ -185,7 +185,7 @@ std::vector<comm_op_t> operations_on(comm_dtype_t dtype) {
     return {COMM_SUM, COMM_PROD, COMM_MIN, COMM_MAX, COMM_AVG, COMM_BAND, COMM_BOR, COMM_BXOR};
 }
 
-std::vector<std::pair<comm_dtype_t, comm_op_t>> host_reductions() {
+std::vector<std::pair<comm_dtype_t, comm_op_t>> other_reductions() {
     std::vector<std::pair<comm_dtype_t, comm_op_t>> all;
     for (size_t i = 0; i < types.size(); ++i) {
         const auto dtype = static_cast<comm_dtype_t>(i);

@@ -19,7 +19,7 @@ using Bytes = std::vector<std::byte>;
 std::vector<comm_dtype_t> all_types();
 std::vector<comm_op_t> operations_on(comm_dtype_t dtype);
 // All other reductions: the logical ones, and those of complex numbers and of values with an index.
-std::vector<std::pair<comm_dtype_t, comm_op_t>> host_reductions();
+std::vector<std::pair<comm_dtype_t, comm_op_t>> other_reductions();
 bool is_complex(comm_dtype_t dtype);
 bool is_indexed(comm_dtype_t dtype);
 // The type of a complex number's parts, or of the value that has an index.

@@ -9,6 +9,7 @@
 
 #include "lib/collective/executor.hpp"
 #include "lib/collective/host_processor.hpp"
+#include "lib/collective/segment_executor.hpp"
 
 namespace comm {
 namespace {
@@ -35,7 +36,9 @@ std::vector<std::unique_ptr<Ring>> connected_rings(const std::shared_ptr<segment
 // One rank's end of a communicator. It sleeps as soon as it must wait, and with no deadline, so no wake-up may be lost.
 class Member {
 public:
-    Member(Ring& ring, int rank) : ring_(ring), rank_(rank) { executor_.attach(ring, false); }
+    Member(Ring& ring, int rank) : ring_(ring), rank_(rank) {
+        executor_.attach(std::make_unique<SegmentExecutor>(ring, false));
+    }
 
     void run(CallKind kind, int root, std::span<uint32_t> data) {
         plan_.schedule.reset(rank_, ranks);
@@ -79,7 +82,7 @@ private:
 class Stepper {
 public:
     Stepper(Ring& ring, int rank, const SegmentStep::Layout& layout) {
-        executor_.attach(ring, false);
+        executor_.attach(std::make_unique<SegmentExecutor>(ring, false));
         plan_.schedule.reset(rank, ranks);
         step_ = &plan_.schedule.segment(layout);
     }

@@ -58,13 +58,13 @@ sanitized_build() {
 
 # Every test that needs no virtual machine.
 stage_release() {
-    local path=$PATH nccl
+    local path=$PATH nvidia
     once release_build
     use_torch
-    nccl=$(python_environment "$root/tools/dev.d/nccl.txt")
-    NEWEST_NCCL=$(echo "$nccl"/lib/python3*/site-packages/nvidia/nccl/include)
-    export NEWEST_NCCL
-    PATH=$path:$PATH # for its torchrun alone
+    nvidia=$(python_environment "$root/tools/dev.d/nvidia.txt")
+    nvidia=$(echo "$nvidia"/lib/python3*/site-packages/nvidia)
+    export NEWEST_NCCL=$nvidia/nccl/include
+    PATH=$path:$nvidia/cu13/bin:$PATH # torch's environment is there for its torchrun alone
     meson_tests build-dev/release --no-suite softroce --no-suite soak --no-suite slurm --no-suite mpi-programs
 }
 

@@ -1,19 +1,15 @@
 #include "lib/gpu/cuda/context.hpp"
 
-#include <algorithm>
 #include <list>
 #include <map>
 
 #include "lib/gpu/gpu.hpp"
+#include "lib/gpu/kernel/context.hpp"
 
-extern "C" const unsigned long long comm_worker_image[];
+extern "C" const unsigned long long comm_kernel_image[];
 
 namespace comm::gpu {
 namespace {
-
-// A launch holds its multiprocessors while it waits for peers, so it leaves most to the computation.
-constexpr int most_blocks = 32;
-constexpr int share_of_multiprocessors = 4;
 
 CUdevice find_device(int ordinal) {
     int count = 0;
@@ -46,19 +42,20 @@ Context open(int ordinal) {
                     "config's device to COMM_HOST)",
                     ordinal);
     }
-    Context context{.ordinal = ordinal};
+    Context context{.ordinal = ordinal, .device = device};
     cuda().cuDevicePrimaryCtxRetain(&context.handle, device);
     cuda().cuCtxGetId(context.handle, &context.id);
     const Current current(context.handle);
     // Getting the function loads it now. Loaded lazily, at a launch, it could wait for a kernel that waits for it.
     CUmodule module = nullptr;
-    cuda().cuModuleLoadData(&module, comm_worker_image);
-    cuda().cuModuleGetFunction(&context.worker, module, "comm_worker");
+    cuda().cuModuleLoadData(&module, comm_kernel_image);
+    cuda().cuModuleGetFunction(&context.kernel, module, "comm_kernel");
     int threads = 0;
-    cuda().cuFuncGetAttribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, context.worker);
+    cuda().cuFuncGetAttribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, context.kernel);
     context.threads = static_cast<unsigned>(threads);
-    context.blocks = static_cast<unsigned>(
-        std::clamp(attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) / share_of_multiprocessors, 1, most_blocks));
+    cuda().cuFuncSetAttribute(context.kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                              sizeof(kernel::BlockState));
+    context.multiprocessors = static_cast<unsigned>(attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
     context.exports_dmabuf = attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0;
     context.pci_address = {.domain = static_cast<uint32_t>(attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)),
                            .bus = static_cast<uint8_t>(attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)),

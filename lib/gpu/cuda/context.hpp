@@ -9,19 +9,20 @@
 
 namespace comm::gpu {
 
-// A GPU's primary context, which the CUDA runtime uses too, with the worker loaded. It lasts as long as the process.
+// A GPU's primary context, which the CUDA runtime uses too, with the kernel loaded. It lasts as long as the process.
 struct Context {
-    // Throws if there is no such GPU, or if it cannot run the worker. After a reset it returns another.
+    // Throws if there is no such GPU, or if it cannot run the kernel. After a reset it returns another.
     static const Context& of(int ordinal);
 
     // cudaDeviceReset keeps the handle, but destroys all that was made with it, which must not be touched again.
     [[nodiscard]] bool was_reset() const;
 
     int ordinal = 0;
+    CUdevice device = 0;
     CUcontext handle = nullptr;
     unsigned long long id = 0;
-    CUfunction worker = nullptr;
-    unsigned blocks = 0;
+    CUfunction kernel = nullptr;
+    unsigned multiprocessors = 0;
     unsigned threads = 0;
     bool exports_dmabuf = false;
     PciAddress pci_address{};

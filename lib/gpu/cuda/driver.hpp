@@ -55,12 +55,14 @@ public:
     COMM_CUDA_FUNCTION(cuModuleLoadData);
     COMM_CUDA_FUNCTION(cuModuleGetFunction);
     COMM_CUDA_FUNCTION(cuFuncGetAttribute);
+    COMM_CUDA_FUNCTION(cuFuncSetAttribute);
     COMM_CUDA_FUNCTION(cuLaunchKernel);
     COMM_CUDA_FUNCTION(cuMemAlloc);
     COMM_CUDA_FUNCTION(cuMemFree);
     COMM_CUDA_FUNCTION(cuMemHostAlloc);
     COMM_CUDA_FUNCTION(cuMemFreeHost);
     COMM_CUDA_FUNCTION(cuMemsetD8Async);
+    COMM_CUDA_FUNCTION(cuMemcpyHtoDAsync);
     COMM_CUDA_FUNCTION(cuMemGetHandleForAddressRange);
     COMM_CUDA_FUNCTION(cuPointerGetAttributes);
     COMM_CUDA_FUNCTION(cuPointerSetAttribute);
@@ -70,12 +72,20 @@ public:
     COMM_CUDA_FUNCTION(cuStreamCreate);
     COMM_CUDA_FUNCTION(cuStreamDestroy);
     COMM_CUDA_FUNCTION(cuStreamGetCtx);
-    COMM_CUDA_FUNCTION(cuStreamIsCapturing);
+    COMM_CUDA_FUNCTION(cuStreamGetCaptureInfo);
     COMM_CUDA_FUNCTION(cuStreamWaitEvent);
     COMM_CUDA_FUNCTION(cuEventCreate);
     COMM_CUDA_FUNCTION(cuEventDestroy);
     COMM_CUDA_FUNCTION(cuEventRecord);
     COMM_CUDA_FUNCTION(cuEventQuery);
+    COMM_CUDA_FUNCTION(cuGraphAddEventRecordNode);
+    COMM_CUDA_FUNCTION(cuGraphRetainUserObject);
+    COMM_CUDA_FUNCTION(cuUserObjectCreate);
+    COMM_CUDA_FUNCTION(cuUserObjectRelease);
+#if CUDA_VERSION >= 12040
+    COMM_CUDA_FUNCTION(cuStreamGetGreenCtx);
+    COMM_CUDA_FUNCTION(cuGreenCtxGetDevResource);
+#endif
 };
 
 // Throws COMM_ERR_UNSUPPORTED if the machine has no driver, or too old a one.

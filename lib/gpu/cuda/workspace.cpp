@@ -1,3 +1,5 @@
+#include "lib/gpu/cuda/workspace.hpp"
+
 #include <unistd.h>
 
 #include <algorithm>
@@ -5,181 +7,200 @@
 
 #include "lib/base/hash.hpp"
 #include "lib/base/system.hpp"
-#include "lib/gpu/cuda/context.hpp"
-#include "lib/gpu/gpu.hpp"
 
 namespace comm::gpu {
 namespace {
 
-// Enough for all but forced algorithms and very large jobs, so that calls seldom allocate, which may wait for streams.
-constexpr size_t first_scratch = 16 * mib;
+// Enough for all but forced algorithms in very large jobs, since an allocation may wait for streams.
+constexpr size_t first_scratch = 20 * mib;
 
 uint64_t this_process() {
     static const uint64_t token = random_number();
     return mix(token, static_cast<uint64_t>(getpid()));
 }
 
-class CudaWorkspace final : public Workspace {
-public:
-    // With the context current.
-    explicit CudaWorkspace(const Context& context) : context_(context) {
-        new (ring_.get()) WorkRing{};
-        scratch(first_scratch);
-        cuda().cuMemsetD8Async(device_pointer(&gpu_frames().back()), static_cast<unsigned char>(mark), 1,
-                               stream_.get());
-        cuda().cuMemsetD8Async(device_pointer(counters_.get()), 0, sizeof(BlockCounters), stream_.get());
-        cuda().cuEventRecord(passed_.get(), stream_.get());
-    }
-
-    // Says whether a new communicator can have it, which it can once its last kernel has ended.
-    bool recycle(const Context& context) {
-        if (&context != &context_ || cuda().cuEventQuery.unchecked(passed_.get()) != CUDA_SUCCESS) return false;
-        opened_.clear();
-        ring().started = ring().released = 0;
-        ring().issued = ring().completed;  // a launch that failed may have left a command behind
-        ring().probed = {};
-        return true;
-    }
-
-    [[nodiscard]] int ordinal() const override { return context_.ordinal; }
-    [[nodiscard]] WorkRing& ring() const override { return *reinterpret_cast<WorkRing*>(ring_.get()); }
-    [[nodiscard]] MutableBytes pinned_frames() const override { return {pinned_frames_.get(), pinned_frames_bytes}; }
-    [[nodiscard]] MutableBytes gpu_frames() const override { return {gpu_frames_.get(), gpu_frames_bytes}; }
-    [[nodiscard]] void* own_stream() const override { return stream_.get(); }
-
-    std::byte* scratch(size_t bytes) override {
-        if (bytes > scratch_bytes_) {
-            const Current current(context_.handle);
-            scratches_.push_back(make_gpu_memory(std::bit_ceil(bytes)));
-            scratch_bytes_ = std::bit_ceil(bytes);
-        }
-        return scratches_.back().get();
-    }
-
-    [[nodiscard]] Residence residence(const void* buffer, const char* name) const override {
-        const Current current(context_.handle);
-        const PointerFacts facts = PointerFacts::of(buffer);
-        if (facts.type == 0) return Residence::pageable;
-        if (facts.managed != 0) return Residence::gpu;
-        if (facts.type == CU_MEMORYTYPE_DEVICE && facts.ordinal != ordinal()) {
-            throw Error(COMM_ERR_ARGUMENT, "{} is on GPU {}, but the communicator's device is {}", name, facts.ordinal,
-                        ordinal());
-        }
-        if (facts.for_kernels != device_pointer(buffer)) {
-            throw Error(COMM_ERR_ARGUMENT, "GPU {} does not reach {} at that address", ordinal(), name);
-        }
-        return facts.type == CU_MEMORYTYPE_DEVICE ? Residence::gpu : Residence::pinned;
-    }
-
-    void check_stream(void* stream) const override {
-        const Current current(context_.handle);
-        CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-        const CUresult result = cuda().cuStreamIsCapturing.unchecked(static_cast<CUstream>(stream), &capture);
-        if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || capture != CU_STREAM_CAPTURE_STATUS_NONE) {
-            throw Error(COMM_ERR_UNSUPPORTED,
-                        "a call cannot be captured into a CUDA graph: make it outside the capture");
-        }
-        check(result, "cuStreamIsCapturing");
-        CUcontext owner = nullptr;
-        cuda().cuStreamGetCtx(static_cast<CUstream>(stream), &owner);
-        if (owner != context_.handle) {
-            throw Error(COMM_ERR_ARGUMENT, "stream is not of the primary context of GPU {}, the communicator's device",
-                        ordinal());
-        }
-    }
-
-    [[nodiscard]] bool at_rest() const override {
-        const Current current(context_.handle);
-        const CUresult result = cuda().cuEventQuery.unchecked(passed_.get());
-        if (result != CUDA_ERROR_NOT_READY) check(result, "cuEventQuery");
-        return result == CUDA_SUCCESS;
-    }
-
-    [[nodiscard]] FramesHandle share_frames() const override {
-        const Current current(context_.handle);
-        CUipcMemHandle handle{};
-        cuda().cuIpcGetMemHandle(&handle, device_pointer(gpu_frames_.get()));
-        return {this_process(), device_pointer(gpu_frames_.get()), ordinal(),
-                std::bit_cast<std::array<char, 64>>(handle)};
-    }
-
-    // A process cannot open its own handles, and has no need to.
-    Bytes open_frames(const FramesHandle& handle) override {
-        const Current current(context_.handle);
-        if (handle.process != this_process()) {
-            return {opened_.emplace_back(open_ipc_memory(std::bit_cast<CUipcMemHandle>(handle.ipc))).get(),
-                    gpu_frames_bytes};
-        }
-        if (handle.ordinal != ordinal()) {
-            const CUresult result =
-                cuda().cuCtxEnablePeerAccess.unchecked(Context::of(static_cast<int>(handle.ordinal)).handle, 0);
-            if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) check(result, "cuCtxEnablePeerAccess");
-        }
-        return {pointer_to(handle.address), gpu_frames_bytes};
-    }
-
-private:
-    friend void gpu::enqueue_kernel(std::span<const Launch> launches, std::span<void* const> streams);
-
-    const Context& context_;
-    Owner<std::byte> ring_ = make_pinned_memory(sizeof(WorkRing));
-    Owner<std::byte> pinned_frames_ = make_pinned_memory(pinned_frames_bytes);
-    Owner<std::byte> gpu_frames_ = make_gpu_memory(gpu_frames_bytes);
-    Owner<std::byte> counters_ = make_gpu_memory(sizeof(BlockCounters));
-    Owner<CUstream_st> stream_ = make_stream();
-    Owner<CUevent_st> passed_ = make_event();  // follows its last kernel
-    // For joining streams. A wait is for what the event held at the time, so it can be recorded again at once.
-    Owner<CUevent_st> reached_ = make_event();
-    std::vector<Owner<std::byte>> scratches_;
-    size_t scratch_bytes_ = 0;
-    std::vector<Owner<std::byte>> opened_;
-};
-
 using Spares = Unused<std::unique_ptr<CudaWorkspace>>;
 
 }  // namespace
+
+CudaWorkspace::CudaWorkspace(const Context& context)
+    : context_(context), programs_([this](size_t bytes) {
+          const Current current(context_.handle);
+          return program_chunks_.emplace_back(make_pinned_memory(bytes)).get();
+      }) {
+    scratch(first_scratch);
+    for (const MutableBytes memory : {gpu_frames(), arena()})
+        cuda().cuMemsetD8Async(device_pointer(&memory.back()), static_cast<unsigned char>(mark), 1, stream_.get());
+    clear();
+}
+
+void CudaWorkspace::clear() {
+    new (pinned_.get()) PinnedBlock{};
+    cuda().cuMemsetD8Async(device_pointer(arena_.get()), 0, kernel::Geometry::slots_start, stream_.get());
+    cuda().cuMemsetD8Async(device_pointer(state_.get()), 0, sizeof(kernel::DeviceState), stream_.get());
+    upload(pinned_block().setups[0], {.pinned = 0, .arenas = {}, .place = 0, .geometry = kernel::Geometry::of(1)});
+}
+
+bool CudaWorkspace::recycle(const Context& context) {
+    if (&context != &context_ || cuda().cuEventQuery.unchecked(passed_.get()) != CUDA_SUCCESS) return false;
+    if (board) board->leave();
+    if (board && !board->is_deserted()) return false;
+    board.reset();
+    drained = false;
+    opened_.clear();
+    programs_.reset();
+    clear();
+    return true;
+}
+
+void CudaWorkspace::set_up(const kernel::Setup& setup, unsigned sharers) {
+    const Current current(context_.handle);
+    sharers_ = sharers;
+    upload(pinned_block().setups[1], setup);
+}
+
+void CudaWorkspace::upload(kernel::Setup& staged, const kernel::Setup& setup) {
+    static_assert(offsetof(kernel::DeviceState, sequences) + offsetof(kernel::Sequences, setup) == 0);
+    staged = setup;
+    staged.pinned = device_pointer(&pinned());
+    cuda().cuMemcpyHtoDAsync(device_pointer(state_.get()), &staged, sizeof staged, stream_.get());
+    cuda().cuEventRecord(passed_.get(), stream_.get());
+}
+
+std::byte* CudaWorkspace::scratch(size_t bytes) {
+    if (bytes > scratch_bytes_) {
+        const Current current(context_.handle);
+        bytes = std::max(bytes, 2 * scratch_bytes_);
+        scratches_.push_back(make_gpu_memory(bytes));
+        gpu_bytes_ += scratch_bytes_ = bytes;
+    }
+    return scratches_.back().get();
+}
+
+Residence CudaWorkspace::residence(const void* buffer, const char* name) const {
+    const Current current(context_.handle);
+    const PointerFacts facts = PointerFacts::of(buffer);
+    if (facts.type == 0) return Residence::pageable;
+    if (facts.managed != 0) return Residence::gpu;
+    if (facts.type == CU_MEMORYTYPE_DEVICE && facts.ordinal != ordinal()) {
+        throw Error(COMM_ERR_ARGUMENT, "{} is on GPU {}, but the communicator's device is {}", name, facts.ordinal,
+                    ordinal());
+    }
+    if (facts.for_kernels != device_pointer(buffer)) {
+        throw Error(COMM_ERR_ARGUMENT, "GPU {} does not reach {} at that address", ordinal(), name);
+    }
+    return facts.type == CU_MEMORYTYPE_DEVICE ? Residence::gpu : Residence::pinned;
+}
+
+// A green context is the primary one with fewer multiprocessors.
+void CudaWorkspace::check_stream(void* stream) const {
+    const Current current(context_.handle);
+    CUcontext owner = nullptr;
+    cuda().cuStreamGetCtx(static_cast<CUstream>(stream), &owner);
+    if (owner == context_.handle) return;
+    if (green_multiprocessors(static_cast<CUstream>(stream))) {
+        const Current green(owner);
+        CUdevice device = 0;
+        cuda().cuCtxGetDevice(&device);
+        if (device == context_.device) return;
+    }
+    throw Error(COMM_ERR_ARGUMENT,
+                "stream is not of the primary context of GPU {}, the communicator's device, nor of a green one there",
+                ordinal());
+}
+
+std::optional<CaptureId> CudaWorkspace::capture_of(void* stream) const {
+    const Current current(context_.handle);
+    const CaptureInfo capture = CaptureInfo::of(static_cast<CUstream>(stream));
+    return capture.graph != nullptr ? std::optional(capture.id) : std::nullopt;
+}
+
+bool CudaWorkspace::at_rest() const {
+    const Current current(context_.handle);
+    const CUresult result = cuda().cuEventQuery.unchecked(passed_.get());
+    if (result != CUDA_ERROR_NOT_READY) check(result, "cuEventQuery");
+    return result == CUDA_SUCCESS;
+}
+
+ArenaHandle CudaWorkspace::share_arena() const {
+    const Current current(context_.handle);
+    CUipcMemHandle handle{};
+    cuda().cuIpcGetMemHandle(&handle, device_pointer(arena_.get()));
+    return {this_process(), device_pointer(arena_.get()), ordinal(), std::bit_cast<std::array<char, 64>>(handle)};
+}
+
+// A process cannot open its own handles, and has no need to.
+Bytes CudaWorkspace::open_arena(const ArenaHandle& handle) {
+    const Current current(context_.handle);
+    if (handle.process != this_process()) {
+        return {opened_.emplace_back(open_ipc_memory(std::bit_cast<CUipcMemHandle>(handle.ipc))).get(), arena().size()};
+    }
+    if (handle.ordinal != ordinal()) {
+        const CUresult result =
+            cuda().cuCtxEnablePeerAccess.unchecked(Context::of(static_cast<int>(handle.ordinal)).handle, 0);
+        if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) check(result, "cuCtxEnablePeerAccess");
+    }
+    return {pointer_to(handle.address), arena().size()};
+}
+
+std::optional<unsigned> green_multiprocessors([[maybe_unused]] CUstream stream) {
+#if CUDA_VERSION >= 12040
+    CUgreenCtx green = nullptr;
+    cuda().cuStreamGetGreenCtx(stream, &green);
+    if (green != nullptr) {
+        CUdevResource resource{};
+        cuda().cuGreenCtxGetDevResource(green, &resource, CU_DEV_RESOURCE_TYPE_SM);
+        return resource.sm.smCount;  // NOLINT(cppcoreguidelines-pro-type-union-access)
+    }
+#endif
+    return std::nullopt;
+}
+
+CaptureInfo CaptureInfo::of(CUstream stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+    CUgraph graph = nullptr;
+    const CUgraphNode* nodes = nullptr;
+    size_t count = 0;
+#if CUDA_VERSION >= 13000
+    const CUgraphEdgeData* edges = nullptr;
+    const CUresult result =
+        cuda().cuStreamGetCaptureInfo.unchecked(stream, &status, &id, &graph, &nodes, &edges, &count);
+#else
+    const CUresult result = cuda().cuStreamGetCaptureInfo.unchecked(stream, &status, &id, &graph, &nodes, &count);
+#endif
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+        throw Error(
+            COMM_ERR_UNSUPPORTED,
+            "the default stream cannot be used while a blocking stream is captured into a CUDA graph: pass that "
+            "stream");
+    }
+    check(result, "cuStreamGetCaptureInfo");
+    if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+        throw Error(COMM_ERR_DEVICE,
+                    "an earlier error has spoilt the stream's capture into a CUDA graph: end the capture");
+    if (status == CU_STREAM_CAPTURE_STATUS_NONE) return {};
+    return {id, graph, {nodes, nodes + count}};
+}
 
 std::shared_ptr<Workspace> lease_workspace(int ordinal) {
     const Context& context = Context::of(ordinal);
     const Current current(context.handle);
     std::unique_ptr<CudaWorkspace> leased;
-    for (std::unique_ptr<CudaWorkspace>& spare : Spares::take_all()) {
+    std::vector<std::unique_ptr<CudaWorkspace>> spares = Spares::take_all();
+    const OnExit put_back([&] {
+        for (std::unique_ptr<CudaWorkspace>& spare : spares) {
+            if (spare) Spares::put(std::move(spare));
+        }
+    });
+    for (std::unique_ptr<CudaWorkspace>& spare : spares) {
         if (!leased && spare->recycle(context)) std::swap(leased, spare);
-        if (spare) Spares::put(std::move(spare));
     }
     if (!leased) leased = std::make_unique<CudaWorkspace>(context);
-    return {leased.release(), [](CudaWorkspace* workspace) { Spares::put(std::unique_ptr<CudaWorkspace>(workspace)); }};
-}
-
-void enqueue_kernel(std::span<const Launch> launches, std::span<void* const> streams) {
-    if (launches.size() > KernelArguments::most) {
-        throw Error(COMM_ERR_UNSUPPORTED, "a group has more than {} communicators on one GPU", KernelArguments::most);
-    }
-    const auto workspace_of = [](const Launch& one) { return static_cast<CudaWorkspace*>(one.workspace); };
-    const CudaWorkspace& first = *workspace_of(launches.front());
-    const Context& context = first.context_;
-    const Current current(context.handle);
-    auto* const stream = static_cast<CUstream>(streams.front());
-
-    for (void* const other : streams.subspan(1)) {
-        cuda().cuEventRecord(first.reached_.get(), static_cast<CUstream>(other));
-        cuda().cuStreamWaitEvent(stream, first.reached_.get(), 0);
-    }
-    KernelArguments all_arguments{};
-    unsigned rows = 0;
-    for (const Launch& launch : launches) {
-        const CudaWorkspace& own = *workspace_of(launch);
-        cuda().cuStreamWaitEvent(stream, own.passed_.get(), 0);
-        all_arguments.at[rows++] = {device_pointer(own.ring_.get()), device_pointer(own.counters_.get()),
-                                    launch.number};
-    }
-    // Blocks wait for each other, so all must fit on the GPU at once.
-    void* parameter = &all_arguments;
-    cuda().cuLaunchKernel(context.worker, std::max(context.blocks / std::max(rows, 1U), 1U), rows, 1, context.threads,
-                          1, 1, 0, stream, &parameter, nullptr);
-    for (const Launch& launch : launches) cuda().cuEventRecord(workspace_of(launch)->passed_.get(), stream);
-    for (void* const other : streams.subspan(1))
-        cuda().cuStreamWaitEvent(static_cast<CUstream>(other), first.passed_.get(), 0);
+    return {leased.release(), [](CudaWorkspace* workspace) {
+                if (workspace->drained && workspace->board) workspace->board->leave();
+                Spares::put(std::unique_ptr<CudaWorkspace>(workspace));
+            }};
 }
 
 }  // namespace comm::gpu

@@ -15,7 +15,7 @@ constexpr size_t cell_count = 64;
 constexpr size_t largest_frame = 32 * kib;
 constexpr size_t frame_ring = 8 * largest_frame;
 
-enum class Placement : uint8_t { none, frame, zero_copy, ipc_request };
+enum class Placement : uint8_t { none, frame, zero_copy };
 
 // Bytes of a message that lie outside its cell.
 struct Body {
@@ -42,8 +42,6 @@ struct Channel {
     // Written by the receiver, and read by the sender only when it runs short or awaits a zero-copy send.
     alignas(cache_line_pair) std::atomic<uint64_t> cells_consumed;
     std::atomic<uint64_t> frames_consumed;
-    std::atomic<uint64_t> ipc_reply;  // twice the number of the request's cell, plus one if accepted
-    std::atomic<uint64_t> ipc_released;
 
     // Read with every message, and seldom written.
     alignas(cache_line_pair) std::atomic<bool> receiver_sleeps;

@@ -100,10 +100,6 @@ bool ShmLink::open_cell() {
     unread_ = payload.first(std::min<size_t>(cell.length, Cell::room));
     placement_ = cell.placement;
     if (placement_ == Placement::none) return true;
-    if (placement_ == Placement::ipc_request) {
-        send_reply(false);
-        return false;
-    }
 
     const auto body = load<Body>(payload.subspan(Cell::body_at));
     if (placement_ == Placement::zero_copy) {
@@ -166,41 +162,6 @@ Arrival ShmLink::test(const StepHeader& expected) {
         return Arrival::different;
     ++signals_taken_;
     return Arrival::matching;
-}
-
-Ahead ShmLink::look_ahead() {
-    if (!unread_.empty()) return Ahead::bytes;
-    const Cell& cell = in_.cells[cells_consumed_ % cell_count];
-    if (cell.ticket.load(std::memory_order_acquire) == ticket_of(cells_consumed_)) {
-        return cell.placement == Placement::ipc_request ? Ahead::request : Ahead::bytes;
-    }
-    require_peer();
-    return Ahead::nothing;
-}
-
-bool ShmLink::request() {
-    if (!has_room(cell_count, frames_sent_)) return false;
-    publish(Placement::ipc_request, 0);
-    return true;
-}
-
-std::optional<bool> ShmLink::reply() {
-    const uint64_t value = out_.ipc_reply.load(std::memory_order_acquire);
-    if (value / 2 == cells_sent_) return value % 2 == 1;
-    require_peer();
-    return {};
-}
-
-void ShmLink::send_reply(bool accepted) {
-    in_.cells_consumed.store(++cells_consumed_, std::memory_order_release);
-    in_.ipc_reply.store(2 * cells_consumed_ + (accepted ? 1 : 0), std::memory_order_release);
-    side_.wake_if(in_.sender_sleeps);
-}
-
-void ShmLink::release() {
-    require_sender();
-    in_.ipc_released.fetch_add(1, std::memory_order_release);
-    side_.wake_if(in_.sender_sleeps);
 }
 
 // Like a sequence lock: had the peer reused its memory under the reads so far, the flag would show now.

@@ -9,10 +9,10 @@ namespace comm::shm {
 
 // A small message is one cell. A larger one streams through a ring of frames that fits the cache, unless it lies in
 // the pool: then the peer reads it where it is.
-class ShmLink final : ByteStream, Signal, ZeroCopy, IpcChannel, public Link {
+class ShmLink final : ByteStream, Signal, ZeroCopy, public Link {
 public:
     ShmLink(Descriptor socket, Mapping memory, bool leads)
-        : Link({*this, this, this, this}),
+        : Link({*this, this, this}),
           side_(std::move(socket)),
           memory_(std::move(memory)),
           out_(shared_in(memory_).channels[leads]),
@@ -37,15 +37,6 @@ private:
     bool completed(Ticket ticket) override;
     size_t receive(MutableBytes into, Region& region) override { return copy_out(into, !region.transient()); }
     void revoke() noexcept override;
-
-    bool request() override;
-    std::optional<bool> reply() override;
-    using ZeroCopy::look_ahead;
-    Ahead look_ahead() override;
-    void accept() override { send_reply(true); }
-    void release() override;
-    uint64_t released() override { return out_.ipc_released.load(std::memory_order_acquire); }
-    void send_reply(bool accepted);
 
     size_t copy_out(MutableBytes into, bool in_region);
     size_t send_frame(Bytes head, Bytes body);

@@ -66,7 +66,7 @@ class ShmTransport final : public Transport {
 public:
     [[nodiscard]] const char* name() const override { return "shm"; }
     [[nodiscard]] bool crosses_hosts() const override { return false; }
-    [[nodiscard]] bool has_ipc() const override { return true; }
+    [[nodiscard]] bool shares_memory() const override { return true; }
     [[nodiscard]] LinkCost cost() const override {
         return {.latency = 1e-7F, .overhead = 1e-7F, .per_byte = 1e-10F, .slice = frame_ring};
     }

@@ -51,3 +51,16 @@ void download(void* values, const void* buffer, size_t bytes) {
     DRIVER(cuMemcpyDtoHAsync, values, (CUdeviceptr)buffer, bytes, the_stream);
     DRIVER(cuStreamSynchronize, the_stream);
 }
+
+void begin_capture(void) { DRIVER(cuStreamBeginCapture, the_stream, CU_STREAM_CAPTURE_MODE_GLOBAL); }
+
+cudaGraphExec_t end_capture(void) {
+    CUgraph graph;
+    CUgraphExec executable;
+    DRIVER(cuStreamEndCapture, the_stream, &graph);
+    DRIVER(cuGraphInstantiate, &executable, graph, 0);
+    DRIVER(cuGraphDestroy, graph);
+    return executable;
+}
+
+void replay(cudaGraphExec_t graph) { DRIVER(cuGraphLaunch, graph, the_stream); }

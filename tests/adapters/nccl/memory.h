@@ -15,3 +15,8 @@ void* upload(const void* values, size_t bytes);
 /* Both come after the work on the stream. */
 void overwrite(void* buffer, const void* values, size_t bytes);
 void download(void* values, const void* buffer, size_t bytes);
+
+/* The stream's work between the first two becomes a CUDA graph, which lasts until the program exits. */
+void begin_capture(void);
+cudaGraphExec_t end_capture(void);
+void replay(cudaGraphExec_t graph);

@@ -148,6 +148,29 @@ static void a_scalar_may_be_the_result_of_the_call_before(ncclComm_t comm) {
     EXPECT(bits[0] == 0x4040 && bits[1] == 0x4190 && bits[2] == 0xc190); /* 3, 18 and -18 */
 }
 
+static void a_graph_is_replayed_between_other_calls(ncclComm_t comm, int rank) {
+    int* const sum = input_of(rank);
+    int* const from_left = input_of(-1);
+    int* const scalar = upload(&(int){1}, sizeof(int));
+    ncclRedOp_t op;
+    OK(ncclRedOpCreatePreMulSum(&op, scalar, ncclInt, ncclScalarDevice, comm));
+    begin_capture();
+    OK(ncclAllReduce(sum, sum, all, ncclInt, op, comm, stream()));
+    OK(ncclGroupStart());
+    OK(ncclSend(sum, all, ncclInt, (rank + 1) % ranks, comm, stream()));
+    OK(ncclRecv(from_left, all, ncclInt, (rank + ranks - 1) % ranks, comm, stream()));
+    OK(ncclGroupEnd());
+    cudaGraphExec_t graph = end_capture();
+    OK(ncclRedOpDestroy(op, comm));
+    HOLDS(sum, all, value_of(rank, i));
+
+    replay(graph);
+    OK(ncclAllReduce(sum, sum, all, ncclInt, ncclSum, comm, stream()));
+    overwrite(scalar, &(int){-2}, sizeof(int));
+    replay(graph);
+    HOLDS(from_left, all, -2 * ranks * ranks * sum_at(i));
+}
+
 static void a_group_spans_a_communicator_and_its_part(ncclComm_t comm, int rank) {
     ncclComm_t part = comm;
     OK(ncclCommSplit(comm, rank == 1 ? NCCL_SPLIT_NOCOLOR : 7, -rank, &part, NULL));
@@ -250,6 +273,7 @@ static void a_training_job(ncclUniqueId id, int rank) {
     each_rank_premultiplies_by_its_own_scalar(comm, rank);
     a_long_premultiplied_sum_meets_a_plain_one(comm, rank);
     a_scalar_may_be_the_result_of_the_call_before(comm);
+    if (stream() != NULL) a_graph_is_replayed_between_other_calls(comm, rank);
     a_group_spans_a_communicator_and_its_part(comm, rank);
     a_group_makes_and_ends_parts_in_order(comm, rank);
     allocated_and_registered_buffers_work(comm, rank);

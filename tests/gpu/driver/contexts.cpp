@@ -47,7 +47,8 @@ void refuse_library_threads(std::string_view function) {
     std::array<char, 16> thread{};
     prctl(PR_GET_NAME, thread.data());
     const std::string_view name = thread.data();
-    if (name == "comm-progress" || name == "comm-control") die(std::string(name) + " called " + std::string(function));
+    if (name == "comm-progress" || name == "comm-control" || name == "user objects")
+        die(std::string(name) + " called " + std::string(function));
 }
 
 }  // namespace
@@ -65,16 +66,18 @@ void die(std::string_view why) {
     std::abort();
 }
 
+long count(std::string_view what, long more) { return state().calls[std::string(what)] += more; }
+
 bool fails(std::string_view function) {
     const std::string name(function.substr(0, function.find("_v")));
-    ++state().calls[name];
+    count(name);
     return ("," + state().failing + ",").find("," + name + ",") != std::string::npos;
 }
 
 void refuse_during_capture(const Gpu& gpu) {
-    require(
-        capture_mode() == CU_STREAM_CAPTURE_MODE_RELAXED || std::ranges::none_of(gpu.streams, &CUstream_st::capturing),
-        CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    require(capture_mode() == CU_STREAM_CAPTURE_MODE_RELAXED ||
+                std::ranges::none_of(gpu.streams, [](CUstream stream) { return stream->capture != nullptr; }),
+            CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 }
 
 CUresult call(const char* function, const std::function<void(Lock&)>& body) {
@@ -93,12 +96,7 @@ CUresult call(const char* function, const std::function<void(Lock&)>& body) {
 CUresult call_on_gpu(const char* function, const std::function<void(Gpu&, Lock&)>& body) {
     return call(function, [&](Lock& held) {
         require(!context_stack().empty(), CUDA_ERROR_INVALID_CONTEXT);
-        Gpu& gpu = *context_stack().back();
-        changed().wait(held, [&] {
-            return !gpu.running || gpu.running->launcher == std::thread::id() ||
-                   gpu.running->launcher == std::this_thread::get_id();
-        });
-        body(gpu, held);
+        body(*context_stack().back(), held);
     });
 }
 
@@ -156,7 +154,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
         gpu_of(device);
         const std::map<CUdevice_attribute, int> values{{CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 8},
                                                        {CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 1},
-                                                       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 12},
+                                                       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, Gpu::multiprocessors},
                                                        {CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, 1},
                                                        {CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, 0},
                                                        {CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, 0x10 + device},

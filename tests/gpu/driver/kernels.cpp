@@ -1,116 +1,147 @@
-// Launches: the worker's own source runs here, at every block and thread index.
+// Launches: the kernel's own source runs here, each block a resumable task.
 #include <algorithm>
-#include <atomic>
+#include <array>
+#include <bit>
 #include <cstring>
 #include <random>
-#include <span>
 #include <string>
 
-#include "lib/gpu/cuda/worker_block.hpp"
 #include "tests/gpu/driver/standin.hpp"
+#include "tests/gpu/host_block.hpp"
 
 // A module, and its one function.
 struct CUmod_st {
     const CUctx_st* gpu;
 };
-struct CUfunc_st : CUmod_st {};
+struct CUfunc_st : CUmod_st {
+    int most_shared_bytes = 48 << 10;
+};
 
 namespace standin {
 namespace {
 
-using namespace comm::gpu;
-using namespace std::chrono_literals;
+using namespace comm::gpu::kernel;
 
-constexpr int most_threads = 32;
 constexpr uint32_t fatbin_magic = 0xba55ed50;
+constexpr int shared_bytes_of_gpu = 99 << 10;  // the least that any GPU of compute capability 8.0 or later has
 
 std::atomic<long>& allowed_commands() {
     static std::atomic<long> allowed{-1};
     return allowed;
 }
 
-// A barrier is the end of a loop over the block's threads, which go last to first.
-struct HostBlock {
-    [[nodiscard]] size_t index() const { return own_index; }
-    [[nodiscard]] size_t count() const { return block_count; }
-    [[nodiscard]] size_t threads() const { return thread_count; }
+std::atomic<long>& allowed_ticks() {
+    static std::atomic<long> allowed{-1};
+    return allowed;
+}
 
+// Of the block that this thread is running.
+const BlockState*& running_block() {
+    thread_local const BlockState* state = nullptr;
+    return state;
+}
+
+struct Block : gpu::HostThreads, gpu::HostMemory {
     [[nodiscard]] unsigned char* reach(uint64_t address, size_t bytes) const {
-        const Lock held = lock();
-        std::byte* const alias = alias_of(gpu, address, bytes);
-        if (alias == nullptr) die("a kernel touched " + std::to_string(bytes) + " bytes that its GPU cannot reach");
-        return reinterpret_cast<unsigned char*>(alias);
+        const auto holds = [&](const Range& one) {
+            return address >= one.start && address + bytes <= one.start + one.bytes;
+        };
+        auto found = std::ranges::find_if(*reached, holds);
+        if (found == reached->end()) {
+            const Lock held = lock();
+            found = reached->insert(reached->end(), range_of(gpu, address));
+            if (!holds(*found)) die("a kernel touched " + std::to_string(bytes) + " bytes that its GPU cannot reach");
+        }
+        return reinterpret_cast<unsigned char*>(found->alias + (address - found->start));
     }
 
-    template <class Work>
-    void every_thread(Work work) const {
-        for (size_t thread = thread_count; thread-- > 0;) work(thread);
-    }
-    template <class Work>
-    void one_thread(Work work) const {
-        work();
+    // Hides the commands that the test does not allow yet. It takes those that it counts to be copies.
+    template <Scope scope>
+    static uint64_t acquire(const uint64_t& word) {
+        uint64_t issued = HostMemory::acquire<scope>(word);
+        const Sequences& before = running_block()->sequences;
+        const auto* const pinned =
+            reinterpret_cast<const PinnedState*>(before.setup.pinned);  // NOLINT(*-no-int-to-ptr)
+        if (&word != &pinned->issued) return issued;
+        if (const long commands = allowed_commands(); commands >= 0)
+            issued = std::min(issued, before.commands + static_cast<uint64_t>(commands) * (Command::words + 1));
+        const long ticks = allowed_ticks();
+        for (uint64_t at = running_block()->lane.commands; ticks >= 0 && at < issued;) {
+            std::array<uint64_t, Command::words> words{};
+            for (uint64_t next = at; uint64_t& one : words) one = pinned->ring[next++ % PinnedState::ring_size];
+            const auto command = std::bit_cast<Command>(words);
+            if (command.kind == Command::Kind::open && std::cmp_greater(command.to - before.ticks, ticks)) return at;
+            at += Command::words + command.operands;
+        }
+        return issued;
     }
 
-    static uint64_t acquire(uint64_t& word) { return std::atomic_ref(word).load(std::memory_order_acquire); }
-    static void release(uint64_t& word, uint64_t value) {
-        std::atomic_ref(word).store(value, std::memory_order_release);
-    }
-    static uint64_t increment(uint64_t& word) { return ++std::atomic_ref(word); }
-
-    const Gpu* gpu;
-    size_t own_index;
-    size_t block_count;
-    size_t thread_count;
+    const Gpu* gpu = nullptr;
+    std::vector<Range>* reached = nullptr;
 };
 
 struct Resident {
-    Resident(const HostBlock& its_block, const LaunchArguments& arguments)
-        : block(its_block),
-          worker(block, state, arguments),
-          counters(reinterpret_cast<BlockCounters*>(block.reach(arguments.counters, sizeof(BlockCounters)))) {}
+    Resident(const Block& its_block, const KernelArguments& arguments)
+        : block(its_block), runner(block, state, arguments) {}
 
-    HostBlock block;
-    BlockState state{};
-    WorkerBlock<HostBlock> worker;
-    const BlockCounters* counters;
-    bool entered = false;
-    bool over = false;
+    // Shared memory begins with anything in it.
+    BlockState state = [] {
+        BlockState any;
+        std::memset(static_cast<void*>(&any), 0xcd, sizeof any);
+        return any;
+    }();
+    Block block;
+    BlockRunner<Block> runner;
 };
 
-// Blocks start and take their turns in a random order, and one may run on while the others lag. Once one has ended, the
-// others are slow to, as when the driver gives the GPU to another process.
-void run_grid(const Gpu& gpu, const KernelArguments& all_arguments, unsigned blocks, unsigned rows, unsigned threads) {
-    std::vector<std::unique_ptr<Resident>> grid;
-    for (size_t i = 0; i < size_t{blocks} * rows; ++i) {
-        grid.push_back(
-            std::make_unique<Resident>(HostBlock{&gpu, i % blocks, blocks, threads}, all_arguments.at[i / blocks]));
-    }
-    std::minstd_rand random(static_cast<unsigned>(all_arguments.at[0].launch));
-    bool ending = false;
-    for (auto pause = 20us; !grid.empty(); std::erase_if(grid, [](const auto& one) { return one->over; })) {
-        std::ranges::shuffle(grid, random);
-        bool moved = false;
-        for (const auto& one : grid) {
-            if (!std::exchange(one->entered, true)) one->worker.enter();
-            Turn turn = Turn::busy;
-            while (turn == Turn::busy && allowed_commands() != 0) {
-                turn = one->worker.take_turn();
-                moved |= turn != Turn::idle;
-                if (turn == Turn::busy && allowed_commands() > 0 && one->counters->arrived == 0) --allowed_commands();
-                if (turn == Turn::busy && ending) std::this_thread::sleep_for(1ms);
-            }
-            one->over = turn == Turn::over;
-            ending |= one->over && rows == 1;
+// Blocks start in their order as multiprocessors become free. They take their turns in a random one, and one may run on
+// while the others lag.
+class Grid final : public Kernel {
+public:
+    Grid(const Gpu& gpu, const KernelArguments& arguments, unsigned blocks, unsigned seed)
+        : gpu_(gpu), arguments_(arguments), blocks_(blocks), random_(seed) {}
+
+    bool take_turns(int& free_multiprocessors) override {
+        for (; started_ < blocks_ && free_multiprocessors > 0; --free_multiprocessors) {
+            Block block;
+            block.own_index = started_++;
+            block.block_count = blocks_;
+            block.gpu = &gpu_;
+            block.reached = &reached_;
+            resident_.push_back(std::make_unique<Resident>(block, arguments_));
         }
-        pause = moved ? 20us : std::min(pause + pause / 4, 1000us);
-        if (!moved) std::this_thread::sleep_for(pause);
+        std::ranges::shuffle(resident_, random_);
+        bool moved = false;
+        for (std::unique_ptr<Resident>& one : resident_) {
+            running_block() = &one->state;
+            Turn turn = Turn::busy;
+            for (auto turns = 1 + random_() % 8; turn == Turn::busy && turns > 0; --turns) {
+                turn = one->runner.take_turn();
+                moved |= turn != Turn::idle;
+            }
+            if (turn != Turn::over) continue;
+            if (one->state.lane.commands != one->state.sequences.commands) {
+                const Lock held = lock();
+                count("blocks with commands");
+            }
+            one.reset();
+            ++free_multiprocessors;
+        }
+        std::erase(resident_, nullptr);
+        return moved;
     }
-    for (const LaunchArguments& arguments : std::span(all_arguments.at, rows)) {
-        const auto* const counters =
-            reinterpret_cast<BlockCounters*>(HostBlock{&gpu, 0, 0, 0}.reach(arguments.counters, sizeof(BlockCounters)));
-        if (counters->arrived != 0) die("a kernel ended in a command that only some of its blocks had taken");
-    }
-}
+
+    [[nodiscard]] bool over() const override { return started_ == blocks_ && resident_.empty(); }
+
+private:
+    const Gpu& gpu_;
+    KernelArguments arguments_;
+    unsigned blocks_;
+    unsigned started_ = 0;
+    std::minstd_rand random_;
+    std::vector<Range> reached_;
+    std::vector<std::unique_ptr<Resident>> resident_;
+};
 
 }  // namespace
 }  // namespace standin
@@ -118,6 +149,7 @@ void run_grid(const Gpu& gpu, const KernelArguments& all_arguments, unsigned blo
 using namespace standin;
 
 void standin_allow_commands(long commands) { allowed_commands() = commands; }
+void standin_allow_ticks(long ticks) { allowed_ticks() = ticks; }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     return call_on_gpu(__func__, [&](Gpu& gpu, Lock& held) {
@@ -130,7 +162,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
     return call_on_gpu(__func__, [&](Gpu&, Lock&) {
-        require(std::string_view(name) == "comm_worker", CUDA_ERROR_NOT_FOUND);
+        require(std::string_view(name) == "comm_kernel", CUDA_ERROR_NOT_FOUND);
         *function = static_cast<CUfunc_st*>(module);
     });
 }
@@ -138,20 +170,34 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction /*function*/) {
     return call_on_gpu(__func__, [&](Gpu&, Lock&) {
         require(attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
-        *value = most_threads;
+        *value = Block::threads;
+    });
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+    return call_on_gpu(__func__, [&](Gpu&, Lock&) {
+        require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= shared_bytes_of_gpu);
+        function->most_shared_bytes = value;
     });
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned rows, unsigned layers, unsigned threads,
                         unsigned thread_rows, unsigned thread_layers, unsigned shared_bytes, CUstream handle,
                         void** parameters, void** extra) {
+    static_assert(sizeof(KernelArguments) <= 4096, "more needs CUDA 12.1");
     return call_on_gpu(__func__, [&](Gpu& gpu, Lock&) {
         CUstream_st& stream = stream_of(gpu, handle);
         require(function->gpu == &gpu && stream.gpu == &gpu, CUDA_ERROR_INVALID_HANDLE);
-        require(blocks > 0 && rows > 0 && rows <= KernelArguments::most && threads > 0 && threads <= most_threads);
-        require(layers == 1 && thread_rows == 1 && thread_layers == 1 && shared_bytes == 0 && extra == nullptr);
-        const KernelArguments all_arguments = *static_cast<const KernelArguments*>(parameters[0]);
-        enqueue(stream,
-                {[=, &gpu] { run_grid(gpu, all_arguments, blocks, rows, threads); }, {}, std::this_thread::get_id()});
+        require(blocks > 0 && rows == 1 && layers == 1 && extra == nullptr);
+        require(threads == Block::threads && thread_rows == 1 && thread_layers == 1);
+        require(shared_bytes >= sizeof(BlockState) && std::cmp_less_equal(shared_bytes, function->most_shared_bytes));
+        if (stream.green != nullptr && blocks > stream.green->multiprocessors)
+            die("blocks that wait for each other do not fit into their green context");
+        count("blocks", blocks);
+        const auto arguments =
+            std::make_shared<const KernelArguments>(*static_cast<const KernelArguments*>(parameters[0]));
+        submit(stream, {.start_kernel = [=, &gpu] {
+                   return std::make_unique<Grid>(gpu, *arguments, blocks, static_cast<unsigned>(count("kernels")));
+               }});
     });
 }

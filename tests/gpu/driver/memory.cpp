@@ -13,7 +13,9 @@
 namespace standin {
 namespace {
 
-enum class Kind { gpu, imported, pinned };
+enum class Kind { gpu, imported, pinned, reserved };
+
+constexpr size_t granularity = size_t{2} << 20;
 
 struct Allocation {
     Kind kind;
@@ -48,6 +50,12 @@ std::byte* map(size_t bytes, int protection, int file) {
     void* const mapped = mmap(nullptr, bytes, protection, file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, file, 0);
     require(mapped != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
     return static_cast<std::byte*>(mapped);
+}
+
+int make_file(size_t bytes) {
+    const int file = memfd_create("stand-in gpu", MFD_CLOEXEC);
+    require(file >= 0 && ftruncate(file, static_cast<off_t>(bytes)) == 0, CUDA_ERROR_OUT_OF_MEMORY);
+    return file;
 }
 
 CUdeviceptr add(Kind kind, const Gpu& gpu, size_t bytes, int file) {
@@ -88,13 +96,21 @@ std::byte* reach(const Gpu& gpu, CUdeviceptr address, size_t bytes) {
 }
 
 // Without a stream it waits, as the functions without one do.
-void submit(Gpu& gpu, Lock& held, const CUstream* stream, std::function<void()> work) {
+void transfer(Gpu& gpu, Lock& held, const CUstream* stream, std::function<void()> work) {
     if (stream != nullptr) {
-        enqueue(stream_of(gpu, *stream), {std::move(work), {}, {}});
+        submit(stream_of(gpu, *stream), {.run = std::move(work)});
         return;
     }
-    if (!gpu.queue.empty() || gpu.running) await(held, enqueue(gpu.legacy, {}));
+    if (gpu.unfinished > 0) await(held, submit(gpu.legacy, {}));
     work();
+}
+
+// The part of a reservation at that address, as the stand-in sees it.
+std::byte* reserved(CUdeviceptr address, size_t bytes) {
+    const auto* const found = holding(address, bytes);
+    require(found != nullptr && found->second.kind == Kind::reserved && address % granularity == 0 &&
+            bytes % granularity == 0);
+    return found->second.alias + (address - found->first);
 }
 
 // Either end is an address on the GPU, or else a pointer of the host.
@@ -108,7 +124,7 @@ CUresult copy(const char* function, To to, From from, size_t bytes, const CUstre
                 return reach(gpu, end, bytes);
             }
         };
-        submit(gpu, held, stream, [target = locate(to), source = locate(from), bytes] {
+        transfer(gpu, held, stream, [target = locate(to), source = locate(from), bytes] {
             if (bytes > 0) std::memcpy(target, source, bytes);
         });
     });
@@ -116,20 +132,32 @@ CUresult copy(const char* function, To to, From from, size_t bytes, const CUstre
 
 CUresult fill(const char* function, CUdeviceptr to, unsigned char value, size_t bytes, const CUstream* stream) {
     return call_on_gpu(function, [&](Gpu& gpu, Lock& held) {
-        submit(gpu, held, stream,
-               [=, target = reach(gpu, to, bytes)] { std::fill_n(target, bytes, std::byte{value}); });
+        transfer(gpu, held, stream, [=, target = reach(gpu, to, bytes)] {
+            // Giving whole pages back clears them, and costs no memory.
+            const bool by_pages = value == 0 && address_of(target) % page() == 0 && bytes >= granularity;
+            const size_t cleared =
+                by_pages && madvise(target, bytes / page() * page(), MADV_REMOVE) == 0 ? bytes / page() * page() : 0;
+            std::fill_n(target + cleared, bytes - cleared, std::byte{value});
+        });
     });
 }
 
 }  // namespace
 
-std::byte* alias_of(const Gpu* gpu, CUdeviceptr address, size_t bytes) {
-    const auto* const found = holding(address, bytes);
-    if (found == nullptr) return nullptr;
+Range range_of(const Gpu* gpu, CUdeviceptr address) {
+    const auto* const found = holding(address, 0);
+    if (found == nullptr) return {};
     const Allocation& memory = found->second;
     const bool reached =
         gpu == nullptr || memory.kind == Kind::pinned || memory.gpu == gpu || gpu->peers.contains(memory.gpu);
-    return reached ? memory.alias + (address - found->first) : nullptr;
+    return reached ? Range{found->first, memory.bytes, memory.alias} : Range{};
+}
+
+std::byte* alias_of(const Gpu* gpu, CUdeviceptr address, size_t bytes) {
+    const Range range = range_of(gpu, address);
+    return range.alias != nullptr && address + bytes <= range.start + range.bytes
+               ? range.alias + (address - range.start)
+               : nullptr;
 }
 
 bool is_on_gpu(CUdeviceptr address) {
@@ -149,9 +177,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
         require(bytes > 0);
         require(bytes <= size_t{16} << 30, CUDA_ERROR_OUT_OF_MEMORY);
         synchronize(held, gpu);
-        const int file = memfd_create("stand-in gpu", MFD_CLOEXEC);
-        require(file >= 0 && ftruncate(file, static_cast<off_t>(bytes)) == 0, CUDA_ERROR_OUT_OF_MEMORY);
-        *address = add(Kind::gpu, gpu, bytes, file);
+        *address = add(Kind::gpu, gpu, bytes, make_file(bytes));
     });
 }
 
@@ -166,6 +192,52 @@ CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
 CUresult cuMemFree(CUdeviceptr address) { return remove(__func__, Kind::gpu, address); }
 CUresult cuMemFreeHost(void* pointer) { return remove(__func__, Kind::pinned, address_of(pointer)); }
 CUresult cuIpcCloseMemHandle(CUdeviceptr address) { return remove(__func__, Kind::imported, address); }
+
+// Virtual memory, as PyTorch's expandable segments use it. It has no IPC handle, and a kernel faults where nothing is
+// mapped or no access is set.
+
+CUresult cuMemGetAllocationGranularity(size_t* bytes, const CUmemAllocationProp* /*properties*/,
+                                       CUmemAllocationGranularity_flags /*option*/) {
+    return call(__func__, [&](Lock&) { *bytes = granularity; });
+}
+
+CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t /*alignment*/, CUdeviceptr /*hint*/,
+                             unsigned long long flags) {
+    return call_on_gpu(__func__, [&](const Gpu& gpu, Lock&) {
+        require(flags == 0 && bytes > 0 && bytes % granularity == 0);
+        *address = (address_of(map(bytes + granularity, PROT_NONE, -1)) + granularity - 1) / granularity * granularity;
+        allocations().emplace(*address, Allocation{Kind::reserved, &gpu, bytes, map(bytes, PROT_NONE, -1), -1});
+    });
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes, const CUmemAllocationProp* properties,
+                     unsigned long long flags) {
+    return call(__func__, [&](Lock&) {
+        require(flags == 0 && bytes > 0 && bytes % granularity == 0 &&
+                properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
+        *handle = static_cast<CUmemGenericAllocationHandle>(make_file(bytes));
+    });
+}
+
+CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset, CUmemGenericAllocationHandle handle,
+                  unsigned long long flags) {
+    return call(__func__, [&](Lock&) {
+        require(flags == 0 && offset == 0);
+        require(mmap(reserved(address, bytes), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, static_cast<int>(handle), 0) !=
+                MAP_FAILED);
+    });
+}
+
+CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc* access, size_t count) {
+    return call(__func__, [&](Lock&) {
+        require(count == 1 && access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+        require(mprotect(reserved(address, bytes), bytes, PROT_READ | PROT_WRITE) == 0);
+    });
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
+    return call(__func__, [&](Lock&) { require(close(static_cast<int>(handle)) == 0); });
+}
 
 // It only forgets the context's memory, so that a kernel dies if it touches that.
 CUresult cuDevicePrimaryCtxReset(CUdevice device) {
@@ -233,7 +305,10 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes,
 }
 
 CUresult cuPointerSetAttribute(const void* /*value*/, CUpointer_attribute attribute, CUdeviceptr address) {
-    return call(__func__, [&](Lock&) { require(attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && is_on_gpu(address)); });
+    return call(__func__, [&](Lock&) {
+        require(attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && is_on_gpu(address));
+        require(holding(address, 1)->second.kind != Kind::reserved, CUDA_ERROR_NOT_SUPPORTED);
+    });
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {

@@ -1,8 +1,10 @@
 standin_cuda = shared_library(
   'cuda',
   'contexts.cpp',
+  'graphs.cpp',
   'kernels.cpp',
   'memory.cpp',
+  'queue.cpp',
   'streams.cpp',
   ibverbs.found() ? 'verbs.cpp' : [],
   soversion: '1',

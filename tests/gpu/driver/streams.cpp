@@ -1,6 +1,4 @@
-// Streams, events and the hardware queue.
-#include <pthread.h>
-
+// Streams, events and green contexts.
 #include <algorithm>
 
 #include "tests/gpu/driver/standin.hpp"
@@ -8,39 +6,11 @@
 namespace standin {
 namespace {
 
-using namespace std::chrono_literals;
-
-bool is_done(const Mark& mark) { return !mark || mark->done; }
-bool is_ready(const Mark& work) { return std::ranges::all_of(work->after, is_done); }
-bool is_kernel(const Mark& work) { return work->launcher != std::thread::id(); }
-
-std::list<Mark>::iterator next_work(Gpu& gpu) {
-    const auto kernel = std::ranges::find_if(gpu.queue, is_kernel);
-    if (kernel != gpu.queue.end() && is_ready(*kernel)) return kernel;
-    return std::ranges::find_if(gpu.queue, [](const Mark& work) { return !is_kernel(work) && is_ready(work); });
-}
-
-[[noreturn]] void run_queue(Gpu& gpu) {
-    pthread_setname_np(pthread_self(), "stand-in gpu");
-    Lock held = lock();
-    while (true) {
-        if (next_work(gpu) == gpu.queue.end()) {
-            changed().wait(held, [&] { return next_work(gpu) != gpu.queue.end(); });
-            held.unlock();
-            std::this_thread::sleep_for(100us);
-            held.lock();
-        }
-        const auto next = next_work(gpu);
-        const Mark work = gpu.running = *next;
-        gpu.queue.erase(next);
-        held.unlock();
-        if (work->run) work->run();
-        held.lock();
-        work->done = true;
-        work->after.clear();
-        gpu.running.reset();
-        changed().notify_all();
-    }
+// The manual forbids these on a stream that is being captured.
+CUstream_st& uncaptured(CUstream_st& stream) {
+    if (stream.capture != nullptr) stream.capture->spoilt = true;
+    require(stream.capture == nullptr, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    return stream;
 }
 
 }  // namespace
@@ -53,26 +23,26 @@ CUstream_st& stream_of(Gpu& gpu, CUstream handle) {
     return *of_thread.emplace_back(*gpu.streams.insert(new CUstream_st{&gpu}).first);
 }
 
-Mark enqueue(CUstream_st& stream, Work work) {
-    if (stream.capturing) die("work was put on a stream that is being captured");
+void refuse_implicit_capture(const CUstream_st& stream) {
+    for (const CUstream_st* const other : stream.gpu->streams) {
+        require(&stream != &stream.gpu->legacy || !other->blocking || other->capture == nullptr,
+                CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    }
+}
+
+Mark submit(CUstream_st& stream, Work work) {
+    refuse_implicit_capture(stream);
+    if (stream.capture != nullptr) {
+        capture(stream, {.work = std::move(work)});
+        return nullptr;
+    }
     Gpu& gpu = *stream.gpu;
     work.after.push_back(stream.last);
     if (stream.blocking) work.after.push_back(gpu.legacy.last);
     for (const CUstream_st* const other : gpu.streams) {
         if (&stream == &gpu.legacy && other->blocking) work.after.push_back(other->last);
     }
-    stream.last = gpu.queue.emplace_back(std::make_shared<Work>(std::move(work)));
-    if (!std::exchange(gpu.started, true)) std::thread([&gpu] { run_queue(gpu); }).detach();
-    changed().notify_all();
-    return stream.last;
-}
-
-void await(Lock& lock, const Mark& mark) {
-    changed().wait(lock, [mark] { return is_done(mark); });
-}
-
-void synchronize(Lock& lock, Gpu& gpu) {
-    changed().wait(lock, [&] { return gpu.queue.empty() && !gpu.running; });
+    return stream.last = enqueue(gpu, std::move(work));
 }
 
 }  // namespace standin
@@ -92,51 +62,40 @@ CUresult cuStreamDestroy(CUstream stream) {
     });
 }
 
-CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
-    return call_on_gpu(__func__, [&](Gpu& gpu, Lock&) { *context = stream_of(gpu, stream).gpu; });
+CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
+    return call_on_gpu(__func__, [&](Gpu& gpu, Lock&) {
+        CUstream_st& stream = stream_of(gpu, handle);
+        *context = stream.green != nullptr ? &stream.green->context : stream.gpu;
+    });
 }
 
 CUresult cuStreamQuery(CUstream stream) {
-    return call_on_gpu(__func__,
-                       [&](Gpu& gpu, Lock&) { require(is_done(stream_of(gpu, stream).last), CUDA_ERROR_NOT_READY); });
+    return call_on_gpu(__func__, [&](Gpu& gpu, Lock&) {
+        require(is_done(uncaptured(stream_of(gpu, stream)).last), CUDA_ERROR_NOT_READY);
+    });
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-    return call_on_gpu(__func__, [&](Gpu& gpu, Lock& held) { await(held, stream_of(gpu, stream).last); });
+    return call_on_gpu(__func__, [&](Gpu& gpu, Lock& held) { await(held, uncaptured(stream_of(gpu, stream)).last); });
 }
 
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags) {
     return call_on_gpu(__func__, [&](Gpu& gpu, Lock&) {
-        require(flags == 0);
-        enqueue(stream_of(gpu, stream), {{}, {event->mark}, {}});
+        CUstream_st& stream = stream_of(gpu, handle);
+        if (flags == CU_EVENT_WAIT_EXTERNAL) {
+            require(stream.capture != nullptr);
+            return capture(stream, {.waits_for = event});
+        }
+        require(flags == CU_EVENT_WAIT_DEFAULT);
+        if (event->capture != 0) return join_capture(stream, *event);
+        require(stream.capture == nullptr || !event->mark, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+        submit(stream, {.after = {event->mark}});
     });
 }
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
-    return call_on_gpu(__func__,
-                       [&](Gpu& gpu, Lock&) { enqueue(stream_of(gpu, stream), {[=] { function(data); }, {}, {}}); });
-}
-
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode /*mode*/) {
-    return call_on_gpu(__func__, [&](Gpu& gpu, Lock&) { stream_of(gpu, stream).capturing = true; });
-}
-
-// It can capture only nothing.
-CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
     return call_on_gpu(__func__, [&](Gpu& gpu, Lock&) {
-        stream_of(gpu, stream).capturing = false;
-        *graph = nullptr;
-    });
-}
-
-CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
-    return call_on_gpu(__func__, [&](Gpu& gpu, Lock&) {
-        const CUstream_st& stream = stream_of(gpu, handle);
-        for (const CUstream_st* const other : gpu.streams) {
-            require(&stream != &gpu.legacy || !other->blocking || !other->capturing,
-                    CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
-        }
-        *status = stream.capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+        submit(stream_of(gpu, stream), {.run = [=] { function(data); }, .may_block = true});
     });
 }
 
@@ -152,17 +111,85 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
     return call_on_gpu(__func__, [&](Gpu& gpu, Lock&) {
         CUstream_st& stream = stream_of(gpu, handle);
         require(stream.gpu == event->gpu, CUDA_ERROR_INVALID_HANDLE);
-        event->mark = enqueue(stream, {});
+        event->capture = stream.capture != nullptr ? stream.capture->id : 0;
+        event->nodes = stream.latest;
+        if (stream.capture == nullptr) event->mark = submit(stream, {});
     });
 }
 
 CUresult cuEventQuery(CUevent event) {
     return call_on_gpu(__func__, [&](const Gpu& gpu, Lock&) {
         refuse_during_capture(gpu);
+        require(event->capture == 0, CUDA_ERROR_CAPTURED_EVENT);
         require(is_done(event->mark), CUDA_ERROR_NOT_READY);
     });
 }
 
 CUresult cuEventSynchronize(CUevent event) {
-    return call(__func__, [&](Lock& held) { await(held, event->mark); });
+    return call(__func__, [&](Lock& held) {
+        require(event->capture == 0, CUDA_ERROR_CAPTURED_EVENT);
+        await(held, event->mark);
+    });
 }
+
+#if CUDA_VERSION >= 12040
+// NOLINTBEGIN(cppcoreguidelines-pro-type-union-access)
+
+CUresult cuDeviceGetDevResource(CUdevice device, CUdevResource* resource, CUdevResourceType type) {
+    return call(__func__, [&](Lock&) {
+        require(type == CU_DEV_RESOURCE_TYPE_SM);
+        gpu_of(device);
+        resource->type = type;
+        resource->sm.smCount = Gpu::multiprocessors;
+    });
+}
+
+CUresult cuDevSmResourceSplitByCount(CUdevResource* result, unsigned* groups, const CUdevResource* input,
+                                     CUdevResource* /*remaining*/, unsigned /*flags*/, unsigned least) {
+    return call(__func__, [&](Lock&) {
+        require(*groups > 0 && least > 0 && least <= input->sm.smCount);
+        *result = *input;
+        result->sm.smCount = least;
+        *groups = 1;
+    });
+}
+
+// A descriptor is only the number of multiprocessors.
+// NOLINTNEXTLINE(readability-non-const-parameter): as cuda.h has it
+CUresult cuDevResourceGenerateDesc(CUdevResourceDesc* descriptor, CUdevResource* resources, unsigned count) {
+    return call(__func__, [&](Lock&) {
+        require(count == 1);
+        *descriptor = reinterpret_cast<CUdevResourceDesc>(uintptr_t{resources->sm.smCount});  // NOLINT(*-no-int-to-ptr)
+    });
+}
+
+CUresult cuGreenCtxCreate(CUgreenCtx* green, CUdevResourceDesc descriptor, CUdevice device, unsigned flags) {
+    return call(__func__, [&](Lock&) {
+        require(flags == CU_GREEN_CTX_DEFAULT_STREAM);
+        *green = new CUgreenCtx_st{static_cast<unsigned>(reinterpret_cast<uintptr_t>(descriptor))};
+        (*green)->context.ordinal = gpu_of(device).ordinal;
+    });
+}
+
+CUresult cuGreenCtxStreamCreate(CUstream* stream, CUgreenCtx green, unsigned flags, int /*priority*/) {
+    return call(__func__, [&](Lock&) {
+        require(flags == CU_STREAM_NON_BLOCKING);
+        Gpu& gpu = gpu_of(green->context.ordinal);
+        *stream = *gpu.streams.insert(new CUstream_st{&gpu, false, green}).first;
+    });
+}
+
+CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx* green) {
+    return call_on_gpu(__func__, [&](Gpu& gpu, Lock&) { *green = stream_of(gpu, stream).green; });
+}
+
+CUresult cuGreenCtxGetDevResource(CUgreenCtx green, CUdevResource* resource, CUdevResourceType type) {
+    return call(__func__, [&](Lock&) {
+        require(type == CU_DEV_RESOURCE_TYPE_SM);
+        resource->type = type;
+        resource->sm.smCount = green->multiprocessors;
+    });
+}
+
+// NOLINTEND(cppcoreguidelines-pro-type-union-access)
+#endif
