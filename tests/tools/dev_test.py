@@ -100,9 +100,10 @@ class Dev(unittest.TestCase):
         (self.root / "build-dev").mkdir()
         (self.root / "build-dev/gpu").symlink_to(self.root / "bin")
         (self.root / "bin/nccl").mkdir()
-        self.stand_in("gpu_kernels_test", '[ "$1" = --test-suite-exclude=speed ]')
+        self.stand_in("device_test", '[ "$1" != --test-suite=speed ]')
+        self.stand_in("python3", 'case "$*" in *nvidia.nccl*) exit 1 ;; *.py) echo "trained $1" ;; esac')
         self.stand_in("nccl/nccl_program", 'echo "NCCL from ${LD_LIBRARY_PATH%%:*}"')
-        for program in ("device_test", "conformance", "comm-perf"):
+        for program in ("gpu_kernels_test", "conformance", "comm-perf"):
             self.stand_in(program, "true")
 
     def test_gpu_test_fails_without_a_gpu_or_without_programs(self):
@@ -117,6 +118,7 @@ class Dev(unittest.TestCase):
         self.assertEqual(status, 1)
         self.assertRegex(output, r"FAILED +gpu: speeds\n[1-9]\d* passed, 1 failed")
         self.assertRegex(output, r"NCCL from .*/build-dev/gpu/nccl\n")
+        self.assertIn("trained tests/torch/gpu_ddp.py", output)
 
     def test_gpu_test_holds_no_speed_against_a_sanitizer(self):
         self.pack_too_slow_a_gpu()

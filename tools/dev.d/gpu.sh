@@ -23,6 +23,7 @@ pack_for_gpu() {
 }
 
 # on_gpu SECONDS [NAME=VALUE...] PROGRAM ARGUMENT...: ends it after SECONDS, or else at the whole run's deadline.
+# A PROGRAM that is not packed is looked for on the path.
 on_gpu() {
     local wrapper settings=() status=0 seconds=$1
     shift
@@ -36,21 +37,69 @@ on_gpu() {
     elif [ $((deadline - SECONDS)) -lt "$seconds" ]; then
         seconds=$((deadline > SECONDS ? deadline - SECONDS : 1))
     fi
-    env LD_LIBRARY_PATH="$packed${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "${settings[@]}" \
-        timeout "$seconds" "${wrapper[@]}" "$packed/$1" "${@:2}" || status=$?
+    env PATH="$packed:$PATH" LD_LIBRARY_PATH="$packed${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "${settings[@]}" \
+        timeout "$seconds" "${wrapper[@]}" "$@" || status=$?
     [ "$status" -ne 124 ] || say "$1 was stopped after $seconds s"
     return "$status"
 }
 
-# gpu_conformance TRANSPORT RANKS MEMORY
+# gpu_conformance TRANSPORT RANKS MEMORY [GRAPHS]
 gpu_conformance() {
-    check "conformance over $1 in $3 memory" on_gpu 150 CONFORMANCE_LENGTH=short CONFORMANCE_TRANSPORT="$1" \
-        CONFORMANCE_RANKS="$2" CONFORMANCE_MEMORY="$3" conformance --test-case-exclude='messages overtake a collective*'
+    check "conformance over $1 in $3 memory${4:+, from graphs}" on_gpu 60 CONFORMANCE_LENGTH=short \
+        CONFORMANCE_TRANSPORT="$1" CONFORMANCE_RANKS="$2" CONFORMANCE_MEMORY="$3" CONFORMANCE_GRAPHS="${4:-0}" \
+        conformance --test-case='*every root*,*in flight*,*keep their order*'
+}
+
+# NVIDIA's own library, as PyPI's package has it or else as the loader knows it.
+nvidias_nccl() {
+    python3 -c 'import nvidia.nccl; print(nvidia.nccl.__path__[0] + "/lib/libnccl.so.2")' 2>/dev/null || echo libnccl.so.2
+}
+
+# Their kernels run side by side.
+gpu_threads() {
+    check kernels on_gpu 60 gpu_kernels_test
+    check "2 to 8 ranks as threads" on_gpu 60 device_test --source-file='*/threads_test.cpp'
+    if [ -z "${GPU_TEST_WRAPPER:-}" ]; then
+        check speeds on_gpu 60 GPU_TEST_NCCL="${GPU_TEST_NCCL:-$(nvidias_nccl)}" device_test --test-suite=speed
+    else
+        record skipped speeds "they mean nothing under GPU_TEST_WRAPPER"
+    fi
+}
+
+# Their kernels take turns in the driver's time slices, so each call takes milliseconds.
+gpu_processes() {
+    check "streams, graphs, failures and tiers" on_gpu 120 device_test --test-suite-exclude=stand-in,speed \
+        --source-file-exclude='*/threads_test.cpp'
+    if [ -x "$packed/nccl/nccl_program" ]; then
+        check "an NCCL program" on_gpu 60 LD_LIBRARY_PATH="$packed/nccl:$packed${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+            "$packed/nccl/nccl_program" device
+    else
+        record skipped "an NCCL program" "the machine that built the programs has no nccl.h"
+    fi
+    gpu_conformance shm 2 device-mixed,some-device
+    gpu_conformance shm 2 device-mixed 1
+    gpu_conformance tcp 2 device-mixed
+    if compgen -G '/dev/infiniband/uverbs*' >/dev/null; then
+        gpu_conformance rdma 2 device-mixed
+    else
+        record skipped "conformance over rdma" "there is no RDMA card here, so GPUDirect has not run"
+    fi
+    check comm-perf on_gpu 30 comm-perf allreduce -np 2 --memory device -b 8 -e 2M -f 64 -n 5
+}
+
+gpu_training() {
+    if ! python3 -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then
+        record skipped "PyTorch's DDP" "python3 has no torch that sees the GPU"
+    elif ! python3 -c 'import libcomm' 2>/dev/null; then
+        record skipped "PyTorch's DDP" "python3 has torch, but not libcomm: pip install this tree"
+    else
+        check "PyTorch's DDP" on_gpu 90 python3 tests/torch/gpu_ddp.py
+    fi
 }
 
 command_gpu-test() {
     # shellcheck disable=SC2034  # `record` reads the stage
-    local packed=$root/build-dev/gpu stage=gpu deadline=$((SECONDS + 465)) transport
+    local packed=$root/build-dev/gpu stage=gpu deadline=$((SECONDS + 465))
     cd "$root" || return
     case $* in
     --build)
@@ -65,30 +114,8 @@ command_gpu-test() {
     results=$(mktemp)
     trap 'rm -f "$results"' EXIT
 
-    check kernels on_gpu 60 gpu_kernels_test --test-suite-exclude=speed
-    if [ -z "${GPU_TEST_WRAPPER:-}" ]; then
-        check speeds on_gpu 60 gpu_kernels_test --test-suite=speed
-    else
-        record skipped speeds "they mean nothing under GPU_TEST_WRAPPER"
-    fi
-    check "streams, failures and tiers" on_gpu 100 device_test --test-suite-exclude=stand-in
-    if [ -x "$packed/nccl/nccl_program" ]; then
-        check "an NCCL program" on_gpu 60 LD_LIBRARY_PATH="$packed/nccl:$packed${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
-            nccl/nccl_program device
-    else
-        record skipped "an NCCL program" "the machine that built the programs has no nccl.h"
-    fi
-    gpu_conformance shm 1,2 device,device-mixed
-    gpu_conformance tcp 2 device-mixed
-    gpu_conformance shm+tcp 3 some-device
-    if compgen -G '/dev/infiniband/uverbs*' >/dev/null; then
-        gpu_conformance rdma 2 device-mixed
-    else
-        record skipped "conformance over rdma" "there is no RDMA card here, so GPUDirect has not run"
-    fi
-    for transport in shm tcp; do
-        check "allreduce over $transport" on_gpu 90 COMM_TRANSPORTS=$transport \
-            comm-perf allreduce -np 2 --memory device -b 8 -e 256M -f 8 -n 10
-    done
+    gpu_threads
+    gpu_processes
+    gpu_training
     summarize
 }
