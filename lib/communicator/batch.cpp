@@ -68,7 +68,7 @@ std::optional<Batch> Batch::capture(Request& request) const try {
     throw;
 }
 
-// Nothing has run, so a failure leaves the communicators as they were.
+// Nothing has run, so a failure of the capture leaves the communicators as they were.
 void Batch::add_to_graph() const {
     std::vector<gpu::Launcher*> launchers;
     for (const Part& part : parts_) {
@@ -80,8 +80,15 @@ void Batch::add_to_graph() const {
     const OnExit follow([this] {
         for (const Part& part : parts_) part.communicator->engine().submit_launched({});
     });
-    for (size_t i = 0; i < parts_.size(); ++i)
+    for (size_t i = 0; i < parts_.size(); ++i) {
+        try {
+            launchers[i]->mark_host_calls();
+        } catch (...) {
+            parts_[i].communicator->fail(current_error(), "to queue a call");
+            throw parts_[i].communicator->engine().failure();
+        }
         launch.add(launchers[i]->record(calls_of(parts_[i])), calls_of(parts_[i]));
+    }
     launch.enqueue();
 }
 

@@ -245,6 +245,11 @@ std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
 std::unique_ptr<Communicator> Communicator::shrink_to(std::vector<int> ranks, const Settings& settings) {
     const CallbackQueue::Waiting waiting;
     const OnExit ended([this] { control_.end_shrink(); });
+    // An allocation may wait for a stream that a failed call holds.
+    if (stream_queue_) stream_queue_->stopper()->release();
+    const OnExit hold_again([this] {
+        if (stream_queue_) stream_queue_->stopper()->take_back_release();
+    });
     const uint64_t id = control_.meet_survivors(ranks, settings.timeout);
     std::unique_ptr<Communicator> part;
     try {
@@ -297,9 +302,11 @@ void Communicator::abort() {
     stopper->await_end(timeout);
 }
 
+// It queues nothing and takes no lock, since another thread may be blocked in a launch behind a stuck kernel.
 void Communicator::revoke() {
-    stop_following_graphs();
-    engine_.revoke();
+    // A call that its caller has seen end, on a stream or by a request, may keep its driver a little longer.
+    const Time deadline = Clock::now() + 500ms;
+    if (!await_replays(deadline) || !engine_.withdraw(deadline)) return abort();
     if (!stream_queue_) return;
     gpu::KernelStopper& stopper = *stream_queue_->stopper();
     if (control_.withdrawn()) stopper.on_links_halted();  // no call is in flight

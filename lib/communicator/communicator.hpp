@@ -87,6 +87,7 @@ private:
     void drain();
     void open_device();
     void stop_following_graphs();
+    bool await_replays(Time deadline);
     void follow_graphs() noexcept;
     void place_with_gpu(Call& call);
     void give_regions(Call& call);

@@ -39,6 +39,21 @@ void Communicator::stop_following_graphs() {
     stream_queue_->ignore_graphs(true);
 }
 
+// The same without a kernel. Says whether they were over by the deadline.
+bool Communicator::await_replays(Time deadline) {
+    if (!stream_queue_ || !stream_queue_->launcher().has_graphs()) return true;
+    try {
+        for (; !stream_queue_->workspace().at_rest(); std::this_thread::sleep_for(1ms)) {
+            if (control_.broken() || Clock::now() >= deadline) return false;
+        }
+    } catch (const Error&) {
+        return false;
+    }
+    engine_.catch_up();
+    stream_queue_->ignore_graphs(true);
+    return true;
+}
+
 void Communicator::follow_graphs() noexcept {
     if (!stream_queue_) return;
     stream_queue_->ignore_graphs(false);

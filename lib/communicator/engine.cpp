@@ -360,16 +360,15 @@ void Engine::quiesce() {
     }
 }
 
-void Engine::revoke() {
-    // A call that its caller has seen end, on a stream or by a request, may keep its driver a little longer.
-    const Time deadline = Clock::now() + 500ms;
+bool Engine::withdraw(Time deadline) {
     expect_failure();
     for (unsigned idle = 0; !state_.compare_exchange_strong(idle, driven, std::memory_order_acquire); idle = 0) {
-        if (control_.broken() || Clock::now() >= deadline) return control_.abort();
+        if (control_.broken() || Clock::now() >= deadline) return false;
         std::this_thread::sleep_for(1ms);
     }
     const OnExit stop([this] { stop_driving(); });
     control_.withdraw();
+    return true;
 }
 
 void Engine::confirm() {
@@ -399,7 +398,8 @@ void Engine::confirm() {
         control_.deadlock_detector().publish(std::move(standstill));
     }
     watchdog.rest();
-    if (control_.broken() && (in_doubt || calls_failed_) && !*failure_reported_) throw failure();
+    if (!control_.broken() || *failure_reported_) return;
+    if (in_doubt || calls_failed_ || (stream_queue_ != nullptr && stream_queue_->fails_kernels())) throw failure();
 }
 
 }  // namespace comm

@@ -47,8 +47,8 @@ public:
     // After `quiesce`: waits until the peers have all that this rank sent, and have made the calls that it made.
     // Throws if the communicator breaks while that is in doubt, or if a call has failed and no caller has heard.
     void confirm();
-    // Withdraws this rank from the communicator, or aborts that if a call in flight does not end soon.
-    void revoke();
+    // Withdraws this rank from the communicator, unless a call is still in flight by then. Says whether it has.
+    bool withdraw(Time deadline);
 
     // What broke the communicator, for a caller's eyes.
     [[nodiscard]] Error failure();

@@ -6,6 +6,7 @@ namespace comm {
 // Says whether it has ended any task.
 bool Engine::watch_open_receives(Time now) {
     if (quiescing_) {
+        // They stay in a kernel's count of the host's receives, since they have put its tallies out of step.
         p2p_.cancel_standing(completed_);
         const bool any = !completed_.empty();
         const Error error =

@@ -41,12 +41,11 @@ void Engine::finish_ended_launches() {
 
 // The control plane logs every cause but an abort, of which a program that never asks must hear too.
 void Engine::abandon_launches() noexcept {
-    const bool any = stream_queue_->holds_streams();
+    const bool any = stream_queue_->holds_streams() || stream_queue_->launcher().has_graphs();
     stream_queue_->abandon(completed_, collected_);
     if (!any || *failure_reported_ || control_.cause().status() != COMM_ERR_ABORTED) return;
     if_memory_allows([this] {
-        control_.info().log(LogLevel::warn, "{}. The calls on this rank's streams have failed",
-                            control_.cause().what());
+        control_.info().log(LogLevel::warn, "{}. The calls on this rank's streams fail", control_.cause().what());
     });
 }
 

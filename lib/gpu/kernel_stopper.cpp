@@ -19,11 +19,11 @@ void KernelStopper::raise(kernel::Abort order) const noexcept {
 
 void KernelStopper::on_links_halted() noexcept {
     halted_ = true;
-    if (released_) raise(kernel::Abort::fill);
+    if (releases_ > 0) raise(kernel::Abort::fill);
 }
 
 void KernelStopper::release() noexcept {
-    released_ = true;
+    ++releases_;
     if (halted_) raise(kernel::Abort::fill);
 }
 

@@ -12,12 +12,14 @@ class KernelStopper {
 public:
     // With `holds`, kernels go on waiting until `release`.
     KernelStopper(std::shared_ptr<Workspace> workspace, bool holds)
-        : workspace_(std::move(workspace)), released_(!holds) {}
+        : workspace_(std::move(workspace)), releases_(holds ? 0 : 1) {}
 
     // Kernels end once both have been called: this when no link touches their buffers any more,
     void on_links_halted() noexcept;
     // and this when the communicator's user gives it up.
     void release() noexcept;
+    // Kernels that it has ended stay so.
+    void take_back_release() noexcept { --releases_; }
     // After `release`, on a caller's thread. Returns once no kernel that is queued now will write to any buffer.
     void await_end(Duration timeout) const;
 
@@ -26,7 +28,7 @@ private:
 
     std::shared_ptr<Workspace> workspace_;
     std::atomic<bool> halted_{false};
-    std::atomic<bool> released_;
+    std::atomic<int64_t> releases_;
 };
 
 }  // namespace comm::gpu

@@ -89,8 +89,11 @@ Launcher::Prepared Launcher::prepare(std::span<Task* const> tasks) {
     return enlist(tasks, has_graphs() ? 0 : first_on_stream);
 }
 
-Launcher::Prepared Launcher::record(std::span<const std::shared_ptr<const Call>> calls) {
+void Launcher::mark_host_calls() {
     if (tasks_ != tasks_at_last_launch_) launch_marker({});
+}
+
+Launcher::Prepared Launcher::record(std::span<const std::shared_ptr<const Call>> calls) {
     std::vector<const Call*> plain(calls.size());
     std::ranges::transform(calls, plain.begin(), [](const auto& call) { return call.get(); });
     const uint32_t number = ++recordings_made_ == 0 ? ++recordings_made_ : recordings_made_;

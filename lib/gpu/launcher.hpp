@@ -49,9 +49,11 @@ public:
     // Finds out whether the call is ordered on its stream and runs on the GPU, and refuses what cannot work.
     void place(Call& call);
 
-    // The next four need it, from before they are called until the kernel is queued and the engine has the tasks.
+    // The next five need it, from before they are called until the kernel is queued and the engine has the tasks.
     [[nodiscard]] std::mutex& mutex() { return mutex_; }
     Prepared prepare(std::span<Task* const> tasks);
+    // Before `record`, since a graph cannot bring the kernel up to date. If it throws, the order of launches is lost.
+    void mark_host_calls();
     Prepared record(std::span<const std::shared_ptr<const Call>> calls);
     // For tasks of which none is on a stream.
     void note(std::span<Task* const> tasks);

@@ -23,6 +23,7 @@ public:
 
     // From any thread.
     [[nodiscard]] uint64_t ended_launches() const { return hear(pinned_.finished) / 2; }
+    [[nodiscard]] bool has_failed() const { return hear(pinned_.finished) % 2 == 1; }
     [[nodiscard]] uint64_t retired_launches() const { return hear(pinned_.retired); }
     // Which graph a launch is from, or 0, once its stream has reached it.
     [[nodiscard]] std::optional<uint32_t> recording_of(uint64_t launch) const {

@@ -57,7 +57,7 @@ public:
         const bool message = is_message(call.signature.kind);
         message ? add_message(call) : add_collective(call);
         if (!call.gpu_reaches_output) return;
-        for_each_written(call, [&](MutableBytes part) {
+        for_each_filled(call, [&](MutableBytes part) {
             outputs_.push_back({address_of(part.data()), part.size(), message ? UINT64_MAX : header_.ticks});
         });
     }

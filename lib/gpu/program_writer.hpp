@@ -29,12 +29,28 @@ WrittenProgram write_program(std::span<const Call* const> calls, const Tallies& 
 // One that only carries out the host's commands, until that closes it.
 WrittenProgram program_for_commands(unsigned lanes);
 
-// Calls `visit(bytes)` for the parts of a call's output that it writes.
+// Calls `visit(bytes)` for the parts of a call's output that a failure fills. That leaves out an input which lies in
+// its final place, since it may be the only good copy.
 template <class Visit>
-void for_each_written(const Call& call, Visit visit) {
-    if (call.outputs.empty() && !call.output.empty()) visit(call.output);
+void for_each_filled(const Call& call, Visit visit) {
+    const CallKind kind = call.signature.kind;
+    const bool keeps_input =
+        !call.input.empty() && !reduces(kind) && kind != CallKind::alltoall && kind != CallKind::alltoallv;
+    const auto visit_part = [&](MutableBytes part) {
+        const auto offset_of = [&](const std::byte* address) {
+            return keeps_input ? static_cast<size_t>(std::clamp<const std::byte*>(
+                                                         address, part.data(), part.data() + part.size(), std::less{}) -
+                                                     part.data())
+                               : 0;
+        };
+        for (const MutableBytes rest : {part.first(offset_of(call.input.data())),
+                                        part.subspan(offset_of(call.input.data() + call.input.size()))}) {
+            if (!rest.empty()) visit(rest);
+        }
+    };
+    if (call.outputs.empty()) visit_part(call.output);
     for (const Extent& extent : call.outputs) {
-        if (extent.bytes > 0) visit(call.output.subspan(extent.offset, extent.bytes));
+        if (extent.bytes > 0) visit_part(call.output.subspan(extent.offset, extent.bytes));
     }
 }
 

@@ -47,7 +47,7 @@ bool StreamQueue::begin_launch(const std::function<void(size_t tasks)>& make_roo
     launcher_.take_launches(launches_);
     for (size_t i = known; i < launches_.size(); ++i) launches_with_proxy_ += launches_[i]->needs_proxy ? 1 : 0;
     if (!launch_) launcher_.forget_destroyed_graphs([&] { return !next(); });
-    if (launch_ || abandoned_ || !recording) return false;
+    if (launch_ || abandoned_ || !recording) return !launch_ && known == 0 && !launches_.empty();  // its wait begins
 
     if (*recording == 0) {
         launch_ = std::move(launches_.front());
@@ -125,7 +125,7 @@ void StreamQueue::abandon(std::vector<Task*>& begun, std::vector<Task*>& unbegun
     for (const Task* const task : begun) {
         const Call& call = task->call;
         if (!call.on_stream || call.gpu_reaches_output) continue;
-        for_each_written(call, [](MutableBytes part) { std::ranges::fill(part, std::byte{0xff}); });
+        for_each_filled(call, [](MutableBytes part) { std::ranges::fill(part, std::byte{0xff}); });
     }
     begun.insert(begun.end(), finished_.begin(), finished_.end());
     workspace().programs().stop_reuse();

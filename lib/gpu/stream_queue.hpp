@@ -50,6 +50,8 @@ public:
 
     [[nodiscard]] bool busy() const;
     [[nodiscard]] bool holds_streams() const { return launch_ || !launches_.empty() || launcher_.has_launches(); }
+    // On a caller's thread, after a failure: whether a kernel has failed, or is yet to. A replay has no task to say so.
+    [[nodiscard]] bool fails_kernels() const { return !workspace().at_rest() || monitor().has_failed(); }
     // Whether a kernel has succeeded whose tasks have not ended yet.
     [[nodiscard]] bool lags() const { return !abandoned_ && monitor().has_succeeded(); }
     // For the frames that network cards still read.

@@ -38,12 +38,16 @@ struct CommInfo {
         return {status, "{}{}{}", name, name.empty() ? "" : ": ", text};
     }
 
-    [[nodiscard]] ControlMessage message(Content content) const {
-        return {id, static_cast<uint32_t>(rank), std::move(content), job->init_has_returned()};
+    template <class Body>
+    [[nodiscard]] ControlMessage message(Body&& body) const {
+        return {id, static_cast<uint32_t>(rank), std::forward<Body>(body), job->init_has_returned()};
     }
 
     // Needs the job's lock.
-    void send(int peer, Content content) const { job->send(member_of(peer), message(std::move(content))); }
+    template <class Body>
+    void send(int peer, Body&& body) const {
+        job->send(member_of(peer), message(std::forward<Body>(body)));
+    }
 };
 
 }  // namespace comm

@@ -56,10 +56,6 @@ TEST_CASE("what only the host can do is refused on a stream, and the communicato
         CUstream stream = make_stream();
         const comm_reduction_t how{4, [](void*, const void*, void*, size_t) { return 1; }, nullptr, 1};
         REQUIRE_ERROR(comm_allreduce_custom(data, data, 4, &how, self.comm, stream), COMM_ERR_UNSUPPORTED, "function");
-        REQUIRE_ERROR(comm_scan(data, data, 4, COMM_INT32, COMM_LOR, self.comm, stream), COMM_ERR_UNSUPPORTED,
-                      "op lor");
-        REQUIRE_ERROR(comm_allreduce(data, data, 2, COMM_INT32_INDEX, COMM_MINLOC, self.comm, stream),
-                      COMM_ERR_UNSUPPORTED, "int32_index");
         REQUIRE_ERROR(comm_recv_with(data, 4, COMM_INT32, COMM_ANY_SOURCE, 0, 0, nullptr, self.comm, stream),
                       COMM_ERR_UNSUPPORTED, "comm_recv_with");
         REQUIRE_OK(comm_broadcast(data, data, 1, COMM_COMPLEX128, 0, self.comm, stream));

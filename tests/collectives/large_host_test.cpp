@@ -9,6 +9,7 @@
 #include <set>
 #include <tuple>
 
+#include "lib/collective/segment_executor.hpp"
 #include "tests/collectives/job.hpp"
 #include "tests/collectives/usage.hpp"
 

@@ -112,6 +112,57 @@ TEST_CASE("a failed call on a stream fills its output in host memory too") {
     });
 }
 
+TEST_CASE("a failure leaves an input that lies in its final place") {
+    harness::run(job(3), [](Rank& self) {
+        const Array weights(Numbers(10, 1));
+        const Array shards(Numbers(3, 1));
+        if (self.rank == 1) {
+            REQUIRE_OK(comm_broadcast(weights.data, weights.data, 10, COMM_INT32, 1, self.comm, nullptr));
+            REQUIRE_OK(
+                comm_allgather(static_cast<int32_t*>(shards.data) + 1, shards.data, 1, COMM_INT32, self.comm, nullptr));
+        }
+        self.barrier();
+        if (self.rank != 1) return REQUIRE_OK(comm_abort(self.comm));
+        CHECK((weights.read() == Numbers(10, 1)));
+        CHECK((shards.read() == Numbers{-1, 1, -1}));
+        REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_ABORTED, "aborted");
+    });
+}
+
+TEST_CASE("a revoke frees a thread that is blocked in a launch" * ONLY_ON_STANDIN) {
+    harness::run(job(2, {{"COMM_HOLD_STREAMS", "1"}, {"COMM_TIMEOUT", "none"}}), [](Rank& self) {
+        const Array array(Numbers(10, 1));
+        CUstream stream = make_stream();
+        const Graph graph(stream, [&] { REQUIRE_OK(array.sum(self.comm, stream)); });
+        if (self.rank == 0) {
+            const std::jthread watchdog([&] {
+                await([] { return standin_calls("cuLaunchKernel") > 1024; });
+                std::this_thread::sleep_for(std::chrono::milliseconds(100));
+                REQUIRE_OK(comm_revoke(self.comm));
+            });
+            comm_status_t status = COMM_OK;
+            while (status == COMM_OK) status = array.sum(self.comm, stream);
+            CHECK(status == COMM_ERR_ABORTED);
+        }
+        self.barrier();
+    });
+}
+
+TEST_CASE("a shrink that names its ranks does not wait for a stream that is held") {
+    harness::run(job(2, {{"COMM_HOLD_STREAMS", "1"}}), [](Rank& self) {
+        const Array array(Numbers(10, 1));
+        if (self.rank == 0) REQUIRE_OK(array.sum(self.comm, nullptr));
+        self.barrier();
+        if (self.rank == 1) return REQUIRE_OK(comm_abort(self.comm));
+        const int excluded = 1;
+        comm_t alone = nullptr;
+        await([&] { return comm_async_error(self.comm) != COMM_OK; });
+        REQUIRE_OK(comm_shrink_excluding(self.comm, &excluded, 1, &alone, nullptr));
+        CHECK((array.read() == Numbers(10, -1)));
+        REQUIRE_OK(comm_destroy(alone));
+    });
+}
+
 TEST_CASE("with COMM_HOLD_STREAMS a failed call holds its stream until its own rank aborts") {
     harness::run(job(2, {{"COMM_HOLD_STREAMS", "1"}}), [](Rank& self) {
         const Array array(Numbers(1000, 1));

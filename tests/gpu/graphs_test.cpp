@@ -142,12 +142,26 @@ TEST_CASE("a replay that its peer never makes times out, and an idle graph does 
         const Graph graph(stream, [&] { REQUIRE_OK(array.sum(self.comm, stream)); });
         REQUIRE_OK(comm_set_timeout(self.comm, 0.5));
         std::this_thread::sleep_for(std::chrono::milliseconds(700));
-        REQUIRE_OK(comm_async_error(self.comm));
+        REQUIRE_OK(comm_flush(self.comm));
         self.barrier();
         if (self.rank == 0) graph.launch(stream);
         await([&] { return comm_async_error(self.comm) != COMM_OK; });
         REQUIRE_ERROR(comm_async_error(self.comm), COMM_ERR_TIMEOUT, "allreduce #1 timed out", "rank 1");
         REQUIRE_CUDA(cuStreamSynchronize, stream);
+    });
+}
+
+TEST_CASE("a replay that follows a peer's abort does not fail unheard") {
+    harness::run(job(2), [](Rank& self) {
+        const Array array(Numbers(10, 1));
+        CUstream stream = make_stream();
+        const Graph graph(stream, [&] { REQUIRE_OK(array.sum(self.comm, stream)); });
+        self.barrier();
+        if (self.rank == 1) return REQUIRE_OK(comm_abort(self.comm));
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+        graph.launch(stream);
+        CHECK((array.read(stream) == Numbers(10, -1)));
+        REQUIRE_ERROR(comm_flush(self.comm), COMM_ERR_ABORTED, "rank 1");
     });
 }
 

@@ -107,7 +107,7 @@ TEST_CASE("one thread drives ranks that share a GPU and ranks that do not") {
     });
 }
 
-#if CUDA_VERSION >= 12040
+#if CUDA_VERSION >= 12050
 TEST_CASE("a call runs on a green context's stream, within its multiprocessors") {
     harness::run(job(2), [](Rank& self) {
         const Array array(Numbers(mebi, 1));
@@ -126,6 +126,20 @@ TEST_CASE("a call runs on a green context's stream, within its multiprocessors")
         REQUIRE_CUDA(cuGreenCtxStreamCreate, &stream, green, CU_STREAM_NON_BLOCKING, 0);
         REQUIRE_OK(array.sum(self.comm, stream));
         CHECK((array.read(stream) == Numbers(mebi, 2)));
+
+        // Once it is current, the default stream is its own.
+        CUcontext context = nullptr;
+        REQUIRE_CUDA(cuCtxFromGreenCtx, &context, green);
+        REQUIRE_CUDA(cuCtxPushCurrent, context);
+        Gate gate(nullptr);
+        REQUIRE_OK(array.sum(self.comm, nullptr));
+        REQUIRE_CUDA(cuCtxPopCurrent, &context);
+        self.barrier();
+        CHECK((array.read(nullptr) == Numbers(mebi, 2)));
+        self.barrier();
+        gate.open();
+        REQUIRE_CUDA(cuCtxPushCurrent, context);
+        CHECK((array.read(nullptr) == Numbers(mebi, 4)));
     });
 }
 #endif

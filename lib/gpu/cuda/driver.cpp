@@ -1,7 +1,5 @@
 #include "lib/gpu/cuda/driver.hpp"
 
-#include <dlfcn.h>
-
 #include <array>
 
 namespace comm::gpu {

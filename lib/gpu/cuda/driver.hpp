@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda.h>
+#include <dlfcn.h>
 
 #include <memory>
 
@@ -12,7 +13,10 @@
 #define COMM_CUDA_TEXT(symbol) #symbol
 // NOLINTBEGIN(bugprone-macro-parentheses): it declares a member of that name
 #define COMM_CUDA_FUNCTION(name) \
-    Function<decltype(::name)> name { library_, COMM_CUDA_TEXT(name), #name }
+    Function<decltype(::name)> name { find(library_, COMM_CUDA_TEXT(name)), #name }
+// Its `unchecked` is null in an older driver.
+#define COMM_CUDA_NEWER_FUNCTION(name) \
+    Function<decltype(::name)> name { dlsym(library_, COMM_CUDA_TEXT(name)), #name }
 // NOLINTEND(bugprone-macro-parentheses)
 
 namespace comm::gpu {
@@ -28,8 +32,8 @@ class Driver {
     struct Function;
     template <class... Parameters>
     struct Function<CUresult(Parameters...)> {
-        Function(void* library, const char* symbol, const char* its_name)
-            : unchecked(reinterpret_cast<decltype(unchecked)>(find(library, symbol))), name(its_name) {}
+        Function(void* address, const char* its_name)
+            : unchecked(reinterpret_cast<decltype(unchecked)>(address)), name(its_name) {}
         void operator()(Parameters... arguments) const { check(unchecked(arguments...), name); }
 
         CUresult (*unchecked)(Parameters...);
@@ -82,9 +86,9 @@ public:
     COMM_CUDA_FUNCTION(cuGraphRetainUserObject);
     COMM_CUDA_FUNCTION(cuUserObjectCreate);
     COMM_CUDA_FUNCTION(cuUserObjectRelease);
-#if CUDA_VERSION >= 12040
-    COMM_CUDA_FUNCTION(cuStreamGetGreenCtx);
-    COMM_CUDA_FUNCTION(cuGreenCtxGetDevResource);
+#if CUDA_VERSION >= 12050
+    COMM_CUDA_NEWER_FUNCTION(cuStreamGetCtx_v2);
+    COMM_CUDA_NEWER_FUNCTION(cuGreenCtxGetDevResource);
 #endif
 };
 

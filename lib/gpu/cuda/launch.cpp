@@ -14,29 +14,27 @@ public:
     KernelLaunch(std::span<const KernelRow> rows, std::span<void* const> streams)
         : rows_(rows),
           first_(workspace_of(rows.front())),
-          current_(first_.context_.handle),
+          current_(first_.context_of_default_stream()),
           stream_(static_cast<CUstream>(streams.front())),
           other_streams_(streams.subspan(1)) {}
 
     void enqueue() const {
-        kernel::KernelArguments arguments = write_arguments();
+        kernel::KernelArguments arguments{};
+        size_t bytes = write_arguments(arguments);
         for (void* const other : other_streams_) join(static_cast<CUstream>(other), stream_);
         for (const KernelRow& row : rows_)
             row.recording ? follow_in_graph(row) : wait(stream_, workspace_of(row).passed_.get());
-        void* parameter = &arguments;
+        std::array<void*, 5> parameter{CU_LAUNCH_PARAM_BUFFER_POINTER, &arguments, CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes,
+                                       CU_LAUNCH_PARAM_END};
         const Context& context = first_.context_;
-        cuda().cuLaunchKernel(context.kernel, std::min(arguments.lanes, most_blocks()), 1, 1, context.threads, 1, 1,
-                              sizeof(kernel::BlockState), stream_, &parameter, nullptr);
+        cuda().cuLaunchKernel(context.kernel, blocks_for(arguments.lanes), 1, 1, context.threads, 1, 1,
+                              sizeof(kernel::BlockState), stream_, nullptr, parameter.data());
         for (const KernelRow& row : rows_)
             row.recording ? record_in_graph(row) : cuda().cuEventRecord(workspace_of(row).passed_.get(), stream_);
         for (void* const other : other_streams_) join(stream_, static_cast<CUstream>(other));
     }
 
 private:
-    // A kernel holds its multiprocessors while it waits for peers, so it leaves most to the computation.
-    static constexpr unsigned share_of_gpu = 4;
-    static constexpr unsigned share_of_green_context = 2;
-
     static CudaWorkspace& workspace_of(const KernelRow& row) { return *static_cast<CudaWorkspace*>(row.workspace); }
     static void wait(CUstream stream, CUevent event) { cuda().cuStreamWaitEvent(stream, event, CU_EVENT_WAIT_DEFAULT); }
 
@@ -45,15 +43,18 @@ private:
         wait(into, first_.reached_.get());
     }
 
-    // Ranks that share the GPU must all fit on it at once.
-    [[nodiscard]] unsigned most_blocks() const {
-        const std::optional<unsigned> green = green_multiprocessors(stream_);
-        const unsigned most = first_.context_.multiprocessors / std::max(share_of_gpu, first_.sharers_);
-        return std::max(green ? std::min(most, *green / share_of_green_context) : most, 1U);
+    // A kernel holds its multiprocessors while it waits for peers, so it leaves most to the computation. Ranks that
+    // share the GPU must all fit on it at once, with two communicators each. The blocks get even numbers of lanes.
+    [[nodiscard]] unsigned blocks_for(unsigned lanes) const {
+        const unsigned kernels = 2 * first_.sharers_;
+        unsigned most = first_.context_.multiprocessors / std::max(kernels, 3U);
+        if (const std::optional<unsigned> green = StreamContext::of(stream_).green_multiprocessors)
+            most = std::min(most, *green / kernels);
+        return static_cast<unsigned>(divide_up(lanes, divide_up(lanes, std::max(most, 1U))));
     }
 
-    [[nodiscard]] kernel::KernelArguments write_arguments() const {
-        kernel::KernelArguments arguments{};
+    // Returns how many of their bytes are used, since only those need to travel.
+    size_t write_arguments(kernel::KernelArguments& arguments) const {
         const MutableBytes payload = mutable_bytes_of(arguments.payload);
         size_t used = rows_.size() * sizeof(kernel::Row);
         for (const KernelRow& row : rows_) {
@@ -72,7 +73,7 @@ private:
             copy_bytes(payload.subspan(arguments.rows++ * sizeof written), bytes_of(written));
             arguments.lanes += row.lanes;
         }
-        return arguments;
+        return offsetof(kernel::KernelArguments, payload) + used;
     }
 
     // An entry is free again once its graph is gone.
@@ -99,7 +100,7 @@ private:
 
     // The node that records is a leaf, so that the graph's other work does not wait for it.
     void record_in_graph(const KernelRow& row) const {
-        CaptureInfo info = CaptureInfo::of(stream_);
+        CaptureInfo info = CaptureInfo::of(stream_, true);
         CudaWorkspace::Capture& capture = capture_of(row, info.id);
         if (capture.record != nullptr) info.latest.push_back(capture.record);
         cuda().cuGraphAddEventRecordNode(&capture.record, info.graph, info.latest.data(), info.latest.size(),

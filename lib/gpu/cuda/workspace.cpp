@@ -92,25 +92,25 @@ Residence CudaWorkspace::residence(const void* buffer, const char* name) const {
     return facts.type == CU_MEMORYTYPE_DEVICE ? Residence::gpu : Residence::pinned;
 }
 
-// A green context is the primary one with fewer multiprocessors.
+// A green context that is current has a default stream of its own, and the caller means that one.
+CUcontext CudaWorkspace::context_of_default_stream() const {
+    CUcontext callers = nullptr;
+    cuda().cuCtxGetCurrent(&callers);
+    const bool is_green = callers != nullptr && callers != context_.handle &&
+                          StreamContext::of(CU_STREAM_LEGACY).primary == context_.handle;
+    return is_green ? callers : context_.handle;
+}
+
 void CudaWorkspace::check_stream(void* stream) const {
-    const Current current(context_.handle);
-    CUcontext owner = nullptr;
-    cuda().cuStreamGetCtx(static_cast<CUstream>(stream), &owner);
-    if (owner == context_.handle) return;
-    if (green_multiprocessors(static_cast<CUstream>(stream))) {
-        const Current green(owner);
-        CUdevice device = 0;
-        cuda().cuCtxGetDevice(&device);
-        if (device == context_.device) return;
-    }
+    const Current current(context_of_default_stream());
+    if (StreamContext::of(static_cast<CUstream>(stream)).primary == context_.handle) return;
     throw Error(COMM_ERR_ARGUMENT,
                 "stream is not of the primary context of GPU {}, the communicator's device, nor of a green one there",
                 ordinal());
 }
 
 std::optional<CaptureId> CudaWorkspace::capture_of(void* stream) const {
-    const Current current(context_.handle);
+    const Current current(context_of_default_stream());
     const CaptureInfo capture = CaptureInfo::of(static_cast<CUstream>(stream));
     return capture.graph != nullptr ? std::optional(capture.id) : std::nullopt;
 }
@@ -143,32 +143,35 @@ Bytes CudaWorkspace::open_arena(const ArenaHandle& handle) {
     return {pointer_to(handle.address), arena().size()};
 }
 
-std::optional<unsigned> green_multiprocessors([[maybe_unused]] CUstream stream) {
-#if CUDA_VERSION >= 12040
-    CUgreenCtx green = nullptr;
-    cuda().cuStreamGetGreenCtx(stream, &green);
-    if (green != nullptr) {
+StreamContext StreamContext::of(CUstream stream) {
+    StreamContext found;
+#if CUDA_VERSION >= 12050
+    if (cuda().cuStreamGetCtx_v2.unchecked != nullptr) {
+        CUgreenCtx green = nullptr;
+        cuda().cuStreamGetCtx_v2(stream, &found.primary, &green);
+        if (green == nullptr) return found;
         CUdevResource resource{};
         cuda().cuGreenCtxGetDevResource(green, &resource, CU_DEV_RESOURCE_TYPE_SM);
-        return resource.sm.smCount;  // NOLINT(cppcoreguidelines-pro-type-union-access)
+        return {found.primary, resource.sm.smCount};  // NOLINT(cppcoreguidelines-pro-type-union-access)
     }
 #endif
-    return std::nullopt;
+    cuda().cuStreamGetCtx(stream, &found.primary);
+    return found;
 }
 
-CaptureInfo CaptureInfo::of(CUstream stream) {
+// The query for the latest nodes can fail after a programmatic launch, so it is made only after the library's kernel.
+CaptureInfo CaptureInfo::of(CUstream stream, bool with_latest) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     cuuint64_t id = 0;
     CUgraph graph = nullptr;
     const CUgraphNode* nodes = nullptr;
     size_t count = 0;
-#if CUDA_VERSION >= 13000
-    const CUgraphEdgeData* edges = nullptr;
     const CUresult result =
-        cuda().cuStreamGetCaptureInfo.unchecked(stream, &status, &id, &graph, &nodes, &edges, &count);
-#else
-    const CUresult result = cuda().cuStreamGetCaptureInfo.unchecked(stream, &status, &id, &graph, &nodes, &count);
+        cuda().cuStreamGetCaptureInfo.unchecked(stream, &status, &id, &graph, with_latest ? &nodes : nullptr,
+#if CUDA_VERSION >= 13000
+                                                nullptr,
 #endif
+                                                with_latest ? &count : nullptr);
     if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
         throw Error(
             COMM_ERR_UNSUPPORTED,

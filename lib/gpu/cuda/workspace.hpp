@@ -48,6 +48,7 @@ private:
     };
 
     [[nodiscard]] PinnedBlock& pinned_block() const { return *reinterpret_cast<PinnedBlock*>(pinned_.get()); }
+    [[nodiscard]] CUcontext context_of_default_stream() const;
     void clear();
     void upload(kernel::Setup& staged, const kernel::Setup& setup);
 
@@ -71,12 +72,17 @@ private:
     unsigned sharers_ = 1;
 };
 
-// The multiprocessors of the stream's green context, or nothing if it has none.
-std::optional<unsigned> green_multiprocessors(CUstream stream);
+// A green context is a primary one with fewer multiprocessors.
+struct StreamContext {
+    static StreamContext of(CUstream stream);
+
+    CUcontext primary = nullptr;  // or the regular one, if the caller made that
+    std::optional<unsigned> green_multiprocessors;
+};
 
 // The state of a stream's capture. It has no graph if there is none.
 struct CaptureInfo {
-    static CaptureInfo of(CUstream stream);
+    static CaptureInfo of(CUstream stream, bool with_latest = false);
 
     CaptureId id = 0;
     CUgraph graph = nullptr;

@@ -177,8 +177,11 @@ private:
         if (port.kind == Port::Kind::none || move.blocked) return;
         if (port.kind == Port::Kind::in) {
             const uint64_t piece = received_[port.place]++;
+            uint64_t& credit = their_flags(port.place).credit;
+            // The packets' loads have returned, since their epochs were checked.
+            if (in_packets(move.transfer.tile) && !clears_packets(piece)) return Block::write(credit, piece + 1);
             if (clears_packets(piece)) clear(packets(context_.setup().place, port.place, piece));
-            return Block::template release<Scope::system>(their_flags(port.place).credit, piece + 1);
+            return Block::template release<Scope::system>(credit, piece + 1);
         }
         const uint64_t piece = sent_[port.place]++;
         uint64_t& flag = their_flags(port.place).posted[piece % 2];

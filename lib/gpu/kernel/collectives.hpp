@@ -72,9 +72,10 @@ private:
         return context_.before().tallies[collective_sequence] + call().tally;
     }
     [[nodiscard]] COMM_GPU_INLINE uint64_t first_tick() const { return context_.before().ticks + call().first_tick; }
-    [[nodiscard]] COMM_GPU_INLINE uint64_t column() const {
-        return (cursor_.piece * most_lanes + context_.index) * plan().stripe;
+    [[nodiscard]] COMM_GPU_INLINE uint64_t column_of(uint64_t piece) const {
+        return (piece * most_lanes + context_.index) * plan().stripe;
     }
+    [[nodiscard]] COMM_GPU_INLINE uint64_t column() const { return column_of(cursor_.piece - cursor_.half % 2); }
 
     COMM_GPU_INLINE void enter(uint32_t collective) const {
         cursor_ = {.collective = collective, .half = 0, .tick = 0, .piece = 0, .weight = 0, .stage = Stage::done};
@@ -169,18 +170,21 @@ private:
         });
     }
 
-    // A phase's two halves take turns, piece by piece.
+    // A phase's two halves take turns. The sends are a piece ahead, so that one is read while the next travels.
     COMM_GPU_INLINE bool seek_in_tick(const Plan& own) const {
         while (cursor_.half < own.halves.size) {
             const uint64_t slice = cursor_.tick - half().first_tick;
-            const bool has_piece = slice < own.slices &&
-                                   (column() == 0 || (column() < own.slice && slice * own.slice + column() < own.row));
-            if (has_piece && half().steps.size > 0) return true;
-            if (has_piece) {
-                next_half();
-            } else {
+            const auto exists = [&](uint64_t piece) {
+                const uint64_t start = column_of(piece);
+                return start == 0 || (start < own.slice && slice * own.slice + start < own.row);
+            };
+            if (slice >= own.slices || (cursor_.piece > 0 && !exists(cursor_.piece - 1))) {
                 cursor_.half += 2;
                 cursor_.piece = 0;
+            } else if (half().steps.size > 0 && (cursor_.half % 2 == 0 ? exists(cursor_.piece) : cursor_.piece > 0)) {
+                return true;
+            } else {
+                next_half();
             }
         }
         return false;

@@ -53,6 +53,8 @@ struct BlockState {
     Command command;
     uint64_t word;  // from one thread to all
     Life lives[KernelArguments::most_rows * most_lanes];
+    // A copy, since every acquire empties the cache, and a long one would then come across PCIe again.
+    uint64_t program[4096];
     union {
         Pack unpacked[Geometry::unpacked_bytes / sizeof(Pack)];
         View operands[gpu_kernels::most_operands + 1];  // of a command

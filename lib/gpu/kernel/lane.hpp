@@ -233,11 +233,8 @@ private:
         const uint32_t number = block_.index() + own * block_.count();
         const Row* row = &arguments_.row(0);
         while (number >= row->first_lane + row->lanes) ++row;
-        const unsigned char* const program = row->program < sizeof arguments_.payload
-                                                 ? arguments_.payload + row->program
-                                                 : block_.reach(row->program, row->program_bytes);
         Context context(block_, shared_, *reinterpret_cast<DeviceState*>(block_.reach(row->state, sizeof(DeviceState))),
-                        *reinterpret_cast<const Program*>(program), number - row->first_lane, row->lanes);
+                        program_of(*row), number - row->first_lane, row->lanes);
         const Lane lane(context);
 
         const bool is_new = shared_.lives[own] == Life::unborn;
@@ -251,9 +248,21 @@ private:
         return turn;
     }
 
+    COMM_GPU_INLINE const Program& program_of(const Row& row) {
+        const auto* const words = reinterpret_cast<const uint64_t*>(row.program < sizeof arguments_.payload
+                                                                        ? arguments_.payload + row.program
+                                                                        : block_.reach(row.program, row.program_bytes));
+        if (row.program_bytes > sizeof shared_.program) return *reinterpret_cast<const Program*>(words);
+        if (copied_ != &row)
+            block_.each(row.program_bytes / sizeof *words, [&](uint32_t word) { shared_.program[word] = words[word]; });
+        copied_ = &row;
+        return *reinterpret_cast<const Program*>(shared_.program);
+    }
+
     const Block& block_;
     BlockState& shared_;
     const KernelArguments& arguments_;
+    const Row* copied_ = nullptr;  // whose program is in shared memory
     uint32_t count_;
     uint32_t left_;
 };

@@ -96,9 +96,11 @@ CUresult call(const char* function, const std::function<void(Lock&)>& body) {
 CUresult call_on_gpu(const char* function, const std::function<void(Gpu&, Lock&)>& body) {
     return call(function, [&](Lock& held) {
         require(!context_stack().empty(), CUDA_ERROR_INVALID_CONTEXT);
-        body(*context_stack().back(), held);
+        body(gpu_of(context_stack().back()->ordinal), held);
     });
 }
+
+CUgreenCtx current_green() { return context_stack().empty() ? nullptr : context_stack().back()->green; }
 
 }  // namespace standin
 

@@ -185,19 +185,28 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned rows, uns
                         unsigned thread_rows, unsigned thread_layers, unsigned shared_bytes, CUstream handle,
                         void** parameters, void** extra) {
     static_assert(sizeof(KernelArguments) <= 4096, "more needs CUDA 12.1");
-    return call_on_gpu(__func__, [&](Gpu& gpu, Lock&) {
+    constexpr size_t queue_depth = 1024;  // at which a launch blocks
+    return call_on_gpu(__func__, [&](Gpu& gpu, Lock& held) {
         CUstream_st& stream = stream_of(gpu, handle);
+        if (stream.kernels.size() == queue_depth) await(held, stream.kernels.front());
+        if (stream.kernels.size() == queue_depth) stream.kernels.pop_front();
         require(function->gpu == &gpu && stream.gpu == &gpu, CUDA_ERROR_INVALID_HANDLE);
-        require(blocks > 0 && rows == 1 && layers == 1 && extra == nullptr);
+        require(blocks > 0 && rows == 1 && layers == 1 && parameters == nullptr);
+        require(extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER && extra[2] == CU_LAUNCH_PARAM_BUFFER_SIZE &&
+                extra[4] == CU_LAUNCH_PARAM_END);
+        const size_t bytes = *static_cast<const size_t*>(extra[3]);
+        require(bytes <= sizeof(KernelArguments));
         require(threads == Block::threads && thread_rows == 1 && thread_layers == 1);
         require(shared_bytes >= sizeof(BlockState) && std::cmp_less_equal(shared_bytes, function->most_shared_bytes));
         if (stream.green != nullptr && blocks > stream.green->multiprocessors)
             die("blocks that wait for each other do not fit into their green context");
         count("blocks", blocks);
-        const auto arguments =
-            std::make_shared<const KernelArguments>(*static_cast<const KernelArguments*>(parameters[0]));
-        submit(stream, {.start_kernel = [=, &gpu] {
-                   return std::make_unique<Grid>(gpu, *arguments, blocks, static_cast<unsigned>(count("kernels")));
-               }});
+        const auto arguments = std::make_shared<KernelArguments>();
+        std::memset(arguments.get(), 0xff, sizeof(KernelArguments));
+        std::memcpy(arguments.get(), extra[1], bytes);
+        const auto start = [=, &gpu] {
+            return std::make_unique<Grid>(gpu, *arguments, blocks, static_cast<unsigned>(count("kernels")));
+        };
+        stream.kernels.push_back(submit(stream, {.start_kernel = start}));
     });
 }

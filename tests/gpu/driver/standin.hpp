@@ -77,6 +77,7 @@ struct CUstream_st {
     bool blocking = true;  // orders itself with the legacy stream
     struct CUgreenCtx_st* green = nullptr;
     standin::Mark last{};
+    std::list<standin::Mark> kernels{};  // the latest
     CUgraph capture = nullptr;
     std::vector<CUgraphNode> latest{};  // there
 };
@@ -94,6 +95,7 @@ struct CUctx_st {
 
     int ordinal = 0;
     unsigned long long resets = 0;
+    struct CUgreenCtx_st* green = nullptr;  // if it only stands for that, and knows nothing but its device
     bool started = false;
     CUstream_st legacy{this};
     std::set<CUstream_st*> streams;
@@ -105,7 +107,8 @@ struct CUctx_st {
 
 struct CUgreenCtx_st {
     unsigned multiprocessors;
-    CUctx_st context{};  // which only knows its device
+    CUctx_st context{};
+    CUstream default_stream = nullptr;
 };
 
 namespace standin {
@@ -135,6 +138,8 @@ CUresult call(const char* function, const std::function<void(Lock&)>& body);
 CUresult call_on_gpu(const char* function, const std::function<void(Gpu&, Lock&)>& body);
 
 Gpu& gpu_of(CUdevice device);
+// The current context's, or null.
+CUgreenCtx current_green();
 CUstream_st& stream_of(Gpu& gpu, CUstream handle);
 void refuse_implicit_capture(const CUstream_st& stream);
 // Queues the work, or adds it to the stream's capture and returns null.

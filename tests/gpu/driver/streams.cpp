@@ -16,8 +16,10 @@ CUstream_st& uncaptured(CUstream_st& stream) {
 }  // namespace
 
 CUstream_st& stream_of(Gpu& gpu, CUstream handle) {
-    if (handle == nullptr || handle == CU_STREAM_LEGACY) return gpu.legacy;
+    const CUgreenCtx_st* const green = current_green();
+    if (handle == nullptr || handle == CU_STREAM_LEGACY) return green != nullptr ? *green->default_stream : gpu.legacy;
     if (handle != CU_STREAM_PER_THREAD) return *handle;
+    require(green == nullptr, CUDA_ERROR_INVALID_HANDLE);
     thread_local std::list<CUstream> of_thread;
     if (const auto own = std::ranges::find(of_thread, &gpu, &CUstream_st::gpu); own != of_thread.end()) return **own;
     return *of_thread.emplace_back(*gpu.streams.insert(new CUstream_st{&gpu}).first);
@@ -64,8 +66,9 @@ CUresult cuStreamDestroy(CUstream stream) {
 
 CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
     return call_on_gpu(__func__, [&](Gpu& gpu, Lock&) {
-        CUstream_st& stream = stream_of(gpu, handle);
-        *context = stream.green != nullptr ? &stream.green->context : stream.gpu;
+        const CUstream_st& stream = stream_of(gpu, handle);
+        require(stream.green == nullptr, CUDA_ERROR_NOT_SUPPORTED);  // as before CUDA 13
+        *context = stream.gpu;
     });
 }
 
@@ -132,7 +135,7 @@ CUresult cuEventSynchronize(CUevent event) {
     });
 }
 
-#if CUDA_VERSION >= 12040
+#if CUDA_VERSION >= 12050
 // NOLINTBEGIN(cppcoreguidelines-pro-type-union-access)
 
 CUresult cuDeviceGetDevResource(CUdevice device, CUdevResource* resource, CUdevResourceType type) {
@@ -167,8 +170,15 @@ CUresult cuGreenCtxCreate(CUgreenCtx* green, CUdevResourceDesc descriptor, CUdev
     return call(__func__, [&](Lock&) {
         require(flags == CU_GREEN_CTX_DEFAULT_STREAM);
         *green = new CUgreenCtx_st{static_cast<unsigned>(reinterpret_cast<uintptr_t>(descriptor))};
-        (*green)->context.ordinal = gpu_of(device).ordinal;
+        Gpu& gpu = gpu_of(device);
+        (*green)->context.ordinal = gpu.ordinal;
+        (*green)->context.green = *green;
+        (*green)->default_stream = *gpu.streams.insert(new CUstream_st{&gpu, false, *green}).first;
     });
+}
+
+CUresult cuCtxFromGreenCtx(CUcontext* context, CUgreenCtx green) {
+    return call(__func__, [&](Lock&) { *context = &green->context; });
 }
 
 CUresult cuGreenCtxStreamCreate(CUstream* stream, CUgreenCtx green, unsigned flags, int /*priority*/) {
@@ -179,8 +189,11 @@ CUresult cuGreenCtxStreamCreate(CUstream* stream, CUgreenCtx green, unsigned fla
     });
 }
 
-CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx* green) {
-    return call_on_gpu(__func__, [&](Gpu& gpu, Lock&) { *green = stream_of(gpu, stream).green; });
+CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext* context, CUgreenCtx* green) {
+    return call_on_gpu(__func__, [&](Gpu& gpu, Lock&) {
+        *context = stream_of(gpu, handle).gpu;
+        *green = stream_of(gpu, handle).green;
+    });
 }
 
 CUresult cuGreenCtxGetDevResource(CUgreenCtx green, CUdevResource* resource, CUdevResourceType type) {

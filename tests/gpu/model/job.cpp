@@ -116,8 +116,8 @@ struct Job::Rank {
 
     [[nodiscard]] KernelArguments arguments_of(const Launch& launch) const {
         KernelArguments written{.rows = 1, .lanes = launch.program->lanes, .payload = {}};
-        const Row row{address_of(device.get()), address_of(launch.program->words.data()), 0, 0,
-                      static_cast<uint16_t>(written.lanes)};
+        const Row row{address_of(device.get()), address_of(launch.program->words.data()),
+                      static_cast<uint32_t>(launch.program->bytes().size()), 0, static_cast<uint16_t>(written.lanes)};
         copy_bytes(mutable_bytes_of(written.payload), bytes_of(row));
         return written;
     }

@@ -85,10 +85,12 @@ void MemoryModel::write(uint64_t& word, uint64_t value, std::optional<Order> ord
     const auto shown =
         std::find_if(versions.rbegin(), versions.rend(), [&](const auto& one) { return one.shows_at <= turns_; });
     versions.erase(versions.begin(), std::prev(shown.base()));
-    Version& version = versions.emplace_back(Version{value, now(), turns_ + delay_ + random_() % 20});
+    // As in PTX, a store passes on what its writer's earlier ones to the word have released.
+    Version& version = versions.emplace_back(
+        Version{value, now(), turns_ + delay_ + random_() % 20, versions.back().released, versions.back().only_to_gpu});
     if (order && is_kept(order->fence)) {
         version.released = clocks_[actor_];
-        if (order->scope == Scope::gpu) version.only_to_gpu = gpu_;
+        version.only_to_gpu = order->scope == Scope::gpu ? std::optional(gpu_) : std::nullopt;
         ++clocks_[actor_][actor_];
     }
     word = value;
