@@ -5,6 +5,7 @@ endif
 
 comm_run_environment = {'TESTED_COMM_RUN': comm_run.full_path(), 'PYTHONDONTWRITEBYTECODE': '1'}
 comm_run_parts = [comm_run, mpi_preload, mpi_adapters]
+also_installed = [libnccl, get_variable('comm_perf', []), get_variable('comm_doctor', [])]
 test('comm-run', python, args: files('run_test.py'), env: comm_run_environment, depends: comm_run_parts)
 test(
   'hpcc, LAMMPS and mpi4py under comm-run',
@@ -30,7 +31,7 @@ foreach name : ['openmpi', 'mpich']
   endif
 
   runs = [
-    ['', ['Host', 'Installed'], [], {'BUILD_FOLDER': meson.project_build_root()}, []],
+    ['', ['Host', 'Installed'], [], {'BUILD_FOLDER': meson.project_build_root()}, also_installed],
     [', past 2 GiB', 'Long', ['mpi-programs'], {}, []],
   ]
   if with_cuda
