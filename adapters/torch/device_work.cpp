@@ -61,12 +61,17 @@ bool DeviceWork::poll() {
     return true;
 }
 
-bool DeviceWork::isCompleted() { return poll() && (captured_ || !isSuccess() || done_.query()); }
+bool DeviceWork::isCompleted() {
+    if (!captured_ && !done_.query()) return poll() && !isSuccess();
+    // libcomm sees a moment later that the stream has passed the call, and how it ended.
+    return flight().wait_for(std::chrono::seconds(1)) && poll();
+}
 
 void DeviceWork::synchronize() {
     const c10::Stream current =
         c10::impl::VirtualGuardImpl(streams_.calls.device_type()).getStream(streams_.calls.device());
-    if (current != streams_.calls) done_.block(current);
+    // Outside its capture the call is only a node of a graph, and CUDA refuses its event.
+    if (current != streams_.calls && (!captured_ || current.is_capturing())) done_.block(current);
     std::vector<at::Storage> released;  // after the lock, since that may need the GIL
     if (current == streams_.callers) {
         const std::scoped_lock lock(mutex_);

@@ -141,7 +141,11 @@ void Group::synchronize_device() {
     const WithoutGil others_run;
     const c10::Stream current = current_stream(used->stream.device());
     require(!current.is_capturing(), "a barrier makes the host wait, so it cannot be captured in a graph");
-    poll_interruptibly(kNoTimeout, [&] { return used->stream.query() && current.query(); });
+    std::unique_lock lock(mutex_);
+    const std::shared_ptr<Flight> last = last_on_device_;
+    lock.unlock();
+    poll_interruptibly(kNoTimeout,
+                       [&] { return used->stream.query() && current.query() && (!last || last->wait_for({})); });
     identity().check(comm_async_error(used->comm.get()));
 }
 

@@ -118,6 +118,21 @@ def test_waiting_holds_the_current_stream_and_not_the_host(rank, size):
 
 
 @on_ranks(2)
+def test_a_call_without_elements_is_queued_on_the_default_stream_too(rank, size):
+    connect()
+    before_the_peer(rank, "queued", lambda: dist.all_reduce(on_gpu()), on_gpu())
+    dist.barrier()
+
+
+@on_ranks(2)
+def test_a_work_is_completed_once_its_stream_has_passed_it(rank, size):
+    for _ in range(20):
+        work = dist.all_reduce(on_gpu(1), async_op=True)
+        torch.cuda.synchronize()
+        assert work.is_completed()
+
+
+@on_ranks(2)
 def test_the_future_of_a_rank_that_only_sends_holds_the_stream_too(rank, size):
     connect()
     tensor, gathered = on_gpu(rank), [on_gpu(9), on_gpu(9)]
@@ -230,5 +245,5 @@ def test_a_bound_group_serves_its_device_and_the_cpu(rank, size, store):
 
 
 @on_ranks(2)
-def test_ddp_follows_one_process(rank, size):
+def test_the_checks_for_a_real_gpu_pass(rank, size):
     gpu_ddp.check_training(rank, torch.device("cuda", 0), width=4)
