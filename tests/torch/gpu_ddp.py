@@ -37,10 +37,27 @@ def check_training(rank, device, width):
     assert all(theirs.cpu().equal(weights) for theirs in everyones), "the replicas differ"
 
 
+def check_graph(rank, device):
+    """Replays of a blocking and an asynchronous allreduce, between eager ones."""
+    first, second = torch.ones(2, 1000).to(device)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        dist.all_reduce(first)
+        dist.all_reduce(second.copy_(first), async_op=True).wait()
+    for step in range(STEPS):
+        first.fill_(step + rank)
+        graph.replay()
+        dist.all_reduce(second)
+        assert second.cpu().eq(RANKS**2 * (RANKS * step + sum(range(RANKS)))).all(), "a replay is wrong"
+
+
 def main(rank, device, store):
     torch.set_num_threads(1)
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index or 0)
     dist.init_process_group("libcomm", store, timedelta(seconds=30), RANKS, rank)
     check_training(rank, device, width=512)
+    if device.type == "cuda":
+        check_graph(rank, device)
     dist.barrier()
     dist.destroy_process_group()
 

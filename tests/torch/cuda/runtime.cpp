@@ -133,10 +133,31 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
     return call(cuStreamIsCapturing, stream, reinterpret_cast<CUstreamCaptureStatus*>(status));
 }
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status, unsigned long long*,
-                                     cudaGraph_t*, const cudaGraphNode_t**, const cudaGraphEdgeData**, size_t*) {
-    return cudaStreamIsCapturing(stream, status);
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status, unsigned long long* id,
+                                     cudaGraph_t* graph, const cudaGraphNode_t** nodes, const cudaGraphEdgeData** edges,
+                                     size_t* count) {
+    return call(cuStreamGetCaptureInfo, stream, reinterpret_cast<CUstreamCaptureStatus*>(status),
+                reinterpret_cast<cuuint64_t*>(id), graph, nodes, reinterpret_cast<const CUgraphEdgeData**>(edges),
+                count);
 }
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+    return call(cuStreamBeginCapture, stream, static_cast<CUstreamCaptureMode>(mode));
+}
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+    return call(cuStreamEndCapture, stream, graph);
+}
+
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* count) {
+    return call(cuGraphGetNodes, graph, nodes, count);
+}
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return call(cuGraphDestroy, graph); }
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long flags) {
+    return call(cuGraphInstantiate, executable, graph, flags);
+}
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+    return call(cuGraphLaunch, executable, stream);
+}
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) { return call(cuGraphExecDestroy, executable); }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 // What nvcc makes of <<<...>>> begins here, and skips the launch on failure. So a kernel is an error, and never lost.

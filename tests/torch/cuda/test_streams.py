@@ -247,3 +247,4 @@ def test_a_bound_group_serves_its_device_and_the_cpu(rank, size, store):
 @on_ranks(2)
 def test_the_checks_for_a_real_gpu_pass(rank, size):
     gpu_ddp.check_training(rank, torch.device("cuda", 0), width=4)
+    gpu_ddp.check_graph(rank, torch.device("cuda", 0))
