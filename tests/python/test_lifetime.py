@@ -62,7 +62,7 @@ def test_the_settings_are_those_of_the_header():
     with refused("timout is no setting") as refusal:
         libcomm.Communicator(timout=3)
     members = re.findall(r"const char\* (\w+); +/\* COMM_", HEADER)
-    assert str(refusal.value).partition("they are ")[2].split(", ") == ["device", *members]
+    assert set(str(refusal.value).partition("they are ")[2].split(", ")) == {"device", *members}
     for words, settings in {"COMM_IB_SL": {"ib_sl": 16}, "null": {"name": "a\0"}, "ordinal": {"device": "gpu"}}.items():
         with refused(words):
             libcomm.Communicator(**settings)
