@@ -47,6 +47,15 @@ Array::Array(nb::handle object, uintptr_t stream) {
     if (!(has_buffer ? take_buffer(object) : take_dlpack(object, stream)))
         refuse("is not contiguous in C's order: pass a copy that is");
     if (element.bytes == 0) refuse("has elements of no size");
+    if (!has_buffer && nb::hasattr(object, "untyped_storage")) take_torch_storage(object);
+}
+
+// PyTorch's capsule holds the tensor, whose storage `tensor.data = other` would free, and is given out unchecked.
+void Array::take_torch_storage(nb::handle tensor) {
+    if (nb::cast<bool>(tensor.attr("is_neg")())) refuse("is a negated view: pass its resolve_neg()");
+    storage_ = tensor.attr("untyped_storage")();
+    const size_t end = nb::cast<size_t>(tensor.attr("storage_offset")()) * element.bytes + bytes();
+    if (count > 0 && end > nb::cast<size_t>(storage_.attr("nbytes")())) refuse("is larger than its storage");
 }
 
 bool Array::take_buffer(nb::handle object) {

@@ -1,4 +1,4 @@
-// A caller's array, by the buffer protocol or DLPack. Its memory can be neither freed nor moved while this lives.
+// A caller's array, by the buffer protocol or DLPack. Its memory is not freed while this lives.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -35,10 +35,12 @@ private:
     // These say whether the array is contiguous.
     bool take_buffer(nanobind::handle object);
     bool take_dlpack(nanobind::handle object, uintptr_t stream);
+    void take_torch_storage(nanobind::handle tensor);
 
     Py_buffer buffer_{};
     std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release_{&buffer_, PyBuffer_Release};
     nanobind::ndarray<nanobind::ro> tensor_;
+    nanobind::object storage_;
 };
 
 }  // namespace comm_python

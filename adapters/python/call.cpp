@@ -35,8 +35,8 @@ comm_op_t operation_named(const nb::str& name) {
 }
 
 std::vector<size_t> sizes_of(nb::handle given, size_t ranks, const std::string& name) {
-    if (!nb::isinstance<nb::iterable>(given))
-        refuse("{} is {}, but must hold a number for each rank", name, nb::repr(given).c_str());
+    if (!nb::isinstance<nb::iterable>(given) || PyDict_Check(given.ptr()) || PyAnySet_Check(given.ptr()))
+        refuse("{} is {}, but must list a number for each rank, in order", name, nb::repr(given).c_str());
     std::vector<size_t> sizes;
     sizes.reserve(ranks);
     for (const nb::handle entry : given) {
@@ -154,6 +154,7 @@ int Call::combine(void* context, const void* in, void* inout, size_t count) {
     const size_t bytes = count * call.custom_.element_bytes;
     const nb::gil_scoped_acquire held;
     if (!held) return 1;
+    const Handle::Reducing reducing(*call.handle);
     try {
         const auto result = nb::cast<nb::bytes>(call.function_(nb::bytes(in, bytes), nb::bytes(inout, bytes)));
         if (result.size() != bytes) refuse("op returned {} bytes for operands of {}", result.size(), bytes);

@@ -8,6 +8,8 @@
 namespace comm_python {
 namespace {
 
+using ArrayOnRoot = Unchecked<nb::detail::const_name("libcomm._types.ArrayOnRoot")>;
+using Root = Unchecked<nb::detail::const_name("libcomm._types.Root")>;
 using Sizes = Unchecked<nb::detail::const_name("libcomm._types.Sizes")>;
 using Op = Unchecked<nb::detail::const_name("libcomm._types.Op")>;
 using Weight = Unchecked<nb::detail::const_name("libcomm._types.Weight")>;
@@ -58,9 +60,9 @@ size_t own_count(const Call& call, const Blocks& blocks) {
     return blocks.counts[static_cast<size_t>(call.handle->rank)];
 }
 
-bool is_root(Call& call, int root) {
-    call.peer = root;
-    return root == call.handle->rank;
+bool is_root(Call& call, Root root) {
+    if (!nb::try_cast(root, call.peer)) refuse("root is {}, which is no rank", nb::repr(root).c_str());
+    return call.peer == call.handle->rank;
 }
 
 void barrier(const Member& self) {
@@ -80,7 +82,7 @@ void allreduce(const Member& self, AnyArray send, AnyArray recv, Op op, Weight w
     });
 }
 
-void reduce(const Member& self, AnyArray send, AnyArray recv, int root, Op op, Weight weight, Stream stream) {
+void reduce(const Member& self, AnyArray send, AnyArray recv, Root root, Op op, Weight weight, Stream stream) {
     make(self, "reduce", stream, [&](Call& call) {
         if (is_root(call, root)) {
             call.take_both(send, recv);
@@ -135,7 +137,7 @@ void exscan(const Member& self, AnyArray send, AnyArray recv, Op op, Stream stre
     });
 }
 
-void broadcast(const Member& self, AnyArray send, AnyArray recv, int root, Stream stream) {
+void broadcast(const Member& self, ArrayOnRoot send, AnyArray recv, Root root, Stream stream) {
     make(self, "broadcast", stream, [&](Call& call) {
         if (is_root(call, root)) {
             call.take_source(send, recv);
@@ -146,7 +148,7 @@ void broadcast(const Member& self, AnyArray send, AnyArray recv, int root, Strea
     });
 }
 
-void gather(const Member& self, AnyArray send, AnyArray recv, int root, Stream stream) {
+void gather(const Member& self, AnyArray send, AnyArray recv, Root root, Stream stream) {
     make(self, "gather", stream, [&](Call& call) {
         call.count = call.take_send(send);
         if (is_root(call, root)) require_length("recv", call.take_recv(recv), for_all_ranks(call));
@@ -154,7 +156,7 @@ void gather(const Member& self, AnyArray send, AnyArray recv, int root, Stream s
     });
 }
 
-void scatter(const Member& self, AnyArray send, AnyArray recv, int root, Stream stream) {
+void scatter(const Member& self, ArrayOnRoot send, AnyArray recv, Root root, Stream stream) {
     make(self, "scatter", stream, [&](Call& call) {
         call.count = call.take_recv(recv);
         if (is_root(call, root)) require_length("send", call.take_send(send), for_all_ranks(call));
@@ -211,7 +213,7 @@ void reduce_scatterv(const Member& self, AnyArray send, AnyArray recv, Sizes cou
     });
 }
 
-void gatherv(const Member& self, AnyArray send, AnyArray recv, Sizes counts, Sizes offsets, int root, Stream stream) {
+void gatherv(const Member& self, AnyArray send, AnyArray recv, Sizes counts, Sizes offsets, Root root, Stream stream) {
     make(self, "gatherv", stream, [&](Call& call) {
         call.count = call.take_send(send);
         if (is_root(call, root)) call.recv_blocks = call.take_blocks(counts, offsets, call.take_recv(recv), "recv");
@@ -223,7 +225,8 @@ void gatherv(const Member& self, AnyArray send, AnyArray recv, Sizes counts, Siz
     });
 }
 
-void scatterv(const Member& self, AnyArray send, AnyArray recv, Sizes counts, Sizes offsets, int root, Stream stream) {
+void scatterv(const Member& self, ArrayOnRoot send, AnyArray recv, Sizes counts, Sizes offsets, Root root,
+              Stream stream) {
     make(self, "scatterv", stream, [&](Call& call) {
         call.count = call.take_recv(recv);
         if (is_root(call, root)) call.send_blocks = call.take_blocks(counts, offsets, call.take_send(send), "send");
@@ -283,14 +286,16 @@ std::shared_ptr<Received> recv_message(const Member& self, AnyArray buffer, std:
 
 void bind_calls(nb::class_<Member>& member) {
     const auto optional = [](const char* name) { return nb::arg(name).none() = nb::none(); };
-    const nb::arg send("send");
-    const nb::arg recv("recv");
-    const nb::arg counts("counts");
+    // A collective must refuse None itself, to keep its place in the sequence. write_stubs.py hides that it takes it.
+    const auto needed = [](const char* name) { return nb::arg(name).none(); };
+    const auto send = needed("send");
+    const auto recv = needed("recv");
+    const auto counts = needed("counts");
     const nb::kw_only by_name;
     const auto in_place = optional("recv");
     const auto offsets = optional("offsets");
-    const auto root = nb::arg("root") = 0;
-    const auto op = nb::arg("op") = "sum";
+    const auto root = needed("root") = 0;
+    const auto op = needed("op") = "sum";
     const auto weight = optional("weight");
     const auto tag = nb::arg("tag") = 0;
     const auto stream = optional("stream");
@@ -310,7 +315,7 @@ void bind_calls(nb::class_<Member>& member) {
                "Copies the root's `send` to every rank's `recv`, or in place.");
     member.def("gather", gather, send, in_place, by_name, root, stream,
                "Puts the ranks' `send` in the root's `recv`, in rank order.");
-    member.def("scatter", scatter, nb::arg("send").none(), recv, by_name, root, stream,
+    member.def("scatter", scatter, send, recv, by_name, root, stream,
                "Gives each rank its block of the root's `send`.");
     member.def("allgather", allgather, send, recv, by_name, stream,
                "Puts the ranks' `send` in every rank's `recv`, in rank order.");
@@ -322,9 +327,9 @@ void bind_calls(nb::class_<Member>& member) {
                "As reduce_scatter, with a count of elements for each rank.");
     member.def("gatherv", gatherv, send, in_place, optional("counts"), offsets, by_name, root, stream,
                "As gather, with a count of elements for each rank, which only the root needs.");
-    member.def("scatterv", scatterv, nb::arg("send").none(), recv, optional("counts"), offsets, by_name, root, stream,
+    member.def("scatterv", scatterv, send, recv, optional("counts"), offsets, by_name, root, stream,
                "As scatter, with a count of elements for each rank, which only the root needs.");
-    member.def("alltoallv", alltoallv, send, recv, nb::arg("send_counts"), nb::arg("recv_counts"),
+    member.def("alltoallv", alltoallv, send, recv, needed("send_counts"), needed("recv_counts"),
                optional("send_offsets"), optional("recv_offsets"), by_name, stream,
                "As alltoall, with a count of elements to and from each rank.");
     member.def("send", send_message, nb::arg("buffer"), nb::arg("peer"), by_name, tag, stream,

@@ -36,7 +36,12 @@ void Handle::note_raised(std::exception_ptr raised) {
     if (!raised_) raised_ = std::move(raised);
 }
 
+void Handle::require_outside_reduction() const {
+    if (reducer_ == std::this_thread::get_id()) refuse("a reduction's function must make no call on its communicator");
+}
+
 void Handle::require_open() const {
+    require_outside_reduction();
     if (closed_) refuse("the communicator is closed");
 }
 
@@ -68,6 +73,7 @@ void Handle::destroy() {
 }
 
 void Handle::abort() {
+    require_outside_reduction();
     if (state_ != State::alive || getpid() != owner_) return;
     forget_failures();
     ++users_;

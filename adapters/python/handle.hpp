@@ -7,6 +7,7 @@
 #include <exception>
 #include <memory>
 #include <optional>
+#include <thread>
 
 #include "adapters/python/errors.hpp"
 #include "adapters/python/interpreter.hpp"
@@ -25,6 +26,18 @@ public:
 
     private:
         std::unique_ptr<int, void (*)(int*)> users_;
+    };
+
+    // Marks this thread as inside a reduction's function, where a call on the communicator would wait for itself.
+    class Reducing {
+    public:
+        explicit Reducing(Handle& handle) : handle_(handle) { handle_.reducer_ = std::this_thread::get_id(); }
+        Reducing(const Reducing&) = delete;
+        Reducing& operator=(const Reducing&) = delete;
+        ~Reducing() { handle_.reducer_ = {}; }
+
+    private:
+        Handle& handle_;
     };
 
     explicit Handle(comm_t made)
@@ -56,6 +69,8 @@ public:
     void note_raised(std::exception_ptr raised);
     void rethrow_raised();
 
+    void require_outside_reduction() const;
+    // Requires that too.
     void require_open() const;
     // Refuses new calls, and says whether it was open until now. Those in flight get the timeout, if one is given.
     bool close(std::optional<double> timeout);
@@ -77,6 +92,7 @@ private:
     State state_ = State::alive;
     bool closed_ = false;
     int users_ = 0;
+    std::thread::id reducer_;  // the library runs one function at a time
     bool reported_ = false;
     std::optional<Failure> failure_;
     std::exception_ptr raised_;

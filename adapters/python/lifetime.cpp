@@ -202,6 +202,7 @@ void bind_lifetime(nb::module_& module) {
         .def("split", split, nb::arg("color").none(), nb::arg("key"), nb::arg("config"))
         .def("shrink", shrink, nb::arg("excluded").none(), nb::arg("config"))
         .def("refuse_collective", &Handle::refuse_collective)
+        .def("require_outside_reduction", &Handle::require_outside_reduction)
         .def("abort", &Handle::abort)
         .def("revoke", revoke)
         .def("close", &Handle::close, nb::arg("timeout").none())

@@ -5,7 +5,7 @@ import functools
 import libcomm
 import numpy as np
 import pytest
-from jobs import job, refused
+from jobs import job, refused, run_job
 from numpy.testing import assert_array_equal
 
 # One that libcomm knows, and one that it moves as bytes.
@@ -82,6 +82,22 @@ def test_what_a_function_raises_reaches_its_caller(comm):
     with pytest.raises((ZeroDivisionError, libcomm.AbortedError) if comm.rank else ZeroDivisionError):
         comm.reduce(np.ones(3), op=lambda left, right: 1 / 0)
         comm.barrier()
+
+
+@pytest.mark.parametrize("method", ["barrier", "shrink", "abort", "close"])
+def test_a_function_that_calls_its_communicator_is_refused(method):
+    def body(comm):
+        with pytest.raises(libcomm.Error, match="must make no call" if comm.rank == 0 else None):
+            comm.reduce(np.ones(3), op=lambda left, right: getattr(comm, method)())
+            comm.barrier()
+
+    run_job(2, body)
+
+
+@job(2)
+def test_only_a_broadcast_s_root_needs_a_send(comm):
+    comm.broadcast(np.arange(3) if comm.rank else None, result := np.zeros(3, int), root=np.int64(1))
+    assert list(result) == [0, 1, 2]
 
 
 @job(3)
@@ -173,6 +189,7 @@ def test_arrays_that_do_not_fit_are_refused_and_the_communicator_lives(comm):
         "has 1 entries, for 2 ranks": lambda: comm.allgatherv(two, four, [2]),
         "more entries than the 2 ranks": lambda: comm.allgatherv(two, four, range(10**18)),
         "holds -1, which is no whole number": lambda: comm.alltoallv(two, four, [1, -1], [1, 1]),
+        "number for each rank, in order": lambda: comm.allgatherv(two, four, {0: 2, 1: 2}),
         "root is 2": lambda: comm.broadcast(two, root=2),
         "not defined on dtype float64": lambda: comm.allreduce(two, op="band"),
         "overlap": lambda: comm.allreduce(four[:3], four[1:]),
@@ -185,10 +202,25 @@ def test_arrays_that_do_not_fit_are_refused_and_the_communicator_lives(comm):
     assert ones == 2
 
 
-@job(2)
-def test_a_call_that_one_rank_refuses_is_not_matched_with_its_next(comm):
-    if comm.rank == 0:
-        with refused("is a list"):
-            comm.allreduce([1.0])
-    with pytest.raises(libcomm.MismatchError):
-        comm.allreduce(np.ones(1))
+REFUSALS = {
+    "send is a list": lambda comm: comm.allreduce([1.0]),
+    "send is a NoneType": lambda comm: comm.allreduce(None),
+    "recv is a NoneType": lambda comm: comm.allgather(b"a", None),
+    "counts is None": lambda comm: comm.allgatherv(b"a", bytearray(2), None),
+    "op is None": lambda comm: comm.allreduce(np.ones(1), op=None),
+    "root is 0.0": lambda comm: comm.broadcast(np.ones(1), root=0.0),
+    "color is 4294967296": lambda comm: comm.split(2**32),
+    "key is None": lambda comm: comm.split(0, None),
+}
+
+
+@pytest.mark.parametrize("words", REFUSALS)
+def test_a_call_that_one_rank_refuses_is_not_matched_with_its_next(words):
+    def body(comm):
+        if comm.rank == 0:
+            with refused(words):
+                REFUSALS[words](comm)
+        with pytest.raises(libcomm.MismatchError):
+            comm.allreduce(np.ones(1))
+
+    run_job(2, body)

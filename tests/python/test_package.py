@@ -1,6 +1,7 @@
 """The installed package: what it imports, links and declares."""
 
 import ast
+import builtins
 import re
 import signal
 import subprocess
@@ -20,6 +21,10 @@ def test_arrays_need_neither_torch_nor_numpy():
         print({"torch", "numpy"} & set(sys.modules))
     """
     assert output_of(program) == "set()"
+
+
+def test_importing_every_name_hides_no_builtin():
+    assert not set(libcomm.__all__) & set(dir(builtins))
 
 
 def test_another_torch_is_refused_with_the_cure_and_only_by_the_backend(tmp_path):
@@ -59,3 +64,8 @@ def test_the_stubs_have_every_call_and_query():
     declared = {node.name for node in member.body if isinstance(node, ast.FunctionDef)}
     assert declared >= {name for name in vars(libcomm._core.Member) if not name.startswith("_")} > {"allreduce"}
     assert (PACKAGE / "py.typed").exists()
+
+
+def test_the_stubs_allow_none_only_where_it_is_taken():
+    (line,) = [line for line in (PACKAGE / "_core.pyi").read_text().splitlines() if "def reduce(" in line]
+    assert re.findall(r"(\w+): \S+ \| None", line) == ["recv", "weight", "stream"]

@@ -100,6 +100,21 @@ def test_an_earlier_import_registers_the_backend_and_tensors_are_arrays():
             copied = comm.counters(1 - rank).bytes_copied
             comm.send(pooled, 0) if rank else comm.recv(pooled, 1)
             assert comm.counters(1 - rank).bytes_copied == copied
+
+        import pytest
+        from torch.multiprocessing.reductions import StorageWeakRef
+        comm, tensor = libcomm.Communicator(), torch.ones(8)
+        storage = StorageWeakRef(tensor.untyped_storage())
+        with libcomm.record() as recording:
+            comm.allreduce(tensor)
+        tensor.data = torch.ones(8)
+        assert not storage.expired()
+        del recording
+        assert storage.expired()
+        (freed := torch.ones(8)[4:]).untyped_storage().resize_(0)
+        for words, tensor in {"larger than its storage": freed, "negated": torch.tensor([1j]).conj().imag}.items():
+            with pytest.raises(libcomm.ArgumentError, match=words):
+                comm.allreduce(tensor)
     """
     passes_quietly(program, first="import libcomm", COMM_TORCH_DEFAULT="0")
 

@@ -1,6 +1,7 @@
 """Writes the extension's type stubs before there is a package to import it from: write_stubs.py EXTENSION STUBS."""
 
 import importlib.util
+import re
 import sys
 from pathlib import Path
 
@@ -13,4 +14,5 @@ if __name__ == "__main__":
     spec.loader.exec_module(module)
     stubs = StubGen(module, include_private=True)
     stubs.put(module)
-    Path(sys.argv[2]).write_text(stubs.get())
+    # Unless it is the default, None is let in only to be refused.
+    Path(sys.argv[2]).write_text(re.sub(r"(libcomm\._types\.\w+) \| None(?=,|\)| = (?!None))", r"\1", stubs.get()))

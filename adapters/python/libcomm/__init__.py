@@ -22,10 +22,10 @@ from libcomm._errors import (
     Error,
     MismatchError,
     PeerLostError,
-    SystemError,
-    TimeoutError,
     UnsupportedError,
 )
+from libcomm._errors import SystemError as SystemError
+from libcomm._errors import TimeoutError as TimeoutError
 from libcomm._memory import allocate
 from libcomm._reduction import Commutative
 from libcomm._requests import group, record
@@ -34,6 +34,7 @@ from libcomm._types import Counters
 if TYPE_CHECKING:
     import torch
 
+# Without SystemError and TimeoutError, with which `import *` would hide Python's own.
 __all__ = [
     "AbortedError",
     "ArgumentError",
@@ -48,8 +49,6 @@ __all__ = [
     "Received",
     "Registration",
     "Request",
-    "SystemError",
-    "TimeoutError",
     "UnsupportedError",
     "allocate",
     "empty",

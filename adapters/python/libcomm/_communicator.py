@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import os
 import queue
 import sys
@@ -105,9 +106,10 @@ def config_for_init(device: Device | None, settings: dict[str, Setting]) -> _cor
     return config_of(device, settings)
 
 
-def require_no_group(function: str) -> None:
-    if _core.open_request() is not None:
-        raise ArgumentError(f"{function} cannot be part of a group")
+def c_int_of(name: str, value: int) -> int:
+    if not hasattr(value, "__index__") or not -(2**31) <= operator.index(value) < 2**31:
+        raise ArgumentError(f"{name} is {value!r}: give a whole number that fits an int32")
+    return operator.index(value)
 
 
 class Communicator(_core.Member):
@@ -125,6 +127,11 @@ class Communicator(_core.Member):
     def _adopt(self, handle: _core.Handle) -> None:
         super().__init__(handle)
         self._handle = handle
+
+    def _require_may_wait(self, function: str) -> None:
+        self._handle.require_outside_reduction()
+        if _core.open_request() is not None:
+            raise ArgumentError(f"{function} cannot be part of a group")
 
     @classmethod
     def _of(cls, handle: _core.Handle) -> Communicator:
@@ -165,10 +172,11 @@ class Communicator(_core.Member):
         self, color: int | None, key: int = 0, *, device: Device | None = None, **settings: Setting
     ) -> Communicator | None:
         """Groups the ranks by color, in the order of their keys and then of their ranks. A color of None gives None."""
-        require_no_group("split")
+        self._require_may_wait("split")
         try:
+            color, key = None if color is None else c_int_of("color", color), c_int_of("key", key)
             config = config_of(device, settings)
-        except Error:
+        except Exception:
             self._handle.refuse_collective()
             raise
         part = made(lambda: self._handle.split(color, key, config), self.abort)
@@ -181,7 +189,7 @@ class Communicator(_core.Member):
 
         With ``exclude`` it has all ranks but those, which do not call it, and this one is left as it is.
         """
-        require_no_group("shrink")
+        self._require_may_wait("shrink")
         config = config_of(device, settings)
         excluded = None if exclude is None else list(exclude)
         return self._of(made(lambda: self._handle.shrink(excluded, config), self.abort))
@@ -196,7 +204,7 @@ class Communicator(_core.Member):
 
     def close(self) -> None:
         """Finishes the calls in flight, frees the communicator, and raises a failure that nothing else has."""
-        require_no_group("close")
+        self._require_may_wait("close")
         if self._handle.close(None):
             interruptibly(lambda: end(self._handle), self.abort)
 

@@ -38,6 +38,8 @@ OpName: TypeAlias = Literal[
 ]
 Op: TypeAlias = OpName | Callable[[Any, Any], Any]
 Array: TypeAlias = SupportsBuffer | SupportsDLPack
+ArrayOnRoot: TypeAlias = Array | None
+Root: TypeAlias = SupportsIndex
 Sizes: TypeAlias = Iterable[SupportsIndex]
 Weight: TypeAlias = float | Array
 Stream: TypeAlias = int | SupportsCudaStream
