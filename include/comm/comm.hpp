@@ -280,7 +280,9 @@ inline constexpr comm_dtype_t number = dtype_of<Value<R>>.value();
 template <class R>
 using OpFor = Op<Value<R>>;
 template <class P>
-using OpAt = Op<std::remove_cv_t<std::remove_pointer_t<std::remove_reference_t<P>>>>;
+using ValueAt = std::remove_cv_t<std::remove_pointer_t<std::remove_reference_t<P>>>;
+template <class P>
+using OpAt = Op<ValueAt<P>>;
 
 // The arrays of `parts` for the C API, whose elements are `width` times as many. They allocate only for a plain struct.
 class Arrays {
@@ -745,9 +747,21 @@ public:
     void scan(S&& send, R&& receive, std::size_t count, detail::OpAt<S> op = COMM_SUM, void* stream = nullptr) {
         scan(std::span(send, count), std::span(receive, count), op, stream);
     }
+    template <Pointer P>
+    void scan(P&& values, std::size_t count, detail::OpAt<P> op = COMM_SUM, void* stream = nullptr) {
+        scan(std::span(values, count), op, stream);
+    }
     template <Pointer S, Pointer R>
     void exscan(S&& send, R&& receive, std::size_t count, detail::OpAt<S> op = COMM_SUM, void* stream = nullptr) {
         exscan(std::span(send, count), std::span(receive, rank() > 0 ? count : 0), op, stream);
+    }
+    template <Pointer P>
+    void exscan(P&& values, std::size_t count, detail::OpAt<P> op = COMM_SUM, void* stream = nullptr) {
+        exscan(std::span(values, count), op, stream);
+    }
+    template <Pointer S, Pointer R>
+    void broadcast(S&& send, R&& receive, std::size_t count, int root, void* stream = nullptr) {
+        broadcast(std::span(send, rank() == root ? count : 0), std::span(receive, count), root, stream);
     }
     template <Pointer P>
     void broadcast(P&& values, std::size_t count, int root, void* stream = nullptr) {
@@ -770,12 +784,36 @@ public:
         alltoall(std::span(send, count * ranks()), std::span(receive, count * ranks()), stream);
     }
     template <Pointer P>
+    void alltoall(P&& values, std::size_t count, void* stream = nullptr) {
+        alltoall(std::span(values, count * ranks()), stream);
+    }
+    template <Pointer S, Pointer R>
+    void allreduce_weighted(S&& send, R&& receive, std::size_t count, const detail::ValueAt<S>& weight,
+                            void* stream = nullptr) {
+        allreduce_weighted(std::span(send, count), std::span(receive, count), weight, stream);
+    }
+    template <Pointer S, Pointer R>
+    void reduce_weighted(S&& send, R&& receive, std::size_t count, const detail::ValueAt<S>& weight, int root,
+                         void* stream = nullptr) {
+        reduce_weighted(std::span(send, count), std::span(receive, rank() == root ? count : 0), weight, root, stream);
+    }
+    template <Pointer S, Pointer R>
+    void reduce_scatter_weighted(S&& send, R&& receive, std::size_t count, const detail::ValueAt<S>& weight,
+                                 void* stream = nullptr) {
+        reduce_scatter_weighted(std::span(send, count * ranks()), std::span(receive, count), weight, stream);
+    }
+    template <Pointer P>
     void send(P&& values, std::size_t count, int peer, int tag = 0, void* stream = nullptr) {
         send(std::span(values, count), peer, tag, stream);
     }
     template <Pointer P>
     void recv(P&& values, std::size_t count, int peer, int tag = 0, void* stream = nullptr) {
         recv(std::span(values, count), peer, tag, stream);
+    }
+    template <Pointer P>
+    void recv_with(P&& values, std::size_t count, int source, int tag, unsigned flags,
+                   comm_received_t* received = nullptr) {
+        recv_with(std::span(values, count), source, tag, flags, received);
     }
 
 private:

@@ -152,6 +152,37 @@ TEST_CASE("pointers go with a count") {
     });
 }
 
+TEST_CASE("pointers go with a count in place, with weights and in a loose receive") {
+    on_three_ranks([](Communicator& world, int rank) {
+        const Ints three{1, 2, 3};
+        const int* const in = three.data();
+        int* const unused = nullptr;
+        Ints out(3, rank + 1);
+        world.scan(out.data(), 1);
+        world.exscan(&out[1], 2, COMM_MAX);
+        CHECK(out == std::array{Ints{1, 1, 1}, Ints{3, 1, 1}, Ints{6, 2, 2}}[static_cast<size_t>(rank)]);
+        out.assign(3, rank);
+        world.alltoall(out.data(), 1);
+        CHECK(out == Ints{0, 1, 2});
+        world.broadcast(rank == 2 ? in : nullptr, out.data(), 2, 2);
+        CHECK(out == Ints{1, 2, 2});
+
+        world.allreduce_weighted(in, out.data(), 1, rank);
+        world.reduce_weighted(in + 1, rank == 1 ? &out[1] : unused, 1, rank, 1);
+        world.reduce_scatter_weighted(in, &out[2], 1, 2 * rank);
+        CHECK(out == Ints{3, rank == 1 ? 6 : 2, 6 * (rank + 1)});
+
+        comm::Received received;
+        comm::group([&] {
+            world.send(in + 1, 2, rank, 7);
+            world.recv_with(out.data(), 3, COMM_ANY_SOURCE, 7, COMM_RECV_SHORTER, &received);
+        });
+        CHECK(out == Ints{2, 3, 6 * (rank + 1)});
+        CHECK(received.source == rank);
+        CHECK(received.count<int>() == 2);
+    });
+}
+
 TEST_CASE("plain structs travel, and are reduced by functions") {
     on_three_ranks([](Communicator& world, int rank) {
         using Particles = std::vector<Particle>;
