@@ -43,6 +43,7 @@ constexpr int err_not_same = either(35, 40);
 constexpr int err_unsupported_operation = either(44, 52);
 
 constexpr int any_source = either(-2, -1);
+constexpr int thread_multiple = 3;
 constexpr int undefined = -32766;
 constexpr int max_object_name = either(128, 64);
 
@@ -131,6 +132,7 @@ struct Mpi {
 
     COMM_MPI_FUNCTION(Init, int*, char***);
     COMM_MPI_FUNCTION(Init_thread, int*, char***, int, int*);
+    COMM_MPI_FUNCTION(Query_thread, int*);
     COMM_MPI_FUNCTION(Alloc_mem, Count, Info, void*);
     COMM_MPI_FUNCTION(Free_mem, void*);
     COMM_MPI_FUNCTION(Info_get_nkeys, Info, int*);
@@ -141,6 +143,8 @@ struct Mpi {
     COMM_MPI_FUNCTION(Comm_test_inter, Comm, int*);
     COMM_MPI_FUNCTION(Comm_get_name, Comm, char*, int*);
     COMM_MPI_FUNCTION(Comm_dup, Comm, Comm*);
+    COMM_MPI_FUNCTION(Comm_idup, Comm, Comm*, Request*);
+    COMM_MPI_FUNCTION(Comm_idup_with_info, Comm, Info, Comm*, Request*);
     COMM_MPI_FUNCTION(Comm_free, Comm*);
     COMM_MPI_FUNCTION(Comm_group, Comm, Group*);
     COMM_MPI_FUNCTION(Comm_set_errhandler, Comm, Errhandler);
@@ -173,6 +177,7 @@ struct Mpi {
     COMM_MPI_FUNCTION(Op_commutative, Op, int*);
     COMM_MPI_FUNCTION(Reduce_local, const void*, void*, int, Datatype, Op);
 
+    COMM_MPI_FUNCTION(Allgather, const void*, int, Datatype, void*, int, Datatype, Comm);
     COMM_MPI_FUNCTION(Iallgather, const void*, int, Datatype, void*, int, Datatype, Comm, Request*);
     COMM_MPI_FUNCTION(Iprobe, int, int, Comm, int*, Status*);
     COMM_MPI_FUNCTION(Sendrecv, const void*, int, Datatype, int, int, void*, int, Datatype, int, int, Comm, Status*);

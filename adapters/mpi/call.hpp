@@ -59,10 +59,15 @@ public:
     }
     // Also sets the counts and offsets below, in bytes.
     Buffers place(std::span<const Block> input, std::span<const Block> output, bool in_place);
-    [[nodiscard]] size_t* input_counts() const { return communicator_.inputs.counts.data(); }
+    [[nodiscard]] const size_t* input_counts() const { return communicator_.inputs.counts.data(); }
     [[nodiscard]] const size_t* input_offsets() const { return communicator_.inputs.offsets.data(); }
     [[nodiscard]] const size_t* output_counts() const { return communicator_.outputs.counts.data(); }
     [[nodiscard]] const size_t* output_offsets() const { return communicator_.outputs.offsets.data(); }
+    // Room for counts that the caller fills in itself.
+    std::span<size_t> count_for_each_rank() {
+        communicator_.inputs.counts.resize(static_cast<size_t>(size()));
+        return communicator_.inputs.counts;
+    }
 
     // Takes the status of libcomm's function, and completes a blocking call. It returns true, for "taken".
     bool made(comm_status_t status);

@@ -5,8 +5,6 @@
 // standard ignores on this rank is never looked at.
 #pragma once
 
-#include <utility>
-
 #include "call.hpp"
 
 namespace comm::mpi {
@@ -225,22 +223,24 @@ inline bool reduce_scatter_block(Call& call, const void* send, void* recv, Count
 inline bool reduce_scatter(Call& call, const void* send, void* recv, Integers counts, Datatype type, Op op) {
     const Reduction reduction(type, op);
     if (!call.takes(reduction)) return false;
-    Count before = 0;
-    const auto inputs = call.inputs([&](int rank) {
-        const Block block(is_in_place(send) ? recv : send, counts[rank], reduction.type());
-        return block.after_elements(std::exchange(before, before + counts[rank]));
-    });
-    const Block output(recv, counts[call.rank()], reduction.type());
-    const auto [from, to] =
-        call.place(inputs, {&output, 1}, output.data() == inputs[static_cast<size_t>(call.rank())].data());
-    size_t* const elements = call.input_counts();
-    for (size_t rank = 0; rank < inputs.size(); ++rank) elements[rank] = inputs[rank].count();
+    const void* const source = is_in_place(send) ? recv : send;
+    const std::span<size_t> elements = call.count_for_each_rank();
+    size_t total = 0;
+    size_t offset = 0;
+    for (int rank = 0; rank < call.size(); ++rank) {
+        if (rank == call.rank()) offset = total * reduction.type().size;
+        total += elements[static_cast<size_t>(rank)] = Block(source, counts[rank], reduction.type()).count();
+    }
+    // One block, since parts that are each contiguous may still have gaps between them.
+    const Block input(source, static_cast<Count>(total), reduction.type());
+    const auto [from, to] = call.place(input, Block(recv, counts[call.rank()], reduction.type()), offset);
     if (reduction.native()) {
-        return call.made(comm_reduce_scatterv(from, elements, nullptr, to, reduction.dtype(), reduction.op(),
+        return call.made(comm_reduce_scatterv(from, elements.data(), nullptr, to, reduction.dtype(), reduction.op(),
                                               call.comm(), call.stream()));
     }
     const Reduction::Custom function = reduction.custom();
-    return call.made(comm_reduce_scatterv_custom(from, elements, nullptr, to, &function, call.comm(), call.stream()));
+    return call.made(
+        comm_reduce_scatterv_custom(from, elements.data(), nullptr, to, &function, call.comm(), call.stream()));
 }
 
 }  // namespace comm::mpi

@@ -20,9 +20,37 @@ struct Counterparts {
     std::mutex mutex;
     std::list<Counterpart> used;
     std::list<Counterpart> unused;
+    std::list<std::future<int>> being_destroyed;
 };
 
 const Immortal<Counterparts> counterparts;
+
+template <class List>
+List take_all(List& list) {
+    const std::scoped_lock lock(counterparts->mutex);
+    return std::exchange(list, List());
+}
+
+// Returns the class of the first error.
+int destroy(const std::list<Counterpart>& unused) {
+    int first_error = success;
+    for (const Counterpart& counterpart : unused) {
+        const int code = code_of([&] { check(comm_destroy(counterpart.comm())); });
+        if (first_error == success) first_error = code;
+    }
+    return first_error;
+}
+
+template <class T>
+bool is_ready(const std::future<T>& result, std::chrono::microseconds within) {
+    return result.wait_for(within) == std::future_status::ready;
+}
+
+template <class T>
+T await(std::future<T>& result) {
+    while (!is_ready(result, std::chrono::microseconds(200))) progress_mpi();
+    return result.get();
+}
 
 }  // namespace
 
@@ -56,15 +84,22 @@ std::shared_ptr<Counterpart> Counterpart::init(const comm_bootstrap_t& bootstrap
     return adopt(comm);
 }
 
-int Counterpart::destroy_unused() {
-    std::list<Counterpart> unused;
-    {
-        const std::scoped_lock lock(counterparts->mutex);
-        unused.swap(counterparts->unused);
-    }
-    int first_error = success;
-    for (const Counterpart& counterpart : unused) {
-        const int code = code_of([&] { check(comm_destroy(counterpart.comm_)); });
+// A destroy may wait until the other ranks have made the last call. If another thread made that call here, they may
+// first need one from this thread, which therefore must not wait.
+void Counterpart::destroy_unused() {
+    std::list<Counterpart> unused = take_all(counterparts->unused);
+    if (unused.empty() || !process->thread_multiple) return static_cast<void>(destroy(unused));
+    for (const Counterpart& counterpart : unused) check(comm_set_wait_hook(counterpart.comm_, nullptr, nullptr));
+    std::future<int> destroyed = std::async(std::launch::async, destroy, std::move(unused));
+    const std::scoped_lock lock(counterparts->mutex);
+    counterparts->being_destroyed.remove_if([](const std::future<int>& earlier) { return is_ready(earlier, {}); });
+    counterparts->being_destroyed.push_back(std::move(destroyed));
+}
+
+int Counterpart::destroy_remaining() {
+    int first_error = destroy(take_all(counterparts->unused));
+    for (std::future<int>& destroyed : take_all(counterparts->being_destroyed)) {
+        const int code = await(destroyed);
         if (first_error == success) first_error = code;
     }
     return first_error;
@@ -95,8 +130,7 @@ std::shared_ptr<Counterpart> Counterpart::subset(std::span<const int> ranks) con
         check(comm_shrink_excluding(comm_, others.data(), static_cast<int>(others.size()), &comm, nullptr));
         return comm;
     });
-    while (made.wait_for(std::chrono::microseconds(200)) != std::future_status::ready) progress_mpi();
-    return adopt(made.get());
+    return adopt(await(made));
 }
 
 std::shared_ptr<Counterpart> Counterpart::on_device(int device, const char* name) {

@@ -18,8 +18,10 @@ public:
     // `name` may be null, here and below.
     static std::shared_ptr<Counterpart> init(const comm_bootstrap_t& bootstrap, int device, const char* name);
     // A last owner may let go of one inside MPI, where nothing may wait, so that only puts it aside. This destroys
-    // those, and returns the class of the first error that comes to light.
-    static int destroy_unused();
+    // those, and logs their errors.
+    static void destroy_unused();
+    // The same in MPI_Finalize. It returns the class of the first error that comes to light there.
+    static int destroy_remaining();
 
     explicit Counterpart(comm_t comm);
     Counterpart(const Counterpart&) = delete;

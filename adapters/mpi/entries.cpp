@@ -4,6 +4,7 @@
 
 #include "forms.hpp"
 #include "lifetime.hpp"
+#include "meeting.hpp"
 #include "memory.hpp"
 
 namespace comm::mpi {
@@ -27,6 +28,8 @@ public:
         add("Init_thread", init_thread);
         add("Alloc_mem", alloc_mem);
         add("Free_mem", free_mem);
+        add("Comm_idup", comm_idup);
+        add("Comm_idup_with_info", comm_idup_with_info);
 
         add_blocking<barrier>("Barrier");
         add_blocking<gather>("Gather");

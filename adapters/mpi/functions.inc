@@ -4,6 +4,8 @@ FUNCTION(Init, 2)
 FUNCTION(Init_thread, 4)
 FUNCTION(Alloc_mem, 3)
 FUNCTION(Free_mem, 1)
+FUNCTION(Comm_idup, 3)
+FUNCTION(Comm_idup_with_info, 4)
 
 FUNCTION(Barrier, 1)
 WITH_LARGE_COUNTS(Bcast, 5)

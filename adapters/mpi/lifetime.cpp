@@ -15,7 +15,7 @@ int stop(Comm /*self*/, int /*key*/, void* /*value*/, void* /*extra*/) {
     forget_requests();
     communicators->clear();
     end_job();
-    const int code = Counterpart::destroy_unused();
+    const int code = Counterpart::destroy_remaining();
     pmpi.Comm_free(&process->private_world);
     if (process->verbose) code_of([] { log("info", Function::report()); });
     if (code != success) raise(pmpi.comm_world, code);
@@ -28,6 +28,9 @@ void start_libcomm() {
     process->verbose = level == "info" || level == "trace";
     int key = 0;
     int size = 0;
+    int threading = 0;
+    check(pmpi.Query_thread(&threading));
+    process->thread_multiple = threading == thread_multiple;
     check(pmpi.Comm_size(pmpi.comm_world, &size));
     check(pmpi.Comm_rank(pmpi.comm_world, &process->rank));
     check(pmpi.Comm_dup(pmpi.comm_world, &process->private_world));

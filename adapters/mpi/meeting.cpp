@@ -7,11 +7,36 @@
 #include <cstring>
 #include <memory>
 #include <utility>
+#include <variant>
 
 #include "error.hpp"
 #include "process.hpp"
+#include "registry.hpp"
 
 namespace comm::mpi {
+namespace {
+
+// Open MPI's MPI_Comm_idup goes on starting non-blocking collectives on the parent, at times that differ between ranks.
+// One of a meeting could be matched with one of those, which a blocking one cannot.
+const Immortal<Registry<Comm, std::monostate>> parents_of_idups;
+
+int after_idup(Comm parent, int code) {
+    if (!open_mpi || code != success) return code;
+    return raising(parent, [&] {
+        if (parents_of_idups->insert(parent, std::make_unique<std::monostate>()).second) {
+            parents_of_idups->erase_when_freed(parent, pmpi.Comm_create_keyval, pmpi.Comm_set_attr);
+        }
+    });
+}
+
+}  // namespace
+
+int comm_idup(Comm comm, Comm* copy, Request* request) { return after_idup(comm, pmpi.Comm_idup(comm, copy, request)); }
+
+int comm_idup_with_info(Comm comm, Info info, Comm* copy, Request* request) {
+    if (pmpi.Comm_idup_with_info == nullptr) return comm_idup(comm, copy, request);  // hints may be ignored
+    return after_idup(comm, pmpi.Comm_idup_with_info(comm, info, copy, request));
+}
 
 Meeting::Meeting(Comm comm) : comm_(comm) {
     int length = 0;
@@ -23,6 +48,9 @@ Meeting::Meeting(Comm comm) : comm_(comm) {
 void Meeting::allgather(const void* mine, void* all, size_t bytes) const {
     const size_t all_bytes = bytes * static_cast<size_t>(size_);
     const auto count = static_cast<int>(bytes);
+    if (parents_of_idups->find(comm_) != nullptr) {
+        return check(pmpi.Allgather(mine, count, pmpi.byte, all, count, pmpi.byte, comm_));
+    }
     auto buffer = std::make_unique_for_overwrite<std::byte[]>(bytes + all_bytes);
     std::memcpy(buffer.get(), mine, bytes);
     Request request = {};

@@ -16,7 +16,7 @@ public:
     // Null if the communicator has none.
     [[nodiscard]] const char* name() const { return name_[0] == '\0' ? nullptr : name_.data(); }
 
-    // It times out and warns as a call of libcomm's would.
+    // It times out and warns as a call of libcomm's would, except after an MPI_Comm_idup of Open MPI's.
     void allgather(const void* mine, void* all, size_t bytes) const;
 
     template <class T>
@@ -35,5 +35,9 @@ private:
     int size_ = 0;
     std::array<char, max_object_name> name_{};
 };
+
+// In the place of MPI's functions of these names.
+int comm_idup(Comm comm, Comm* copy, Request* request);
+int comm_idup_with_info(Comm comm, Info info, Comm* copy, Request* request);
 
 }  // namespace comm::mpi

@@ -18,12 +18,13 @@ union Immortal {
 };
 
 struct Process {
-    bool running = false;     // libcomm takes calls
-    bool verbose = false;     // COMM_DEBUG asks for info
-    bool any_cuda = false;    // some rank's machine has a CUDA driver
-    double timeout = -1;      // COMM_TIMEOUT in seconds, or negative for none
-    int rank = 0;             // in MPI_COMM_WORLD
-    Comm private_world = {};  // a duplicate that returns its errors
+    bool running = false;          // libcomm takes calls
+    bool verbose = false;          // COMM_DEBUG asks for info
+    bool any_cuda = false;         // some rank's machine has a CUDA driver
+    bool thread_multiple = false;  // threads may be in MPI at once
+    double timeout = -1;           // COMM_TIMEOUT in seconds, or negative for none
+    int rank = 0;                  // in MPI_COMM_WORLD
+    Comm private_world = {};       // a duplicate that returns its errors
 };
 
 inline const Immortal<Process> process;

@@ -87,6 +87,41 @@ void threads(void) {
     for (int i = 0; i < thread_count; ++i) pthread_join(started[i], NULL);
 }
 
+static void* broadcast_and_free(void* comm) {
+    int value = rank == 0 ? 7 : -1;
+    MPI_Bcast(&value, 1, MPI_INT, 0, *(MPI_Comm*)comm);
+    EXPECT(value == 7);
+    MPI_Comm_free(comm);
+    return NULL;
+}
+
+/* A thread of rank 0 has freed one communicator, which the others use only after the first collective of another. */
+void freed_by_another_thread(void) {
+    MPI_Comm freed = duplicate(WORLD), fresh = duplicate(WORLD);
+    pthread_t thread;
+    MPI_Barrier(freed);
+    if (rank == 0) EXPECT(pthread_create(&thread, NULL, broadcast_and_free, &freed) == 0), nap(0.1);
+    expect_sum(fresh, 0);
+    rank == 0 ? (void)pthread_join(thread, NULL) : (void)broadcast_and_free(&freed);
+    MPI_Comm_free(&fresh);
+}
+
+/* One rank lets the duplication advance before it enters the parent's first collective. */
+void first_collective_during_idup(void) {
+    for (int round = 0; round < 2 * ranks; ++round) {
+        MPI_Comm parent = duplicate(WORLD), copy;
+        MPI_Request request;
+        MPI_Comm_idup(parent, &copy, &request);
+        for (int turn = 0, done; rank == round % ranks && turn < 50; ++turn, nap(1e-4))
+            MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+        expect_sum(parent, round);
+        await(&request);
+        expect_sum(copy, round);
+        MPI_Comm_free(&copy);
+        MPI_Comm_free(&parent);
+    }
+}
+
 /* Rank 1's send ends only if rank 0's MPI answers it, while rank 0 makes nothing but collectives. */
 void progress(void) {
     enum { length = 8 << 20 };

@@ -268,6 +268,20 @@ void predefined_reductions(void) {
     MPI_Allreduce(MPI_IN_PLACE, &wide, 1, MPI_LONG_DOUBLE, MPI_SUM, WORLD);
     EXPECT(wide == ranks + ranks * 0x1p-60L);
 
+    /* Each part is one run of bytes, but they have gaps between them. */
+    struct {
+        long double value;
+        int index;
+    } parts[MOST_RANKS + 1];
+    int ones[MOST_RANKS];
+    for (int in_place = 0; in_place < 2; ++in_place) {
+        for (int peer = 0; peer < ranks; ++peer)
+            parts[peer].value = 10 * peer + rank, parts[peer].index = rank, ones[peer] = 1;
+        const int own = in_place ? 0 : MOST_RANKS;
+        MPI_Reduce_scatter(in_place ? MPI_IN_PLACE : parts, parts + own, ones, MPI_LONG_DOUBLE_INT, MPI_MAXLOC, WORLD);
+        EXPECT(parts[own].value == 10 * rank + ranks - 1 && parts[own].index == ranks - 1);
+    }
+
     unsigned most = rank == 1 ? 1U << 31 : 1;
     MPI_Allreduce(MPI_IN_PLACE, &most, 1, MPI_UNSIGNED, MPI_MAX, WORLD);
     EXPECT(most == 1U << 31);

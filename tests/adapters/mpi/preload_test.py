@@ -66,7 +66,11 @@ class Host(Case):
         self.assertEqual(self.cases(1, "callback_in_finalize").calls(), [{}, {"Scan": 1}])
 
     def test_threads_make_and_use_communicators_at_once(self):
-        self.assertEqual(self.cases(2, "threads").calls(), [{"Allreduce": 400}, {}])
+        job = self.cases(2, "threads", "freed_by_another_thread")
+        self.assertEqual(job.calls(), [{"Allreduce": 401, "Barrier": 1, "Bcast": 1}, {}])
+
+    def test_a_first_collective_may_come_while_its_communicator_is_duplicated(self):
+        self.assertEqual(self.cases(3, "first_collective_during_idup").calls(), [{"Allreduce": 12}, {}])
 
     def test_the_mpi_moves_on_while_a_rank_is_in_libcomm(self):
         taken, _ = self.cases(2, "progress").calls()

@@ -44,6 +44,8 @@ static const struct {
     CASE(many_communicators),
     CASE(groups_of_ranks),
     CASE(threads),
+    CASE(freed_by_another_thread),
+    CASE(first_collective_during_idup),
     CASE(progress),
     CASE(callback_in_finalize),
     CASE(allocated_memory),

@@ -33,6 +33,8 @@ void over_two_gibibytes(void);
 void many_communicators(void);
 void groups_of_ranks(void);
 void threads(void);
+void freed_by_another_thread(void);
+void first_collective_during_idup(void);
 void progress(void);
 void callback_in_finalize(void);
 void allocated_memory(void);
