@@ -6,9 +6,10 @@
 namespace comm {
 
 CollectiveQueue::CollectiveQueue(Control& control, FlightRecorder& recorder, const Settings& settings,
-                                 Timeline* timeline)
+                                 const Processor& host, Timeline* timeline)
     : control_(control),
       recorder_(recorder),
+      host_(host),
       timeline_(timeline),
       traced_(timeline != nullptr || control.info().log.shows(LogLevel::trace)),
       crowded_(control.info().job->peer_table().crowded_here),
@@ -49,7 +50,7 @@ bool CollectiveQueue::begin(Task& task) {
         const bool blocked = !task.request;
         const Patience patience = !crowded_ ? Patience::spinning(blocked) : Patience::yielding(ring_ && blocked);
         const Progress progress =
-            plan.is_short() && !call.input_copy
+            plan.is_short() && call.processor == &host_ && !call.input_copy
                 ? ShortPath(plan.schedule, call, recorder_.digest(), find_link, ring_, operands_, patience).run()
                 : Progress{};
         if (progress.steps < plan.schedule.steps().size()) {

@@ -16,7 +16,8 @@ namespace comm {
 class CollectiveQueue {
 public:
     // `timeline` may be null.
-    CollectiveQueue(Control& control, FlightRecorder& recorder, const Settings& settings, Timeline* timeline);
+    CollectiveQueue(Control& control, FlightRecorder& recorder, const Settings& settings, const Processor& host,
+                    Timeline* timeline);
 
     // While it is idle: from now on the ranks of a host meet on its segment.
     void attach(segment::Ring& ring, std::span<const Place> places);
@@ -60,6 +61,7 @@ private:
 
     Control& control_;
     FlightRecorder& recorder_;
+    const Processor& host_;
     Timeline* timeline_;
     bool traced_;  // by the timeline or the log
     bool crowded_;

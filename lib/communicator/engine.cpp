@@ -37,7 +37,7 @@ Engine::Engine(Control& control, FlightRecorder& recorder, const Settings& setti
       caller_limits_(limits_for(control, 2ms)),
       background_limits_(limits_for(control, 50us)),
       timeline_(timeline_for(control.info(), settings)),
-      collectives_(control, recorder, settings, timeline_.get()),
+      collectives_(control, recorder, settings, host_, timeline_.get()),
       p2p_(control) {
     blockers_.reserve(Sleep::usual_blockers);
     completed_.reserve(1);

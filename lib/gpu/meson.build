@@ -20,13 +20,17 @@ if not with_cuda
   subdir_done()
 endif
 
-# Later GPUs compile the PTX. Without contraction, products and sums round as the processor's do.
+# Other GPUs compile the PTX. Without contraction, products and sums round as the processor's do.
+machine_code = ['compute_80']
+foreach architecture : get_option('gpu_architectures')
+  machine_code += 'sm_' + architecture
+endforeach
 kernel_image = custom_target(
   input: 'cuda/kernel.cu',
   output: 'kernel.fatbin',
   depfile: 'kernel.d',
   command: [
-    [nvcc, '-std=c++20', '-fatbin', '-fmad=false', '-gencode', 'arch=compute_80,code=[sm_80,sm_90,compute_80]'],
+    [nvcc, '-std=c++20', '-fatbin', '-fmad=false', '-gencode', 'arch=compute_80,code=[@0@]'.format(','.join(machine_code))],
     ['-I', meson.project_source_root(), '-I', meson.project_source_root() / 'include'],
     ['-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
   ],

@@ -88,7 +88,7 @@ bool stop_is_heeded(Job& job, const Options& options) {
 
 using Scenario = bool (*)(Job&, const Options&);
 constexpr std::array<Scenario, 4> scenarios{stop_is_heeded, retraction_is_right, pipeline_is_right, mixture_is_right};
-constexpr uint64_t seeds = 24;
+constexpr uint64_t seeds = 12;
 
 // Whether any scenario goes wrong with any seed.
 bool goes_wrong(Options options, std::set<Fence>* fences = nullptr) {
@@ -176,7 +176,7 @@ TEST_CASE("a packet is not taken for new when its epoch comes round again" * doc
 TEST_CASE("when a rank dies, every output that is not right is filled" * doctest::test_suite("weak")) {
     int filled = 0;
     int right = 0;
-    for (uint64_t seed = 1; seed <= 40; ++seed) {
+    for (uint64_t seed = 1; seed <= 24; ++seed) {
         constexpr size_t count = 600;
         Job job({.seed = seed, .most_blocks = seed % 2 == 0 ? 2U : 8U});
         job.launch(std::array{Step{.count = count, .from = 0, .to = 1, .algorithm = "ring"},

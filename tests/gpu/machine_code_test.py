@@ -32,7 +32,7 @@ class MachineCode(unittest.TestCase):
         cls.functions = {architecture: functions(architecture) for architecture, _, _ in cls.usage}
 
     def test_nothing_is_spilled(self):
-        self.assertEqual(len(self.usage), 2)
+        self.assertTrue(self.usage)
         for architecture, _, stack in self.usage:
             self.assertLessEqual(int(stack), OPERAND_STACK)
             for name, instructions in self.functions[architecture].items():

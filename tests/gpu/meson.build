@@ -37,9 +37,12 @@ gpu_kernels_test = executable(
   dependencies: [harness_dep, internals_dep, cuda_headers],
   override_options: ['optimization=0'],
 )
-# Most cases of the tiers and paths move too many bytes for ThreadSanitizer.
+# ThreadSanitizer gets the cases in which threads have most to share, since each communicator's memory costs it a second.
+elsewhere = '--source-file-exclude=*/tiers_test.cpp,*/paths_test.cpp,*/speed_test.cpp'
+racy = '*replays keep*,*abort from*,*revoke*,*killed*,*host memory is*,*follows the work*,*plan lives*'
 foreach run : [
-  ['device', device_test, ['--source-file-exclude=*/tiers_test.cpp,*/paths_test.cpp,*/speed_test.cpp'], ['threads']],
+  ['device', device_test, [elsewhere, '--test-case-exclude=' + racy], []],
+  ['device threads', device_test, [elsewhere, '--test-case=' + racy], ['threads']],
   ['device paths', device_test, ['--source-file=*/paths_test.cpp'], []],
   ['device staging', device_test, ['--test-case=a staged chunk*'], ['threads']],
   ['device tiers', device_test, ['--source-file=*/tiers_test.cpp', '--test-case-exclude=a staged chunk*'], []],

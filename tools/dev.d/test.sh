@@ -145,8 +145,8 @@ stage_asan() {
     meson_tests build-dev/asan --suite short --timeout-multiplier 4
 }
 
-# The fences that gcc warns of are between processes.
-tsan_build() { sanitized_build build-dev/tsan threads -Db_sanitize=thread -Dcpp_args='-g1 -Wno-tsan'; }
+# The fences that gcc warns of are between processes. The stand-in needs no machine code.
+tsan_build() { sanitized_build build-dev/tsan threads -Db_sanitize=thread -Dcpp_args='-g1 -Wno-tsan' -Dgpu_architectures=; }
 
 stage_tsan() {
     require test

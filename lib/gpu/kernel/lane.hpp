@@ -82,11 +82,13 @@ private:
     [[nodiscard]] COMM_GPU_INLINE LaneState& stored(uint32_t index) const { return context_.device.lanes[index]; }
     [[nodiscard]] COMM_GPU_INLINE uint64_t launch() const { return context_.before().launches + 1; }
 
-    // The log is how the host learns that a stream has reached a launch, and which graph it is from.
+    // The log is how the host learns that a stream has reached a launch, and which graph it is from. A host that
+    // has a part in it must also see what the stream's earlier work has written.
     COMM_GPU_INLINE void log_if_there_is_room() const {
         if (lane_.logged || (launch() - lane_.retired > PinnedState::log_size && !lane_.aborted)) return;
-        Block::write(context_.pinned().log[launch() % PinnedState::log_size],
-                     PinnedState::entry(launch(), context_.program.recording));
+        uint64_t& slot = context_.pinned().log[launch() % PinnedState::log_size];
+        const uint64_t entry = PinnedState::entry(launch(), context_.program.recording);
+        context_.program.attentive ? context_.tell(slot, entry) : Block::write(slot, entry);
         lane_.logged = true;
     }
 
