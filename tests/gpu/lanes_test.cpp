@@ -182,7 +182,7 @@ TEST_CASE("when a rank dies, every output that is not right is filled" * doctest
         job.launch(std::array{Step{.count = count, .from = 0, .to = 1, .algorithm = "ring"},
                               Step{.kind = broadcast, .count = count, .from = 1, .to = 2, .algorithm = "chain"}});
         job.launch(std::array{Step{.kind = send, .count = count, .from = 2, .to = 3, .root = 1}});
-        job.run([turns = seed * 150]() mutable { return turns-- == 0; });
+        job.run([turns = seed * 250]() mutable { return turns-- == 0; });
         job.kill(seed % 3);
         job.abort();
         REQUIRE(job.run());
