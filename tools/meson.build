@@ -9,7 +9,7 @@ tools_common = declare_dependency(
     'common/words.cpp',
     cpp_args: mpi.found() ? ['-DCOMM_TOOLS_HAVE_MPI'] : [],
     include_directories: [tool_includes, public_includes],
-    dependencies: [fmt, mpi],
+    dependencies: [fmt, mpi, threads],
   ),
   include_directories: tool_includes,
   dependencies: [libcomm_dep, fmt, dependency('dl')],
@@ -20,10 +20,14 @@ json = dependency('nlohmann_json', include_type: 'system')
 # Nothing here is timed, and optimising these two libraries' headers would take longer than all the rest.
 perf_text = static_library(
   'perf_text',
+  'perf/nccl_tests.cpp',
   'perf/options.cpp',
+  'perf/output.cpp',
   'perf/report_csv.cpp',
   'perf/report_json.cpp',
+  'perf/report_nccl_tests.cpp',
   'perf/report_table.cpp',
+  'perf/traffic.cpp',
   include_directories: [tool_includes, public_includes],
   dependencies: [fmt, cli11, json],
   override_options: ['optimization=0'],
@@ -44,22 +48,15 @@ comm_perf = executable(
   install_rpath: tools_rpath,
 )
 
-subdir('bench')
+# In a folder of their own, so that they hide the real programs only from a PATH that asks for it.
+foreach program : [
+  'all_gather', 'all_reduce', 'alltoall', 'alltoallv', 'broadcast', 'gather', 'hypercube', 'reduce', 'reduce_scatter',
+  'scatter', 'sendrecv',
+]
+  install_symlink(program + '_perf', pointing_to: nccl_tests_to_tools / 'comm-perf', install_dir: nccl_tests_folder)
+endforeach
 
-comm_doctor = executable(
-  'comm-doctor',
-  'doctor/gpus.cpp',
-  'doctor/limits.cpp',
-  'doctor/main.cpp',
-  'doctor/measure.cpp',
-  'doctor/network.cpp',
-  'doctor/settings.cpp',
-  'doctor/verdict.cpp',
-  dependencies: tools_common,
-  override_options: ['optimization=1'],
-  install: true,
-  install_rpath: tools_rpath,
-)
+subdir('bench')
 
 comm_failures = executable(
   'comm-failures',

@@ -82,6 +82,8 @@ class Installed(unittest.TestCase):
         self.assertIn(str(self.prefix), run("ldd", tool))
         (version,) = self.pkg_config("--modversion", "libcomm")
         self.assertEqual(run(tool, "--version").strip(), version)
+        programs = list((self.prefix / self.options["libexecdir"] / "libcomm/nccl-tests").glob("*_perf"))
+        self.assertEqual([run(program, "--version").strip() for program in programs], [version] * 11)
         self.assertIn(f"soname: [libcomm.so.{version.split('.')[0]}]", run("readelf", "-d", self.library, LC_ALL="C"))
 
     def test_the_library_exports_what_its_headers_declare_and_nothing_else(self):

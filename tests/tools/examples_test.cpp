@@ -54,8 +54,9 @@ TEST_CASE("comm-perf knows every type, and the operations that are defined on it
         CHECK(std::string(type.alias) == reference::name_of(type.dtype));
         const std::vector<comm_op_t> defined = reference::operations_on(type.dtype);
         for (const Operation& operation : operations) {
-            CHECK(std::string(operation.name) == reference::name_of(operation.op));
-            CHECK(is_defined(operation.op, type) == (std::ranges::count(defined, operation.op) == 1));
+            CHECK(std::string(operation.name) == (operation.weighted ? "mulsum" : reference::name_of(operation.op)));
+            const bool scales_truth = operation.weighted && type.dtype == COMM_BOOL;
+            CHECK(is_defined(operation, type) == (std::ranges::count(defined, operation.op) == 1 && !scales_truth));
         }
     }
 }

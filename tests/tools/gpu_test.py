@@ -8,7 +8,9 @@ import tempfile
 import unittest
 from pathlib import Path
 
+import nccl_tests_test
 import perf_test
+from nccl_tests_test import rows
 from perf_test import COLLECTIVES, QUICK, run
 from programs import LIMIT
 
@@ -68,6 +70,29 @@ class Against(perf_test.Case):
         self.assertEqual(alone[9:11], ["N/A", "N/A"])
         lines = csv.DictReader(self.output(f"{arguments} --csv", **WITH_NCCL).splitlines())
         self.assertEqual([line["nccl_us"] != "" for line in lines], [True, True, False, False])
+
+
+class NcclTests(nccl_tests_test.Case):
+    def test_a_script_gets_gpus_and_a_rank_on_each(self):
+        table = self.table("all_reduce", f"-b 8 -e 256K -f 32768 -g 2 -y 1 -R 1 -u 1 {QUICK}", memory="")
+        self.assertRegex(table, r"Rank  1 Group  0 .* device  1 \[0000:11:00\] stand-in 1\n")
+        self.assertEqual([(row[8], row[12]) for row in rows(table)], [("0", "0")] * 2)
+        table = self.table("hypercube", f"-e 1K -np 2 {QUICK}", memory="", NCCL_TESTS_DEVICE="1")
+        self.assertEqual(table.count(" device  1 "), 2)
+
+    def test_broken_gpus_fail_and_do_not_pass_on_host_memory(self):
+        for fault, message in (({"STANDIN_GPUS": "0"}, "NO_DEVICE"), ({"NCCL_TESTS_DEVICE": "9"}, "no GPU 9")):
+            result = self.start("all_reduce", "-e 8", memory="", **fault)
+            self.assertEqual((result.returncode, result.stdout), (1, ""))
+            self.assertIn(message, result.stderr)
+
+    def test_calls_in_graphs_are_right_and_a_failed_capture_or_launch_is_named(self):
+        arguments = "-np 2 -e 64 -d int32 -w 0 -n 3 -m 2 -G 4 -o mulsum"
+        self.assertEqual(rows(self.table("all_reduce", arguments, memory=""))[0][8::4], ["0", "0"])
+        for function in ("cuStreamBeginCapture", "cuGraphLaunch"):
+            result = run(f"allreduce {arguments} -c 0", STANDIN_FAIL=function)
+            self.assertEqual(result.returncode, 1)
+            self.assertIn(function, result.stderr)
 
 
 class Doctor(unittest.TestCase):

@@ -47,6 +47,15 @@ foreach part, suites : perf_parts
   )
 endforeach
 
+test(
+  'comm-perf as nccl-tests',
+  python,
+  args: files('nccl_tests_test.py'),
+  env: perf_environment + mpirun_environment,
+  depends: comm_perf,
+  timeout: 300,
+)
+
 if with_cuda
   gpu_environment = {'COMM_DOCTOR': comm_doctor.full_path(), 'OWN_NCCL': libnccl.full_path()}
   test(

@@ -1,6 +1,8 @@
 #include "tools/common/gpu.hpp"
 
 #include <array>
+#include <cstdint>
+#include <exception>
 
 #include "tools/common/library.hpp"
 
@@ -10,6 +12,11 @@ namespace {
 // Of cuda.h, which the tools build without. Its handles and device addresses are passed as pointers.
 constexpr int not_ready = 600;
 constexpr unsigned non_blocking = 1;
+constexpr uintptr_t legacy_stream = 1;
+constexpr int capture_thread_local = 1;
+constexpr int pci_bus = 33;
+constexpr int pci_device = 34;
+constexpr int pci_domain = 50;
 
 const Library& driver() {
     static const Library library("libcuda.so.1", "install NVIDIA's driver");
@@ -31,13 +38,18 @@ int device_of(int ordinal) {
     return device;
 }
 
-int choose_gpu(const Job& job) {
+int choose_gpu(const Job& job, std::optional<int> wanted) {
+    const size_t gpus = gpu_names().size();
+    if (wanted) {
+        if (static_cast<size_t>(*wanted) < gpus) return *wanted;
+        throw std::runtime_error(fmt::format("there is no GPU {}: the driver shows {}", *wanted, gpus));
+    }
     const std::string_view host = comm_get_host(job.comm(), job.rank());
     size_t earlier = 0;
     for (int rank = 0; rank < job.rank(); ++rank) {
         if (comm_get_host(job.comm(), rank) == host) ++earlier;
     }
-    return static_cast<int>(earlier % gpu_names().size());
+    return static_cast<int>(earlier % gpus);
 }
 
 comm_status_t allgather(void* comm, const void* mine, void* all, size_t bytes, double /*timeout*/) {
@@ -45,6 +57,15 @@ comm_status_t allgather(void* comm, const void* mine, void* all, size_t bytes, d
 }
 
 }  // namespace
+
+bool has_gpu_driver() {
+    try {
+        driver();
+        return true;
+    } catch (const std::runtime_error&) {
+        return false;
+    }
+}
 
 std::vector<std::string> gpu_names() {
     int count = 0;
@@ -60,13 +81,28 @@ std::vector<std::string> gpu_names() {
     return names;
 }
 
-Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
+Gpu::Gpu(int ordinal, bool default_stream) : ordinal_(ordinal) {
     void* context = nullptr;
     void* stream = nullptr;
     cuda("cuDevicePrimaryCtxRetain", &context, device_of(ordinal));
     cuda("cuCtxSetCurrent", context);
+    if (default_stream) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): CUDA names this stream by a number
+        stream_ = {reinterpret_cast<void*>(legacy_stream), [](void*) {}};
+        return;
+    }
     cuda("cuStreamCreate", &stream, non_blocking);
     stream_ = {stream, [](void* made) { driver().call("cuStreamDestroy_v2", made); }};
+}
+
+std::string Gpu::describe() const {
+    const auto attribute = [&](int which) {
+        int value = 0;
+        cuda("cuDeviceGetAttribute", &value, which, device_of(ordinal_));
+        return value;
+    };
+    return fmt::format("[{:04x}:{:02x}:{:02x}] {}", attribute(pci_domain), attribute(pci_bus), attribute(pci_device),
+                       gpu_names().at(static_cast<size_t>(ordinal_)));
 }
 
 bool Gpu::idle() const {
@@ -94,22 +130,37 @@ void Gpu::download(std::span<std::byte> to, const std::byte* from) const {
     cuda("cuStreamSynchronize", stream());
 }
 
+Gpu::Graph Gpu::capture(const std::function<void()>& queue) const {
+    void* made = nullptr;
+    cuda("cuStreamBeginCapture_v2", stream(), capture_thread_local);
+    std::exception_ptr failure;
+    try {
+        queue();
+    } catch (...) {
+        failure = std::current_exception();
+    }
+    const int ended = driver().call("cuStreamEndCapture", stream(), &made);
+    const Graph captured(made, [](void* graph) { driver().call("cuGraphDestroy", graph); });
+    if (failure) std::rethrow_exception(failure);
+    require_success(ended, "cuStreamEndCapture");
+    cuda("cuGraphInstantiateWithFlags", &made, captured.get(), 0ULL);
+    return {made, [](void* graph) { driver().call("cuGraphExecDestroy", graph); }};
+}
+
+void Gpu::launch(const Graph& graph) const {
+    static auto* const replay = driver().find<int(void*, void*)>("cuGraphLaunch");
+    require_success(replay(graph.get(), stream()), "cuGraphLaunch");
+}
+
 // A communicator's GPU is fixed at init, which is before a rank knows its place on its host.
-void run_on_gpus(const Job& job, const std::function<void(const Job&, const Gpu&)>& body) {
-    const Gpu gpu(choose_gpu(job));
+void run_on_gpus(const Job& job, const std::function<void(const Job&, const Gpu&)>& body, const GpuChoice& choice) {
+    const Gpu gpu(choose_gpu(job, choice.ordinal), choice.default_stream);
     const comm_bootstrap_t bootstrap{job.rank(), job.size(), allgather, job.comm()};
     comm_config_t config = COMM_CONFIG_INIT;
     config.device = gpu.ordinal();
     comm_t comm = nullptr;
     check(comm_init_custom(&comm, &bootstrap, &config));
-    try {
-        body(Job(comm, job.meeting()), gpu);
-    } catch (...) {
-        comm_abort(comm);
-        comm_destroy(comm);
-        throw;
-    }
-    check(comm_destroy(comm));
+    run_and_destroy(Job(comm, job.meeting()), [&](const Job& on_gpus) { body(on_gpus, gpu); });
 }
 
 }  // namespace comm::tools

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <future>
 
 #include "tools/common/local_ranks.hpp"
 
@@ -101,6 +102,37 @@ int run_job(std::string_view tool, int local_ranks, const Body& body) {
 #endif
     check(comm_init(&comm, nullptr));
     return run_rank(tool, Job(comm, "comm_init"), body);
+}
+
+int run_threads(std::string_view tool, const Job& processes, int threads, const Body& body) {
+    const int size = processes.size() * threads;
+    if (size > COMM_MAX_RANKS) throw UsageError(fmt::format("{} ranks are over the limit of {}", size, COMM_MAX_RANKS));
+    comm_unique_id_t id{};
+    if (processes.rank() == 0) check(comm_get_unique_id(&id));
+    check(comm_broadcast(&id, &id, sizeof id, COMM_UINT8, 0, processes.comm(), nullptr));
+    const auto rank_main = [&](int rank) {
+        comm_t comm = nullptr;
+        check(comm_init_rank(&comm, size, &id, rank, nullptr));
+        return run_rank(tool, Job(comm, "comm_init_rank"), body);
+    };
+    std::vector<std::future<int>> ranks(static_cast<size_t>(threads));
+    for (int rank = processes.rank() * threads; std::future<int>& each : ranks) {
+        each = std::async(std::launch::async, rank_main, rank++);
+    }
+    int status = EXIT_SUCCESS;
+    for (std::future<int>& each : ranks) status = std::max(status, each.get());
+    return status;
+}
+
+void run_and_destroy(const Job& job, const std::function<void(const Job&)>& body) {
+    try {
+        body(job);
+    } catch (...) {
+        comm_abort(job.comm());
+        comm_destroy(job.comm());
+        throw;
+    }
+    check(comm_destroy(job.comm()));
 }
 
 }  // namespace comm::tools

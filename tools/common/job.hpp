@@ -55,4 +55,10 @@ private:
 // many ranks itself; otherwise this process is one rank of its launcher's job, or the only one.
 int run_job(std::string_view tool, int local_ranks, const std::function<int(const Job&)>& body);
 
+// Runs `body` on `threads` ranks in each of the job's processes, numbered process by process.
+int run_threads(std::string_view tool, const Job& processes, int threads, const std::function<int(const Job&)>& body);
+
+// Runs `body`, and then destroys the job's communicator. If `body` throws, the peers are told.
+void run_and_destroy(const Job& job, const std::function<void(const Job&)>& body);
+
 }  // namespace comm::tools

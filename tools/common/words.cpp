@@ -75,4 +75,14 @@ int parse_integer(std::string_view option, std::string_view text, int least, int
     return number;
 }
 
+double parse_number(std::string_view option, std::string_view text) {
+    const std::string_view bare = trimmed(text);
+    double number = 0;
+    const auto [rest, error] = std::from_chars(bare.begin(), bare.end(), number);
+    if (error != std::errc{} || rest != bare.end() || !std::isfinite(number)) {
+        throw UsageError(fmt::format("{}: '{}' is not a number", option, text));
+    }
+    return number;
+}
+
 }  // namespace comm::tools

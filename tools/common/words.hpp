@@ -18,4 +18,6 @@ namespace comm::tools {
 
 [[nodiscard]] int parse_integer(std::string_view option, std::string_view text, int least, int most);
 
+[[nodiscard]] double parse_number(std::string_view option, std::string_view text);
+
 }  // namespace comm::tools

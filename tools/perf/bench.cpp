@@ -5,6 +5,8 @@
 #include <numeric>
 #include <thread>
 
+#include "tools/perf/examples.hpp"
+
 namespace comm::perf {
 namespace {
 
@@ -21,32 +23,46 @@ double choose_time(Average average, const std::vector<double>& times) {
     }
 }
 
-// The least time that this share of the calls did not exceed.
+size_t buffer_bytes(const Options& options) { return options.max_bytes + options.offset * sizeof(uint64_t); }
+
+}  // namespace
+
 double percentile(const std::vector<double>& sorted, size_t percent) {
     return sorted[(sorted.size() * percent + 99) / 100 - 1];
 }
 
-}  // namespace
-
-Bench::Bench(const tools::Job& job, const Options& options, const tools::Gpu* gpu)
+Bench::Bench(const tools::Job& job, const tools::Job& group, const Options& options, const tools::Gpu* gpu)
     : job_(job),
+      group_(group),
       options_(options),
       gpu_(gpu),
-      send_(options.memory, options.max_bytes, gpu),
-      receive_(options.memory, options.max_bytes, gpu) {
-    if (options.against_nccl) nccl_.emplace(job);
+      send_(options.memory, buffer_bytes(options), gpu),
+      receive_(options.memory, buffer_bytes(options), gpu) {
+    if (options.registered) {
+        send_.register_memory();
+        receive_.register_memory();
+    }
+    if (options.against_nccl) nccl_.emplace(group);
+    if (options.timeout > 0) {
+        for (const tools::Job* each : {&job, &group}) tools::check(comm_set_timeout(each->comm(), options.timeout));
+    }
+    // An allocation can wait for a kernel of the same process, which would be waiting for this rank.
+    if (options.ranks_per_process() > 1) tools::check(comm_barrier(job.comm()));
 }
 
 Bench::Trial Bench::set_up(const Case& row, const Layout& layout, Placement placement) const {
     const auto part = [&](const Buffer& buffer, size_t first, size_t count) {
-        return buffer.part(first * row.type->bytes, count * row.type->bytes);
+        return buffer.part((options_.offset + first) * row.type->bytes, count * row.type->bytes);
     };
     const bool in_place = placement == Placement::in_place;
     const auto input = in_place ? part(receive_, layout.input_in_place, layout.input) : part(send_, 0, layout.input);
     const auto output = part(receive_, in_place ? layout.output_in_place : 0, layout.output);
     const comm_op_t op = row.operation != nullptr ? row.operation->op : COMM_SUM;
     void* const stream = gpu_ != nullptr ? gpu_->stream() : nullptr;
-    const Call call{input.address, output.address, layout, row.type->dtype, op, row.root, job_.comm(), stream};
+    std::optional<uint64_t> weight;
+    if (row.operation != nullptr && row.operation->weighted) weight = weight_of(*row.type, row.rank);
+    const Call call{input.address, output.address, layout, row.type->dtype, op,
+                    row.root,      group_.comm(),  stream, weight};
     return {row, placement, input, output, call};
 }
 
@@ -60,10 +76,10 @@ void Bench::prepare(const Trial& trial, const Check& check) const {
 void Bench::finish() const {
     if (gpu_ == nullptr) return;
     for (; !gpu_->idle(); std::this_thread::yield()) {
-        tools::check(comm_async_error(job_.comm()));
+        tools::check(comm_async_error(group_.comm()));
         if (nccl_) nccl_->check_health();
     }
-    tools::check(comm_async_error(job_.comm()));
+    tools::check(comm_async_error(group_.comm()));
 }
 
 void Bench::rehearse(const Case& row) {
@@ -74,26 +90,67 @@ void Bench::rehearse(const Case& row) {
     finish();
 }
 
-// Returns the mean time of a call. The clock is read between calls only if `each` has room for their times.
-double Bench::time_calls(const Trial& trial, const auto& call, std::vector<double>& each) const {
-    // Real numbers, on pages that exist, whether or not the results are checked.
-    prepare(trial, Check(trial.row, trial.call.layout, 0));
-    for (int warmup = 0; warmup < options_.warmups; ++warmup) call();
-    finish();
+void Bench::run_group(const Trial& trial) const {
+    comm_status_t status = comm_group_start();
+    tools::check(status);
+    for (int call = 0; call < options_.aggregated && status == COMM_OK; ++call) {
+        status = options_.collective->call(trial.call);
+    }
+    const comm_status_t ended = comm_group_end(nullptr);
+    tools::check(status == COMM_OK ? ended : status);
+}
+
+// The clock is read between iterations only if a flag asks for it.
+Bench::Times Bench::time_stream(const auto& iteration) const {
+    Times times;
+    times.each.resize(options_.percentiles || options_.spread ? static_cast<size_t>(options_.iterations) : 0);
+    const bool waits = !times.each.empty() || options_.blocking != Blocking::none;
     tools::check(comm_barrier(job_.comm()));
 
-    const Clock::time_point start = Clock::now();
+    Clock::time_point start = Clock::now();
     Clock::time_point previous = start;
     for (size_t index = 0; index < static_cast<size_t>(options_.iterations); ++index) {
-        call();
-        if (each.empty()) continue;
+        iteration();
+        if (!waits) continue;
         finish();
+        if (options_.blocking == Blocking::wait_and_barrier) tools::check(comm_barrier(job_.comm()));
         const Clock::time_point now = Clock::now();
-        each[index] = microseconds(now - previous);
+        if (!times.each.empty()) times.each[index] = microseconds(now - previous) / options_.aggregated;
         previous = now;
+        if (options_.blocking != Blocking::wait_and_untimed_barrier) continue;
+        tools::check(comm_barrier(job_.comm()));
+        previous = Clock::now();
+        start += previous - now;
     }
+    const double calls = static_cast<double>(options_.iterations) * options_.aggregated;
+    if (options_.cpu_time) times.queueing = microseconds(Clock::now() - start) / calls;
     finish();
-    return microseconds(Clock::now() - start) / options_.iterations;
+    times.mean = microseconds(Clock::now() - start) / calls;
+    return times;
+}
+
+Bench::Times Bench::time_graph(const std::function<void()>& iteration) const {
+    const tools::Gpu::Graph graph = gpu_->capture([&] {
+        for (int index = 0; index < options_.iterations; ++index) iteration();
+    });
+    const double calls = static_cast<double>(options_.iterations) * options_.aggregated * options_.graph_launches;
+    tools::check(comm_barrier(job_.comm()));
+
+    Times times;
+    const Clock::time_point start = Clock::now();
+    for (int launch = 0; launch < options_.graph_launches; ++launch) gpu_->launch(graph);
+    times.queueing = microseconds(Clock::now() - start) / calls;
+    finish();
+    times.mean = microseconds(Clock::now() - start) / calls;
+    return times;
+}
+
+Bench::Times Bench::time_calls(const Trial& trial, const auto& iteration) const {
+    // Real numbers, on pages that exist, whether or not the results are checked.
+    prepare(trial, Check(trial.row, trial.call.layout, 0));
+    for (int warmup = 0; warmup < options_.warmups; ++warmup) iteration();
+    finish();
+    return options_.graph_launches > 0 ? time_graph(iteration) : time_stream(iteration);
 }
 
 uint64_t Bench::check_calls(const Trial& trial) {
@@ -101,8 +158,14 @@ uint64_t Bench::check_calls(const Trial& trial) {
     for (int call = 0; call < options_.checks; ++call) {
         const Check check(trial.row, trial.call.layout, ++next_seed_);
         prepare(trial, check);
-        run(trial);
-        finish();
+        if (options_.graph_launches > 0) {
+            const tools::Gpu::Graph graph = gpu_->capture([&] { run(trial); });
+            gpu_->launch(graph);
+            finish();
+        } else {
+            run(trial);
+            finish();
+        }
         if (gpu_ != nullptr) {
             for (const Buffer::Part& part : {trial.input, trial.output}) gpu_->download(part.bytes, part.address);
         }
@@ -115,27 +178,31 @@ uint64_t Bench::check_calls(const Trial& trial) {
 }
 
 Measurement Bench::measure(const Trial& trial, std::string& algorithm) {
-    std::vector<double> each(options_.percentiles ? static_cast<size_t>(options_.iterations) : 0);
-    const double own_time = time_calls(trial, [&] { run(trial); }, each);
-    const char* const ran = options_.collective->has_algorithm ? comm_get_algorithm(job_.comm()) : nullptr;
+    Times own =
+        options_.aggregated > 1 ? time_calls(trial, [&] { run_group(trial); }) : time_calls(trial, [&] { run(trial); });
+    const char* const ran = options_.collective->has_algorithm ? comm_get_algorithm(group_.comm()) : nullptr;
     algorithm = ran != nullptr && *ran != '\0' ? ran : "none";
 
     Measurement result;
-    result.time = choose_time(options_.average, job_.gather(own_time));
-    const auto bytes = static_cast<double>(trial.call.layout.size * trial.row.type->bytes);
+    result.time = choose_time(options_.average, job_.gather(own.mean));
+    result.cpu_time = own.queueing;
+    const Layout& layout = trial.call.layout;
+    const size_t moved = layout.size - (options_.collective->hypercube ? layout.count : 0);
+    const auto bytes = static_cast<double>(moved * trial.row.type->bytes);
     result.algorithm_bandwidth = result.time > 0 ? bytes / result.time / 1e3 : 0;
-    result.bus_bandwidth = result.algorithm_bandwidth * options_.collective->bus_factor(job_.size());
-    if (options_.percentiles) {
+    result.bus_bandwidth = result.algorithm_bandwidth * options_.collective->bus_factor(group_.size());
+    if (std::vector<double>& each = own.each; !each.empty()) {
         // A call took as long as it did on its slowest rank.
         tools::check(
             comm_allreduce(each.data(), each.data(), each.size(), COMM_FLOAT64, COMM_MAX, job_.comm(), nullptr));
+        result.each = each;
         std::ranges::sort(each);
         result.p50 = percentile(each, 50);
         result.p99 = percentile(each, 99);
     }
     if (options_.checks > 0 && options_.collective->moves_data) result.wrong = check_calls(trial);
     if (const auto rivals = nccl_ ? nccl_->bind(*options_.collective, trial.call) : nullptr) {
-        result.nccl_time = choose_time(options_.average, job_.gather(time_calls(trial, rivals, each)));
+        result.nccl_time = choose_time(options_.average, job_.gather(time_calls(trial, rivals).mean));
     }
     return result;
 }
@@ -150,7 +217,12 @@ Row Bench::measure(const Case& row) {
     result.operation = row.operation != nullptr ? row.operation->name : "none";
     result.root = row.root;
     result.out_of_place = measure(set_up(row, layout, Placement::out_of_place), result.algorithm);
-    if (collective.in_place) result.in_place = measure(set_up(row, layout, Placement::in_place), result.algorithm);
+    if (collective.in_place) {
+        result.in_place = measure(set_up(row, layout, Placement::in_place), result.algorithm);
+    } else if (options_.nccl_tests && options_.format == Format::table) {
+        // Scripts expect numbers in those columns, where nccl-tests times a call whose result is undefined.
+        result.in_place = measure(set_up(row, layout, Placement::out_of_place), result.algorithm);
+    }
     return result;
 }
 

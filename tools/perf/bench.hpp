@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -24,7 +25,12 @@ struct Measurement {
     double p50 = 0;
     double p99 = 0;
     std::optional<double> nccl_time;
+    double cpu_time = 0;       // on this rank, to queue a call
+    std::vector<double> each;  // a call's time in each iteration, on its slowest rank; with -P or -I
 };
+
+// The least time that this share of the calls did not exceed.
+[[nodiscard]] double percentile(const std::vector<double>& sorted, size_t percent);
 
 struct Row {
     size_t size = 0;
@@ -40,8 +46,9 @@ struct Row {
 // Times and checks rows. Every rank makes the same calls, and gets the same answers.
 class Bench {
 public:
+    // The calls are made in `group`, which is the job or a part of it, and the figures are over the whole job.
     // `gpu` is null unless the memory is the device's.
-    Bench(const tools::Job& job, const Options& options, const tools::Gpu* gpu);
+    Bench(const tools::Job& job, const tools::Job& group, const Options& options, const tools::Gpu* gpu);
 
     // What the times are compared with, or nothing.
     [[nodiscard]] std::string rival() const { return nccl_ ? nccl_->name() : ""; }
@@ -64,15 +71,26 @@ private:
         Call call;
     };
 
+    // Of one call, on this rank.
+    struct Times {
+        double mean = 0;
+        double queueing = 0;
+        std::vector<double> each;
+    };
+
     [[nodiscard]] Trial set_up(const Case& row, const Layout& layout, Placement placement) const;
     [[nodiscard]] Measurement measure(const Trial& trial, std::string& algorithm);
-    [[nodiscard]] double time_calls(const Trial& trial, const auto& call, std::vector<double>& each) const;
+    [[nodiscard]] Times time_calls(const Trial& trial, const auto& iteration) const;
+    [[nodiscard]] Times time_stream(const auto& iteration) const;
+    [[nodiscard]] Times time_graph(const std::function<void()>& iteration) const;
     [[nodiscard]] uint64_t check_calls(const Trial& trial);
     void run(const Trial& trial) const { tools::check(options_.collective->call(trial.call)); }
+    void run_group(const Trial& trial) const;
     void prepare(const Trial& trial, const Check& check) const;
     void finish() const;
 
     const tools::Job& job_;
+    const tools::Job& group_;
     const Options& options_;
     const tools::Gpu* gpu_;
     Buffer send_;

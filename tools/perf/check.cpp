@@ -38,6 +38,7 @@ Check::Check(const Case& row, const Layout& layout, uint64_t seed) : row_(row), 
         }
         const Example example = make_example(*row.type, row.operation->op, row.ranks, random);
         inputs_[index] = example.inputs[static_cast<size_t>(row.rank)];
+        if (row.operation->weighted) inputs_[index] = before_weight(*row.type, row.rank, inputs_[index]);
         results_[index] = example.result;
     }
 }

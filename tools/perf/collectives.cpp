@@ -1,8 +1,12 @@
 #include "tools/perf/collectives.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <numeric>
+
+#include "tools/common/job.hpp"
 
 namespace comm::perf {
 namespace {
@@ -82,8 +86,36 @@ Layout alltoall(const Case& c) {
     return layout;
 }
 
+Layout alltoallv_by(const Case& c, const Traffic& traffic) {
+    const auto ranks = static_cast<size_t>(c.ranks);
+    const size_t even = even_blocks(c).front();
+    Layout layout{.count = traffic.from_file() ? 0 : even};
+    std::vector<size_t> received(ranks);
+    for (int from = 0; from < c.ranks; ++from) {
+        std::vector<size_t> sent(ranks);
+        for (size_t to = 0; to < ranks; ++to) {
+            sent[to] = traffic.bytes(from, static_cast<int>(to), c.ranks, even * ranks * c.type->bytes) / c.type->bytes;
+            received[to] += sent[to];
+        }
+        const size_t mine = sent[static_cast<size_t>(c.rank)];
+        layout.size = std::max(layout.size, total(sent, c.ranks));
+        layout.pieces.push_back({from, total(sent, c.rank), layout.output, mine});
+        layout.receive_counts.push_back(mine);
+        layout.output += mine;
+        if (from == c.rank) layout.send_counts = sent;
+    }
+    layout.input = total(layout.send_counts, c.ranks);
+    layout.size = std::max(layout.size, std::ranges::max(received));
+    if (layout.size > elements(c)) {
+        throw tools::UsageError(
+            fmt::format("the traffic matrix needs --minbytes and --maxbytes of {}", layout.size * c.type->bytes));
+    }
+    return layout;
+}
+
 // Rank i sends rank j a block of weight(i + 2 j), which differs from the one that it gets back.
 Layout alltoallv(const Case& c) {
+    if (c.traffic != nullptr) return alltoallv_by(c, *c.traffic);
     const auto sent_by = [&](int rank, size_t unit) { return uneven_blocks(c, unit, rank, 2); };
     const auto received_by = [&](int rank, size_t unit) { return uneven_blocks(c, unit, 2 * rank, 1); };
     size_t busiest = 0;
@@ -100,32 +132,61 @@ Layout alltoallv(const Case& c) {
     return layout;
 }
 
-comm_status_t pass_round_the_ring(const Call& c) {
-    const int rank = comm_get_rank(c.comm);
-    const int ranks = comm_get_size(c.comm);
+// A send and a receive of `count` elements, in one group.
+comm_status_t exchange(const Call& c, const void* send, int to, void* receive, int from, size_t count) {
     comm_status_t status = comm_group_start();
     if (status != COMM_OK) return status;
-    status = comm_send(c.send, c.layout.count, c.dtype, (rank + 1) % ranks, 0, c.comm, c.stream);
-    if (status == COMM_OK) {
-        status = comm_recv(c.receive, c.layout.count, c.dtype, (rank + ranks - 1) % ranks, 0, c.comm, c.stream);
-    }
+    status = comm_send(send, count, c.dtype, to, 0, c.comm, c.stream);
+    if (status == COMM_OK) status = comm_recv(receive, count, c.dtype, from, 0, c.comm, c.stream);
     const comm_status_t ended = comm_group_end(nullptr);
     return status == COMM_OK ? ended : status;
 }
 
+comm_status_t pass_round_the_ring(const Call& c) {
+    const int rank = comm_get_rank(c.comm);
+    const int ranks = comm_get_size(c.comm);
+    return exchange(c, c.send, (rank + 1) % ranks, c.receive, (rank + ranks - 1) % ranks, c.layout.count);
+}
+
+// An allgather by recursive doubling, made of sends and receives.
+comm_status_t gather_over_hypercube(const Call& c) {
+    const int rank = comm_get_rank(c.comm);
+    const size_t bytes = c.layout.count * std::ranges::find(types, c.dtype, &Type::dtype)->bytes;
+    const auto block = [&](int owner) { return static_cast<std::byte*>(c.receive) + times(owner, bytes); };
+    comm_status_t status =
+        c.send == block(rank) ? COMM_OK : exchange(c, c.send, rank, block(rank), rank, c.layout.count);
+    for (int held = 1; held < comm_get_size(c.comm) && status == COMM_OK; held *= 2) {
+        const int peer = rank ^ held;
+        status =
+            exchange(c, block(rank / held * held), peer, block(peer / held * held), peer, times(held, c.layout.count));
+    }
+    return status;
+}
+
 // clang-format off
-constexpr std::array<Collective, 13> table{{
+constexpr std::array<Collective, 14> table{{
     {.name = "allreduce", .reduces = true, .bus_factor = there_and_back,
      .lay_out = [](const Case& c) { return whole_from(c, Piece::every_rank); },
      .call = [](const Call& c) {
+         if (c.weight) {
+             return comm_allreduce_weighted(c.send, c.receive, c.layout.count, c.dtype, &*c.weight, c.comm, c.stream);
+         }
          return comm_allreduce(c.send, c.receive, c.layout.count, c.dtype, c.op, c.comm, c.stream); }},
     {.name = "reduce", .reduces = true, .rooted = true, .bus_factor = once,
      .lay_out = [](const Case& c) { return only_at_root(c, whole_from(c, Piece::every_rank)); },
      .call = [](const Call& c) {
+         if (c.weight) {
+             return comm_reduce_weighted(c.send, c.receive, c.layout.count, c.dtype, &*c.weight, c.root, c.comm,
+                                         c.stream);
+         }
          return comm_reduce(c.send, c.receive, c.layout.count, c.dtype, c.op, c.root, c.comm, c.stream); }},
     {.name = "reduce_scatter", .reduces = true, .bus_factor = all_but_own,
      .lay_out = [](const Case& c) { return divided(c, even_blocks(c), Piece::every_rank); },
      .call = [](const Call& c) {
+         if (c.weight) {
+             return comm_reduce_scatter_weighted(c.send, c.receive, c.layout.count, c.dtype, &*c.weight, c.comm,
+                                                 c.stream);
+         }
          return comm_reduce_scatter(c.send, c.receive, c.layout.count, c.dtype, c.op, c.comm, c.stream); }},
     {.name = "broadcast", .rooted = true, .bus_factor = once,
      .lay_out = [](const Case& c) { return whole_from(c, c.root); },
@@ -165,6 +226,9 @@ constexpr std::array<Collective, 13> table{{
     {.name = "sendrecv", .in_place = false, .has_algorithm = false, .bus_factor = once,
      .lay_out = [](const Case& c) { return whole_from(c, (c.rank + c.ranks - 1) % c.ranks); },
      .call = pass_round_the_ring},
+    {.name = "hypercube", .has_algorithm = false, .hypercube = true, .bus_factor = once,
+     .lay_out = [](const Case& c) { return joined(c, even_blocks(c)); },
+     .call = gather_over_hypercube},
     {.name = "barrier", .moves_data = false, .in_place = false, .bus_factor = once,
      .lay_out = [](const Case&) { return Layout{}; },
      .call = [](const Call& c) { return comm_barrier(c.comm); }},

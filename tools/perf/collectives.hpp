@@ -4,10 +4,13 @@
 #include <comm/comm.h>
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "tools/perf/traffic.hpp"
 #include "tools/perf/types.hpp"
 
 namespace comm::perf {
@@ -20,6 +23,7 @@ struct Case {
     int root;                    // -1 unless it has one
     int rank;
     int ranks;
+    const Traffic* traffic;  // null unless alltoallv has the blocks of nccl-tests
 };
 
 // A run of the output, and the place in some rank's input that it comes from.
@@ -54,6 +58,7 @@ struct Call {
     int root;
     comm_t comm;
     void* stream;
+    std::optional<uint64_t> weight;  // of a weighted sum, in the low bytes
 };
 
 struct Collective {
@@ -63,6 +68,7 @@ struct Collective {
     bool rooted = false;
     bool in_place = true;
     bool has_algorithm = true;
+    bool hypercube = false;  // it needs a power of two of ranks, and its bandwidths leave out a rank's own block
     // Bus bandwidth over algorithm bandwidth: the share of the size that must cross the busiest rank's link.
     double (*bus_factor)(double ranks);
     Layout (*lay_out)(const Case&);

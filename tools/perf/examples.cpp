@@ -130,4 +130,13 @@ Example make_example(const Type& type, comm_op_t op, int ranks, Random& random) 
     return example;
 }
 
+uint64_t weight_of(const Type& type, int rank) {
+    return before_weight(type, rank, type.kind == Kind::floating ? encode(type, 1) : 1);
+}
+
+uint64_t before_weight(const Type& type, int rank, uint64_t element) {
+    if (rank % 2 == 0) return element;
+    return type.kind == Kind::floating ? element ^ (uint64_t{1} << (bits_of(type) - 1)) : -element & all_ones(type);
+}
+
 }  // namespace comm::perf

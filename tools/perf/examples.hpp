@@ -20,4 +20,8 @@ struct Example {
 
 [[nodiscard]] Example make_example(const Type& type, comm_op_t op, int ranks, Random& random);
 
+// A weighted sum stays exact with weights of 1 and -1: the odd ranks negate their inputs, and the weight undoes that.
+[[nodiscard]] uint64_t weight_of(const Type& type, int rank);
+[[nodiscard]] uint64_t before_weight(const Type& type, int rank, uint64_t element);
+
 }  // namespace comm::perf

@@ -3,14 +3,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
-#include <system_error>
 
 #include "tools/common/job.hpp"
 #include "tools/perf/bench.hpp"
 #include "tools/perf/options.hpp"
+#include "tools/perf/output.hpp"
 #include "tools/perf/report.hpp"
 
 namespace comm::perf {
@@ -32,7 +33,13 @@ std::string describe_ways(const Job& job, const char* (*query)(comm_t, int)) {
     return text.empty() ? "no peers" : text;
 }
 
-std::vector<Rank> describe_ranks(const Job& job) {
+int group_of(const Job& job, const Options& options) {
+    return options.nccl_tests ? options.nccl_tests->group_of(job.rank() / options.ranks_per_process()) : 0;
+}
+
+std::vector<Rank> describe_ranks(const Job& job, const Options& options, const tools::Gpu* gpu) {
+    const std::vector<int> groups = job.gather(group_of(job, options));
+    const std::vector<std::string> devices = job.gather_text(gpu != nullptr ? gpu->describe() : "[0000:00:00] no GPU");
     const std::vector<int> pids = job.gather(getpid());
     const std::vector<int> gpus = job.gather(comm_get_device(job.comm()));
     const std::vector<std::string> tiers = job.gather_text(describe_ways(job, comm_get_device_tier));
@@ -40,7 +47,7 @@ std::vector<Rank> describe_ranks(const Job& job) {
     for (std::string& transports : job.gather_text(describe_ways(job, comm_get_transport))) {
         const size_t rank = ranks.size();
         ranks.push_back({comm_get_host(job.comm(), static_cast<int>(rank)), pids[rank], std::move(transports),
-                         gpus[rank], tiers[rank]});
+                         gpus[rank], tiers[rank], groups[rank], devices[rank]});
     }
     return ranks;
 }
@@ -56,12 +63,17 @@ std::vector<Case> series(const Job& job, const Options& options) {
     if (last_root >= job.size()) {
         throw tools::UsageError(fmt::format("--root: there is no rank {} in a job of {}", last_root, job.size()));
     }
+    if (options.collective->hypercube && !std::has_single_bit(static_cast<unsigned>(job.size()))) {
+        throw tools::UsageError(fmt::format("hypercube needs a power of two of ranks, not {}", job.size()));
+    }
+    const Traffic* traffic = nullptr;
+    if (options.nccl_tests && options.nccl_tests->traffic) traffic = &*options.nccl_tests->traffic;
     std::vector<Case> cases;
     for (const Type* type : options.types) {
         for (const Operation* operation : options.operations) {
-            if (operation != nullptr && !is_defined(operation->op, *type)) continue;
+            if (operation != nullptr && !is_defined(*operation, *type)) continue;
             for (int root = first_root; root <= last_root; ++root) {
-                cases.push_back({options.min_bytes, type, operation, root, job.rank(), job.size()});
+                cases.push_back({options.min_bytes, type, operation, root, job.rank(), job.size(), traffic});
             }
         }
     }
@@ -72,29 +84,17 @@ size_t next_size(const Options& options, size_t bytes) {
     return std::max(bytes + 1, options.step_factor > 1 ? bytes * options.step_factor : bytes + options.step_bytes);
 }
 
-std::unique_ptr<Report> make_report(const Options& options) {
-    if (options.format == Format::json) return json_report(options);
-    return options.format == Format::csv ? csv_report(options) : table_report(options);
-}
-
-void print(const Job& job, const std::string& text) {
-    if (job.rank() != 0) return;
-    if (std::fputs(text.c_str(), stdout) == EOF || std::fflush(stdout) != 0) {
-        throw std::system_error(errno, std::generic_category(), "cannot write the results");
-    }
-}
-
-int measure(const Job& job, const Options& options, const tools::Gpu* gpu) {
-    const std::vector<Case> cases = series(job, options);
-    const std::unique_ptr<Report> report = make_report(options);
-    Bench bench(job, options, gpu);
+int measure(const Job& job, const Job& group, const Options& options, const tools::Gpu* gpu) {
+    const std::vector<Case> cases = series(group, options);
+    Output output = job.rank() == 0 ? Output(options) : Output();
+    Bench bench(job, group, options, gpu);
 
     // A pair settles its transport on first use, so the header waits for the smallest and the largest call.
     for (Case row = cases.front(); const size_t bytes : {options.min_bytes, options.max_bytes}) {
         row.bytes = bytes;
         bench.rehearse(row);
     }
-    print(job, report->header({describe_ranks(job), job.meeting(), bench.rival()}));
+    output.header({describe_ranks(job, options, gpu), job.meeting(), bench.rival()});
 
     Totals totals;
     double measurements = 0;
@@ -102,29 +102,63 @@ int measure(const Job& job, const Options& options, const tools::Gpu* gpu) {
         totals.wrong += measurement.wrong.value_or(0);
         totals.mean_bus_bandwidth += (measurement.bus_bandwidth - totals.mean_bus_bandwidth) / ++measurements;
     };
-    for (Case row : cases) {
+    const auto sweep = [&](Case row) {
         for (; row.bytes <= options.max_bytes; row.bytes = next_size(options, row.bytes)) {
             const Row result = bench.measure(row);
             add(result.out_of_place);
             if (result.in_place) add(*result.in_place);
-            print(job, report->row(result));
+            output.row(result);
         }
+    };
+    for (const Case& first : cases) {
+        for (int64_t cycle = 0; options.cycles == 0 || cycle < options.cycles; ++cycle) sweep(first);
     }
-    print(job, report->footer(totals));
+    // Groups of different sizes have different bandwidths, and the one that is printed counts.
+    if (options.nccl_tests) totals.fast_enough = options.nccl_tests->passes(job.gather(totals.mean_bus_bandwidth)[0]);
+    output.footer(totals);
 
     const bool wrong = totals.wrong > 0 || bench.saw_wrong_result();
     if (wrong && job.rank() == 0) fmt::print(stderr, "comm-perf: {} elements were wrong\n", totals.wrong);
+    const bool slow = !totals.fast_enough.value_or(true);
+    if (slow && job.rank() == 0) fmt::print(stderr, "comm-perf: the bus bandwidth is under 90% of NCCL_TESTS_MIN_BW\n");
     // A launcher may kill rank 0 as soon as another rank fails, so all wait until it has printed.
     tools::check(comm_barrier(job.comm()));
-    return wrong ? EXIT_FAILURE : EXIT_SUCCESS;
+    return wrong || slow ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-int run(const Job& job, const Options& options) {
-    if (options.memory != Memory::device) return measure(job, options, nullptr);
+int measure_in_groups(const Job& job, const Options& options, const tools::Gpu* gpu) {
+    if (!options.nccl_tests || !options.nccl_tests->split) return measure(job, job, options, gpu);
+    comm_t part = nullptr;
+    tools::check(comm_split(job.comm(), group_of(job, options), job.rank(), &part, nullptr));
     int status = EXIT_FAILURE;
-    tools::run_on_gpus(job,
-                       [&](const Job& on_gpus, const tools::Gpu& gpu) { status = measure(on_gpus, options, &gpu); });
+    tools::run_and_destroy(Job(part, job.meeting()),
+                           [&](const Job& group) { status = measure(job, group, options, gpu); });
     return status;
+}
+
+int run_rank(const Job& job, const Options& options) {
+    if (options.memory != Memory::device) return measure_in_groups(job, options, nullptr);
+    tools::GpuChoice choice{.ordinal = {}, .default_stream = options.default_stream};
+    if (options.nccl_tests && options.nccl_tests->first_gpu) {
+        choice.ordinal = *options.nccl_tests->first_gpu + job.rank() % options.ranks_per_process();
+    }
+    int status = EXIT_FAILURE;
+    tools::run_on_gpus(
+        job, [&](const Job& on_gpus, const tools::Gpu& gpu) { status = measure_in_groups(on_gpus, options, &gpu); },
+        choice);
+    return status;
+}
+
+int run_process(const Job& job, Options options) {
+    // One driver in the job is enough: a host whose GPUs are broken must fail, and not pass on host memory.
+    if (options.device_if_driver && std::ranges::max(job.gather(tools::has_gpu_driver() ? 1 : 0)) == 1) {
+        options.memory = Memory::device;
+    } else if (options.device_if_driver && job.rank() == 0) {
+        fmt::print(stderr, "comm-perf: libcuda.so.1 was not found, so the buffers are in host memory\n");
+    }
+    if (options.ranks_per_process() == 1) return run_rank(job, options);
+    return tools::run_threads("comm-perf", job, options.ranks_per_process(),
+                              [&](const Job& all) { return run_rank(all, options); });
 }
 
 }  // namespace
@@ -136,6 +170,6 @@ int main(int argc, char** argv) {
         const auto options = comm::perf::parse_options(argc, argv);
         if (!options) return EXIT_SUCCESS;
         return comm::tools::run_job("comm-perf", options->local_ranks,
-                                    [&](const Job& job) { return comm::perf::run(job, *options); });
+                                    [&](const Job& job) { return comm::perf::run_process(job, *options); });
     });
 }

@@ -69,7 +69,7 @@ std::function<void()> Nccl::bind(const char* function, auto... arguments) const 
 std::function<void()> Nccl::bind(const Collective& collective, const Call& call) const {
     const int type = number_in(nccl_types, call.dtype);
     const int op = number_in(nccl_operations, call.op);
-    if (type == std::ssize(nccl_types) || op == std::ssize(nccl_operations)) return {};
+    if (type == std::ssize(nccl_types) || op == std::ssize(nccl_operations) || call.weight) return {};
     const size_t count = call.layout.count;
     if (collective.name == "sendrecv") {
         const int rank = comm_get_rank(call.comm);

@@ -1,18 +1,16 @@
 // One JSON object, written piece by piece so that each row appears as it finishes.
 #include <fmt/core.h>
 
-#include <nlohmann/json.hpp>
 #include <utility>
 
+#include "tools/common/json.hpp"
 #include "tools/perf/report.hpp"
 
 namespace comm::perf {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-// A host's name need not be UTF-8.
-std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+using tools::Json;
+using tools::text_of;
 
 class JsonReport final : public Report {
 public:

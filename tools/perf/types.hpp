@@ -42,9 +42,10 @@ struct Operation {
     std::string_view name;
     std::string_view alias;
     comm_op_t op;
+    bool weighted = false;
 };
 
-inline constexpr std::array<Operation, 8> operations{{
+inline constexpr std::array<Operation, 9> operations{{
     {"sum", "sum", COMM_SUM},
     {"prod", "product", COMM_PROD},
     {"min", "minimum", COMM_MIN},
@@ -53,10 +54,14 @@ inline constexpr std::array<Operation, 8> operations{{
     {"band", "and", COMM_BAND},
     {"bor", "or", COMM_BOR},
     {"bxor", "xor", COMM_BXOR},
+    {.name = "mulsum", .alias = "weighted", .op = COMM_SUM, .weighted = true},
 }};
 
 constexpr bool is_bitwise(comm_op_t op) { return op == COMM_BAND || op == COMM_BOR || op == COMM_BXOR; }
 
-constexpr bool is_defined(comm_op_t op, const Type& type) { return type.kind != Kind::floating || !is_bitwise(op); }
+constexpr bool is_defined(const Operation& operation, const Type& type) {
+    if (operation.weighted) return type.kind != Kind::boolean;
+    return type.kind != Kind::floating || !is_bitwise(operation.op);
+}
 
 }  // namespace comm::perf
