@@ -58,6 +58,29 @@ endforeach
 
 subdir('bench')
 
+doctor_json = static_library(
+  'doctor_json',
+  'doctor/json.cpp',
+  include_directories: [tool_includes, public_includes],
+  dependencies: [fmt, json],
+  override_options: ['optimization=0'],
+)
+comm_doctor = executable(
+  'comm-doctor',
+  'doctor/gpus.cpp',
+  'doctor/limits.cpp',
+  'doctor/main.cpp',
+  'doctor/measure.cpp',
+  'doctor/network.cpp',
+  'doctor/settings.cpp',
+  'doctor/verdict.cpp',
+  link_with: doctor_json,
+  dependencies: tools_common,
+  override_options: ['optimization=1'],
+  install: true,
+  install_rpath: tools_rpath,
+)
+
 comm_failures = executable(
   'comm-failures',
   'failures/main.cpp',

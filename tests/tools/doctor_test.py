@@ -1,5 +1,6 @@
 """Runs comm-doctor as its users do. COMM_DOCTOR and MPIRUN say where the programs are."""
 
+import json
 import os
 import re
 import subprocess
@@ -65,6 +66,18 @@ class Alone(unittest.TestCase):
         for setting in ("TRANSPORTS=shm,tcp", "IB_GID_INDEX=3", "IB_TC=106"):
             self.assertIn(f"(COMM_{setting}, ", report)
 
+    def test_json_has_the_same_problems_and_keeps_text_as_text(self):
+        odd = '"},\\\n\t{0}é'
+        for environment in ({}, {"COMM_SOCKET_IFNAME": "nosuch0"}):
+            result = run(DOCTOR, "--json", COMM_TIMOUT=odd + "\udcff", **environment)
+            report = json.loads(result.stdout)
+            self.assertEqual((result.returncode, report["links"], report["hosts"]), (1, [], [os.uname().nodename]))
+            self.assertIn(f"COMM_TIMOUT={odd}\ufffd  (not one of libcomm's)", report["facts"]["Settings"])
+            slip = {"topic": "Settings", "problem": "COMM_TIMOUT is ignored", "cure": "spell it COMM_TIMEOUT"}
+            self.assertIn({"host": report["hosts"][0]} | slip, report["problems"])
+            text = run(DOCTOR, COMM_TIMOUT="5", **environment).stdout
+            self.assertEqual([each["problem"] for each in report["problems"]], re.findall("PROBLEM: (.*)", text))
+
     def test_a_setting_that_stops_init_is_a_problem_in_a_whole_report(self):
         result = run(DOCTOR, COMM_SOCKET_IFNAME="nosuch0")
         self.assertIn("Interfaces", result.stdout)
@@ -88,6 +101,15 @@ class Pairs(unittest.TestCase):
             self.assertEqual(transport, "tcp")
             self.assertGreater(min(figures), 0)
         self.assertIn("outnumber the 1 core", report)
+
+    def test_json_has_each_links_figures_and_the_jobs_problems(self):
+        core = str(min(os.sched_getaffinity(0)))
+        report = json.loads(run("taskset", "-c", core, DOCTOR, "--json", "-np", "2", COMM_TRANSPORTS="tcp").stdout)
+        (link,) = report["links"]
+        self.assertEqual((link["rank"], link["peer"], link["transport"]), (0, 1, "tcp"))
+        self.assertGreater(min(link["latency_us"], link["to_gbs"], link["from_gbs"]), 0)
+        self.assertEqual(link["slow"], report["facts"]["Links"][1].endswith("slow"))
+        self.assertIn((None, "Job"), [(each["host"], each["topic"]) for each in report["problems"]])
 
     @unittest.skipUnless("MPIRUN" in os.environ, "there is no mpirun")
     def test_it_runs_under_mpirun(self):

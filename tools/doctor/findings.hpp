@@ -3,37 +3,51 @@
 #include <fmt/core.h>
 
 #include <string>
+#include <vector>
 
 namespace comm::doctor {
 
-// What the doctor has to say, topic by topic, as text.
+struct Problem {
+    std::string topic;
+    std::string what;
+    std::string cure;  // empty for the library's own messages, which bring theirs with them
+
+    [[nodiscard]] std::string text() const {
+        return fmt::format("  PROBLEM: {}\n", what) + (cure.empty() ? "" : fmt::format("     cure: {}\n", cure));
+    }
+};
+
+struct Topic {
+    std::string title;
+    std::vector<std::string> facts;
+};
+
+// What the doctor has to say, topic by topic. Facts and problems belong to the latest topic.
 class Findings {
 public:
-    void topic(std::string_view title) { text_ += fmt::format("\n{}\n", title); }
+    void topic(std::string_view title) {
+        topics_.push_back({std::string(title), {}});
+        text_ += fmt::format("\n{}\n", title);
+    }
 
     template <class... Args>
     void fact(fmt::format_string<Args...> format, Args&&... args) {
-        text_ += "  " + fmt::format(format, std::forward<Args>(args)...) + '\n';
+        text_ += "  " + topics_.back().facts.emplace_back(fmt::format(format, std::forward<Args>(args)...)) + '\n';
     }
 
-    // The library's own messages bring their cure with them, and need no other.
     void problem(std::string_view what, std::string_view cure = {}) {
-        std::string lines = fmt::format("  PROBLEM: {}\n", what);
-        if (!cure.empty()) lines += fmt::format("     cure: {}\n", cure);
-        text_ += lines;
-        problems_ += lines;
-        ++problem_count_;
+        problems_.push_back({topics_.back().title, std::string(what), std::string(cure)});
+        text_ += problems_.back().text();
     }
 
     [[nodiscard]] const std::string& text() const { return text_; }
-    // The problems alone.
-    [[nodiscard]] const std::string& problems() const { return problems_; }
-    [[nodiscard]] int problem_count() const { return problem_count_; }
+    [[nodiscard]] const std::vector<Topic>& topics() const { return topics_; }
+    [[nodiscard]] const std::vector<Problem>& problems() const { return problems_; }
 
 private:
     std::string text_;
-    std::string problems_;
-    int problem_count_ = 0;
+    std::vector<Topic> topics_;
+    std::vector<Problem> problems_;
 };
 
 }  // namespace comm::doctor

@@ -5,7 +5,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
-#include <numeric>
 #include <optional>
 #include <span>
 #include <system_error>
@@ -14,6 +13,7 @@
 #include "tools/common/words.hpp"
 #include "tools/doctor/files.hpp"
 #include "tools/doctor/host.hpp"
+#include "tools/doctor/json.hpp"
 #include "tools/doctor/links.hpp"
 
 namespace comm::doctor {
@@ -21,13 +21,14 @@ namespace {
 
 using tools::Job;
 
-constexpr const char* help = R"(Usage: comm-doctor [-np RANKS]
+constexpr const char* help = R"(Usage: comm-doctor [-np RANKS] [--json]
 
 Lists this host's interfaces, RDMA ports, limits, settings and GPUs, with a cure beside each problem.
 Under mpirun, srun or torchrun it examines every host, measures the links between ranks, and points at slow ones.
 The exit status is 1 if it finds a problem.
 
   -np RANKS   Start this many ranks here, with no launcher
+  --json      Print one JSON object
   --version   Print the library's version
 )";
 
@@ -37,14 +38,23 @@ void print(const std::string& text) {
     }
 }
 
-// The number of ranks to start, or nothing if the command line only asked a question.
-std::optional<int> parse_options(std::span<char* const> arguments) {
+struct Options {
     int local_ranks = 0;
+    bool json = false;
+};
+
+// Nothing, if the command line only asked a question.
+std::optional<Options> parse_options(std::span<char* const> arguments) {
+    Options options;
     for (size_t i = 0; i < arguments.size(); ++i) {
         std::string_view word = arguments[i];
         if (word == "-h" || word == "--help" || word == "--version") {
             print(word == "--version" ? tools::library_version() + '\n' : help);
             return {};
+        }
+        if (word == "--json") {
+            options.json = true;
+            continue;
         }
         if (!word.starts_with("-np") && !word.starts_with("--np")) {
             throw tools::UsageError(fmt::format("'{}' is not an option (see --help)", word));
@@ -52,9 +62,9 @@ std::optional<int> parse_options(std::span<char* const> arguments) {
         word.remove_prefix(word.find('p') + 1);
         if (word.empty() && i + 1 < arguments.size()) word = arguments[++i];
         if (word.starts_with('=')) word.remove_prefix(1);
-        local_ranks = tools::parse_integer("-np", word, 1, tools::most_local_ranks);
+        options.local_ranks = tools::parse_integer("-np", word, 1, tools::most_local_ranks);
     }
-    return local_ranks;
+    return options;
 }
 
 Findings examine_host() {
@@ -104,49 +114,72 @@ void check_placement(Findings& findings, const Job& job, const std::vector<std::
     }
 }
 
-std::string conclusion(int problems) {
+std::string conclusion(size_t problems) {
     if (problems == 0) return "\nNo problem found.\n";
     return fmt::format("\n{} problem{} found.\n", problems, problems == 1 ? "" : "s");
 }
 
+// Each rank's.
+std::vector<std::vector<Problem>> gather_problems(const Job& job, const std::vector<Problem>& mine) {
+    const std::vector<size_t> counts = job.gather(mine.size());
+    std::vector<std::vector<Problem>> all(counts.size());
+    for (size_t index = 0, most = std::ranges::max(counts); index < most; ++index) {
+        const Problem own = index < mine.size() ? mine[index] : Problem();
+        const std::vector<std::string> topics = job.gather_text(own.topic);
+        const std::vector<std::string> whats = job.gather_text(own.what);
+        const std::vector<std::string> cures = job.gather_text(own.cure);
+        for (size_t rank = 0; rank < all.size(); ++rank) {
+            if (index < counts[rank]) all[rank].push_back({topics[rank], whats[rank], cures[rank]});
+        }
+    }
+    return all;
+}
+
 // Rank 0's host is shown in full, and of the others only their problems.
-int examine_job(const Job& job) {
+int examine_job(const Job& job, bool json) {
     const std::vector<std::string> hosts = name_hosts(job);
-    const bool speaks = job.rank() == 0;
+    const bool speaks = job.rank() == 0 && !json;
     const bool first_on_host =
         std::ranges::find(hosts, hosts[static_cast<size_t>(job.rank())]) == hosts.begin() + job.rank();
 
     const Findings host = first_on_host ? examine_host() : Findings();
-    const std::vector<int> counts = job.gather(host.problem_count());
-    const std::vector<std::string> problems = job.gather_text(host.problems());
+    const std::vector<std::vector<Problem>> problems = gather_problems(job, host.problems());
     if (speaks) print(fmt::format("libcomm {} on {}\n{}", tools::library_version(), hosts.front(), host.text()));
     for (size_t rank = 1; speaks && rank < hosts.size(); ++rank) {
-        if (counts[rank] > 0) print(fmt::format("\nOn {}\n{}", hosts[rank], problems[rank]));
+        if (!problems[rank].empty()) print(fmt::format("\nOn {}\n", hosts[rank]));
+        for (const Problem& problem : problems[rank]) print(problem.text());
     }
 
     Findings together;
+    std::vector<Link> links;
     if (job.size() > 1) {
         check_placement(together, job, hosts);
-        judge_links(together, measure_links(job, hosts), hosts);
+        links = measure_links(job, hosts);
+        judge_links(together, links, hosts);
         list_pairs_tiers(together, job);
     }
-    const int total = std::accumulate(counts.begin(), counts.end(), together.problem_count());
+    size_t total = together.problems().size();
+    for (const std::vector<Problem>& of_host : problems) total += of_host.size();
+    if (job.rank() == 0 && json) print(json_report(hosts, problems, host, together, links));
     if (speaks) print(together.text() + conclusion(total));
     // A launcher may kill rank 0 as soon as another rank fails, so all wait until it has printed.
     tools::check(comm_barrier(job.comm()));
     return total == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-int examine(int local_ranks) {
+int examine(const Options& options) {
     try {
-        return tools::run_job("comm-doctor", local_ranks, examine_job);
+        return tools::run_job("comm-doctor", options.local_ranks,
+                              [&](const Job& job) { return examine_job(job, options.json); });
     } catch (const std::runtime_error& error) {
         // A job that cannot start is when the rest is needed most.
-        Findings findings = examine_host();
-        findings.topic("Job");
-        findings.problem(fmt::format("init fails: {}", error.what()));
-        print(fmt::format("libcomm {}\n{}{}", tools::library_version(), findings.text(),
-                          conclusion(findings.problem_count())));
+        const Findings host = examine_host();
+        Findings job;
+        job.topic("Job");
+        job.problem(fmt::format("init fails: {}", error.what()));
+        print(options.json ? json_report({first_line("/proc/sys/kernel/hostname")}, {host.problems()}, host, job, {})
+                           : fmt::format("libcomm {}\n{}{}{}", tools::library_version(), host.text(), job.text(),
+                                         conclusion(host.problems().size() + 1)));
         return EXIT_FAILURE;
     }
 }
@@ -156,7 +189,7 @@ int examine(int local_ranks) {
 
 int main(int argc, char** argv) {
     return comm::tools::guarded("comm-doctor", [&] {
-        const auto local_ranks = comm::doctor::parse_options({argv + 1, argv + argc});
-        return local_ranks ? comm::doctor::examine(*local_ranks) : EXIT_SUCCESS;
+        const auto options = comm::doctor::parse_options({argv + 1, argv + argc});
+        return options ? comm::doctor::examine(*options) : EXIT_SUCCESS;
     });
 }

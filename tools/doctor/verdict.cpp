@@ -81,17 +81,17 @@ std::string_view cure_for(const Link& link) {
 
 }  // namespace
 
-void judge_links(Findings& findings, const std::vector<Link>& links, const std::vector<std::string>& hosts) {
+void judge_links(Findings& findings, std::vector<Link>& links, const std::vector<std::string>& hosts) {
     const Judge judge(links, hosts);
     findings.topic("Links");
     findings.fact("{:>6} {:>6}  {:<9} {:>11} {:>11} {:>11}", "rank", "peer", "transport", "latency us", "to GB/s",
                   "from GB/s");
     std::vector<Link> slow;
-    for (const Link& link : links) {
-        const bool sound = judge.fault_of(link).empty();
+    for (Link& link : links) {
+        link.slow = !judge.fault_of(link).empty();
         findings.fact("{:>6} {:>6}  {:<9} {:>11.2f} {:>11.4f} {:>11.4f}{}", link.low, link.high, link.transport,
-                      link.latency * 1e6, link.bandwidth[0] / 1e9, link.bandwidth[1] / 1e9, sound ? "" : "  slow");
-        if (!sound) slow.push_back(link);
+                      link.latency * 1e6, link.bandwidth[0] / 1e9, link.bandwidth[1] / 1e9, link.slow ? "  slow" : "");
+        if (link.slow) slow.push_back(link);
     }
     if (slow.empty()) return;
     const Link worst = std::ranges::min(slow, {}, least_bandwidth);
