@@ -38,6 +38,7 @@ constexpr int err_root = either(7, 8);
 constexpr int err_arg = either(12, 13);
 constexpr int err_truncate = either(14, 15);
 constexpr int err_other = either(15, 16);
+constexpr int err_in_status = either(17, 18);
 constexpr int err_no_mem = either(34, 39);
 constexpr int err_not_same = either(35, 40);
 constexpr int err_unsupported_operation = either(44, 52);
@@ -56,6 +57,10 @@ constexpr int combiner_resized = either(18, 17);
 
 inline bool is_in_place(const void* buffer) { return reinterpret_cast<intptr_t>(buffer) == either(-1, 1); }
 inline Status* status_ignore() { return reinterpret_cast<Status*>(intptr_t{either(1, 0)}); }
+// The MPI_ERROR of a status in an array.
+inline int& error_of(Status* statuses, size_t index) {
+    return reinterpret_cast<int*>(statuses)[index * size_t{either(5, 6)} + size_t{either(4, 2)}];
+}
 
 // Spreads the handles that a program has at one time over small numbers.
 template <class Kind>

@@ -14,10 +14,13 @@ public:
     static Communicator* of(Comm handle);
     // Null too if it has had no blocking collective yet.
     static Communicator* existing(Comm handle);
+    // Whose handler gets the error of a request on it, which may outlive it.
+    static Comm for_errors(Comm handle) { return existing(handle) != nullptr ? handle : pmpi.comm_world; }
 
     Communicator() = default;
     Communicator(Comm handle, std::shared_ptr<Counterpart> counterpart);
 
+    [[nodiscard]] Comm handle() const { return handle_; }
     [[nodiscard]] int rank() const { return rank_; }
     [[nodiscard]] int size() const { return size_; }
     [[nodiscard]] const std::shared_ptr<Counterpart>& counterpart() const { return counterpart_; }

@@ -45,7 +45,7 @@ foreach name, for_open_mpi : {'openmpi': 'true', 'mpich': 'false'}
     'memory.cpp',
     'process.cpp',
     'reduction.cpp',
-    'requests.cpp',
+    'request_errors.cpp', 'requests.cpp',
     'staging.cpp',
     cpp_args: ['-DCOMM_FOR_OPEN_MPI=' + for_open_mpi, '-fno-plt'],
     link_with: mpi_preload,

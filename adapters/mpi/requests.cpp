@@ -4,14 +4,18 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "request_errors.hpp"
+
 namespace comm::mpi {
 namespace {
+
+using Statuses = Outcome::Statuses;
 
 // One run of an operation, until its generalized request is complete.
 struct Flight {
     std::shared_ptr<const Operation> operation;
     std::unique_ptr<Staging> staging;
-    int* outcome = nullptr;  // which that request owns
+    Outcome* outcome = nullptr;
 };
 
 // The program's handle is a receive that is never started, which MPI treats as it would an inactive collective.
@@ -67,28 +71,14 @@ private:
 const Immortal<Table<Flight>> flights;
 const Immortal<Table<Persistent>> persistents;
 
-Request generalized_request(std::unique_ptr<int> outcome) {
-    const auto query = [](void* its_outcome, Status* status) {
-        pmpi.Status_set_cancelled(status, 0);
-        pmpi.Status_set_elements(status, pmpi.byte, 0);
-        return *static_cast<int*>(its_outcome);
-    };
-    const auto free = [](void* its_outcome) {
-        delete static_cast<int*>(its_outcome);
-        return success;
-    };
-    Request request = {};
-    check(pmpi.Grequest_start(query, free, [](void*, int) { return success; }, outcome.release(), &request));
-    return request;
-}
-
 // Completes the request if it is a flight that has ended. Returns it if it is one that has not.
 const Flight* complete_if_ended(Request request) {
     const Flight* const flight = flights->find(request);
     if (flight == nullptr || !flight->staging->ends_within(0)) return flight;
-    *flight->outcome = code_of([&] { flight->staging->finish(); });
+    const int code = code_of([&] { flight->staging->finish(); });
+    Outcome& outcome = *flight->outcome;
     flights->erase(request);
-    pmpi.Grequest_complete(request);
+    outcome.complete(code);
     return nullptr;
 }
 
@@ -103,11 +93,13 @@ const Flight* complete_ended(std::span<const Request> requests) {
 
 // Runs `action` on the requests as MPI must see them: with each started persistent collective's flight in its place.
 template <class Action>
-[[gnu::noinline]] int with_flights(std::span<Request> given, Action action) {
+[[gnu::noinline]] int with_flights(std::span<Request> given, const Statuses* several, Action action) {
     std::vector<Request> seen;
+    std::vector<Request> before;
     std::vector<Persistent*> owners;
     if (code_of([&] {
             seen.assign(given.begin(), given.end());
+            before = seen;
             owners.resize(given.size());
         }) != success) {
         return raise(pmpi.comm_world, err_no_mem);
@@ -116,24 +108,24 @@ template <class Action>
         Persistent* const persistent = persistents->find(given[i]);
         if (persistent == nullptr || persistent->started == pmpi.request_null) continue;
         owners[i] = persistent;
-        seen[i] = persistent->started;
+        seen[i] = before[i] = persistent->started;
     }
     const int code = action(std::span(seen));
     for (size_t i = 0; i < given.size(); ++i) {
         Request& kept = owners[i] != nullptr ? owners[i]->started : given[i];
         if (kept != seen[i]) kept = seen[i];  // the array of MPI_Request_get_status_all is constant
     }
-    return code;
+    return Outcome::raise_failures(code, before, several);
 }
 
 bool may_hold_ours(int count, const Request* requests) {
-    return !(flights->empty() && persistents->empty()) && count > 0 && requests != nullptr;
+    return (!flights->empty() || !persistents->empty() || Outcome::any_failed()) && count > 0 && requests != nullptr;
 }
 
 template <class Test>
-int testing(int count, Request* requests, Test mpi_test) {
+int testing(int count, Request* requests, Test mpi_test, const Statuses* several = nullptr) {
     if (!may_hold_ours(count, requests)) return mpi_test(requests);
-    return with_flights({requests, static_cast<size_t>(count)}, [&](std::span<Request> seen) {
+    return with_flights({requests, static_cast<size_t>(count)}, several, [&](std::span<Request> seen) {
         complete_ended(seen);
         return mpi_test(seen.data());
     });
@@ -141,9 +133,9 @@ int testing(int count, Request* requests, Test mpi_test) {
 
 // `mpi_test` sets its second argument to other than 0 once the wait is over.
 template <class Test, class Wait>
-int waiting(int count, Request* requests, Test mpi_test, Wait mpi_wait) {
+int waiting(int count, Request* requests, Test mpi_test, Wait mpi_wait, const Statuses* several = nullptr) {
     if (!may_hold_ours(count, requests)) return mpi_wait(requests);
-    return with_flights({requests, static_cast<size_t>(count)}, [&](std::span<Request> seen) {
+    return with_flights({requests, static_cast<size_t>(count)}, several, [&](std::span<Request> seen) {
         while (const Flight* const flight = complete_ended(seen)) {
             int over = 0;
             if (const int code = mpi_test(seen.data(), &over); code != success || over != 0) return code;
@@ -170,11 +162,10 @@ Datatype Operation::keep(Datatype type) {
 }
 
 Request begin_non_blocking(Communicator& communicator, std::shared_ptr<const Operation> operation) {
-    auto outcome = std::make_unique<int>(success);
-    Flight waiting_flight{std::move(operation), nullptr, outcome.get()};
-    const Request request = generalized_request(std::move(outcome));
-    Flight& flight = flights->insert(request, std::move(waiting_flight));
+    Outcome& outcome = Outcome::start(communicator.handle());
+    const Request request = outcome.request();
     try {
+        Flight& flight = flights->insert(request, {std::move(operation), nullptr, &outcome});
         communicator.note_non_blocking_call();
         Call call(communicator, Call::Mode::non_blocking);
         flight.operation->make(call);
@@ -183,7 +174,7 @@ Request begin_non_blocking(Communicator& communicator, std::shared_ptr<const Ope
     } catch (...) {
         Request failed = request;
         flights->erase(failed);
-        pmpi.Grequest_complete(failed);
+        outcome.complete(success);
         pmpi.Request_free(&failed);
         throw;
     }
@@ -202,7 +193,7 @@ void forget_requests() { persistents->clear(); }
 int start(Request* request) {
     Persistent* const persistent = request == nullptr ? nullptr : persistents->find(*request);
     if (persistent == nullptr) return pmpi.Start(request);
-    return raising(pmpi.comm_world, [&] {
+    return raising(Communicator::for_errors(persistent->communicator->handle()), [&] {
         if (persistent->started != pmpi.request_null) fail(err_request);
         persistent->started = begin_non_blocking(*persistent->communicator, persistent->operation);
     });
@@ -233,9 +224,10 @@ int wait(Request* request, Status* status) {
 }
 
 int wait_all(int count, Request* requests, Status* statuses) {
+    const Statuses all{statuses};
     return waiting(
         count, requests, [=](Request* seen, int* over) { return pmpi.Testall(count, seen, over, statuses); },
-        [=](Request* seen) { return pmpi.Waitall(count, seen, statuses); });
+        [=](Request* seen) { return pmpi.Waitall(count, seen, statuses); }, &all);
 }
 
 int wait_any(int count, Request* requests, int* index, Status* status) {
@@ -250,8 +242,10 @@ int wait_some(int count, Request* requests, int* done, int* indices, Status* sta
         if (code == success) *over = *done;
         return code;
     };
-    return waiting(count, requests, mpi_test,
-                   [=](Request* seen) { return pmpi.Waitsome(count, seen, done, indices, statuses); });
+    const Statuses some{statuses, done, indices};
+    return waiting(
+        count, requests, mpi_test, [=](Request* seen) { return pmpi.Waitsome(count, seen, done, indices, statuses); },
+        &some);
 }
 
 int test(Request* request, int* done, Status* status) {
@@ -259,7 +253,8 @@ int test(Request* request, int* done, Status* status) {
 }
 
 int test_all(int count, Request* requests, int* done, Status* statuses) {
-    return testing(count, requests, [=](Request* seen) { return pmpi.Testall(count, seen, done, statuses); });
+    const Statuses all{statuses};
+    return testing(count, requests, [=](Request* seen) { return pmpi.Testall(count, seen, done, statuses); }, &all);
 }
 
 int test_any(int count, Request* requests, int* index, int* done, Status* status) {
@@ -267,7 +262,9 @@ int test_any(int count, Request* requests, int* index, int* done, Status* status
 }
 
 int test_some(int count, Request* requests, int* done, int* indices, Status* statuses) {
-    return testing(count, requests, [=](Request* seen) { return pmpi.Testsome(count, seen, done, indices, statuses); });
+    const Statuses some{statuses, done, indices};
+    return testing(
+        count, requests, [=](Request* seen) { return pmpi.Testsome(count, seen, done, indices, statuses); }, &some);
 }
 
 int get_status(Request request, int* done, Status* status) {

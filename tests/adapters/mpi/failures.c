@@ -66,12 +66,17 @@ void mismatch(void) {
     expect_sum(comm = with_handler(), 2);
 
     static int longer[1 << 20];
-    MPI_Request request;
-    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
-    MPI_Iallreduce(MPI_IN_PLACE, longer, LENGTH(longer) - rank, MPI_INT, MPI_SUM, comm, &request);
-    MPI_Error_class(MPI_Wait(&request, MPI_STATUS_IGNORE), &last_class);
-    EXPECT(last_class == MPI_ERR_NOT_SAME);
+    MPI_Request requests[2];
+    MPI_Iallreduce(MPI_IN_PLACE, longer, LENGTH(longer) - rank, MPI_INT, MPI_SUM, comm, &requests[0]);
+    EXPECT_ERROR(MPI_ERR_NOT_SAME, MPI_Wait(&requests[0], MPI_STATUS_IGNORE));
+
+    expect_sum(comm = with_handler(), 3);
+    MPI_Status statuses[2];
+    statuses[0].MPI_ERROR = MPI_ERR_OTHER;
+    MPI_Ibarrier(WORLD, &requests[0]);
+    MPI_Iallreduce(MPI_IN_PLACE, longer, LENGTH(longer) - rank, MPI_INT, MPI_SUM, comm, &requests[1]);
+    EXPECT_ERROR(MPI_ERR_IN_STATUS, MPI_Waitall(2, requests, statuses));
+    EXPECT(statuses[0].MPI_ERROR == MPI_SUCCESS && statuses[1].MPI_ERROR == MPI_ERR_NOT_SAME);
 }
 
 /* With a timeout. Rank 1 misses a communicator's second collective, and then another's first. */
