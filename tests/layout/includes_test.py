@@ -125,7 +125,7 @@ class Includes(unittest.TestCase):
             ("collectives/x.cpp", "<sys/mman.h>", "system header"),
             ("lib/gpu/x.cpp", "<cuda.h>", "CUDA"),
             ("lib/reduce/x.hpp", "<cuda/atomic>", "CUDA"),
-            ("lib/collective/x.cpp", '"lib/gpu/cuda/c.hpp"', "CUDA"),
+            ("lib/communicator/x.cpp", '"lib/gpu/cuda/c.hpp"', "CUDA"),
             ("lib/job/x.cpp", '"lib/transport/shm/s.hpp"', "one transport"),
         ]:
             with self.subTest(file=file, include=include):
