@@ -358,10 +358,11 @@ TEST_CASE("communicators are made, queried and ended") {
         cancellation.cancel();
         CHECK_THROWS_AS(Communicator::init(2, comm::unique_id(), 0, {}, cancellation), comm::Error);
         CHECK(world.device_bytes() == 0);
-        world.barrier();
 
         Ints never(1);
+        Communicator unharmed = world.split(0, rank);
         const comm::Request request = comm::start([&] { world.recv(never, (rank + 1) % 3); });
+        unharmed.barrier();
         if (rank == 0) world.abort();
         try {
             request.wait();
