@@ -18,12 +18,14 @@ foreach name : ['arguments', 'errors', 'memory', 'copies', 'traffic', 'threads',
   test(
     'api ' + name,
     api_test,
-    args: f'--source-file=*/@name@_test.cpp',
+    args: [f'--source-file=*/@name@_test.cpp', '--test-suite-exclude=one thread'],
     suite: name in ['threads', 'persistent', 'receives'] ? ['short', 'threads'] : 'short',
     timeout: 600,
   )
 endforeach
 
+# ThreadSanitizer has a thread of its own, and beside another thread a deadlock is only a warning.
+test('api deadlocks', api_test, args: '--test-suite=one thread', suite: 'short', timeout: 600)
 # Not for the sanitizers, whose own locks a fork can catch.
 test('api fork', api_test, args: '--source-file=*/fork_test.cpp', timeout: 600)
 

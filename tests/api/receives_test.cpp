@@ -214,7 +214,8 @@ TEST_CASE("a standing receive fails when a rank dies") {
     });
 }
 
-TEST_CASE("waits for receives that only one rank could end are a deadlock, whether standing or from any source") {
+TEST_CASE("waits for receives that only one rank could end are a deadlock, whether standing or from any source" *
+          doctest::test_suite("one thread")) {
     harness::run({.size = 2, .environment = {{"COMM_TIMEOUT", "200s"}}}, [](Rank& self) {
         Receive receive;
         receive.start(self.rank == 0 ? any : 0, 0, self.rank == 0 ? 0 : standing, self.comm);
