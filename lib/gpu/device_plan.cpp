@@ -140,7 +140,7 @@ private:
     }
 
     [[nodiscard]] bool is_short(const Transfer& transfer) const {
-        const size_t width = std::min<size_t>({transfer.step.bytes, plan_.slice, plan_.stripe});
+        const auto width = std::min<size_t>({transfer.step.bytes, plan_.slice, plan_.stripe});
         return divide_up(transfer.step.bytes, plan_.row) * round_up(width, pack_bytes) <= places_.geometry.packet_bytes;
     }
 

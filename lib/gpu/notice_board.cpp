@@ -42,6 +42,7 @@ NoticeBoard::Address NoticeBoard::address() const {
 void NoticeBoard::connect(uint32_t place, const Address& peer) {
     peers_[place] = {peer, {&segment_->file().page_at(peer.page), peer.base}};
     std::vector<segment::PageView> views;
+    views.reserve(peers_.size());
     for (const auto& [its_place, one] : peers_) views.push_back(one.view);
     lease_.front().readers = std::make_shared<const std::vector<segment::PageView>>(std::move(views));
     lease_.front().until = 1;

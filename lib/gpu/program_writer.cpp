@@ -131,7 +131,8 @@ private:
         const Bytes buffer = call.signature.kind == CallKind::send ? call.input : call.output;
         const unsigned lanes = call.on_gpu ? lanes_for(buffer.size()) : 1;
         const std::optional<uint32_t> number = sequence_of(call, places_);
-        if (!number || (sequences_[*number].staged |= !call.on_gpu)) return await_close(lanes);
+        if (number) sequences_[*number].staged |= !call.on_gpu;
+        if (!number || sequences_[*number].staged) return await_close(lanes);
         kernel::Tally tally = tallies_.of[*number];
         tally.digest += mix(static_cast<uint32_t>(call.tag), buffer.size());
         const size_t stripe =

@@ -30,7 +30,7 @@ TEST_CASE("replays keep their order among calls on other streams and in host mem
                 graph.launch(streams[1]);
                 REQUIRE_OK(array.sum(self.comm, streams[2]));
                 graph.launch(streams[0]);
-                const auto opened = std::async([&] {
+                const std::jthread opener([&] {
                     std::this_thread::sleep_for(std::chrono::milliseconds(10));
                     if (self.rank != round % 2) gate.open();
                 });

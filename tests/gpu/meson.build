@@ -64,7 +64,8 @@ test(
 test('gpu machine code', python, args: [files('machine_code_test.py'), kernel_image], suite: 'device', timeout: 300)
 
 # A communicator runs one group of calls on streams at a time, so a message cannot overtake a collective there.
-device_conformance = '--test-case-exclude=messages overtake a collective*'
+# The caller's own functions are refused on streams.
+device_conformance = '--test-case-exclude=messages overtake a collective*,the caller?s function*'
 foreach run : [
   ['ipc', 'shm', '1,2,3', 'device,device-mixed', '0'],
   ['ipc', 'shm+tcp', '5', 'some-device', '0'],

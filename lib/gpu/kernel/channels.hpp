@@ -42,7 +42,7 @@ public:
           received_(context.lane().received[static_cast<uint32_t>(channel)]) {}
 
     // Makes the batch's transfers whose peers are ready, or with `whole` either all or none. Says whether it made any.
-    COMM_GPU_INLINE bool run(bool whole) const {
+    [[nodiscard]] COMM_GPU_INLINE bool run(bool whole) const {
         block_.each(batch_.move_count, [&](uint32_t move) { batch_.moves[move].blocked = is_unused(move); });
         if (block_.any(batch_.view_count, [&](uint32_t view) { return !open(view); }) && whole) return false;
         if (!unpack() && whole) return false;

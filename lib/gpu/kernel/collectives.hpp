@@ -56,7 +56,7 @@ public:
         if (cursor_.stage != Stage::direct) return false;
         const uint64_t ticks = lane_.ticks;
         const bool moved = seek() && run_half();
-        if (moved) seek();
+        if (moved) static_cast<void>(seek());  // which ends the collective in this turn
         return moved || lane_.ticks != ticks;
     }
 
@@ -156,7 +156,7 @@ private:
     }
 
     // Brings the cursor to the next half that has something for this lane, and says whether that may run.
-    COMM_GPU_INLINE bool seek() const {
+    [[nodiscard]] COMM_GPU_INLINE bool seek() const {
         if (context_.shared.holds_half) return true;
         return block_.any(1, [&](uint32_t) {
             const Plan& own = plan();
@@ -171,7 +171,7 @@ private:
     }
 
     // A phase's two halves take turns. The sends are a piece ahead, so that one is read while the next travels.
-    COMM_GPU_INLINE bool seek_in_tick(const Plan& own) const {
+    [[nodiscard]] COMM_GPU_INLINE bool seek_in_tick(const Plan& own) const {
         while (cursor_.half < own.halves.size) {
             const uint64_t slice = cursor_.tick - half().first_tick;
             const auto exists = [&](uint64_t piece) {

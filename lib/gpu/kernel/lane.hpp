@@ -50,7 +50,7 @@ public:
         if (lane_.logged && !lane_.aborted) Collectives(context_).greet();
     }
 
-    COMM_GPU_INLINE Turn take_turn() const {
+    [[nodiscard]] COMM_GPU_INLINE Turn take_turn() const {
         const bool is_due = lane_.turns % Block::turns_between_reports == 0 && lane_.turns > 0;
         context_.listening = is_due || lane_.attentive;
         if (context_.listening || lane_.turns == 0) listen();

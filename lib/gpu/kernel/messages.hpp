@@ -69,7 +69,7 @@ private:
     }
 
     // Says whether the sequence has a piece for this lane to move.
-    COMM_GPU_INLINE bool seek(uint32_t index) const {
+    [[nodiscard]] COMM_GPU_INLINE bool seek(uint32_t index) const {
         MessageCursor& cursor = lane_.messages[index];
         while (cursor.stage == Stage::undecided || cursor.stage == Stage::offered) {
             context_.leads() ? decide(index) : follow(index);

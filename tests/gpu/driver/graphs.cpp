@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "tests/gpu/driver/standin.hpp"
 
@@ -34,8 +35,8 @@ CUgraphNode add_node(CUgraph_st& graph, CUgraphNode_st node) {
 // Whether every other stream's work comes before the end of the one where the capture began.
 bool is_joined(const CUgraph_st& graph) {
     std::set<CUgraphNode> before(graph.streams.front()->latest.begin(), graph.streams.front()->latest.end());
-    for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-        if (before.contains(node->get())) before.insert((*node)->after.begin(), (*node)->after.end());
+    for (const auto& node : std::views::reverse(graph.nodes)) {
+        if (before.contains(node.get())) before.insert(node->after.begin(), node->after.end());
     }
     return std::ranges::all_of(graph.streams, [&](CUstream stream) {
         return std::ranges::all_of(stream->latest, [&](CUgraphNode node) { return before.contains(node); });
@@ -201,7 +202,8 @@ CUresult cuUserObjectCreate(CUuserObject* object, void* pointer, CUhostFn destro
 CUresult cuUserObjectRelease(CUuserObject object, unsigned references) {
     return call(__func__, [&](Lock&) {
         require(references > 0 && references <= object->references);
-        if ((object->references -= references) == 0) delete object;
+        object->references -= references;
+        if (object->references == 0) delete object;
     });
 }
 

@@ -50,7 +50,7 @@ public:
     // Has one rank take its part in host memory. The hosts then move the data, which here is none.
     void launch_with_host_memory(const Step& step, size_t host_rank);
     // One that runs a chain of the host's commands, each on what the one before wrote.
-    void launch_commands(size_t rank, unsigned lanes);
+    void launch_commands(size_t number, unsigned lanes);
     // As if each channel had carried that many more pieces, all too short to overwrite anything. Between runs.
     void skip_pieces(uint64_t pieces);
 
@@ -63,7 +63,7 @@ public:
     // As the hosts do after a failure.
     void abort();
     // As an abort does before it returns. Says whether it has seen a kernel that it must wait for.
-    bool stop(size_t rank);
+    bool stop(size_t number);
 
     // Whether every launch has ended with the reference's results, and nothing has raced.
     [[nodiscard]] bool is_right();

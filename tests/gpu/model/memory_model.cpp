@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 namespace gpu::model {
 namespace {
@@ -74,7 +75,7 @@ uint64_t MemoryModel::read(const uint64_t& word, std::optional<Order> order) {
     const auto found = atomic_.find(&word);
     if (found == atomic_.end()) return word;
     const auto shows = [&](const Version& version) { return version.shows_at <= turns_ || follows(version.written); };
-    const Version& newest = *std::find_if(found->second.rbegin(), found->second.rend(), shows);
+    const Version& newest = *std::ranges::find_if(std::views::reverse(found->second), shows);
     if (acquires) acquire(newest, order->scope);
     return newest.value;
 }
@@ -83,7 +84,7 @@ void MemoryModel::write(uint64_t& word, uint64_t value, std::optional<Order> ord
     std::vector<Version>& versions = atomic_[&word];
     if (versions.empty()) versions.push_back({word});
     const auto shown =
-        std::find_if(versions.rbegin(), versions.rend(), [&](const auto& one) { return one.shows_at <= turns_; });
+        std::ranges::find_if(std::views::reverse(versions), [&](const auto& one) { return one.shows_at <= turns_; });
     versions.erase(versions.begin(), std::prev(shown.base()));
     // As in PTX, a store passes on what its writer's earlier ones to the word have released.
     Version& version = versions.emplace_back(
