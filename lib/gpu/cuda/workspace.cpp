@@ -41,16 +41,18 @@ void CudaWorkspace::clear() {
     upload(pinned_block().setups[0], {.pinned = 0, .arenas = {}, .place = 0, .geometry = kernel::Geometry::of(1)});
 }
 
-bool CudaWorkspace::recycle(const Context& context) {
+bool CudaWorkspace::is_free_for(const Context& context) const {
     if (&context != &context_ || cuda().cuEventQuery.unchecked(passed_.get()) != CUDA_SUCCESS) return false;
     if (board) board->leave();
-    if (board && !board->is_deserted()) return false;
+    return !board || board->is_deserted();
+}
+
+void CudaWorkspace::recycle() {
     board.reset();
     drained = false;
     opened_.clear();
     programs_.reset();
     clear();
-    return true;
 }
 
 void CudaWorkspace::set_up(const kernel::Setup& setup, unsigned sharers) {
@@ -197,7 +199,9 @@ std::shared_ptr<Workspace> lease_workspace(int ordinal) {
         }
     });
     for (std::unique_ptr<CudaWorkspace>& spare : spares) {
-        if (!leased && spare->recycle(context)) std::swap(leased, spare);
+        if (!spare->is_free_for(context) || leased) continue;  // each is asked, for its peers' sake
+        spare->recycle();
+        std::swap(leased, spare);
     }
     if (!leased) leased = std::make_unique<CudaWorkspace>(context);
     return {leased.release(), [](CudaWorkspace* workspace) {

@@ -11,8 +11,10 @@ class CudaWorkspace final : public Workspace {
 public:
     // With the context current.
     explicit CudaWorkspace(const Context& context);
-    // Says whether a new communicator on that context can have it, and then makes it as new.
-    bool recycle(const Context& context);
+    // Whether a new communicator on that context can have it. If its kernels have ended, it tells its peers so.
+    [[nodiscard]] bool is_free_for(const Context& context) const;
+    // Makes it as new.
+    void recycle();
 
     [[nodiscard]] int ordinal() const override { return context_.ordinal; }
     [[nodiscard]] kernel::PinnedState& pinned() const override { return pinned_block().state; }
