@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -265,7 +266,9 @@ TEST_CASE("a group that meets the limit on address space fails, and so do its pe
 }
 
 TEST_CASE("a callback that gets no thread still runs, and is refused what would wait for itself") {
-    harness::run({1}, [](Rank& self) {
+    // A thread that starts late would otherwise map a heap of its own just as the limit is being set, and pass it.
+    const auto use_one_heap = [](int) { REQUIRE(mallopt(M_ARENA_MAX, 1) == 1); };  // NOLINT(concurrency-mt-unsafe)
+    harness::run({.size = 1, .prepare = use_one_heap}, [](Rank& self) {
         struct Context {
             comm_t comm;
             std::array<comm_status_t, 2> statuses{};
