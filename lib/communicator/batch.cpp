@@ -48,17 +48,24 @@ void Batch::run(Request& request) const {
 }
 
 std::optional<Batch> Batch::capture(Request& request) const try {
-    std::map<std::optional<gpu::CaptureId>, std::vector<Entry>> by_capture;
-    for (const Part& part : parts_) {
-        std::optional<std::pair<void*, std::optional<gpu::CaptureId>>> known;  // of the call before
-        for (const std::shared_ptr<const Call>& call : calls_of(part)) {
-            if (call->on_stream && (!known || known->first != call->stream))
-                known = {call->stream, part.communicator->stream_queue()->workspace().capture_of(call->stream)};
-            by_capture[call->on_stream ? known->second : std::nullopt].push_back(
-                {part.communicator, std::const_pointer_cast<Call>(call)});
+    const auto for_each_call = [this](auto visit) {
+        for (const Part& part : parts_) {
+            std::optional<std::pair<void*, std::optional<gpu::CaptureId>>> known;  // of the call before
+            for (const std::shared_ptr<const Call>& call : calls_of(part)) {
+                if (call->on_stream && (!known || known->first != call->stream))
+                    known = {call->stream, part.communicator->stream_queue()->workspace().capture_of(call->stream)};
+                visit(part, call, call->on_stream ? known->second : std::nullopt);
+            }
         }
-    }
-    if (!by_capture.rbegin()->first) return std::nullopt;
+    };
+    bool any = false;
+    for_each_call([&](const Part&, const auto&, std::optional<gpu::CaptureId> id) { any |= id.has_value(); });
+    if (!any) return std::nullopt;  // as for most calls, which so allocate nothing here
+
+    std::map<std::optional<gpu::CaptureId>, std::vector<Entry>> by_capture;
+    for_each_call([&](const Part& part, const auto& call, std::optional<gpu::CaptureId> id) {
+        by_capture[id].push_back({part.communicator, std::const_pointer_cast<Call>(call)});
+    });
     for (const auto& [id, entries] : by_capture) {
         if (id) Batch(entries).add_to_graph();
     }

@@ -35,7 +35,7 @@ public:
     // The rest is for the driver. Every task passes through here, so that all begin in the order that kernels count.
     void queue(Task& task) { queued_.push_back(&task); }
     // Takes up the next launch, if its stream has reached it. Before it makes tasks for a replay, it tells `make_room`
-    // how many.
+    // how many. Says whether it has, or has begun to wait for one.
     bool begin_launch(const std::function<void(size_t tasks)>& make_room);
     // The next task, if it may begin.
     Task* admit();
