@@ -14,9 +14,17 @@ Backoff::Limits limits_for(const Control& control, Duration yield) {
 
 std::unique_ptr<Timeline> timeline_for(const CommInfo& info, const Settings& settings) {
     if (settings.trace.empty()) return nullptr;
-    const std::string process = info.describe(info.rank) + (info.name.empty() ? "" : " of " + info.name);
-    return std::make_unique<Timeline>(settings.trace, info.log, mix(info.job->peer_table().token, info.id), info.rank,
-                                      info.members, process);
+    const ProcessInfo& process = info.process_of(info.rank);
+    const Timeline::Subject subject{
+        .job = info.job->peer_table().token,
+        .communicator = info.id,
+        .communicator_name = info.name,
+        .rank = info.rank,
+        .members = info.members,
+        .host = process.host,
+        .host_name = process.host_name.data(),
+        .description = info.describe(info.rank) + (info.name.empty() ? "" : " of " + info.name)};
+    return std::make_unique<Timeline>(settings.trace, info.log, subject);
 }
 
 // How often a driver that never gets to sleep looks for a wait that stands still.

@@ -1,6 +1,10 @@
 #include "lib/trace/timeline.hpp"
 
+#include <unistd.h>
+
 #include <set>
+
+#include "lib/base/hash.hpp"
 
 namespace comm {
 namespace {
@@ -9,19 +13,38 @@ namespace {
 constexpr Duration shortest_wait = 20us;
 constexpr size_t most_ranks_named = 8;
 
-// "ranks 0, 1 (job ranks 4, 6)"
-std::string name_ranks(std::span<const Blocker> blockers, std::span<const int> members) {
+// Viewers' process ids end at 2^31.
+constexpr uint64_t track_numbers = uint64_t{1} << 30;
+
+// With the pid, it tells this process from that of an earlier run. Containers give every run the same pids.
+const auto load_time = std::chrono::system_clock::now().time_since_epoch().count();
+
+// A name such as "waiting for ranks 0, 1 (job ranks 4, 6)", and the latter again for programs.
+std::string describe_wait(std::span<const Blocker> blockers, std::span<const int> members) {
     std::set<int> peers;
     for (const Blocker& blocker : blockers) peers.insert(blocker.peer);
-    std::string in_part = peers.size() == 1 ? "rank" : "ranks";
-    std::string in_job = in_part;
+    std::string in_part;
+    std::string in_job;
     size_t named = 0;
     for (auto peer = peers.begin(); peer != peers.end() && named < most_ranks_named; ++peer, ++named) {
-        in_part += fmt::format("{} {}", named == 0 ? "" : ",", *peer);
-        in_job += fmt::format("{} {}", named == 0 ? "" : ",", members[static_cast<size_t>(*peer)]);
+        in_part += fmt::format("{}{}", named == 0 ? "" : ", ", *peer);
+        in_job += fmt::format("{}{}", named == 0 ? "" : ", ", members[static_cast<size_t>(*peer)]);
     }
-    const std::string text = in_part == in_job ? in_part : fmt::format("{} (job {})", in_part, in_job);
-    return named < peers.size() ? fmt::format("{} and {} more", text, peers.size() - named) : text;
+    const char* const ranks = peers.size() == 1 ? "rank" : "ranks";
+    std::string name = fmt::format("waiting for {} {}", ranks, in_part);
+    if (in_part != in_job) name += fmt::format(" (job {} {})", ranks, in_job);
+    if (named < peers.size()) name += fmt::format(" and {} more", peers.size() - named);
+    return fmt::format(R"(,"cat":"wait","name":"{}","args":{{"job_ranks":[{}]}})", name, in_job);
+}
+
+// For `comm-top --trace`. Ids are text, since tools that rewrite JSON round long numbers.
+std::string describe_track(const Timeline::Subject& subject) {
+    return fmt::format(
+        R"(,"job":"{:08x}","communicator":"{:x}","communicator_name":{},"size":{},"job_rank":{},"host_id":"{:x}",)"
+        R"("host":{},"host_pid":{},"process":"{:x}")",
+        mix(subject.job, 0) % track_numbers, subject.communicator, json_string(subject.communicator_name),
+        subject.members.size(), subject.members[static_cast<size_t>(subject.rank)], subject.host,
+        json_string(subject.host_name), getpid(), load_time);
 }
 
 // Messages overlap, so they are asynchronous events, which an id pairs.
@@ -32,18 +55,18 @@ std::string identify(const Task& message) {
 
 }  // namespace
 
-Timeline::Timeline(const std::string& path, const Log& log, uint64_t identity, int rank, std::span<const int> members,
-                   std::string_view process)
+Timeline::Timeline(const std::string& path, const Log& log, const Subject& subject)
     : file_(path, log),
-      // Viewers' process ids end at 2^31.
-      track_(1 + identity % (uint64_t{1} << 30) + static_cast<uint64_t>(rank)),
-      members_(members),
+      track_(1 + mix(subject.job, subject.communicator) % track_numbers + static_cast<uint64_t>(subject.rank)),
+      members_(subject.members),
       to_wall_clock_(std::chrono::system_clock::now().time_since_epoch() - Stopwatch::now().time_since_epoch()) {
-    const auto name = [&](std::string_view what, const std::string& text) {
-        write('M', Stopwatch::now(), fmt::format(R"(,"name":"{}_name","args":{{"name":{}}})", what, json_string(text)));
+    const auto name = [&](std::string_view what, const std::string& text, std::string_view more = {}) {
+        write('M', Stopwatch::now(),
+              fmt::format(R"(,"name":"{}_name","args":{{"name":{}{}}})", what, json_string(text), more));
     };
-    name("process", fmt::format("communicator {:08x}: {}", track_ - static_cast<uint64_t>(rank), process));
-    name("thread", fmt::format("rank {} of {}", rank, members.size()));
+    name("process",
+         fmt::format("communicator {:08x}: {}", track_ - static_cast<uint64_t>(subject.rank), subject.description));
+    name("thread", fmt::format("rank {} of {}", subject.rank, members_.size()), describe_track(subject));
 }
 
 void Timeline::begin_collective(uint64_t number, const Signature& signature, const char* algorithm) try {
@@ -74,7 +97,7 @@ void Timeline::begin_message(const Task& task) try {
     const Instant now = Stopwatch::now();
     end_wait(now);
     const int peer = task.call.signature.root;
-    const int member = members_[static_cast<size_t>(peer)];
+    const int member = peer == COMM_ANY_SOURCE ? peer : members_[static_cast<size_t>(peer)];
     const std::string in_job = member == peer ? "" : fmt::format(R"(,"peer_job_rank":{})", member);
     write('b', now,
           fmt::format(R"({},"args":{{"call":"{}","tag":{}{}}})", identify(task), describe(task.call.signature),
@@ -117,8 +140,7 @@ void Timeline::failed(const Error& cause, std::span<Task* const> abandoned) try 
 void Timeline::show_wait(Instant now) {
     if (wait_shown_ || !waiting_since_ || now - *waiting_since_ < shortest_wait) return;
     wait_shown_ = true;
-    write('B', *waiting_since_,
-          fmt::format(R"(,"cat":"wait","name":"waiting for {}")", name_ranks(blockers_, members_)));
+    write('B', *waiting_since_, describe_wait(blockers_, members_));
 }
 
 void Timeline::end_wait(Instant now) {

@@ -10,10 +10,19 @@ namespace comm {
 // Running out of memory ends the timeline, and no call.
 class Timeline {
 public:
-    // `identity` is the same on all of the communicator's ranks, and `process` describes this one. `members` gives
-    // each rank's number in the job, and outlives this.
-    Timeline(const std::string& path, const Log& log, uint64_t identity, int rank, std::span<const int> members,
-             std::string_view process);
+    // Whose calls these are.
+    struct Subject {
+        uint64_t job;
+        uint64_t communicator;  // within the job
+        std::string_view communicator_name;
+        int rank;
+        std::span<const int> members;  // each rank's number in the job. It outlives the timeline.
+        uint64_t host;
+        std::string_view host_name;
+        std::string description;
+    };
+
+    Timeline(const std::string& path, const Log& log, const Subject& subject);
 
     // Only reads the clock, so that a short call is not timed with the writing of its own event.
     void begin_collective(uint64_t number, const Signature& signature, const char* algorithm);

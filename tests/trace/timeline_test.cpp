@@ -217,10 +217,13 @@ TEST_CASE("a part's tracks and waits give its name and the job's ranks") {
         if (self.rank == 2) trace.await("waiting for rank 1 (job rank 2)");
         if (pair != nullptr) REQUIRE_OK(comm_barrier(pair));
         if (self.rank == 1) REQUIRE_OK(comm_send(nullptr, 0, COMM_INT8, 1, 0, pair, nullptr));
-        if (self.rank == 2) REQUIRE_OK(comm_recv(nullptr, 0, COMM_INT8, 0, 0, pair, nullptr));
+        if (self.rank == 2)
+            REQUIRE_OK(comm_recv_with(nullptr, 0, COMM_INT8, COMM_ANY_SOURCE, 0, 0, nullptr, pair, nullptr));
         REQUIRE_OK(comm_destroy(pair));
     });
     CHECK(trace.track("rank 0 of 2").named("send").at(0).arguments.at("peer_job_rank") == 2);
+    CHECK(!trace.track("rank 1 of 2").named("recv").at(0).arguments.contains("peer_job_rank"));
+    CHECK(trace.track("rank 0 of 2").named("waiting for rank 1 (job rank 2)").at(0).arguments.at("job_ranks")[0] == 2);
     const std::string process = trace.track("rank 1 of 2").communicator;
     CHECK(process.find("rank 1 (job rank 2, ") != std::string::npos);
     CHECK(process.ends_with("of communicator \"a \"pair\"\""));
