@@ -24,6 +24,7 @@ enum class CallKind : uint8_t {
     exscan,
     init,     // the barrier that a communicator begins with
     split,    // the allgather of colors and keys
+    grow,     // an allgather of the members of a grow
     probe,    // an allgather that sets up GPUs, and is part of init or a split
     refused,  // a collective with a bad argument, which only takes its place in the sequence
     send,
@@ -31,6 +32,9 @@ enum class CallKind : uint8_t {
 };
 
 constexpr bool is_message(CallKind kind) { return kind == CallKind::send || kind == CallKind::recv; }
+
+// Whether the library makes the call itself, for a new communicator. All but `init` are allgathers.
+constexpr bool sets_up(CallKind kind) { return kind >= CallKind::init && kind <= CallKind::probe; }
 
 constexpr bool is_scan(CallKind kind) { return kind == CallKind::scan || kind == CallKind::exscan; }
 

@@ -1,6 +1,6 @@
 foreach folder : [
   'base', 'net', 'reduce', 'memory', 'topology', 'transport', 'segment', 'call', 'trace',
-  'job', 'control', 'p2p', 'collective', 'gpu', 'communicator', 'api',
+  'job', 'join', 'control', 'p2p', 'collective', 'gpu', 'communicator', 'api',
 ]
   subdir(folder)
 endforeach

@@ -43,6 +43,7 @@ constexpr auto texts = std::to_array<std::pair<std::string_view, Text>>({
     {"ib_address_range", &comm_config_t::ib_address_range},
     {"gpudirect_level", &comm_config_t::gpudirect_level},
     {"hold_streams", &comm_config_t::hold_streams},
+    {"job_file", &comm_config_t::job_file},
     {"name", &comm_config_t::name},
     {"shm_single_copy", &comm_config_t::shm_single_copy},
 });

@@ -116,7 +116,7 @@ typedef struct comm_received {
 } comm_received_t;
 
 /* Start from COMM_CONFIG_INIT. Each text has the syntax of the variable named beside it (docs/settings.md);
- * NULL leaves the setting to that variable, or to the parent in comm_split and comm_shrink. */
+ * NULL leaves the setting to that variable, or to the parent in comm_split, comm_shrink and comm_grow. */
 typedef struct comm_config {
     size_t size;                     /* sizeof(comm_config_t), so that the structure can grow */
     int device;                      /* a CUDA ordinal, COMM_HOST or COMM_CURRENT_DEVICE */
@@ -148,12 +148,13 @@ typedef struct comm_config {
     const char* name;                /* COMM_NAME */
     const char* shm_single_copy;     /* COMM_SHM_SINGLE_COPY */
     const char* hold_streams;        /* COMM_HOLD_STREAMS */
+    const char* job_file;            /* COMM_JOB_FILE */
 } comm_config_t;
 
 /* clang-format off */
 #define COMM_CONFIG_INIT \
     {sizeof(comm_config_t), COMM_CURRENT_DEVICE, \
-     0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+     0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 /* clang-format on */
 
 /* How ranks first meet. `allgather` places every rank's `bytes` from `mine` in `all`, in rank order, and should give
@@ -182,7 +183,7 @@ typedef struct comm_counters {
 typedef void (*comm_callback_t)(void* context, comm_status_t status);
 typedef void (*comm_wait_hook_t)(void* context);
 
-/* Making and ending communicators. Every rank calls the inits, split, shrink and destroy. */
+/* Making and ending communicators. Every rank calls the inits, split, shrink, grow and destroy. */
 
 COMM_API comm_status_t comm_init(comm_t* comm, const comm_config_t* config);
 COMM_API comm_status_t comm_init_custom(comm_t* comm, const comm_bootstrap_t* bootstrap, const comm_config_t* config);
@@ -197,7 +198,7 @@ COMM_API comm_status_t comm_init_rank_cancellable(comm_t* comm, int size, const 
 COMM_API comm_status_t comm_cancellation_create(comm_cancellation_t* cancellation);
 /* It lasts, and has no effect on the communicator of an init that has returned. */
 COMM_API comm_status_t comm_cancel(comm_cancellation_t cancellation);
-/* Once the inits that were given it have returned. */
+/* Once the inits and joins that were given it have returned. */
 COMM_API comm_status_t comm_cancellation_free(comm_cancellation_t cancellation);
 COMM_API comm_status_t comm_split(comm_t comm, int color, int key, comm_t* part, const comm_config_t* config);
 COMM_API comm_status_t comm_shrink(comm_t comm, comm_t* survivors, const comm_config_t* config);
@@ -205,6 +206,14 @@ COMM_API comm_status_t comm_shrink(comm_t comm, comm_t* survivors, const comm_co
  * It works whether or not `comm` is broken, and does not break it. */
 COMM_API comm_status_t comm_shrink_excluding(comm_t comm, const int* excluded, int count, comm_t* survivors,
                                              const comm_config_t* config);
+/* Makes a communicator of the ranks of `comm`, in their order, and then of `newcomers` processes that call comm_join.
+ * It waits for that many; 0 takes those who wait now, if any. `comm` stays usable, also after a wait in vain.
+ * Either all live ranks get `grown` or none does. If a rank dies at the last moment, they get it broken. */
+COMM_API comm_status_t comm_grow(comm_t comm, int newcomers, comm_t* grown, const comm_config_t* config);
+/* Asks to enter the job that keeps COMM_JOB_FILE, and waits until its comm_grow takes this process in. */
+COMM_API comm_status_t comm_join(comm_t* comm, const comm_config_t* config);
+COMM_API comm_status_t comm_join_cancellable(comm_t* comm, const comm_config_t* config,
+                                             comm_cancellation_t cancellation);
 /* Breaks the communicator on every rank and frees its blocked calls. It must still be destroyed. */
 COMM_API comm_status_t comm_abort(comm_t comm);
 /* Breaks it on this rank alone: the others finish the calls that this rank has made, and fail in any that needs more
@@ -358,7 +367,7 @@ COMM_API comm_status_t comm_async_error(comm_t comm);
 COMM_API comm_status_t comm_get_counters(comm_t comm, int peer, comm_counters_t* counters);
 COMM_API int comm_get_rank(comm_t comm);
 COMM_API int comm_get_size(comm_t comm);
-/* The rank that `rank` had in the communicator that this one was split or shrunk from. */
+/* The rank that `rank` had in the communicator that this one was split, shrunk or grown from; -1 for a newcomer. */
 COMM_API int comm_get_parent_rank(comm_t comm, int rank);
 /* Of a communicator made by comm_shrink: how many of its parent's collectives every survivor completed. */
 COMM_API int64_t comm_get_parent_completed(comm_t comm);

@@ -476,7 +476,7 @@ private:
     std::unique_ptr<std::byte, detail::Releaser<comm_mem_deregister>> memory_;
 };
 
-// Lets any thread end the inits that were given it, which it must outlive.
+// Lets any thread end the inits and joins that were given it, which it must outlive.
 class Cancellation {
 public:
     Cancellation() {
@@ -515,6 +515,12 @@ public:
             return comm_init_rank_cancellable(made, size, &id, rank, &config, cancellation.get());
         });
     }
+    static Communicator join(const Config& config = {}) {
+        return make([&](comm_t* made) { return comm_join(made, &config); });
+    }
+    static Communicator join(const Config& config, const Cancellation& cancellation) {
+        return make([&](comm_t* made) { return comm_join_cancellable(made, &config, cancellation.get()); });
+    }
     // Empty for COMM_NO_COLOR.
     [[nodiscard]] Communicator split(int color, int key, const Config& config = {}) {
         return make([&](comm_t* made) { return comm_split(get(), color, key, made, &config); });
@@ -525,6 +531,10 @@ public:
     [[nodiscard]] Communicator shrink_excluding(std::span<const int> ranks, const Config& config = {}) {
         const auto count = static_cast<int>(ranks.size());
         return make([&](comm_t* made) { return comm_shrink_excluding(get(), ranks.data(), count, made, &config); });
+    }
+    // 0 takes those who wait now.
+    [[nodiscard]] Communicator grow(int newcomers, const Config& config = {}) {
+        return make([&](comm_t* made) { return comm_grow(get(), newcomers, made, &config); });
     }
     void abort() { check(comm_abort(get())); }
     void revoke() { check(comm_revoke(get())); }
@@ -550,7 +560,11 @@ public:
 
     [[nodiscard]] int rank() const { return answer(comm_get_rank(get())); }
     [[nodiscard]] int size() const { return answer(comm_get_size(get())); }
-    [[nodiscard]] int parent_rank(int rank) const { return answer(comm_get_parent_rank(get(), rank)); }
+    // -1 for a newcomer, which rank 0 never is.
+    [[nodiscard]] int parent_rank(int rank) const {
+        answer(comm_get_parent_rank(get(), rank >= 0 && rank < size() ? 0 : rank));
+        return comm_get_parent_rank(get(), rank);
+    }
     [[nodiscard]] std::int64_t parent_completed() const { return answer(comm_get_parent_completed(get())); }
     [[nodiscard]] std::string host(int rank) const { return text(comm_get_host(get(), rank)); }
     [[nodiscard]] std::string transport(int peer) const { return text(comm_get_transport(get(), peer)); }

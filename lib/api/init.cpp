@@ -5,6 +5,7 @@
 #include "bootstrap/launcher.hpp"
 #include "lib/api/fork.hpp"
 #include "lib/api/group.hpp"
+#include "lib/communicator/grow.hpp"
 
 using namespace comm;
 
@@ -32,6 +33,9 @@ Settings settings_of_part(const Communicator& parent, const comm_config_t* confi
     if (settings.transports != parent.settings().transports) {
         throw Error(COMM_ERR_ARGUMENT, "config changes COMM_TRANSPORTS, but a communicator uses its parent's");
     }
+    if (settings.job_file != parent.settings().job_file) {
+        throw Error(COMM_ERR_ARGUMENT, "config changes COMM_JOB_FILE, but a communicator keeps the one of its init");
+    }
     if (settings.device >= 0 && settings.device != parent.settings().device) require_device(settings.device);
     return settings;
 }
@@ -45,31 +49,33 @@ void check_place(int rank, int size) {
         throw Error(COMM_ERR_ARGUMENT, "rank is {}, but the ranks are 0 to {}", rank, size - 1);
 }
 
-// What every comm_init ends in. It calls `allgather` exactly once, even on a rank that cannot go on, so that the
-// others learn why.
+Settings with_device(Settings settings) {
+    if (settings.device == COMM_CURRENT_DEVICE) settings.device = current_device();
+    if (settings.device != COMM_HOST) require_device(settings.device);
+    return settings;
+}
+
+// What every comm_init ends in. A rank with bad settings still calls `allgather`, so that the others learn why.
 comm_t make_communicator(int rank, int size, const Allgather& allgather, const comm_config_t* config,
                          const std::stop_token& cancelled = {}) {
     check_place(rank, size);
     const CallbackQueue::Waiting waiting;
-    std::optional<Duration> timeout;
-    bool met = false;
+    std::optional<Settings> settings;
     try {
-        Settings settings = read_settings(config);
-        timeout = settings.timeout;
-        settings = checked(settings);
-        if (settings.device == COMM_CURRENT_DEVICE) settings.device = current_device();
-        if (settings.device != COMM_HOST) require_device(settings.device);
-        std::optional<ForkGuard> opening_transports(std::in_place);
-        const auto meet = [&](Bytes mine, MutableBytes all, Duration longest) {
-            opening_transports.reset();
-            met = true;
-            allgather(mine, all, longest);
-        };
-        return Communicator::init(rank, size, meet, settings, cancelled).release();
+        settings = read_settings(config);
+        settings = with_device(checked(*settings));
     } catch (...) {
-        if (!met) announce_failure(size, allgather, timeout ? *timeout : Settings{}.timeout, current_error());
+        announce_failure(size, allgather, settings ? settings->timeout : Settings{}.timeout, current_error());
         throw;
     }
+    return Communicator::init(rank, size, allgather, *settings, cancelled).release();
+}
+
+comm_t join_job(const comm_config_t* config, const std::stop_token& cancelled) {
+    const Settings settings = with_device(checked(read_settings(config)));
+    if (settings.job_file.empty())
+        throw Error(COMM_ERR_ARGUMENT, "comm_join needs COMM_JOB_FILE: give it the path that the job was started with");
+    return Communicator::join(settings, cancelled).release();
 }
 
 comm_t init_over_tcp(const bootstrap::LaunchInfo& launch, const Settings& settings, const comm_config_t* config,
@@ -102,6 +108,27 @@ std::vector<int> ranks_without(const Communicator& parent, const int* excluded, 
         if (!left_out[static_cast<size_t>(rank)]) ranks.push_back(rank);
     }
     return ranks;
+}
+
+// The settings of what a split or a grow makes. A rank that refuses its arguments takes its place in the sequence of
+// collectives all the same, so that the others do not wait for it.
+template <class Check>
+Settings settings_unless_refused(const char* call, Communicator& parent, const comm_config_t* config, Check check) {
+    try {
+        check();
+        return settings_of_part(parent, config);
+    } catch (const Error& error) {
+        dispatch_refusal(parent);
+        const CommInfo& info = parent.info();
+        throw info.error(error.status(), fmt::format("{} on {}: {}", call, info.mention(info.rank), error.what()));
+    }
+}
+
+void check_newcomers(const Communicator& parent, int newcomers) {
+    if (const int room = COMM_MAX_RANKS - parent.size(); newcomers < 0 || newcomers > room)
+        throw Error(COMM_ERR_ARGUMENT, "newcomers is {}, but must be 0 to {}", newcomers, room);
+    if (newcomers > 0 && parent.contacts().empty())
+        throw Error(COMM_ERR_ARGUMENT, "no newcomer can find the job, since COMM_JOB_FILE was not set in its init");
 }
 
 // What both kinds of shrink have in common. `shrink` is given the parent, and returns the survivors.
@@ -202,18 +229,12 @@ comm_status_t comm_split(comm_t comm, int color, int key, comm_t* part, const co
         if (part != nullptr) *part = nullptr;
         Communicator& parent = communicator(comm);
         breaking_without_memory(parent, "in a split", [&] {
-            Settings settings;
-            try {
+            const Settings settings = settings_unless_refused("split", parent, config, [&] {
                 required(part, "part");
                 check_not_grouped(parent, "comm_split");
                 if (color < COMM_NO_COLOR)
                     throw Error(COMM_ERR_ARGUMENT, "color is {}, but must be 0 or more, or COMM_NO_COLOR", color);
-                settings = settings_of_part(parent, config);
-            } catch (const Error& error) {
-                dispatch_refusal(parent);
-                const CommInfo& info = parent.info();
-                throw info.error(error.status(), fmt::format("split on {}: {}", info.mention(info.rank), error.what()));
-            }
+            });
             *part = parent.split(color, key, settings).release();
         });
     });
@@ -228,6 +249,35 @@ comm_status_t comm_shrink_excluding(comm_t comm, const int* excluded, int count,
                                     const comm_config_t* config) {
     return shrink_with("comm_shrink_excluding", comm, survivors, [&](Communicator& parent) {
         return parent.shrink_to(ranks_without(parent, excluded, count), settings_of_part(parent, config));
+    });
+}
+
+comm_status_t comm_grow(comm_t comm, int newcomers, comm_t* grown, const comm_config_t* config) {
+    return guarded([&] {
+        if (grown != nullptr) *grown = nullptr;
+        Communicator& parent = communicator(comm);
+        breaking_without_memory(parent, "in a grow", [&] {
+            const Settings settings = settings_unless_refused("grow", parent, config, [&] {
+                required(grown, "grown");
+                check_not_grouped(parent, "comm_grow");
+                check_newcomers(parent, newcomers);
+            });
+            *grown = Grow(parent, newcomers, settings).run().release();
+        });
+    });
+}
+
+comm_status_t comm_join(comm_t* comm, const comm_config_t* config) {
+    return guarded([&] {
+        required(comm, "comm") = nullptr;
+        *comm = join_job(config, {});
+    });
+}
+
+comm_status_t comm_join_cancellable(comm_t* comm, const comm_config_t* config, comm_cancellation_t cancellation) {
+    return guarded([&] {
+        required(comm, "comm") = nullptr;
+        *comm = join_job(config, required(cancellation, "cancellation").source.get_token());
     });
 }
 

@@ -52,7 +52,7 @@ int comm_get_parent_rank(comm_t comm, int rank) {
     return guarded_answer(-1, [&] {
         const Communicator& asked = any_communicator(comm);
         if (asked.parent_ranks().empty())
-            throw Error(COMM_ERR_ARGUMENT, "comm was neither split nor shrunk from another");
+            throw Error(COMM_ERR_ARGUMENT, "comm was not split, shrunk or grown from another");
         return asked.parent_ranks()[static_cast<size_t>(checked_rank(asked, rank, "rank"))];
     });
 }

@@ -137,6 +137,7 @@ constexpr auto table = std::to_array<Setting>({
     {"COMM_SHM_SINGLE_COPY", &C::shm_single_copy,
      [](Settings& s, Text t) { s.shm_single_copy = unless_auto(t, parse_boolean); }},
     {"COMM_HOLD_STREAMS", &C::hold_streams, [](Settings& s, Text t) { s.hold_streams = parse_boolean(t); }},
+    {"COMM_JOB_FILE", &C::job_file, [](Settings& s, Text t) { s.job_file = t; }},
 });
 
 // The caller's structure in this version's layout. An older caller's is shorter; a newer one's may be longer, as long

@@ -96,6 +96,7 @@ struct Settings {
     std::string name;                                // of the communicator, in errors, logs and traces
     std::optional<bool> shm_single_copy;  // whether local peers read large ordinary buffers through the kernel
     bool hold_streams = false;            // after a failure, until this rank gives the communicator up
+    std::string job_file;
     int device = COMM_CURRENT_DEVICE;
 
     // No user sets these. Tests do, to reach in a moment what takes a job minutes or years.

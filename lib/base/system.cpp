@@ -10,6 +10,7 @@
 #include <internal/files.hpp>
 
 #include "lib/base/error.hpp"
+#include "lib/base/hash.hpp"
 #include "lib/base/per_process.hpp"
 
 namespace comm {
@@ -32,6 +33,11 @@ uint64_t random_number() {
 std::string host_name() {
     std::array<char, HOST_NAME_MAX + 1> name{};
     return gethostname(name.data(), HOST_NAME_MAX) == 0 ? name.data() : "unnamed";
+}
+
+uint64_t machine_identity() {
+    const std::string boot = first_line("/proc/sys/kernel/random/boot_id");
+    return hash(boot.empty() ? host_name() : boot);
 }
 
 std::string first_line(const std::string& path) {

@@ -10,6 +10,8 @@ namespace comm {
 uint64_t random_number();
 
 std::string host_name();
+// Equal for the processes that share a kernel.
+uint64_t machine_identity();
 
 // Of a file such as those of /proc and /sys, or nothing if it cannot be read.
 std::string first_line(const std::string& path);

@@ -13,7 +13,7 @@ namespace comm {
 static_assert(std::endian::native == std::endian::little, "numbers travel in the host's order, which must be one");
 
 // Ranks of different wire versions refuse each other. Raise it with any change to what crosses a link or connection.
-constexpr uint32_t wire_version = 5;
+constexpr uint32_t wire_version = 6;
 
 using Message = std::vector<std::byte>;
 

@@ -33,19 +33,18 @@ std::string describe_data(const Signature& signature) {
 }  // namespace
 
 std::string_view name_of(CallKind kind) {
-    constexpr std::array names{
-        "barrier",   "allreduce", "reduce",     "reduce_scatter",  "broadcast", "gather",         "scatter",
-        "allgather", "alltoall",  "allgatherv", "reduce_scatterv", "alltoallv", "gatherv",        "scatterv",
-        "scan",      "exscan",    "init",       "split",           "init",      "a refused call", "send",
-        "recv"};
+    constexpr std::array names{"barrier",         "allreduce", "reduce",    "reduce_scatter", "broadcast",
+                               "gather",          "scatter",   "allgather", "alltoall",       "allgatherv",
+                               "reduce_scatterv", "alltoallv", "gatherv",   "scatterv",       "scan",
+                               "exscan",          "init",      "split",     "grow",           "init",
+                               "a refused call",  "send",      "recv"};
     return static_cast<size_t>(kind) < names.size() ? names[static_cast<size_t>(kind)] : "an unknown call";
 }
 
 std::string describe(const Signature& signature) {
     const CallKind kind = signature.kind;
     if (kind == CallKind::refused) return "a collective that was refused for its arguments";
-    const bool bare =
-        kind == CallKind::barrier || kind == CallKind::init || kind == CallKind::split || kind == CallKind::probe;
+    const bool bare = kind == CallKind::barrier || sets_up(kind);
     if (bare || !is_valid(static_cast<comm_dtype_t>(signature.dtype))) return std::string(name_of(kind));
 
     std::string text = fmt::format("{}({}", name_of(kind), describe_data(signature));

@@ -22,9 +22,8 @@ Topology topology_of(const CommInfo& info, std::span<const Place> places, Gpus g
 
 Shape shape_of(const Call& call) {
     const Signature& signature = call.signature;
-    const bool gathers = signature.kind == CallKind::split || signature.kind == CallKind::probe;
     return {.collective = signature.kind == CallKind::init ? CallKind::barrier
-                          : gathers                        ? CallKind::allgather
+                          : sets_up(signature.kind)        ? CallKind::allgather
                                                            : signature.kind,
             .bytes = call.inputs.empty() && call.outputs.empty() ? signature.count * size_of(call.dtype()) : 0,
             .element = call.element(),

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "lib/base/fork_guard.hpp"
+
 namespace comm {
 namespace {
 
@@ -37,6 +39,25 @@ CommInfo info_of(std::shared_ptr<Job> job, uint64_t id, int rank, std::vector<in
     Log log(settings.debug,
             CommInfo::mention(rank, members[static_cast<size_t>(rank)]) + (name.empty() ? "" : " of " + name));
     return {std::move(job), id, rank, std::move(members), std::move(log), std::move(name)};
+}
+
+std::shared_ptr<Job> make_job(int rank, int size, const Allgather& allgather, const Settings& settings,
+                              std::shared_ptr<join::Listener>& listener) {
+    bool met = false;
+    try {
+        std::optional<ForkGuard> opening_transports(std::in_place);
+        const auto meet = [&](Bytes mine, MutableBytes all, Duration timeout) {
+            opening_transports.reset();
+            met = true;
+            allgather(mine, all, timeout);
+        };
+        listener = join::Listener::open(settings, Log(settings.debug, rank));
+        const auto its_gpu = settings.device < 0 ? std::nullopt : std::optional(gpu::pci_address(settings.device));
+        return std::make_shared<Job>(rank, size, meet, settings, its_gpu, listener ? listener->port() : uint16_t{0});
+    } catch (...) {
+        if (!met) announce_failure(size, allgather, settings.timeout, current_error());
+        throw;
+    }
 }
 
 class AbortForwarding {
@@ -83,16 +104,26 @@ Communicator::~Communicator() {
 }
 
 std::unique_ptr<Communicator> Communicator::init(int rank, int size, const Allgather& allgather,
-                                                 const Settings& settings, const std::stop_token& cancelled) {
+                                                 const Settings& settings, const std::stop_token& cancelled,
+                                                 std::optional<Lineage> lineage) {
+    std::shared_ptr<join::Listener> listener;
+    std::shared_ptr<Job> made = make_job(rank, size, allgather, settings, listener);
     std::vector<int> members(static_cast<size_t>(size));
     std::iota(members.begin(), members.end(), 0);
-    const auto its_gpu = settings.device < 0 ? std::nullopt : std::optional(gpu::pci_address(settings.device));
-    CommInfo info = info_of(std::make_shared<Job>(rank, size, allgather, settings, its_gpu), Job::first_communicator,
-                            rank, std::move(members), "", settings);
+    std::vector<int> parent_ranks = lineage ? members : std::vector<int>();
+    CommInfo info = info_of(std::move(made), Job::first_communicator, rank, std::move(members), "", settings);
     auto communicator = std::make_unique<Communicator>(std::move(info), settings);
+    communicator->listener_ = std::move(listener);
+    if (lineage) {
+        std::ranges::fill(std::span(parent_ranks).subspan(static_cast<size_t>(lineage->members)), -1);
+        communicator->parent_ranks_ = std::move(parent_ranks);
+        communicator->join_token_ = lineage->join_token;
+        if (communicator->listener_) communicator->listener_->accept_token(lineage->join_token);
+    }
     Job& job = *communicator->info().job;
     try {
         const std::stop_callback on_cancel(cancelled, [&] { communicator->break_off(); });
+        if (!lineage) communicator->publish_job();
         communicator->open_segment();
         communicator->exchange_rings();
         if (job.peer_table().any_gpu) communicator->open_device();
@@ -147,6 +178,8 @@ std::unique_ptr<Communicator> Communicator::make_part(uint64_t id, std::vector<i
     auto part = std::make_unique<Communicator>(std::move(part_info), settings);
     part->parent_ranks_ = std::move(ranks);
     part->segment_ = segment_;
+    part->listener_ = listener_;
+    part->join_token_ = join_token_;
     part->place_ = place_;
     return part;
 }
@@ -259,12 +292,13 @@ std::unique_ptr<Communicator> Communicator::shrink_to(std::vector<int> ranks, co
         throw;
     }
     const AbortForwarding forwarding(control_, part->control_);
-    part->set_up_after_shrink();
+    part->update_job_file();
+    part->set_up_alone();
     return part;
 }
 
-// A split prepares all this through the parent, which a shrink cannot use.
-void Communicator::set_up_after_shrink() {
+// A split prepares all this through the parent, which a shrink cannot use, nor a grow.
+void Communicator::set_up_alone() {
     synchronize();
     exchange_rings();
     open_device();
@@ -274,7 +308,8 @@ void Communicator::set_up_after_shrink() {
 std::unique_ptr<Communicator> Communicator::begin_shrunk(Communicator& part) {
     const AbortForwarding forwarding(control_, part.control_);
     try {
-        part.set_up_after_shrink();
+        part.update_job_file();
+        part.set_up_alone();
         return nullptr;
     } catch (const Error& error) {
         const comm_status_t status = error.status();
@@ -289,8 +324,10 @@ std::unique_ptr<Communicator> Communicator::begin_shrunk(Communicator& part) {
 }
 
 void Communicator::break_off() {
+    std::stop_source aborts = aborts_;
     engine_.expect_failure();
-    control_.abort();  // last, since a thread that this frees may destroy the communicator at once
+    control_.abort();  // a thread that this frees may destroy the communicator at once
+    aborts.request_stop();
 }
 
 void Communicator::abort() {
@@ -307,6 +344,7 @@ void Communicator::revoke() {
     // A call that its caller has seen end, on a stream or by a request, may keep its driver a little longer.
     const Time deadline = Clock::now() + 500ms;
     if (!await_replays(deadline) || !engine_.withdraw(deadline)) return abort();
+    aborts_.request_stop();
     if (!stream_queue_) return;
     gpu::KernelStopper& stopper = *stream_queue_->stopper();
     if (control_.withdrawn()) stopper.on_links_halted();  // no call is in flight

@@ -20,15 +20,11 @@ bool wants_reply(const Content& content) {
 
 }  // namespace
 
-Job::Job(int rank, int size, const Allgather& allgather, Settings settings, std::optional<PciAddress> gpu)
+Job::Job(int rank, int size, const Allgather& allgather, Settings settings, std::optional<PciAddress> gpu,
+         uint16_t join_port)
     : settings_(std::move(settings)), log_(settings_.debug, rank) {
-    PeerInfo info{};
-    try {
-        info = open(rank, size, gpu);
-    } catch (...) {
-        announce_failure(size, allgather, settings_.timeout, current_error());
-        throw;
-    }
+    PeerInfo info = open(rank, size, gpu);
+    info.join_port = join_port;
     peer_table_ = exchange_peer_info(rank, size, allgather, settings_.timeout, info);
     connector_->identify_as(rank, peer_table_.token);
     for (const ProcessInfo& member : peer_table_.members) {

@@ -39,7 +39,8 @@ public:
     };
 
     // Opens the transports and exchanges PeerInfo with the other members.
-    Job(int rank, int size, const Allgather& allgather, Settings settings, std::optional<PciAddress> gpu = {});
+    Job(int rank, int size, const Allgather& allgather, Settings settings, std::optional<PciAddress> gpu = {},
+        uint16_t join_port = 0);
     ~Job();
 
     // These never change, and need no lock.

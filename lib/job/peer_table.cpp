@@ -1,6 +1,5 @@
 #include "lib/job/peer_table.hpp"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -23,11 +22,6 @@ void set_text(std::array<char, N>& field, std::string_view text) {
 template <size_t N>
 std::string_view text_of(const std::array<char, N>& field) {
     return {field.begin(), std::ranges::find(field, '\0')};
-}
-
-uint64_t machine_identity() {
-    const std::string boot = first_line("/proc/sys/kernel/random/boot_id");
-    return hash(boot.empty() ? host_name() : boot);
 }
 
 std::vector<PeerInfoEnvelope> exchange(int size, const Allgather& allgather, Duration timeout,
@@ -73,15 +67,19 @@ std::string AgreedSettings::difference(std::string_view rank, const AgreedSettin
 
 PeerInfo PeerInfo::of_process(const Settings& settings) {
     ProcessInfo member{};
-    struct stat network_namespace{};
-    stat("/proc/thread-self/ns/net", &network_namespace);
-    const uint64_t machine = machine_identity();
-    member.network = mix(machine, network_namespace.st_ino);
+    member.network = network_identity();
     member.host = mix(member.network, hash(settings.host_id));
     member.pid = static_cast<uint32_t>(getpid());
     set_text(member.host_name, host_name());
     member.addresses = offered_addresses(settings.socket_ifname);
-    return {member, random_number(), AgreedSettings::of(settings), CpuLimits::own(machine), {}, {}, settings.device};
+    return {member, random_number(), AgreedSettings::of(settings), CpuLimits::own(machine_identity()), {},
+            {},     settings.device};
+}
+
+PeerInfoEnvelope PeerInfoEnvelope::of(const Error& failure) {
+    PeerInfoEnvelope envelope{wire_version, failure.status(), {}};
+    set_text(envelope.contents, failure.what());
+    return envelope;
 }
 
 void add_meeting_addresses(MutableBytes all, std::span<const Address> met_on, const NameList& interfaces) {
@@ -137,6 +135,7 @@ PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Dur
         peer_table.near = worse(peer_table.near, one.near);
         peer_table.far = worse(peer_table.far, one.far);
         peer_table.any_gpu |= one.device >= 0;
+        peer_table.join_ports.push_back(one.join_port);
     }
     std::vector<CpuLimits> limits(infos.size());
     std::ranges::transform(infos, limits.begin(), &PeerInfo::cpu);
@@ -147,10 +146,9 @@ PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Dur
 }
 
 void announce_failure(int size, const Allgather& allgather, Duration timeout, const Error& failure) {
-    PeerInfoEnvelope mine{wire_version, failure.status(), {}};
-    set_text(mine.contents, fmt::format("({}, pid {}) failed in init: {}", host_name(), getpid(), failure.what()));
+    const Error told(failure.status(), "({}, pid {}) failed in init: {}", host_name(), getpid(), failure.what());
     try {
-        exchange(size, allgather, timeout, mine);
+        exchange(size, allgather, timeout, PeerInfoEnvelope::of(told));
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller reports the failure that came first
     }
 }

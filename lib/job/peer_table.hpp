@@ -51,6 +51,7 @@ struct PeerInfo {
     LinkCost far;
     int32_t device;                 // of the first communicator
     uint32_t ignored_settings = 0;  // their digest
+    uint16_t join_port = 0;         // where newcomers wait, or 0 without a job file
 
     // All but the port, the transports and their costs.
     static PeerInfo of_process(const Settings& settings);
@@ -61,6 +62,9 @@ struct PeerInfoEnvelope {
     uint32_t version;
     int32_t status;
     std::array<char, 376> contents;  // a PeerInfo, or why the rank has none
+
+    // Its text follows the rank's number.
+    static PeerInfoEnvelope of(const Error& failure);
 };
 static_assert(sizeof(PeerInfo) <= sizeof PeerInfoEnvelope::contents);
 
@@ -68,6 +72,7 @@ static_assert(sizeof(PeerInfo) <= sizeof PeerInfoEnvelope::contents);
 struct PeerTable {
     uint64_t token = 0;
     std::vector<ProcessInfo> members;
+    std::vector<uint16_t> join_ports = {};
     LinkCost near{};
     LinkCost far{};
     int crowding = 1;
@@ -75,6 +80,7 @@ struct PeerTable {
     bool any_gpu = false;  // in the job's first communicator
 
     [[nodiscard]] const ProcessInfo& operator[](int member) const { return members[static_cast<size_t>(member)]; }
+    [[nodiscard]] uint16_t join_port(int member) const { return join_ports[static_cast<size_t>(member)]; }
 };
 
 // Adds to each rank's addresses, in what an allgather has brought, the one on which the bootstrap met it.

@@ -58,16 +58,7 @@ void Connector::identify_as(int self, uint64_t token) {
 }
 
 void Connector::add_peer(std::span<const Address> addresses, uint16_t port, bool local) {
-    const auto loopback = std::ranges::find_if(own_addresses_, &Address::is_loopback);
-    const bool by_loopback = local && loopback != own_addresses_.end();
-    std::vector<Address> candidates;
-    if (by_loopback) candidates.push_back(*loopback);
-    for (const Address& address : in_every_scope(addresses, own_addresses_)) {
-        // An address that this host has too, as every host has Docker's bridge, leads only back here.
-        const bool own = std::ranges::find(own_addresses_, address) != own_addresses_.end();
-        if (!address.empty() && (!own || (local && !by_loopback))) candidates.push_back(address);
-    }
-    peers_.push_back({std::move(candidates), port});
+    peers_.push_back({addresses_to_dial(addresses, own_addresses_, local), port});
 }
 
 Dialer Connector::dialer_for(int peer, uint64_t key) const {

@@ -2,6 +2,7 @@
 
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <charconv>
@@ -12,6 +13,7 @@
 
 #include "lib/base/descriptor.hpp"
 #include "lib/base/error.hpp"
+#include "lib/base/hash.hpp"
 #include "lib/base/system.hpp"
 
 namespace comm {
@@ -118,6 +120,25 @@ AddressList offered_addresses(const NameList& allowed) {
     AddressList offered;
     for (const size_t i : chosen) offered.add(own[i].address);
     return offered;
+}
+
+std::vector<Address> addresses_to_dial(std::span<const Address> addresses, std::span<const Address> own, bool local) {
+    const auto loopback = std::ranges::find_if(own, &Address::is_loopback);
+    const bool by_loopback = local && loopback != own.end();
+    std::vector<Address> candidates;
+    if (by_loopback) candidates.push_back(*loopback);
+    for (const Address& address : in_every_scope(addresses, own)) {
+        // An address that this host has too, as every host has Docker's bridge, leads only back here.
+        const bool is_own = std::ranges::find(own, address) != own.end();
+        if (!address.empty() && (!is_own || (local && !by_loopback))) candidates.push_back(address);
+    }
+    return candidates;
+}
+
+uint64_t network_identity() {
+    struct stat network_namespace{};
+    stat("/proc/thread-self/ns/net", &network_namespace);
+    return mix(machine_identity(), network_namespace.st_ino);
 }
 
 std::optional<Address> source_for(const Address& address) {

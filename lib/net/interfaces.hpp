@@ -25,6 +25,12 @@ std::vector<Address> own_addresses(const NameList& allowed = {});
 // to something, since the ranks may have met there.
 AddressList offered_addresses(const NameList& allowed);
 
+// Where to try a process that has offered `addresses`, from a host with `own`. A `local` one shares its loopback.
+std::vector<Address> addresses_to_dial(std::span<const Address> addresses, std::span<const Address> own, bool local);
+
+// Equal for the threads that share a loopback interface.
+uint64_t network_identity();
+
 // The address from which this host would dial `address`, if it has a route. No packet is sent.
 std::optional<Address> source_for(const Address& address);
 

@@ -13,6 +13,7 @@ ORDER = [
     "lib/collective",
     "lib/p2p",
     "lib/control",
+    "lib/join",
     "lib/job",
     "bootstrap",
     "lib/trace",

@@ -41,7 +41,8 @@ constexpr auto settings = std::to_array<std::string_view>({"COMM_TRANSPORTS",
                                                            "COMM_GPUDIRECT_LEVEL",
                                                            "COMM_NAME",
                                                            "COMM_SHM_SINGLE_COPY",
-                                                           "COMM_HOLD_STREAMS"});
+                                                           "COMM_HOLD_STREAMS",
+                                                           "COMM_JOB_FILE"});
 
 std::string_view name_of(std::string_view entry) { return entry.substr(0, entry.find('=')); }
 

@@ -1,0 +1,69 @@
+// Which of a communicator's ranks newcomers dial, and the file that tells them.
+#include "lib/join/job_file.hpp"
+
+#include <set>
+
+#include "lib/communicator/communicator.hpp"
+
+namespace comm {
+
+// In order: the first ranks of some hosts, so that the loss of one host leaves others, and then the lowest.
+std::vector<int> Communicator::contacts() const {
+    std::vector<int> listening;
+    for (int peer = 0; peer < size(); ++peer) {
+        if (info().job->peer_table().join_port(info().member_of(peer)) != 0) listening.push_back(peer);
+    }
+    std::set<int> chosen;
+    std::set<uint64_t> hosts;
+    for (const int peer : listening) {
+        if (hosts.size() < join::JobFile::most_contacts / 2 && hosts.insert(info().process_of(peer).host).second)
+            chosen.insert(peer);
+    }
+    for (const int peer : listening) {
+        if (chosen.size() < join::JobFile::most_contacts) chosen.insert(peer);
+    }
+    return {chosen.begin(), chosen.end()};
+}
+
+// Only the first contact does. Says whether the file has changed.
+bool Communicator::write_job_file() const {
+    if (!listener_) return false;
+    const std::vector<int> ranks = contacts();
+    if (ranks.front() != rank()) return false;
+    join::JobFile file{join_token_, {}};
+    for (const int peer : ranks) {
+        const ProcessInfo& process = info().process_of(peer);
+        file.contacts.push_back({info().job->peer_table().join_port(info().member_of(peer)), process.pid,
+                                 process.network, process.addresses.unpacked(), process.host_name.data()});
+    }
+    return file.write(listener_->path());
+}
+
+// A running job goes on without its file.
+bool Communicator::update_job_file() {
+    try {
+        return write_job_file();
+    } catch (const Error& error) {
+        if (!std::exchange(warned_of_job_file_, true))
+            info().log(LogLevel::warn, "newcomers may not find the job: {}", error.what());
+        return false;
+    }
+}
+
+// The barriers have every contact know the token before the file shows it, and the file exist before any init returns.
+// A process's later inits, such as those of a framework's subgroups, leave the file to its first.
+void Communicator::publish_job() {
+    if (contacts().empty()) return;
+    join_token_ = mix(info().job->peer_table().token, hash("join"));
+    const bool first = listener_ && listener_->accept_token(join_token_);
+    synchronize();
+    try {
+        if (first) write_job_file();
+    } catch (...) {
+        fail(current_error(), "in init");
+        throw engine_.failure();
+    }
+    synchronize();
+}
+
+}  // namespace comm

@@ -1,0 +1,31 @@
+// A newcomer's side of a grow. It may withdraw at any moment, which to the members is as if it had died.
+#include "lib/communicator/communicator.hpp"
+#include "lib/join/client.hpp"
+
+namespace comm {
+
+std::unique_ptr<Communicator> Communicator::join(const Settings& settings, const std::stop_token& cancelled) {
+    const CallbackQueue::Waiting waiting;
+    join::Client client(settings, cancelled);
+    while (true) {
+        const join::Placement place = client.await_placement();
+        bool offered = false;
+        // A failure of its own is no concern of the members, who go on waiting.
+        const auto exchange = [&](Bytes mine, MutableBytes all, Duration /*timeout*/) {
+            offered = load<PeerInfoEnvelope>(mine).status == COMM_OK;
+            if (offered) client.exchange(mine, all);
+        };
+        try {
+            std::unique_ptr<Communicator> grown =
+                init(place.rank, place.size, exchange, settings, cancelled, Lineage{place.members, client.token()});
+            const std::stop_callback on_cancel(cancelled, [&] { grown->break_off(); });
+            grown->synchronize();  // which the members enter once they have committed the attempt
+            return grown;
+        } catch (const Error& error) {
+            if (!offered || cancelled.stop_requested()) throw;
+            Log(settings.debug, "a newcomer")(LogLevel::info, "waiting for another attempt: {}", error.what());
+        }
+    }
+}
+
+}  // namespace comm

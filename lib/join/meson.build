@@ -1,0 +1,1 @@
+library_sources += files('admission.cpp', 'client.cpp', 'job_file.cpp', 'listener.cpp', 'messages.cpp')

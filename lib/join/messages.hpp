@@ -1,0 +1,62 @@
+// What a newcomer and a member of a job say to each other. The member speaks first, so that the token never goes to
+// another program's port. Both hellos and a refusal keep their layout, so that any two versions can name each other.
+#pragma once
+
+#include "lib/base/clock.hpp"
+#include "lib/base/wire.hpp"
+#include "lib/job/peer_table.hpp"
+
+namespace comm::join {
+
+// How often a newcomer reads the job file again.
+constexpr Duration file_interval = 250ms;
+// How soon a wait ends after it is cancelled, or its communicator breaks.
+constexpr Duration check_interval = 20ms;
+
+Message member_hello(uint64_t network, uint32_t pid);
+
+struct NewcomerHello {
+    static constexpr size_t longest = kib;
+
+    uint32_t version = wire_version;
+    uint64_t token = 0;
+    std::string process;  // as in "node07, pid 4411"
+
+    [[nodiscard]] Message encode() const;
+    static NewcomerHello decode(Bytes message);
+};
+
+// Every message after the hellos.
+struct Notice {
+    enum class Kind : uint8_t {
+        refusal,     // to the newcomer, with a status and a text
+        registered,  // to the newcomer: it is now one of those who wait
+        roll_call,   // to the newcomer, with the AgreedSettings
+        present,     // its answer
+        placement,   // to the newcomer, with a Placement
+        peer_info,   // its answer, with its PeerInfoEnvelope
+        table,       // to the newcomer, with those of all ranks
+    };
+    static constexpr size_t longest = 4 * kib;  // but for a table
+
+    Kind kind;
+    uint64_t attempt = 0;  // random, and new at each roll call, so that a late answer is known as such
+    Bytes body = {};
+
+    [[nodiscard]] Message encode() const;
+    // The body points into the message.
+    static Notice decode(Bytes message);
+};
+
+struct Placement {
+    int32_t rank;
+    int32_t size;
+    int32_t members;  // the ranks from there on are newcomers
+
+    static Placement decode(Bytes body);
+};
+
+Message encode_refusal(const Error& cause);
+Error decode_refusal(Bytes body);
+
+}  // namespace comm::join

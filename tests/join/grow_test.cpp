@@ -1,0 +1,255 @@
+// comm_grow and comm_join, where the newcomers are welcome.
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+
+#include "tests/faults/hosts.hpp"
+#include "tests/join/support.hpp"
+
+using namespace growing;
+
+TEST_SUITE_BEGIN("grow");
+
+namespace {
+
+// For `await_newcomers`, on every rank.
+faults::Job logging(int size, std::vector<int> victims = {}) {
+    return {.size = size,
+            .environment = {{"COMM_DEBUG", "info"}},
+            .victims = std::move(victims),
+            .prepare = [](int /*rank*/) { faults::capture_log(); }};
+}
+
+// Until the process is stopped or dead.
+void await_halt(pid_t pid) {
+    const auto runs = [&] {
+        const std::string status = comm::contents_of("/proc/" + std::to_string(pid) + "/stat");
+        return !status.empty() && status.find(") T") == std::string::npos && status.find(") Z") == std::string::npos;
+    };
+    while (runs()) sleep_for(5ms);
+}
+
+}  // namespace
+
+TEST_CASE("members keep their ranks, newcomers follow, and the old communicator stays usable") {
+    faults::on_each_transport([] {
+        run(3, {.size = 5}, [](Process& self, Comm& comm, const Folder& folder) {
+            CHECK(static_cast<int>(std::filesystem::status(folder.file()).permissions()) == 0600);
+            Comm grown;
+            REQUIRE_OK(self.rank < 3 ? comm_grow(comm, 2, &grown.handle, nullptr) : comm_join(&grown.handle, nullptr));
+            CHECK((self.rank < 3 ? comm_get_rank(grown) == self.rank : comm_get_rank(grown) >= 3));
+            CHECK(folder.read().find(" " + std::to_string(getpid()) + " ") != std::string::npos);
+            check_grown(grown, 3, 2);
+            if (self.rank < 3) faults::exercise(comm);
+            REQUIRE_OK(comm.destroy());
+            Comm part;
+            REQUIRE_OK(comm_split(grown, comm_get_rank(grown) % 2, 0, &part.handle, nullptr));
+            faults::exercise(part);
+            REQUIRE_OK(grown.destroy());
+        });
+    });
+}
+
+TEST_CASE("a grow of 0 takes those who wait, and one of fewer leaves the rest waiting") {
+    const Tally none_taken;
+    run(1, logging(5), [&](Process& self, Comm& comm, const Folder& /*folder*/) {
+        if (self.rank == 0) {
+            REQUIRE_OK(grow(comm, 0));
+            check_grown(comm, 1, 0);
+            none_taken.add();
+            await_newcomers(4);
+            REQUIRE_OK(grow(comm, 1));
+        } else {
+            none_taken.await(1);
+            REQUIRE_OK(comm_join(&comm.handle, nullptr));
+        }
+        if (comm_get_size(comm) == 2) REQUIRE_OK(grow(comm, 0));
+        check_grown(comm, 2, 3);
+        REQUIRE_OK(grow(comm, 0));
+        check_grown(comm, 5, 0);
+    });
+}
+
+TEST_CASE("a grow that too few join times out, counts as one collective, and loses neither job nor newcomer") {
+    const Tally summed;
+    run(2, logging(3), [&](Process& self, Comm& comm, const Folder& /*folder*/) {
+        if (self.rank == 2) {
+            REQUIRE_OK(comm_join(&comm.handle, nullptr));
+        } else {
+            await_newcomers(1);
+            REQUIRE_ERROR(grow(comm, 2, "1.2s"), COMM_ERR_TIMEOUT, "grow timed out after 1.2 s", "1 of 2 newcomers");
+            REQUIRE_OK(faults::sum(comm));
+            summed.meet(2);
+            REQUIRE_OK(shrink(comm));
+            CHECK(comm_get_parent_completed(comm) == 2);
+            REQUIRE_OK(grow(comm, 0));
+        }
+        check_grown(comm, 2, 1);
+    });
+}
+
+TEST_CASE("a process joins after every rank of the first init has gone") {
+    const Tally turn;
+    run(1, {.size = 3, .victims = {0, 1}}, [&](Process& self, Comm& comm, const Folder& /*folder*/) {
+        if (self.rank > 0) {
+            turn.await(2 * (self.rank - 1));
+            REQUIRE_OK(comm_join(&comm.handle, nullptr));
+            check_grown(comm, 1, 1);
+            turn.await(2 * self.rank - 1);
+            kill(self.pid_of(self.rank - 1), SIGKILL);
+            REQUIRE_ERROR(faults::await_failure(comm), COMM_ERR_PEER_LOST, faults::named(0));
+            REQUIRE_OK(shrink(comm));
+            turn.add();
+        }
+        if (self.rank == 2) return faults::check_survivors(comm, 1, {1});
+        REQUIRE_OK(grow(comm, 1));
+        check_grown(comm, 1, 1);
+        turn.add();
+        faults::idle();
+    });
+}
+
+TEST_CASE("a newcomer that waits when rank 0 dies is taken in, with a copy of the first file") {
+    const Tally known;
+    run(3, logging(4, {0}), [&](Process& self, Comm& comm, const Folder& folder) {
+        if (self.rank == 3) {
+            const std::string copy = folder.file("copy");
+            folder.write(folder.read(), "copy");
+            comm_config_t config = COMM_CONFIG_INIT;
+            config.job_file = copy.c_str();
+            REQUIRE_OK(comm_join(&comm.handle, &config));
+        } else {
+            await_newcomers(1);
+            known.meet(3);
+            if (self.rank == 0) faults::die();
+            REQUIRE_ERROR(faults::sum(comm), COMM_ERR_PEER_LOST, faults::named(0));
+            REQUIRE_OK(shrink(comm));
+            CHECK(folder.read().find(" " + std::to_string(self.pid_of(0)) + " ") == std::string::npos);
+            REQUIRE_OK(grow(comm, 0));
+        }
+        check_grown(comm, 2, 1);
+    });
+}
+
+TEST_CASE("a newcomer that dies or freezes while it waits harms no one") {
+    faults::side_by_side(2, [](size_t index) {
+        const Tally struck;
+        run(2, logging(4, {2}), [&](Process& self, Comm& comm, const Folder& /*folder*/) {
+            if (self.rank == 0) {
+                await_newcomers(1);
+                kill(self.pid_of(2), index == 0 ? SIGKILL : SIGSTOP);
+                await_halt(self.pid_of(2));
+                struck.add();
+            }
+            if (self.rank != 2) struck.await(1);
+            REQUIRE_OK(self.rank < 2 ? grow(comm, 1) : comm_join(&comm.handle, nullptr));
+            check_grown(comm, 2, 1);
+        });
+    });
+}
+
+TEST_CASE("a member's death ends the others' grow, and the newcomer goes on waiting") {
+    faults::side_by_side(2, [](size_t index) {
+        const auto victim = static_cast<int>(index);
+        const Tally shrunk;
+        run(3, {.size = 5, .victims = {victim}}, [&](Process& self, Comm& comm, const Folder& /*folder*/) {
+            if (self.rank == 4) shrunk.await(2);
+            if (self.rank >= 3) {
+                REQUIRE_OK(comm_join(&comm.handle, nullptr));
+            } else {
+                if (self.rank == victim) faults::signal_after(SIGKILL, 300ms);
+                REQUIRE_ERROR(grow(comm, 2), COMM_ERR_PEER_LOST, faults::named(victim));
+                REQUIRE_OK(shrink(comm));
+                shrunk.add();
+                REQUIRE_OK(grow(comm, 2));
+            }
+            check_grown(comm, 2, 2);
+        });
+    });
+}
+
+TEST_CASE("an abort or a revoke ends a grow on every rank") {
+    for (const auto end : {comm_abort, comm_revoke}) {
+        run(3, {.size = 3}, [&](Process& self, Comm& comm, const Folder& /*folder*/) {
+            const std::jthread ender([&] {
+                sleep_for(200ms);
+                if (self.rank == 1) end(comm);
+            });
+            Comm grown;
+            CHECK(comm_grow(comm, 1, &grown.handle, nullptr) != COMM_OK);
+            CHECK(std::string(comm_last_error()).find(faults::named(1)) != std::string::npos);
+            CHECK(comm_async_error(comm) != COMM_OK);
+        });
+    }
+}
+
+TEST_CASE("a part grows, though the file named other ranks, and a later init leaves the file alone") {
+    run(3, {.size = 4}, [](Process& self, Comm& comm, const Folder& folder) {
+        const std::string first = folder.read();
+        self.barrier();
+        Comm part;
+        if (self.rank < 3) {
+            Comm alone;
+            comm_unique_id_t id{};
+            REQUIRE_OK(comm_get_unique_id(&id));
+            REQUIRE_OK(comm_init_rank(&alone.handle, 1, &id, 0, nullptr));
+            CHECK(folder.read() == first);
+            REQUIRE_OK(comm_split(comm, self.rank == 0 ? 0 : 1, 0, &part.handle, nullptr));
+        }
+        self.barrier();
+        if (self.rank == 0) {
+            Comm only;
+            const std::array others{1, 2};
+            REQUIRE_OK(comm_shrink_excluding(comm, others.data(), 2, &only.handle, nullptr));
+            CHECK(folder.read().find(" " + std::to_string(self.pid_of(1)) + " ") == std::string::npos);
+        }
+        self.barrier();
+        if (self.rank > 0) {
+            if (self.rank < 3) sleep_for(100ms);
+            REQUIRE_OK(self.rank < 3 ? grow(part, 1) : comm_join(&part.handle, nullptr));
+            check_grown(part, 2, 1);
+        }
+        self.barrier();
+    });
+}
+
+TEST_CASE("a rank that was left out while frozen does not go on alone once the job has grown") {
+    const Tally grown;
+    run(3, {.size = 4}, [&](Process& self, Comm& comm, const Folder& /*folder*/) {
+        const comm_config_t brief = with_timeout("2s");
+        const comm_config_t patient = with_timeout("2min");
+        if (self.rank == 0) {
+            raise(SIGSTOP);
+            Comm alone;
+            REQUIRE_ERROR(comm_shrink(comm, &alone.handle, nullptr), COMM_ERR_PEER_LOST, "have gone on without it");
+            return;
+        }
+        if (self.rank < 3) {
+            Comm survivors;
+            await_halt(self.pid_of(0));
+            REQUIRE_OK(comm_shrink(comm, &survivors.handle, &brief));
+            comm.destroy();
+            REQUIRE_OK(comm_grow(survivors, 1, &comm.handle, &patient));
+        } else {
+            REQUIRE_OK(comm_join(&comm.handle, nullptr));
+        }
+        check_grown(comm, 2, 1);
+        grown.meet(3);
+        if (self.rank == 1) kill(self.pid_of(0), SIGCONT);
+    });
+}
+
+TEST_CASE("newcomers come from a member's host and from a new one" * NEEDS_HOSTS) {
+    faults::on_hosts(3, [](const faults::Hosts& hosts) {
+        const std::array host_of{0, 1, 1, 2};
+        run(2, {.size = 4, .prepare = [&](int rank) { hosts.enter(host_of.at(static_cast<size_t>(rank))); }},
+            [](Process& self, Comm& comm, const Folder& /*folder*/) {
+                REQUIRE_OK(self.rank < 2 ? grow(comm, 2) : comm_join(&comm.handle, nullptr));
+                check_grown(comm, 2, 2);
+                if (self.rank >= 2) CHECK(std::string(comm_get_transport(comm, 1)) == (self.rank == 2 ? "shm" : "tcp"));
+            });
+    });
+}
+
+TEST_SUITE_END();

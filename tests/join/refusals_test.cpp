@@ -1,0 +1,173 @@
+// Grows and joins that cannot succeed: each says why, and the job goes on.
+#include <arpa/inet.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "tests/join/support.hpp"
+
+using namespace growing;
+
+TEST_SUITE_BEGIN("refusals");
+
+namespace {
+
+comm_status_t join_by(const std::string& path, comm_config_t config = COMM_CONFIG_INIT) {
+    config.job_file = path.c_str();
+    Comm comm;
+    return comm_join(&comm.handle, &config);
+}
+
+// Says `hello` to the first member of the test's own job, and returns all that it answers.
+std::string answer_to(const std::string& hello, const Folder& folder) {
+    const std::string file = folder.read();
+    const auto port = static_cast<uint16_t>(std::stoi(file.substr(file.find("member ") + 7)));
+    const sockaddr_in where{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};
+    const int connection = socket(AF_INET, SOCK_STREAM, 0);
+    REQUIRE(connect(connection, reinterpret_cast<const sockaddr*>(&where), sizeof where) == 0);
+    REQUIRE(write(connection, hello.data(), hello.size()) == std::ssize(hello));
+    std::string answer;
+    std::array<char, 1024> block{};
+    for (ssize_t length = 0; (length = read(connection, block.data(), block.size())) > 0;)
+        answer.append(block.data(), static_cast<size_t>(length));
+    close(connection);
+    return answer;
+}
+
+template <class Number>
+std::string bytes(Number number) {
+    return {reinterpret_cast<const char*>(&number), sizeof number};
+}
+
+}  // namespace
+
+TEST_CASE("a wrong token or version is refused at once, with the reason") {
+    run(2, {.size = 3}, [](Process& self, Comm& comm, const Folder& folder) {
+        if (self.rank == 2) {
+            const std::string file = folder.read();
+            const std::string token = file.substr(file.find("token ") + 6, 16);
+            folder.write(replaced(file, token, "0123456789abcdef"), "other");
+            REQUIRE_ERROR(join_by(folder.file("other")), COMM_ERR_ARGUMENT, "refused this process", "token is wrong");
+            folder.write(replaced(file, "file 1", "file 2"), "other");
+            REQUIRE_ERROR(join_by(folder.file("other")), COMM_ERR_ARGUMENT, "format version 2", folder.file("other"));
+
+            // The hello of another release, in the layout that all keep.
+            const std::string hello = std::string("libcomm\0", 8) + bytes(uint32_t{9999}) +
+                                      bytes<uint64_t>(std::stoull(token, nullptr, 16)) + bytes(uint32_t{1}) + "x";
+            const std::string answer = answer_to(bytes(static_cast<uint32_t>(hello.size())) + hello, folder);
+            CHECK(answer.find("it speaks wire version 9999 and the job") != std::string::npos);
+            CHECK(answer_to("GET / HTTP/1.0\r\n\r\n", folder).find(bytes<uint64_t>(std::stoull(token, nullptr, 16))) ==
+                  std::string::npos);
+        }
+        self.barrier();
+        if (self.rank == 2) return;
+        REQUIRE_OK(grow(comm, 0));
+        check_grown(comm, 2, 0);
+    });
+}
+
+TEST_CASE("a newcomer with other settings, or one that cannot start, fails alone") {
+    run(2, {.size = 3}, [](Process& self, Comm& comm, const Folder& folder) {
+        if (self.rank == 2) {
+            comm_config_t config = COMM_CONFIG_INIT;
+            config.reproducible = "1";
+            REQUIRE_ERROR(join_by(folder.file(), config), COMM_ERR_MISMATCH,
+                          R"(COMM_REPRODUCIBLE is "0" on the job but "1" on the newcomer)");
+            config = COMM_CONFIG_INIT;
+            config.transports = "/no/such/plugin.so";
+            CHECK(join_by(folder.file(), config) != COMM_OK);
+            CHECK(std::string(comm_last_error()).find("/no/such/plugin.so") != std::string::npos);
+        }
+        REQUIRE_OK(self.rank < 2 ? grow(comm, 1) : comm_join(&comm.handle, nullptr));
+        check_grown(comm, 2, 1);
+    });
+}
+
+TEST_CASE("a newcomer that shares no transport with the job fails the grow, and not the job") {
+    const auto transports = [](int rank) {
+        return harness::Environment{{"COMM_TRANSPORTS", rank < 2 ? "shm" : "tcp"}};
+    };
+    run(2, {.size = 3, .environment_of = transports}, [](Process& self, Comm& comm, const Folder& folder) {
+        CHECK((self.rank < 2 ? grow(comm, 1) : join_by(folder.file())) != COMM_OK);
+        const std::string error = comm_last_error();
+        INFO(error);
+        CHECK(error.find(self.rank < 2 ? "grow failed" : "refused this process") != std::string::npos);
+        CHECK(error.find("COMM_TRANSPORTS") != std::string::npos);
+        if (self.rank < 2) faults::exercise(comm);
+    });
+}
+
+TEST_CASE("a join says what it lacks: a setting, a file, a grow or a job") {
+    run(1, {.size = 2}, [](Process& self, Comm& comm, const Folder& folder) {
+        if (self.rank == 1) {
+            unsetenv("COMM_JOB_FILE");
+            REQUIRE_ERROR(comm_join(nullptr, nullptr), COMM_ERR_ARGUMENT, "comm");
+            REQUIRE_ERROR(join_by(""), COMM_ERR_ARGUMENT, "comm_join needs COMM_JOB_FILE");
+            REQUIRE_ERROR(join_by(folder.file("absent")), COMM_ERR_ARGUMENT, folder.file("absent"), "no such file");
+            REQUIRE_ERROR(join_by(folder.file(), with_timeout("1s")), COMM_ERR_TIMEOUT, "join timed out after 1 s",
+                          "pid " + std::to_string(self.pid_of(0)));
+        }
+        self.barrier();
+        comm.destroy();
+        self.barrier();
+        if (self.rank == 1) REQUIRE_ERROR(join_by(folder.file()), COMM_ERR_PEER_LOST, "has ended", "refused");
+    });
+}
+
+TEST_CASE("a join ends when it is cancelled") {
+    run(1, {.size = 2}, [](Process& self, Comm& comm, const Folder& /*folder*/) {
+        if (self.rank == 1) {
+            comm_cancellation_t cancellation = nullptr;
+            REQUIRE_OK(comm_cancellation_create(&cancellation));
+            std::thread canceller([&] {
+                sleep_for(100ms);
+                comm_cancel(cancellation);
+            });
+            REQUIRE_ERROR(comm_join_cancellable(&comm.handle, nullptr, cancellation), COMM_ERR_ABORTED, "cancelled");
+            canceller.join();
+            comm_cancellation_free(cancellation);
+        }
+        self.barrier();
+    });
+}
+
+TEST_CASE("a grow with bad or differing arguments leaves the communicator usable") {
+    run(2, {.size = 2}, [](Process& self, Comm& comm, const Folder& /*folder*/) {
+        Comm grown;
+        REQUIRE_ERROR(comm_grow(comm, 1, nullptr, nullptr), COMM_ERR_ARGUMENT, "grown");
+        REQUIRE_ERROR(grow(comm, -1), COMM_ERR_ARGUMENT, "newcomers is -1");
+        REQUIRE_ERROR(grow(comm, COMM_MAX_RANKS - 1), COMM_ERR_ARGUMENT, "must be 0 to 65534");
+        REQUIRE_ERROR(grow(comm, self.rank + 1), COMM_ERR_MISMATCH, "asks for 1 newcomers", "for 2");
+        comm_config_t config = COMM_CONFIG_INIT;
+        config.job_file = "another";
+        REQUIRE_ERROR(comm_grow(comm, 1, &grown.handle, &config), COMM_ERR_ARGUMENT, "changes COMM_JOB_FILE");
+        config = COMM_CONFIG_INIT;
+        config.reproducible = self.rank == 0 ? "0" : "1";
+        REQUIRE_ERROR(comm_grow(comm, 0, &grown.handle, &config), COMM_ERR_MISMATCH, "COMM_REPRODUCIBLE");
+        REQUIRE_OK(grow(comm, 0));
+        check_grown(comm, 2, 0);
+    });
+}
+
+TEST_CASE("a job without a file can grow by none alone") {
+    harness::run_processes({}, [](Process& self) {
+        Comm comm(self);
+        REQUIRE_ERROR(grow(comm, 1), COMM_ERR_ARGUMENT, "COMM_JOB_FILE was not set in its init");
+        REQUIRE_OK(grow(comm, 0));
+        check_grown(comm, 2, 0);
+    });
+}
+
+TEST_CASE("a job file that cannot be written fails init on every rank, and no file is lost") {
+    const Folder folder;
+    folder.write("results\n");
+    for (const std::string& path : {folder.file(), folder.file("no/folder")}) {
+        harness::run_processes({.size = 3, .environment = {{"COMM_JOB_FILE", path}}}, [&](Process& self) {
+            Comm comm;
+            REQUIRE_ERROR(comm.init(self), COMM_ERR_ARGUMENT, faults::named(0), path);
+        });
+    }
+    CHECK(folder.read() == "results\n");
+}
+
+TEST_SUITE_END();
