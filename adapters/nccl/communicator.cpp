@@ -56,6 +56,13 @@ std::unique_lock<std::mutex> Communicator::lock() {
     return std::unique_lock(mutex_);
 }
 
+void Communicator::init(const comm_unique_id_t& id, const Options& options) {
+    const Settings settings(device_, options.name_or_null());
+    comm_t comm = nullptr;
+    Settings::check(comm_init_rank_cancellable(&comm, size_, &id, rank_, settings.config(), cancellation_.get()));
+    open({comm, comm_destroy});
+}
+
 void Communicator::open(Owned comm) {
     const auto release = std::make_shared<std::promise<comm_t>>();
     const auto held = lock();
@@ -97,6 +104,11 @@ Result Communicator::state() {
 TaskRunner& Communicator::tasks() {
     static_cast<void>(lock());  // which a forked child is refused
     return tasks_;
+}
+
+std::optional<comm_unique_id_t> Communicator::exchange_grow_id(const std::optional<comm_unique_id_t>& id) {
+    const auto held = lock();
+    return std::exchange(grow_id_, id);
 }
 
 void Communicator::stop() {

@@ -5,8 +5,10 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "adapters/nccl/errors.hpp"
+#include "adapters/nccl/settings.hpp"
 #include "adapters/nccl/task_runner.hpp"
 
 namespace comm::nccl {
@@ -36,6 +38,8 @@ public:
     // there, and all but the queries of fixed facts throw.
     [[nodiscard]] bool inherited() const;
 
+    // Meets the other ranks and opens, unless `stop` ends the wait.
+    void init(const comm_unique_id_t& id, const Options& options);
     void open(Owned comm);
     // Throws unless it is open.
     [[nodiscard]] Hold hold();
@@ -44,7 +48,8 @@ public:
     // For ncclCommGetAsyncError: success or in progress, or it throws.
     [[nodiscard]] Result state();
     [[nodiscard]] TaskRunner& tasks();
-    [[nodiscard]] comm_cancellation_t cancellation() const { return cancellation_.get(); }
+    // Replaces the id that ncclCommGetUniqueId has made for the next grow, and returns the earlier one.
+    std::optional<comm_unique_id_t> exchange_grow_id(const std::optional<comm_unique_id_t>& id);
 
     // Ends its tasks and its calls in flight, and takes no more calls. That fails no call which this rank has finished.
     void stop();
@@ -96,6 +101,7 @@ private:
     bool stopped_ = false;
     bool shrunk_ = false;
     bool suspended_ = false;
+    std::optional<comm_unique_id_t> grow_id_;
     std::map<int, Weight> operations_;
     int last_operation_ = 0;
     // The buffers to deregister, with null for one that needs none. A handle is where that is kept.

@@ -16,6 +16,7 @@ struct Group {
     int depth = 0;
     Result first_failure = Result::success;
     std::set<Hold> holds;
+    std::vector<std::function<void()>> before_tasks;
     std::vector<Task> deferred;
 };
 
@@ -72,6 +73,10 @@ Result run_or_defer(std::vector<Task> tasks) {
     return Result::success;
 }
 
+void before_tasks(std::function<void()> step) {
+    open_group == nullptr ? step() : open_group->before_tasks.push_back(std::move(step));
+}
+
 Hold hold_for_call(Communicator* communicator) {
     Hold held = required(communicator, "comm").hold_for_call();
     if (open_group != nullptr) open_group->holds.insert(held);
@@ -106,6 +111,7 @@ NCCL_FUNCTION(Result, ncclGroupEnd) {
     });
     if (!ended) return calls;
     ended->holds.clear();
+    for (const std::function<void()>& step : ended->before_tasks) step();
     const Result tasks = guarded([&] { return launch(ended->deferred); });
     for (const Result result : {tasks, calls, ended->first_failure}) {
         if (result != Result::success && result != Result::in_progress) return result;

@@ -18,6 +18,10 @@ struct Task {
 // If all the subjects are non-blocking and none is freed, they run in the background, and the result is "in progress".
 Result run_or_defer(std::vector<Task> tasks);
 
+// Runs `step` on this thread, outside any of libcomm's groups: now, or when the open group ends, before its tasks.
+// It must not throw.
+void before_tasks(std::function<void()> step);
+
 // For a call on the communicator. This thread's open group holds it too, until the group has ended.
 [[nodiscard]] Hold hold_for_call(Communicator* communicator);
 // Returns a call's result. The open group's end reports a failure again, since many programs check only there.

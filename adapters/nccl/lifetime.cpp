@@ -25,14 +25,7 @@ Result join(std::span<Communicator*> handles, int first_rank, int size, const co
     for (int rank = first_rank; const int device : devices) {
         Communicator& joining =
             *made.emplace_back(std::make_unique<Communicator>(rank++, size, device, options.blocking));
-        const auto init = [&joining, id, options] {
-            const Settings settings(joining.device(), options.name_or_null());
-            comm_t comm = nullptr;
-            Settings::check(comm_init_rank_cancellable(&comm, joining.size(), &id, joining.rank(), settings.config(),
-                                                       joining.cancellation()));
-            joining.open({comm, comm_destroy});
-        };
-        tasks.push_back({&joining, init});
+        tasks.push_back({&joining, [&joining, id, options] { joining.init(id, options); }});
     }
     const Result result = run_or_defer(std::move(tasks));
     std::ranges::transform(made, handles.begin(), &std::unique_ptr<Communicator>::release);
@@ -53,13 +46,6 @@ void finalize(Communicator& comm) {
 void destroy(std::unique_ptr<Communicator> comm) {
     comm->tasks().wait();
     check(comm->close());
-}
-
-comm_unique_id_t make_id() {
-    const Settings settings(COMM_HOST);
-    comm_unique_id_t id{};
-    Settings::check(comm_get_unique_id_with(&id, settings.config()));
-    return id;
 }
 
 }  // namespace

@@ -5,6 +5,7 @@ libnccl = shared_library(
   'communicator.cpp',
   'errors.cpp',
   'group.cpp',
+  'grow.cpp',
   'lifetime.cpp',
   'memory.cpp',
   'parameters.cpp',

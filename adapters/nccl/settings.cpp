@@ -57,6 +57,13 @@ Options::Options(const Config* config, bool parent_is_blocking) : blocking(paren
     if (overriding == 0 || overriding == 1) blocking = overriding == 1;
 }
 
+comm_unique_id_t make_id() {
+    const Settings settings(COMM_HOST);
+    comm_unique_id_t id{};
+    Settings::check(comm_get_unique_id_with(&id, settings.config()));
+    return id;
+}
+
 std::string variable(const char* name) { return value_of(name, files()).text; }
 
 bool logs_errors() noexcept try {

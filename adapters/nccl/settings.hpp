@@ -38,6 +38,8 @@ struct Options {
     bool blocking = true;
 };
 
+[[nodiscard]] comm_unique_id_t make_id();
+
 // From the environment or the files, and empty if it is not set.
 std::string variable(const char* name);
 

@@ -9,13 +9,10 @@ namespace comm::nccl {
 namespace {
 
 constexpr const char* device_api = "kernels cannot communicate by themselves";
-constexpr const char* growing = "make a new communicator of all the ranks";
 constexpr const char* one_sided = "use ncclSend and ncclRecv";
 
 }  // namespace
 
-UNSUPPORTED(ncclCommGetUniqueId, growing)
-UNSUPPORTED(ncclCommGrow, growing)
 UNSUPPORTED(ncclPutSignal, one_sided)
 UNSUPPORTED(ncclSignal, one_sided)
 UNSUPPORTED(ncclWaitSignal, one_sided)

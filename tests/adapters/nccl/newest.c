@@ -1,6 +1,7 @@
 /* What the toolkit's nccl.h may be too old for. newest_test.py compiles this against the newest. */
 #include <nccl.h>
 
+#include "grow.h"
 #include "ranks.h"
 
 enum { ranks = 2 };
@@ -68,7 +69,6 @@ static void a_suspension_finishes_calls_and_refuses_more(ncclComm_t comm) {
 
 static void a_job(ncclUniqueId id, int rank) {
     ncclComm_t comm;
-    ncclComm_t grown;
     int version = 0;
     void* pointer = &version;
     EXPECT(ncclGetVersion(&version) == ncclSuccess && version == NCCL_VERSION_CODE);
@@ -76,7 +76,7 @@ static void a_job(ncclUniqueId id, int rank) {
     a_config_changes_no_result(comm, rank);
     a_suspension_finishes_calls_and_refuses_more(comm);
     EXPECT(ncclWinGetUserPtr(comm, NULL, &pointer) == ncclSuccess && pointer == NULL);
-    REFUSED(ncclCommGrow(comm, 3, NULL, -1, &grown, NULL), ncclInvalidUsage, "ncclCommGrow is not supported");
+    REFUSED(ncclWaitSignal(0, NULL, comm, stream()), ncclInvalidUsage, "ncclWaitSignal is not supported");
     OK(ncclCommDestroy(comm));
 }
 
@@ -133,5 +133,6 @@ int main(int argc, char** argv) {
     run(a_missing_rank_is_a_timeout, 1, argv[1]);
     run(the_variable_makes_init_non_blocking, 1, argv[1]);
     run(parameters_have_the_variables_values, 1, argv[1]);
+    run_grow_tests(argv[1]);
     return EXIT_SUCCESS;
 }

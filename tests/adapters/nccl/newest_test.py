@@ -57,7 +57,7 @@ class Newest(unittest.TestCase):
         self.assertEqual({name for name in declared if not hasattr(library, name)}, set())
 
     def test_a_program_gets_what_the_header_promises(self):
-        sources = [HERE / name for name in ("newest.c", "ranks.c", "memory.c")]
+        sources = [HERE / name for name in ("newest.c", "grow.c", "ranks.c", "memory.c")]
         program = self.build(os.environ.get("CC", "cc"), "-D_GNU_SOURCE", *sources)
         for memory, environment in ("host", {"CUDA_VISIBLE_DEVICES": "", "LD_LIBRARY_PATH": ""}), ("device", {}):
             result = subprocess.run([program, memory], env=os.environ | environment, text=True, capture_output=True)

@@ -42,3 +42,23 @@ void await_count(int count) {
 }
 
 void send_signal(int process, int signal) { EXPECT(kill(shared->pids[process], signal) == 0); }
+
+ncclResult_t state_of(ncclComm_t comm) {
+    ncclResult_t state = ncclInternalError;
+    OK(ncclCommGetAsyncError(comm, &state));
+    return state;
+}
+
+ncclResult_t state_after(ncclResult_t passing, ncclComm_t comm) {
+    while (state_of(comm) == passing) usleep(1000);
+    return state_of(comm);
+}
+
+ncclResult_t outcome(ncclComm_t comm) { return state_after(ncclInProgress, comm); }
+
+void check_sum(ncclComm_t comm, int mine, int expected) {
+    int* const buffer = upload(&mine, sizeof mine);
+    OK(ncclAllReduce(buffer, buffer, 1, ncclInt, ncclSum, comm, stream()));
+    download(&mine, buffer, sizeof mine);
+    EXPECT(mine == expected);
+}

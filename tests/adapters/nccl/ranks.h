@@ -16,3 +16,10 @@ void count_up(void);
 void await_count(int count);
 /* Once the two have met. */
 void send_signal(int process, int signal);
+
+/* What ncclCommGetAsyncError gives: now, once that is no longer `passing`, and once it is no longer in progress. */
+ncclResult_t state_of(ncclComm_t comm);
+ncclResult_t state_after(ncclResult_t passing, ncclComm_t comm);
+ncclResult_t outcome(ncclComm_t comm);
+
+void check_sum(ncclComm_t comm, int mine, int expected);

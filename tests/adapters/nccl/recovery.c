@@ -8,32 +8,12 @@
 
 #define STARTED(call) EXPECT((call) == ncclInProgress)
 
-static ncclResult_t state_of(ncclComm_t comm) {
-    ncclResult_t state = ncclInternalError;
-    OK(ncclCommGetAsyncError(comm, &state));
-    return state;
-}
-
-static ncclResult_t state_after(ncclResult_t passing, ncclComm_t comm) {
-    while (state_of(comm) == passing) usleep(1000);
-    return state_of(comm);
-}
-
-static ncclResult_t outcome(ncclComm_t comm) { return state_after(ncclInProgress, comm); }
-
 static ncclComm_t start_init(ncclUniqueId id, int size, int rank) {
     ncclComm_t comm = NULL;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     STARTED(ncclCommInitRankConfig(&comm, size, id, rank, &config));
     return comm;
-}
-
-static void check_sum(ncclComm_t comm, int mine, int expected) {
-    int* const buffer = upload(&mine, sizeof mine);
-    OK(ncclAllReduce(buffer, buffer, 1, ncclInt, ncclSum, comm, stream()));
-    download(&mine, buffer, sizeof mine);
-    EXPECT(mine == expected);
 }
 
 /* On a stream the call is only queued, and its failure comes later. */

@@ -1,0 +1,3 @@
+#pragma once
+
+void run_grow_tests(const char* memory);
