@@ -139,7 +139,7 @@ def flags(release, build):
 
     # These two read their arguments in order, and stop at --help.
     for flag in set(find(r'(?:word == |starts_with\()"(-[-\w]+)"', release, "tools/doctor/main.cpp")):
-        if refused("comm-doctor", flag, "1", "--help"):
+        if refused("comm-doctor", flag, "--help") and refused("comm-doctor", flag, "1", "--help"):
             yield f"comm-doctor {flag} has gone"
     for word in find(r'(?:Failure\{(?:\.name = )?|argument == )"([-\w]+)"', release, "tools/failures/main.cpp"):
         if refused("comm-failures", word, "--help"):
