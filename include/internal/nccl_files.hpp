@@ -1,4 +1,4 @@
-// NCCL's configuration files, for libnccl.so.2 and comm-doctor alike.
+// NCCL's configuration files, for libnccl.so.2 and the tools alike.
 #pragma once
 
 #include <algorithm>

@@ -1,12 +1,14 @@
-// What NCCL's variables mean to libcomm, for libnccl.so.2 and comm-doctor alike.
+// What NCCL's variables mean to libcomm, for libnccl.so.2 and the tools alike.
 #pragma once
 
 #include <comm/comm.h>
+#include <unistd.h>
 
 #include <array>
 #include <internal/nccl_files.hpp>
 #include <internal/spelling.hpp>
 #include <optional>
+#include <set>
 
 namespace comm::nccl {
 
@@ -113,6 +115,18 @@ inline Value value_of(const char* name, const ConfigurationFiles& files) {
     if (const char* const text = from_environment(name)) return {std::string(unquoted(text))};
     const auto found = files.values().find(name);
     return found == files.values().end() ? Value{} : found->second;
+}
+
+// All of NCCL's that the environment or the files have.
+inline std::set<std::string> variable_names(const ConfigurationFiles& files) {
+    std::set<std::string> names;
+    for (char** entry = environ; *entry != nullptr; ++entry) {
+        const std::string_view text = *entry;
+        names.emplace(text.substr(0, text.find('=')));
+    }
+    for (const auto& [name, value] : files.values()) names.insert(name);
+    std::erase_if(names, [](const std::string& name) { return !name.starts_with("NCCL_"); });
+    return names;
 }
 
 // The value that the twin gives libcomm's setting, or nothing.

@@ -66,7 +66,8 @@ class Scripts(Case):
             with self.subTest(name):
                 table = self.table(name, f"-b 1K -e 1K -g 2 -t 2 -u 3 -R 1 {QUICK}")
                 (row,) = rows(table)
-                self.assertRegex(" ".join(row), rf"^{lead}( [\d.]+ [\d.]+ [\d.]+ 0){{2}}$")
+                in_place = "N/A" if name in ("alltoall", "alltoallv", "sendrecv") else "0"
+                self.assertRegex(" ".join(row), rf"^{lead}( [\d.]+){{3}} 0( [\d.]+){{3}} {in_place}$")
                 self.assertEqual(re.findall(r"#  Rank +(\d+) Group  0 Pid +\d+ on ", table), list("0123"))
                 self.assertRegex(table, r"\n# Out of bounds values : 0 OK\n# Avg bus bandwidth    : [\d.e-]+ \n")
 
@@ -75,6 +76,28 @@ class Scripts(Case):
             self.assertEqual(len(rows(self.table("all_reduce", f"-b 8 -e 8 {defaults}"))), 1)
             self.assertEqual(rows(run(f"allreduce -e 8 {defaults}").stdout)[0][:4], ["8", "2", "float", "sum"])
         self.assertIn(" maxBytes 16 step: 2(factor) warmup iters: 3 ", self.table("reduce", "--max=16 -f2 --warm 3"))
+
+    def test_what_nccl_tests_lets_pass_runs(self):
+        table = self.table("reduce", f"-b 8 -e 24 -i 8 -f 0 -n 2 -I 1 -K 5 --ag 1 --mem 0 -J {self.folder}/out.JSON")
+        self.assertEqual([row[0] for row in rows(table)], ["8", "16", "24"])
+
+    def test_the_variables_of_nccl_count_and_the_header_says_how(self):
+        (self.folder / "nccl.conf").write_text("NCCL_SOCKET_IFNAME=absent0\n")
+        settings = {"NCCL_CONF_FILE": str(self.folder / "nccl.conf"), "NCCL_ALGO": "Tree", "NCCL_DEBUG": "INFO"}
+        result = self.start("all_reduce", f"-np 2 -e 8 {QUICK}", **settings)
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("absent0", result.stderr)
+        result = self.start("all_reduce", f"-np 2 -e 8 {QUICK}", COMM_SOCKET_IFNAME="lo", **settings)
+        self.assertIn("libcomm info", result.stderr)
+        self.assertIn("# NCCL_ALGO has no effect\n# NCCL_DEBUG sets COMM_DEBUG=INFO\n", result.stdout)
+        self.assertEqual(run("allreduce -np 2 -e 8", **settings).stderr, "")
+
+    def test_the_file_has_the_times_of_each_process(self):
+        self.table("all_reduce", f"-np 2 -g 2 -e 8 -n 3 -I 1 -J {self.folder}/out.json")
+        times = json.loads((self.folder / "out.json").read_text())["results"][0]["in_place_per_iter"]
+        first, second = times["per_process_max_times_us"]
+        self.assertEqual(list(map(max, first, second)), times["times_us"])
+        self.assertGreater(min(first + second), 0)
 
     def test_without_a_driver_it_says_that_it_uses_host_memory(self):
         with contextlib.suppress(OSError):
@@ -171,7 +194,6 @@ class Scripts(Case):
             "-G 1": "--cudagraph needs --memory device",
             "-G 1 -z 1": "--blocking",
             "-G 1 -y 1": "--stream_null",
-            "-K 20": "--per_iter_skip",
             "-J out.csv": "--output_file",
             "-P": "--percentiles",
             "-g 64 -t 64": "--ngpus",

@@ -160,7 +160,7 @@ class Options(Case):
             "allreduce -e 65T": "over the limit",
             "allreduce -b 2K -e 1K": "--minbytes 2K is above --maxbytes 1K",
             "allreduce -b 1 -e 2 -i 0": "--stepbytes",
-            "allreduce -f 0": "--stepfactor",
+            "allreduce -f -2": "--stepfactor",
             "allreduce -n 0": "--iters",
             "allreduce -n 99999999999": "--iters",
             "allreduce -np 0": "-np",

@@ -19,12 +19,6 @@ std::string_view trimmed(std::string_view text) {
     return text;
 }
 
-std::string lowered(std::string_view text) {
-    std::string result(text);
-    for (char& letter : result) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    return result;
-}
-
 std::optional<double> bytes_in(std::string_view unit) {
     if (unit.empty() || unit == "b") return 1;
     const size_t power = std::string_view("kmgt").find(unit.front());
@@ -34,6 +28,12 @@ std::optional<double> bytes_in(std::string_view unit) {
 }
 
 }  // namespace
+
+std::string lowered(std::string_view text) {
+    std::string result(text);
+    for (char& letter : result) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    return result;
+}
 
 std::string folded(std::string_view name) {
     std::string result = lowered(name);

@@ -8,6 +8,8 @@
 
 namespace comm::tools {
 
+[[nodiscard]] std::string lowered(std::string_view text);
+
 // In lower case, without spaces, hyphens or underscores: "All_Reduce" becomes "allreduce".
 [[nodiscard]] std::string folded(std::string_view name);
 

@@ -57,11 +57,7 @@ std::string effect_in_words(const std::string& name, const nccl::ConfigurationFi
 
 void list_nccl_variables(Findings& findings) {
     const nccl::ConfigurationFiles files;
-    std::set<std::string> names;
-    for (char** entry = environ; *entry != nullptr; ++entry) names.emplace(name_of(*entry));
-    for (const auto& [name, value] : files.values()) names.insert(name);
-    for (const std::string& name : names) {
-        if (!name.starts_with("NCCL_")) continue;
+    for (const std::string& name : nccl::variable_names(files)) {
         const nccl::Value value = nccl::value_of(name.c_str(), files);
         findings.fact("{}={}{}  ({})", name, value.text, value.file.empty() ? "" : " in " + value.file,
                       effect_in_words(name, files));

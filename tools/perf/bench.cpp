@@ -4,6 +4,7 @@
 #include <chrono>
 #include <numeric>
 #include <thread>
+#include <utility>
 
 #include "tools/perf/examples.hpp"
 
@@ -153,6 +154,19 @@ Bench::Times Bench::time_calls(const Trial& trial, const auto& iteration) const 
     return options_.graph_launches > 0 ? time_graph(iteration) : time_stream(iteration);
 }
 
+std::vector<std::vector<double>> Bench::gather_by_process(const std::vector<double>& each) const {
+    const size_t ranks = job_.rank() == 0 ? static_cast<size_t>(job_.size()) : 0;
+    const auto per_process = static_cast<size_t>(options_.ranks_per_process());
+    std::vector<double> all(ranks * each.size());
+    tools::check(comm_gather(each.data(), all.data(), each.size(), COMM_FLOAT64, 0, job_.comm(), nullptr));
+    std::vector<std::vector<double>> slowest(ranks / per_process, std::vector<double>(each.size()));
+    for (size_t index = 0; index < all.size(); ++index) {
+        double& time = slowest[index / each.size() / per_process][index % each.size()];
+        time = std::max(time, all[index]);
+    }
+    return slowest;
+}
+
 uint64_t Bench::check_calls(const Trial& trial) {
     uint64_t wrong = 0;
     for (int call = 0; call < options_.checks; ++call) {
@@ -192,6 +206,7 @@ Measurement Bench::measure(const Trial& trial, std::string& algorithm) {
     result.algorithm_bandwidth = result.time > 0 ? bytes / result.time / 1e3 : 0;
     result.bus_bandwidth = result.algorithm_bandwidth * options_.collective->bus_factor(group_.size());
     if (std::vector<double>& each = own.each; !each.empty()) {
+        if (options_.spread && !options_.output_file.empty()) result.each_by_process = gather_by_process(each);
         // A call took as long as it did on its slowest rank.
         tools::check(
             comm_allreduce(each.data(), each.data(), each.size(), COMM_FLOAT64, COMM_MAX, job_.comm(), nullptr));
@@ -220,8 +235,10 @@ Row Bench::measure(const Case& row) {
     if (collective.in_place) {
         result.in_place = measure(set_up(row, layout, Placement::in_place), result.algorithm);
     } else if (options_.nccl_tests && options_.format == Format::table) {
-        // Scripts expect numbers in those columns, where nccl-tests times a call whose result is undefined.
+        // Scripts expect times in those columns, where nccl-tests makes a call whose result it cannot check.
         result.in_place = measure(set_up(row, layout, Placement::out_of_place), result.algorithm);
+        if (const std::optional<uint64_t> wrong = std::exchange(result.in_place->wrong, {}))
+            *result.out_of_place.wrong += *wrong;
     }
     return result;
 }

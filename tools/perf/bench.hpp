@@ -27,6 +27,7 @@ struct Measurement {
     std::optional<double> nccl_time;
     double cpu_time = 0;       // on this rank, to queue a call
     std::vector<double> each;  // a call's time in each iteration, on its slowest rank; with -P or -I
+    std::vector<std::vector<double>> each_by_process;  // the same for each process; on rank 0, with -I and -J
 };
 
 // The least time that this share of the calls did not exceed.
@@ -83,6 +84,7 @@ private:
     [[nodiscard]] Times time_calls(const Trial& trial, const auto& iteration) const;
     [[nodiscard]] Times time_stream(const auto& iteration) const;
     [[nodiscard]] Times time_graph(const std::function<void()>& iteration) const;
+    [[nodiscard]] std::vector<std::vector<double>> gather_by_process(const std::vector<double>& each) const;
     [[nodiscard]] uint64_t check_calls(const Trial& trial);
     void run(const Trial& trial) const { tools::check(options_.collective->call(trial.call)); }
     void run_group(const Trial& trial) const;

@@ -167,8 +167,9 @@ int run_process(const Job& job, Options options) {
 int main(int argc, char** argv) {
     using comm::tools::Job;
     return comm::tools::guarded("comm-perf", [&] {
-        const auto options = comm::perf::parse_options(argc, argv);
+        auto options = comm::perf::parse_options(argc, argv);
         if (!options) return EXIT_SUCCESS;
+        if (options->nccl_tests) options->nccl_tests->adopt_nccl_variables();
         return comm::tools::run_job("comm-perf", options->local_ranks,
                                     [&](const Job& job) { return comm::perf::run_process(job, *options); });
     });

@@ -7,6 +7,8 @@
 #include <charconv>
 #include <climits>
 #include <cstdlib>
+#include <internal/nccl_variables.hpp>
+#include <map>
 
 #include "tools/common/job.hpp"
 #include "tools/common/words.hpp"
@@ -105,6 +107,22 @@ std::optional<NcclTests> NcclTests::called(std::string_view path) {
     }
     if (tests.collective == "alltoallv") tests.traffic = read_traffic();
     return tests;
+}
+
+void NcclTests::adopt_nccl_variables() {
+    const nccl::ConfigurationFiles files;
+    for (const std::string& complaint : files.complaints()) fmt::print(stderr, "comm-perf: {}\n", complaint);
+    std::map<std::string, std::string> settings;
+    for (const std::string& name : nccl::variable_names(files)) {
+        if (name.starts_with("NCCL_TESTS_") || name == "NCCL_CONF_FILE") continue;
+        const auto* const twin = std::ranges::find(nccl::twins, name, &nccl::Twin::nccl);
+        const std::string value = twin != nccl::twins.end() ? nccl::effect_of(*twin, files) : "";
+        if (!value.empty()) settings[twin->own] = value;
+        variables.push_back(value.empty() ? name + " has no effect"
+                                          : fmt::format("{} sets {}={}", name, twin->own, value));
+    }
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has started
+    for (const auto& [name, value] : settings) setenv(name.c_str(), value.c_str(), 1);
 }
 
 std::optional<bool> NcclTests::passes(double bus_bandwidth) const {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "tools/perf/traffic.hpp"
 
@@ -23,12 +24,16 @@ struct NcclTests {
     // Nothing, if no bandwidth was demanded.
     [[nodiscard]] std::optional<bool> passes(double bus_bandwidth) const;
 
+    // Gives NCCL's variables the effect that they have in libnccl.so.2, by setting libcomm's. Before any thread starts.
+    void adopt_nccl_variables();
+
     std::string program;
     std::string collective;
     std::function<int(int)> split;
     std::optional<int> first_gpu;
     std::optional<double> least_bandwidth;
-    std::optional<Traffic> traffic;  // of alltoallv
+    std::optional<Traffic> traffic;      // of alltoallv
+    std::vector<std::string> variables;  // what has become of each of NCCL's
 };
 
 }  // namespace comm::perf

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <set>
 #include <string>
 
 #include "tools/common/job.hpp"
@@ -155,13 +156,13 @@ void read_sizes(const CLI::App& app, const Typed& typed, Options& options) {
     options.min_bytes = parse_size("--minbytes", typed.min_bytes);
     options.max_bytes = parse_size("--maxbytes", typed.max_bytes);
     options.step_bytes = parse_size("--stepbytes", typed.step_bytes);
-    options.step_factor = static_cast<size_t>(parse_integer("--stepfactor", typed.step_factor, 1, 65536));
+    options.step_factor = static_cast<size_t>(parse_integer("--stepfactor", typed.step_factor, 0, 65536));
     if (app.count("-b") == 0) options.min_bytes = std::min(options.min_bytes, options.max_bytes);
     if (app.count("-e") == 0) options.max_bytes = std::max(options.min_bytes, options.max_bytes);
     if (options.min_bytes > options.max_bytes) {
         throw UsageError(fmt::format("--minbytes {} is above --maxbytes {}", typed.min_bytes, typed.max_bytes));
     }
-    if (options.step_bytes == 0 && options.step_factor == 1 && options.min_bytes < options.max_bytes) {
+    if (options.step_bytes == 0 && options.step_factor <= 1 && options.min_bytes < options.max_bytes) {
         throw UsageError("--stepbytes: a step of 0 never reaches --maxbytes");
     }
     if (!options.collective->moves_data) options.min_bytes = options.max_bytes = 0;
@@ -224,7 +225,12 @@ void read_nccl_tests_only(const Typed& typed, Options& options) {
     options.cpu_time = parse_switch("--report_cputime", typed.cpu_time);
     options.timestamps = parse_switch("--report_timestamps", typed.timestamps);
     options.spread = parse_switch("--per_iter_timing", typed.spread);
-    options.skipped = parse_integer("--per_iter_skip", typed.skipped, 0, options.iterations - 1);
+    options.skipped = parse_integer("--per_iter_skip", typed.skipped, 0, most_calls);
+    // nccl-tests goes on, so a script may keep its -K for a short run.
+    if (options.skipped >= options.iterations) {
+        fmt::print(stderr, "comm-perf: --per_iter_skip is ignored, since it would leave no iteration\n");
+        options.skipped = 0;
+    }
     if (options.nccl_tests) {
         if (typed.json || typed.csv || (!typed.percentiles && typed.against.empty())) return;
         throw UsageError("--percentiles and --against have no columns in nccl-tests' table; add --json or --csv");
@@ -298,7 +304,7 @@ void interpret(const CLI::App& app, const Typed& typed, Options& options) {
     read_graphs(typed, options);
     read_memory(app, typed, options);
     options.output_file = typed.output_file;
-    if (app.count("-J") > 0 && !typed.output_file.ends_with(".json")) {
+    if (app.count("-J") > 0 && !tools::lowered(typed.output_file).ends_with(".json")) {
         throw UsageError(fmt::format("--output_file: '{}' does not end in .json", typed.output_file));
     }
     if (typed.json) options.format = Format::json;
@@ -312,11 +318,12 @@ void interpret(const CLI::App& app, const Typed& typed, Options& options) {
 std::string spelled_out(const CLI::App& app, const std::string& argument) {
     if (!argument.starts_with("--")) return argument;
     const std::string start = argument.substr(2, argument.find('=') - 2);
+    const std::set<std::string> only_here{"against", "csv", "json", "memory_report", "np", "percentiles", "version"};
     std::vector<std::string> names;
     for (const CLI::Option* option : app.get_options()) {
         for (const std::string& name : option->get_lnames()) {
             if (name == start) return argument;
-            if (name.starts_with(start)) names.push_back(name);
+            if (name.starts_with(start) && !only_here.contains(name)) names.push_back(name);
         }
     }
     return names.size() == 1 ? "--" + names.front() + argument.substr(2 + start.size()) : argument;

@@ -59,11 +59,15 @@ public:
         std::string text = fmt::format(
             "# comm-perf of libcomm {}, {} memory\n# Collective test starting: {}\n"
             "# nThread {} nGpus {} minBytes {} maxBytes {} step: {}({}) warmup iters: {} iters: {} agg iters: {} "
-            "validation: {} graph: {} unalign: {}\n#\n# Using devices\n",
+            "validation: {} graph: {} unalign: {}\n",
             tools::library_version(), name_of(options_.memory), program_, options_.threads, options_.gpus,
             options_.min_bytes, options_.max_bytes, multiplies ? options_.step_factor : options_.step_bytes,
             multiplies ? "factor" : "bytes", options_.warmups, options_.iterations, options_.aggregated,
             options_.checks, options_.graph_launches, options_.offset);
+        if (options_.nccl_tests) {
+            for (const std::string& effect : options_.nccl_tests->variables) text += fmt::format("# {}\n", effect);
+        }
+        text += "#\n# Using devices\n";
         for (int index = 0; const Rank& rank : run.ranks) {
             text += fmt::format("#  Rank {:2} Group {:2} Pid {:6} on {:>10} device {:2} {}\n", index++, rank.group,
                                 rank.pid, rank.host, rank.gpu, rank.device);
@@ -230,6 +234,8 @@ private:
                                          {"stdev_us", times.deviation},
                                          {"cv_pct", times.percent()},
                                          {"times_us", m->each}};
+        if (m->each_by_process.size() > 1)
+            json[placement + "_per_iter"]["per_process_max_times_us"] = m->each_by_process;
     }
 
     const Options& options_;
