@@ -84,6 +84,18 @@ class Alone(unittest.TestCase):
         self.assertRegex(result.stdout, r"PROBLEM: init fails: .*COMM_SOCKET_IFNAME=nosuch0 matches no interface")
         self.assertEqual(result.returncode, 1)
 
+    def test_ranks_that_cannot_start_still_leave_a_report(self):
+        result = run(DOCTOR, "-np", "2", "--json", COMM_TIMEOUT="soon")
+        self.assertEqual((result.returncode, json.loads(result.stdout)["problems"][-1]["topic"]), (1, "Job"))
+        self.assertIn("COMM_TIMEOUT is 'soon'", result.stderr)
+
+    def test_a_live_jobs_file_is_listed_and_left_alone(self):
+        with tempfile.TemporaryDirectory() as folder:
+            report = run(DOCTOR, COMM_JOB_FILE=f"{folder}/absent/job").stdout
+            self.assertIn(f"COMM_JOB_FILE={folder}/absent/job\n", report)
+            self.assertNotIn("init fails", report)
+            self.assertIn("tcp   works", report)
+
     def test_bad_options_are_refused(self):
         for arguments in (["-np"], ["-np", "0"], ["--np=many"], ["--fast"]):
             result = run(DOCTOR, *arguments)

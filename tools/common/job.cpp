@@ -90,6 +90,8 @@ std::vector<std::string> Job::gather_text(std::string mine) const {
 }
 
 int run_job(std::string_view tool, int local_ranks, const Body& body) {
+    // A tool is often run in a live job's environment, and must not replace that job's file.
+    unsetenv("COMM_JOB_FILE");  // NOLINT(concurrency-mt-unsafe): no other thread has started
     comm_t comm = nullptr;
     if (local_ranks > 0) {
         return run_local_ranks(tool, local_ranks, [&](int rank, const comm_unique_id_t& id) {

@@ -12,7 +12,7 @@ void list_rdma_ports(Findings& findings);
 // Memlock, descriptors, single copy and cores.
 void list_limits(Findings& findings);
 
-void list_settings(Findings& findings);
+void list_settings(Findings& findings, const std::vector<std::string>& environment);
 // The library's own verdict on each transport.
 void try_transports(Findings& findings);
 // And on each GPU's tiers.

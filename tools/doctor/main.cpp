@@ -1,5 +1,6 @@
 // comm-doctor: examines a host, and the links of a job. docs/diagnosis.md is its manual.
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -32,6 +33,9 @@ The exit status is 1 if it finds a problem.
   --version   Print the library's version
 )";
 
+// Tells the parent of -np's ranks that there is a report, which a rank that has failed leaves to it.
+constexpr int problems_reported = 3;
+
 void print(const std::string& text) {
     if (std::fputs(text.c_str(), stdout) == EOF || std::fflush(stdout) != 0) {
         throw std::system_error(errno, std::generic_category(), "cannot write the report");
@@ -41,11 +45,13 @@ void print(const std::string& text) {
 struct Options {
     int local_ranks = 0;
     bool json = false;
+    std::vector<std::string> environment;  // as it was given
 };
 
 // Nothing, if the command line only asked a question.
 std::optional<Options> parse_options(std::span<char* const> arguments) {
     Options options;
+    for (char** entry = environ; *entry != nullptr; ++entry) options.environment.emplace_back(*entry);
     for (size_t i = 0; i < arguments.size(); ++i) {
         std::string_view word = arguments[i];
         if (word == "-h" || word == "--help" || word == "--version") {
@@ -67,12 +73,12 @@ std::optional<Options> parse_options(std::span<char* const> arguments) {
     return options;
 }
 
-Findings examine_host() {
+Findings examine_host(const Options& options) {
     Findings findings;
     list_interfaces(findings);
     list_rdma_ports(findings);
     list_limits(findings);
-    list_settings(findings);
+    list_settings(findings, options.environment);
     try_transports(findings);
     list_gpus(findings);
     return findings;
@@ -136,13 +142,13 @@ std::vector<std::vector<Problem>> gather_problems(const Job& job, const std::vec
 }
 
 // Rank 0's host is shown in full, and of the others only their problems.
-int examine_job(const Job& job, bool json) {
+int examine_job(const Job& job, const Options& options) {
     const std::vector<std::string> hosts = name_hosts(job);
-    const bool speaks = job.rank() == 0 && !json;
+    const bool speaks = job.rank() == 0 && !options.json;
     const bool first_on_host =
         std::ranges::find(hosts, hosts[static_cast<size_t>(job.rank())]) == hosts.begin() + job.rank();
 
-    const Findings host = first_on_host ? examine_host() : Findings();
+    const Findings host = first_on_host ? examine_host(options) : Findings();
     const std::vector<std::vector<Problem>> problems = gather_problems(job, host.problems());
     if (speaks) print(fmt::format("libcomm {} on {}\n{}", tools::library_version(), hosts.front(), host.text()));
     for (size_t rank = 1; speaks && rank < hosts.size(); ++rank) {
@@ -160,20 +166,23 @@ int examine_job(const Job& job, bool json) {
     }
     size_t total = together.problems().size();
     for (const std::vector<Problem>& of_host : problems) total += of_host.size();
-    if (job.rank() == 0 && json) print(json_report(hosts, problems, host, together, links));
+    if (job.rank() == 0 && options.json) print(json_report(hosts, problems, host, together, links));
     if (speaks) print(together.text() + conclusion(total));
     // A launcher may kill rank 0 as soon as another rank fails, so all wait until it has printed.
     tools::check(comm_barrier(job.comm()));
-    return total == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    return total == 0 ? EXIT_SUCCESS : problems_reported;
 }
 
 int examine(const Options& options) {
     try {
-        return tools::run_job("comm-doctor", options.local_ranks,
-                              [&](const Job& job) { return examine_job(job, options.json); });
+        const int status = tools::run_job("comm-doctor", options.local_ranks,
+                                          [&](const Job& job) { return examine_job(job, options); });
+        if (options.local_ranks > 0 && status != EXIT_SUCCESS && status != problems_reported)
+            throw std::runtime_error("the ranks of -np have ended early, with the cause on standard error");
+        return status == EXIT_SUCCESS ? EXIT_SUCCESS : EXIT_FAILURE;
     } catch (const std::runtime_error& error) {
         // A job that cannot start is when the rest is needed most.
-        const Findings host = examine_host();
+        const Findings host = examine_host(options);
         Findings job;
         job.topic("Job");
         job.problem(fmt::format("init fails: {}", error.what()));

@@ -1,5 +1,4 @@
 #include <comm/comm.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -52,7 +51,8 @@ std::string effect_in_words(const std::string& name, const nccl::ConfigurationFi
     if (twin == nccl::twins.end()) return "no effect";
     if (twin->overridden()) return fmt::format("no effect, since {} is set", twin->own);
     const std::string value = nccl::effect_of(*twin, files);
-    return value.empty() ? "no effect" : fmt::format("{}={}, in libnccl.so.2 only", twin->own, value);
+    return value.empty() ? "no effect"
+                         : fmt::format("{}={}, in libnccl.so.2 and under nccl-tests' names only", twin->own, value);
 }
 
 void list_nccl_variables(Findings& findings) {
@@ -84,12 +84,12 @@ comm_status_t try_transport(const char* name) {
 
 }  // namespace
 
-void list_settings(Findings& findings) {
+void list_settings(Findings& findings, const std::vector<std::string>& environment) {
     findings.topic("Settings");
     const std::vector<std::string_view> known = spelling::with_adapter_settings(settings);
     std::set<std::string_view> entries;
-    for (char** entry = environ; *entry != nullptr; ++entry) {
-        if (spelling::meant_for_libcomm(name_of(*entry), known)) entries.insert(*entry);
+    for (const std::string& entry : environment) {
+        if (spelling::meant_for_libcomm(name_of(entry), known)) entries.insert(entry);
     }
     if (entries.empty()) findings.fact("all at their defaults");
     for (const std::string_view entry : entries) {
