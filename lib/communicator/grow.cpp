@@ -8,6 +8,8 @@ namespace comm {
 namespace {
 
 constexpr Duration decision_interval = 1s;
+// In a row that fail with every newcomer still there. A shortage may pass, but a firewall stays.
+constexpr int most_vain_attempts = 3;
 
 std::vector<int> ranks_up_to(int size) {
     std::vector<int> ranks(static_cast<size_t>(size));
@@ -30,8 +32,7 @@ Grow::Grow(Communicator& parent, int newcomers, const Settings& settings)
     : parent_(parent),
       wanted_(static_cast<size_t>(newcomers)),
       settings_(settings),
-      members_id_(mix(parent.info().id, mix(hash("grow"), ++parent.grows_))),
-      copy_id_(mix(members_id_, hash("copy"))) {}
+      members_id_(mix(parent.info().id, mix(hash("grow"), ++parent.grows_))) {}
 
 std::unique_ptr<Communicator> Grow::run() {
     const CallbackQueue::Waiting waiting;
@@ -123,29 +124,28 @@ bool Grow::make_attempts() {
 
 Grow::Decision Grow::decide() {
     if (!failure_) return admission_ ? await_newcomers() : Decision{Decision::Kind::attempt, 0};
-    // With every newcomer still there, another attempt would fail as the last one has.
-    if (!admission_ || admission_->call_roll()) {
-        if (admission_) admission_->refuse(*failure_);
-        failure_ = Error(failure_->status(), "grow failed: {}", failure_->what());
-        return {Decision::Kind::give_up, 0};
+    vain_attempts_ = !admission_ || admission_->call_roll() ? vain_attempts_ + 1 : 0;
+    if (vain_attempts_ == 0 || (vain_attempts_ < most_vain_attempts && Clock::now() < deadline())) {
+        failure_.reset();
+        return {Decision::Kind::wait, 0};
     }
-    failure_.reset();
-    return {Decision::Kind::wait, 0};
+    if (admission_) admission_->refuse(*failure_);
+    failure_ = Error(failure_->status(), "grow failed: {}", failure_->what());
+    return {Decision::Kind::give_up, 0};
 }
 
 Grow::Decision Grow::await_newcomers() {
     // The file may have named other members, of a part or another init, and newcomers need a moment to come over.
     if (parent_.update_job_file() && wanted_ == 0) std::this_thread::sleep_for(2 * join::file_interval);
-    const Time deadline = started_ + settings_.timeout;
     const size_t most = wanted_ > 0 ? wanted_ : static_cast<size_t>(COMM_MAX_RANKS - parent_.size());
-    const bool overdue = wanted_ > 0 && attempted_ && Clock::now() >= deadline;
-    if (!overdue && admission_->gather(wanted_, most, std::min(deadline, Clock::now() + decision_interval)))
+    const bool overdue = wanted_ > 0 && attempts_ > 0 && Clock::now() >= deadline();
+    if (!overdue && admission_->gather(wanted_, most, std::min(deadline(), Clock::now() + decision_interval)))
         return {Decision::Kind::attempt, static_cast<int32_t>(admission_->chosen())};
 
     const std::string absence = fmt::format("{} of {} newcomers have called comm_join with COMM_JOB_FILE={}",
                                             std::min(wanted_, admission_->chosen() + parent_.listener_->waiting()),
                                             wanted_, printable(parent_.listener_->path()));
-    if (Clock::now() >= deadline) {
+    if (Clock::now() >= deadline()) {
         failure_ = Error(COMM_ERR_TIMEOUT, "grow timed out after {:g} s: {}", to_seconds(settings_.timeout), absence);
         return {Decision::Kind::give_up, 0};
     }
@@ -156,7 +156,7 @@ Grow::Decision Grow::await_newcomers() {
 
 // Says whether the members have committed it.
 bool Grow::attempt(int newcomers) {
-    attempted_ = true;
+    ++attempts_;
     failure_.reset();
     try {
         if (newcomers == 0) {
@@ -172,39 +172,43 @@ bool Grow::attempt(int newcomers) {
         failure_ = current_error();
         drop_grown();
     }
-    std::vector<uint8_t> succeeded;
+    std::vector<comm_status_t> outcomes;
     try {
-        succeeded = allgather<uint8_t>(grown_ ? 1 : 0);
+        outcomes = allgather(grown_ ? COMM_OK : failure_->status());
     } catch (const Error&) {
         // Others may have heard that all succeeded, and then they count on this rank's vote.
         if (grown_ && commit()) return true;
         throw;
     }
-    const auto failed = std::ranges::find(succeeded, 0);
-    if (failed == succeeded.end()) {
+    // A rank that fails by itself drops its communicator, and so is merely lost to the others.
+    const auto worst = std::ranges::max_element(outcomes, {}, [](comm_status_t status) {
+        return status == COMM_OK ? 0 : status == COMM_ERR_PEER_LOST || status == COMM_ERR_ABORTED ? 1 : 2;
+    });
+    if (*worst == COMM_OK) {
         if (commit()) return true;
         throw members_->control_.cause();
     }
     drop_grown();
-    share_failure(static_cast<int>(failed - succeeded.begin()));
+    share_failure(static_cast<int>(worst - outcomes.begin()));
     return false;
 }
 
 // Without newcomers the job stays, so a program can afford to look for some now and then.
 void Grow::make_copy() {
+    const uint64_t id = mix(members_id_, attempts_);
     try {
-        parent_.expect_part(copy_id_);
+        parent_.expect_part(id);
         members_->synchronize();
-        grown_ = parent_.make_part(copy_id_, ranks_up_to(parent_.size()), parent_.info().name, settings_);
+        grown_ = parent_.make_part(id, ranks_up_to(parent_.size()), parent_.info().name, settings_);
     } catch (...) {
-        parent_.give_up_part(copy_id_, COMM_ERR_PEER_LOST, current_error());
+        parent_.give_up_part(id, COMM_ERR_PEER_LOST, current_error());
         throw;
     }
     const std::stop_callback on_abort(parent_.aborts_.get_token(), [this] { grown_->break_off(); });
     grown_->set_up_alone();
 }
 
-void Grow::exchange(Bytes mine, MutableBytes all) {
+void Grow::exchange(Bytes mine, MutableBytes all) try {
     std::vector<PeerInfoEnvelope> table(all.size() / mine.size(), load<PeerInfoEnvelope>(mine));
     const MutableBytes bytes = std::as_writable_bytes(std::span(table));
     if (leads()) admission_->place(table, Clock::now() + settings_.timeout);
@@ -223,6 +227,9 @@ void Grow::exchange(Bytes mine, MutableBytes all) {
     broadcast(bytes, leader_);
     if (leads()) admission_->send_table(bytes, Clock::now() + settings_.timeout);
     copy_bytes(all, bytes);
+} catch (...) {
+    members_->fail(current_error(), "in a grow");  // since this rank may be out of step
+    throw;
 }
 
 // A collective can succeed on some ranks alone, which would leave two jobs: one grown and one not. So it takes an

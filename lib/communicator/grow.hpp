@@ -25,6 +25,7 @@ private:
     };
 
     [[nodiscard]] bool leads() const { return parent_.rank() == leader_; }
+    [[nodiscard]] Time deadline() const { return started_ + settings_.timeout; }
     void enter();
     void check_parent() const;
     [[nodiscard]] bool make_attempts();
@@ -46,13 +47,13 @@ private:
     const Settings& settings_;
     int leader_ = 0;
     uint64_t members_id_;
-    uint64_t copy_id_;
     std::unique_ptr<Communicator> members_;
     std::optional<join::Admission> admission_;  // on the leader, if the job has a file
     std::unique_ptr<Communicator> grown_;
     std::optional<Error> failure_;  // of the last attempt, or why the leader gives up
     Time started_ = Clock::now();
-    bool attempted_ = false;
+    uint64_t attempts_ = 0;
+    int vain_attempts_ = 0;
     bool warned_ = false;
 };
 

@@ -358,6 +358,8 @@ TEST_CASE("communicators are made, queried and ended") {
         cancellation.cancel();
         CHECK_THROWS_AS(Communicator::init(2, comm::unique_id(), 0, {}, cancellation), comm::Error);
         CHECK(world.device_bytes() == 0);
+        CHECK(world.grow(0).parent_rank(2) == 2);
+        CHECK_THROWS_WITH(Communicator::join({}, cancellation), doctest::Contains("needs COMM_JOB_FILE"));
 
         Ints never(1);
         Communicator unharmed = world.split(0, rank);

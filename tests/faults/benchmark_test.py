@@ -12,7 +12,7 @@ def run(*arguments):
 
 class Benchmark(unittest.TestCase):
     def test_each_chosen_failure_has_a_row_for_each_transport(self):
-        failures = ["kill", "kill-shrink", "leave", "abort", "count"]
+        failures = ["kill", "kill-shrink", "kill-grow", "leave", "abort", "count"]
         result = run("--limit=600000", "3", *failures)
         self.assertEqual((result.returncode, result.stderr), (0, ""), result.stdout)
         rows = [line.split() for line in result.stdout.splitlines()[2:]]

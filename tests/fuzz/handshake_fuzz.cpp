@@ -3,6 +3,8 @@
 
 #include "bootstrap/registry.hpp"
 #include "lib/job/peer_table.hpp"
+#include "lib/join/job_file.hpp"
+#include "lib/join/messages.hpp"
 #include "lib/net/connector.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
@@ -57,10 +59,25 @@ void server_messages(Bytes input) {
     expect(reply.payloads.size() < input.size() && reply.status <= COMM_ERR_UNSUPPORTED);
 }
 
+void join_messages(Bytes input) {
+    may_refuse([&] { expect(join::NewcomerHello::decode(input).process.find('\n') == std::string::npos); });
+    const join::Notice notice = join::Notice::decode(input);
+    may_refuse([&] { throw join::decode_refusal(notice.body); });
+    const join::Placement place = join::Placement::decode(notice.body);
+    expect(0 < place.members && place.members <= place.rank && place.rank < place.size);
+}
+
+// After a valid beginning, so that most inputs reach the lines.
+void job_file(Bytes input) {
+    const auto file = join::JobFile::parse("libcomm job file 1\ntoken 1\nmember 1 2 3 " + std::string(as_text(input)));
+    const auto again = join::JobFile::parse(file.text());
+    expect(again.token == file.token && again.contacts.size() == file.contacts.size());
+}
+
 }  // namespace
 
 void fuzz(Bytes input) {
-    constexpr std::array parsers{peer_hello, peer_infos, client_hellos, server_messages};
+    constexpr std::array parsers{peer_hello, peer_infos, client_hellos, server_messages, join_messages, job_file};
     Reader reader(input);
     const auto parser = parsers[reader.get<uint8_t>() % parsers.size()];
     parser(reader.rest());

@@ -32,6 +32,8 @@ fuzzed = static_library(
   '../../lib/job/control_mesh.cpp',
   '../../lib/job/control_message.cpp',
   '../../lib/job/link_attempt.cpp',
+  '../../lib/join/job_file.cpp',
+  '../../lib/join/messages.cpp',
   '../../lib/trace/flight_recorder.cpp',
   '../../lib/call/callback_queue.cpp',
   '../../lib/call/request.cpp',

@@ -1,147 +1,28 @@
-// Seeded rounds in which ranks are killed and replaced. CHURN_ROUNDS, CHURN_RANKS and CHURN_SEED choose them.
+// Rounds in which ranks are killed and replaced. CHURN_ROUNDS, CHURN_RANKS and CHURN_SEED choose them.
 #include <fmt/core.h>
-#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <numeric>
-#include <optional>
 #include <random>
 #include <utility>
 
-#include "tests/join/support.hpp"
+#include "tests/join/player.hpp"
 
 using namespace growing;
-
-TEST_SUITE_BEGIN("churn");
 
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t most_ranks = 64;
-
-struct Usage {
-    ptrdiff_t descriptors;
-    ptrdiff_t threads;
-    ptrdiff_t shared_mappings;
-    size_t heap;
-
-    static Usage now() {
-        const auto entries = [](const char* path) {
-            return std::distance(std::filesystem::directory_iterator(path), {});
-        };
-        const std::string maps = comm::contents_of("/proc/self/maps");
-        ptrdiff_t shared = 0;
-        for (size_t at = maps.find("-s "); at != std::string::npos; at = maps.find("-s ", at + 1)) ++shared;
-        return {entries("/proc/self/fd"), entries("/proc/self/task"), shared, mallinfo2().uordblks};
-    }
-};
-
-// What the supervisor and the ranks share. A process keeps its slot, whatever its rank.
-struct Board {
-    struct Slot {
-        std::atomic<int64_t> sum_of_pids;  // in its latest allreduce at full size
-        std::atomic<int> rank;
-        std::atomic<bool> wants_usage;
-        Usage usage;
-    };
-    comm_unique_id_t id;
-    std::atomic<bool> has_id;
-    std::atomic<bool> stop;
-    std::array<Slot, most_ranks> slots;
-};
-
-[[noreturn]] void give_up(const std::string& why) {
-    fmt::print("pid {}: {}\n", getpid(), why);
-    std::fflush(stdout);
-    _exit(1);
-}
-
-void require(comm_status_t status, const char* call) {
-    if (status != COMM_OK) give_up(fmt::format("{}: {}", call, comm_last_error()));
-}
-
-// A program that goes on whatever dies: it shrinks after any failure, and grows whenever it is too small.
-class Player {
-public:
-    Player(Board& board, size_t slot, int full_size) : board_(board), slot_(board.slots.at(slot)), full_(full_size) {}
-
-    void play(std::optional<int> first_rank) {
-        const Usage before = Usage::now();
-        if (first_rank == 0) require(comm_get_unique_id(&board_.id), "id");
-        if (first_rank == 0) board_.has_id = true;
-        while (!board_.has_id) sleep_for(1ms);
-        require(first_rank ? comm_init_rank(&comm_.handle, full_, &board_.id, *first_rank, nullptr)
-                           : comm_join(&comm_.handle, nullptr),
-                "init or join");
-        for (size_t step = 0; !stopped_;) {
-            const bool small = comm_get_size(comm_) < full_;
-            comm_status_t status = sum(step++);
-            // Once in four times it only looks for newcomers, as a program does that trains on meanwhile.
-            if (status == COMM_OK && small) status = grow(comm_, dice_ % 4 == 0 ? 0 : full_ - comm_get_size(comm_));
-            if (status != COMM_OK && status != COMM_ERR_PEER_LOST && status != COMM_ERR_ABORTED)
-                require(status, "call");
-            if (status != COMM_OK) require(shrink(comm_), "shrink");
-            if (status != COMM_OK || small) step = 0;
-        }
-        require(comm_.destroy(), "destroy");
-        const auto left_over = [&] {
-            const Usage after = Usage::now();
-            return after.threads > before.threads || after.descriptors > before.descriptors ||
-                   after.shared_mappings > before.shared_mappings;
-        };
-        for (int pause = 0; pause < 1000 && left_over(); ++pause) sleep_for(10ms);  // a joined thread lingers in /proc
-        if (left_over()) give_up("a thread, descriptor or shared mapping has outlived the last communicator");
-    }
-
-private:
-    comm_status_t sum(size_t step) {
-        constexpr size_t words = 3;
-        const int64_t rank = comm_get_rank(comm_);
-        const int64_t size = comm_get_size(comm_);
-        std::vector<int64_t> values(step % 8 == 1 ? 20'000 : 16);
-        for (size_t i = 0; i < values.size(); ++i) values[i] = (rank + 1) * static_cast<int64_t>(i + step);
-        values[0] = getpid();
-        values[1] = board_.stop ? 1 : 0;
-        values[2] = random_() % 1000;
-        const comm_status_t status =
-            comm_allreduce(values.data(), values.data(), values.size(), COMM_INT64, COMM_SUM, comm_, nullptr);
-        if (status != COMM_OK) return status;
-        for (size_t i = words; i < values.size(); ++i) {
-            if (values[i] != size * (size + 1) / 2 * static_cast<int64_t>(i + step)) give_up("a sum is wrong");
-        }
-        stopped_ = values[1] > 0;
-        dice_ = values[2];
-        if (size < full_) return status;
-        slot_.rank = static_cast<int>(rank);
-        slot_.sum_of_pids = values[0];
-        if (step > 8 && slot_.wants_usage) {
-            slot_.usage = Usage::now();
-            slot_.wants_usage = false;
-        }
-        sleep_for(1ms);
-        return status;
-    }
-
-    Board& board_;
-    Board::Slot& slot_;
-    int full_;
-    Comm comm_;
-    std::minstd_rand random_{faults::number_from("CHURN_SEED", 0) + 1};
-    int64_t dice_ = 0;  // alike on all ranks
-    bool stopped_ = false;
-};
-
 class Supervisor {
 public:
     explicit Supervisor(size_t size) : pids_(size) {
-        REQUIRE(size <= most_ranks);
+        REQUIRE(size <= std::tuple_size_v<decltype(Board::slots)>);
         setenv("COMM_JOB_FILE", folder_.file().c_str(), 1);
         void* const page = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
         REQUIRE(page != MAP_FAILED);
@@ -168,11 +49,26 @@ public:
         start(slot, {});
     }
 
+    // Kills the process in `replaced`, so that `struck` grows or joins. False if that call made too few allocations.
+    bool strike(size_t struck, size_t replaced, Strike strike) {
+        strikes_ = true;
+        board_->looks_first = false;
+        const int missed = board_->missed_strikes;
+        board_->slots.at(struck).strike = strike;
+        board_->slots.at(struck).armed = true;
+        kill_and_replace(replaced);
+        await_full_size();
+        return board_->missed_strikes == missed;
+    }
+    [[nodiscard]] int failed_grows() const { return board_->failed_grows; }
+
     // Until one communicator has exactly the live processes. Two jobs, or one that has lost a live rank, never do.
     void await_full_size() {
-        const int64_t expected = std::accumulate(pids_.begin(), pids_.end(), int64_t{0});
         const std::span slots = std::span(board_->slots).first(pids_.size());
-        await([&] { return std::ranges::all_of(slots, [&](const auto& one) { return one.sum_of_pids == expected; }); });
+        await([&] {
+            const int64_t expected = std::accumulate(pids_.begin(), pids_.end(), int64_t{0});
+            return std::ranges::all_of(slots, [&](const auto& one) { return one.sum_of_pids == expected; });
+        });
     }
 
     Usage usage_of(size_t slot) {
@@ -200,8 +96,7 @@ private:
         if (pids_[slot] > 0) return;
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         if (std::getenv("COMM_DEBUG") == nullptr) faults::capture_log();  // every death draws warnings
-        Player(*board_, slot, static_cast<int>(pids_.size())).play(first_rank);
-        std::exit(0);  // NOLINT(concurrency-mt-unsafe): the sanitizers look for leaks on the way out
+        play(*board_, slot, static_cast<int>(pids_.size()), first_rank);
     }
 
     static void end(pid_t pid) {
@@ -210,16 +105,23 @@ private:
 
     void await(const std::function<bool()>& condition) {
         for (const auto deadline = Clock::now() + 100s; !condition(); sleep_for(1ms)) {
-            const pid_t ended = waitpid(-1, nullptr, WNOHANG);
-            std::ranges::replace(pids_, ended, 0);
-            REQUIRE_MESSAGE(ended == 0, "a process has ended by itself");
             REQUIRE_MESSAGE(Clock::now() < deadline, "the job is not back at full size");
+            int status = 0;
+            const pid_t ended = waitpid(-1, &status, WNOHANG);
+            if (ended == 0) continue;
+            const auto slot = static_cast<size_t>(std::ranges::find(pids_, ended) - pids_.begin());
+            pids_.at(slot) = 0;
+            const bool struck =
+                WIFSIGNALED(status) ? WTERMSIG(status) == SIGKILL : WEXITSTATUS(status) == exit_for_memory;
+            REQUIRE_MESSAGE((strikes_ && struck), "a process has ended by itself, with the wait status ", status);
+            start(slot, {});
         }
     }
 
     Folder folder_;
     Board* board_ = nullptr;
     std::vector<pid_t> pids_;
+    bool strikes_ = false;
 };
 
 double milliseconds(Clock::duration time) { return std::chrono::duration<double, std::milli>(time).count(); }
@@ -278,4 +180,25 @@ TEST_CASE("a rank that lives through many replacements keeps no descriptor, thre
     });
 }
 
-TEST_SUITE_END();
+TEST_CASE("a death or a lack of memory at any point of a grow leaves one job, and a newcomer's death fails no grow") {
+    using harness::Failing;
+    constexpr int newcomer = 2;  // the others are the leader and another member
+    constexpr std::array kinds{Failing::never, Failing::once, Failing::from_then_on};
+    faults::side_by_side(3 * kinds.size(), [&](size_t lane) {
+        const auto rank = static_cast<int>(lane % 3);
+        const Failing failing = kinds.at(lane / 3);
+        setenv("COMM_TRANSPORTS", lane % 2 == 0 ? "shm" : "tcp", 1);
+        const unsigned stride = faults::number_from("ALLOCATION_STRIDE", 61);
+        Supervisor supervisor(3);
+        // The count varies from one grow to the next.
+        for (unsigned allocation = 1, misses = 0; misses < 3; allocation += stride) {
+            INFO("rank ", rank, " at allocation ", allocation, " with the kind ", lane / 3);
+            const bool landed =
+                supervisor.strike(supervisor.slot_of(rank), supervisor.slot_of(newcomer), {allocation, failing});
+            REQUIRE((landed || allocation > 1));
+            misses = landed ? 0 : misses + 1;
+            if (rank == newcomer && failing == Failing::never) REQUIRE(supervisor.failed_grows() == 0);
+        }
+        supervisor.finish();
+    });
+}

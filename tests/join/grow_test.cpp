@@ -2,7 +2,9 @@
 #include <unistd.h>
 
 #include <array>
+#include <comm/comm.hpp>
 #include <csignal>
+#include <utility>
 
 #include "tests/faults/hosts.hpp"
 #include "tests/join/support.hpp"
@@ -48,6 +50,17 @@ TEST_CASE("members keep their ranks, newcomers follow, and the old communicator 
             faults::exercise(part);
             REQUIRE_OK(grown.destroy());
         });
+    });
+}
+
+TEST_CASE("the C++ face joins and grows, and knows a newcomer from a bad rank") {
+    run(1, {}, [](Process& self, Comm& first, const Folder& /*folder*/) {
+        comm::Communicator old(std::exchange(first.handle, nullptr));
+        const comm::Communicator grown = self.rank == 0 ? old.grow(1) : comm::Communicator::join();
+        CHECK(grown.parent_rank(0) == 0);
+        CHECK(grown.parent_rank(1) == -1);
+        CHECK_THROWS_AS(std::ignore = grown.parent_rank(2), comm::Error);
+        self.barrier();
     });
 }
 

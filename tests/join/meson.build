@@ -10,30 +10,45 @@ test(
   suite: 'short',
 )
 
-grow_test = executable(
-  'grow_test',
-  'churn_test.cpp',
-  'grow_test.cpp',
-  'refusals_test.cpp',
+join_support = static_library(
+  'join_support',
   'support.cpp',
-  link_with: faults_support,
   dependencies: harness_dep,
   override_options: ['optimization=0'],
 )
-foreach name, suites : {'grow': ['short', 'threads'], 'refusals': ['short'], 'churn': ['short']}
+grow_test = executable(
+  'grow_test',
+  'grow_test.cpp',
+  'refusals_test.cpp',
+  link_with: [join_support, faults_support],
+  dependencies: harness_dep,
+  override_options: ['optimization=0'],
+)
+foreach name, suites : {'grow': ['short', 'threads'], 'refusals': ['short']}
   test('join ' + name, grow_test, args: '--test-suite=' + name, suite: ['faults'] + suites, timeout: 900)
 endforeach
+
+# Apart, since it replaces operator new.
+churn_test = executable(
+  'churn_test',
+  'churn_test.cpp',
+  'player.cpp',
+  failing_allocations,
+  link_with: [join_support, faults_support],
+  dependencies: harness_dep,
+  override_options: ['optimization=0'],
+)
+test('join churn', churn_test, suite: ['faults', 'short'], timeout: 900)
 test(
   'join churn for 200 rounds',
-  grow_test,
-  args: '--test-suite=churn',
-  env: {'CHURN_ROUNDS': '200'},
+  churn_test,
+  env: {'CHURN_ROUNDS': '200', 'ALLOCATION_STRIDE': '1'},
   suite: 'soak',
   timeout: 3600,
 )
 
 if ibverbs.found()
-  churn_on_rdma = ['FAULTS_TRANSPORT=rdma', grow_test, '--test-case=a job keeps its size*']
+  churn_on_rdma = ['FAULTS_TRANSPORT=rdma', churn_test, '--test-case=a job keeps its size*']
   in_guest = find_program('../softroce/run')
   test(
     'join churn on rdma',

@@ -66,7 +66,9 @@ struct Failure {
     comm_status_t status;
     Duration limit;
     comm_status_t (*wait)(comm_t) = [](comm_t comm) { return allreduce(comm); };  // what the others are in
-    bool shrinks = false;  // the time runs until the survivors' first allreduce is done
+    // With either, the time runs until the first allreduce on the new communicator is done.
+    bool shrinks = false;
+    bool grows = false;  // back to the full size, by a newcomer that already waits
     size_t rounds = 5;
     bool tcp_only = false;
 };
@@ -81,6 +83,12 @@ const std::array failures{
             .status = COMM_ERR_PEER_LOST,
             .limit = 1s,
             .shrinks = true},
+    Failure{.name = "kill-grow",
+            .commit = [](comm_t) { raise(SIGKILL); },
+            .status = COMM_ERR_PEER_LOST,
+            .limit = 1s,
+            .shrinks = true,
+            .grows = true},
     Failure{"leave", [](comm_t comm) { comm_destroy(comm); }, COMM_ERR_PEER_LOST, 1s},
     Failure{"abort", [](comm_t comm) { comm_abort(comm); }, COMM_ERR_ABORTED, 100ms},
     Failure{"count", [](comm_t comm) { allreduce(comm, 1000); }, COMM_ERR_MISMATCH, 3s},
@@ -102,9 +110,10 @@ const std::array failures{
 struct Board {
     comm_unique_id_t id;
     std::atomic<bool> has_id;
+    pid_t supervisor = getpid();
     std::atomic<int> ready;
     std::atomic<Clock::time_point> committed;
-    std::array<Clock::time_point, most_ranks> reached;
+    std::array<Clock::time_point, most_ranks + 1> reached;  // the last is a newcomer's
     std::atomic<int> done;
     std::atomic<bool> spoiled;  // a rank met something else than the failure
 };
@@ -114,7 +123,11 @@ void await(Condition condition) {
     while (!condition()) std::this_thread::sleep_for(1ms);
 }
 
-comm_t join(Board& board, int rank, int size, const comm_config_t& config) {
+std::filesystem::path job_file_of(const Board& board) {
+    return std::filesystem::temp_directory_path() / fmt::format("comm-failures-{}.job", board.supervisor);
+}
+
+comm_t init(Board& board, int rank, int size, const comm_config_t& config) {
     if (rank == 0) {
         check(comm_get_unique_id(&board.id));
         board.has_id = true;
@@ -128,11 +141,27 @@ comm_t join(Board& board, int rank, int size, const comm_config_t& config) {
     return comm;
 }
 
+void finish(Board& board, int rank) {
+    board.reached.at(static_cast<size_t>(rank)) = Clock::now();
+    ++board.done;
+}
+
+void be_newcomer(Board& board, int size, const comm_config_t& config) {
+    await([&] { return board.ready == size; });
+    comm_t comm = nullptr;
+    check(comm_join(&comm, &config));
+    check(allreduce(comm));
+    finish(board, size);
+}
+
 void be_rank(Board& board, int rank, int size, const Failure& failure, const char* transport) {
     comm_config_t config = COMM_CONFIG_INIT;
     config.transports = transport;
     config.timeout = failure.status == COMM_ERR_TIMEOUT ? timeout_text : "none";
-    comm_t comm = join(board, rank, size, config);
+    const std::string job_file = job_file_of(board);
+    if (failure.grows) config.job_file = job_file.c_str();
+    if (rank == size) return be_newcomer(board, size, config);
+    comm_t comm = init(board, rank, size, config);
     if (rank == 0) {
         // By then the others are asleep. A timeout runs from the start of their wait, though.
         if (failure.status != COMM_ERR_TIMEOUT) std::this_thread::sleep_for(20ms);
@@ -145,10 +174,10 @@ void be_rank(Board& board, int rank, int size, const Failure& failure, const cha
     }
     if (failure.shrinks) {
         check(comm_shrink(comm, &comm, nullptr));
+        if (failure.grows) check(comm_grow(comm, 1, &comm, nullptr));
         check(allreduce(comm));
     }
-    board.reached.at(static_cast<size_t>(rank)) = Clock::now();
-    ++board.done;
+    finish(board, rank);
 }
 
 // The library's warnings are hidden, since every failure here is meant.
@@ -192,14 +221,17 @@ Duration time_round(int size, const Failure& failure, const char* transport) {
     const std::unique_ptr<Board, decltype(unmap)> board(new (page) Board{}, unmap);
 
     std::fflush(stdout);
-    std::vector<std::unique_ptr<Child>> ranks(static_cast<size_t>(size));
+    const int processes = failure.grows ? size + 1 : size;
+    std::vector<std::unique_ptr<Child>> ranks(static_cast<size_t>(processes));
     for (int rank = 0; std::unique_ptr<Child>& child : ranks) {
         child = std::make_unique<Child>([&] { be_quiet_rank(*board, rank, size, failure, transport); });
         ++rank;
     }
     const auto deadline = Clock::now() + failure.limit + 60s;
-    await([&] { return board->done == size - 1 || board->spoiled || Clock::now() > deadline; });
-    if (board->done < size - 1) throw std::runtime_error(fmt::format("'{}' did not reach every rank", failure.name));
+    await([&] { return board->done == processes - 1 || board->spoiled || Clock::now() > deadline; });
+    std::filesystem::remove(job_file_of(*board));
+    if (board->done < processes - 1)
+        throw std::runtime_error(fmt::format("'{}' did not reach every rank", failure.name));
     return std::ranges::max(board->reached) - board->committed.load();
 }
 
