@@ -118,6 +118,7 @@ std::unique_ptr<Communicator> Communicator::init(int rank, int size, const Allga
         std::ranges::fill(std::span(parent_ranks).subspan(static_cast<size_t>(lineage->members)), -1);
         communicator->parent_ranks_ = std::move(parent_ranks);
         communicator->join_token_ = lineage->join_token;
+        communicator->join_generation_ = lineage->generation;
         if (communicator->listener_) communicator->listener_->accept_token(lineage->join_token);
     }
     Job& job = *communicator->info().job;
@@ -180,6 +181,7 @@ std::unique_ptr<Communicator> Communicator::make_part(uint64_t id, std::vector<i
     part->segment_ = segment_;
     part->listener_ = listener_;
     part->join_token_ = join_token_;
+    part->join_generation_ = join_generation_;
     part->place_ = place_;
     return part;
 }
@@ -253,6 +255,13 @@ std::unique_ptr<Communicator> Communicator::split(int color, int key, const Sett
 
 std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
     if (std::exchange(shrunk_, true)) throw Error(COMM_ERR_ARGUMENT, "comm has been shrunk already");
+    if (may_be_outgrown_) {
+        throw info().error(
+            COMM_ERR_PEER_LOST,
+            fmt::format("{} cannot shrink: the job may have grown without it, since it failed at the end "
+                        "of a grow ({})",
+                        info().describe(rank()), control_.cause().what()));
+    }
     const CallbackQueue::Waiting waiting;
     engine_.expect_failure();
     control_.fail(Error(COMM_ERR_ABORTED, "{} is shrinking the communicator", info().describe(rank())));
@@ -264,6 +273,7 @@ std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
     try {
         expect_part(id);
         survivors = control_.agree_on_survivors(settings.timeout);
+        check_not_outgrown(survivors.ranks.size());
         part =
             make_part(id, {survivors.ranks.begin(), survivors.ranks.end()}, name_of_survivors(info().name), settings);
     } catch (...) {

@@ -16,6 +16,7 @@ public:
     struct Lineage {
         int members;  // the ranks from there on are newcomers
         uint64_t join_token;
+        uint32_t generation;
     };
 
     // The first communicator of a job. It calls `allgather` exactly once, even on a rank that cannot go on, so that the
@@ -100,6 +101,7 @@ private:
     void publish_job();
     bool write_job_file() const;
     bool update_job_file();
+    void check_not_outgrown(size_t survivors) const;
     void forget_set_up_traffic();
     void break_off();
     void drain();
@@ -118,6 +120,7 @@ private:
     std::shared_ptr<segment::Segment> segment_;       // of the job; null if this process has none
     std::shared_ptr<join::Listener> listener_;        // null without a job file
     uint64_t join_token_ = 0;
+    uint32_t join_generation_ = 0;
     std::stop_source aborts_;  // for a grow, whose communicators belong to other jobs
     Place place_;
     std::unique_ptr<segment::Ring> ring_;
@@ -127,6 +130,7 @@ private:
     std::optional<uint64_t> parent_completed_;
     uint64_t splits_ = 0;
     uint64_t grows_ = 0;
+    bool may_be_outgrown_ = false;
     bool warned_of_job_file_ = false;
     bool shrunk_ = false;
 };

@@ -165,7 +165,8 @@ bool Grow::attempt(int newcomers) {
             grown_ = Communicator::init(
                 parent_.rank(), parent_.size() + newcomers,
                 [this](Bytes mine, MutableBytes all, Duration /*timeout*/) { exchange(mine, all); }, settings_,
-                parent_.aborts_.get_token(), Communicator::Lineage{parent_.size(), parent_.join_token_});
+                parent_.aborts_.get_token(),
+                Communicator::Lineage{parent_.size(), parent_.join_token_, parent_.join_generation_ + 1});
         }
         if (grown_->control_.broken()) throw grown_->control_.cause();
     } catch (...) {
@@ -211,7 +212,7 @@ void Grow::make_copy() {
 void Grow::exchange(Bytes mine, MutableBytes all) try {
     std::vector<PeerInfoEnvelope> table(all.size() / mine.size(), load<PeerInfoEnvelope>(mine));
     const MutableBytes bytes = std::as_writable_bytes(std::span(table));
-    if (leads()) admission_->place(table, Clock::now() + settings_.timeout);
+    if (leads()) admission_->place(table, parent_.join_generation_ + 1, Clock::now() + settings_.timeout);
     const size_t of_members = static_cast<size_t>(parent_.size()) * mine.size();
     members_->allgather(CallKind::grow, mine, bytes.first(of_members));
     if (leads()) {
@@ -235,7 +236,9 @@ void Grow::exchange(Bytes mine, MutableBytes all) try {
 // A collective can succeed on some ranks alone, which would leave two jobs: one grown and one not. So it takes an
 // agreement, as a shrink does. Only a rank that has the communicator votes, and every member must.
 bool Grow::commit() {
+    parent_.may_be_outgrown_ = true;  // for good, if this rank votes and never learns the outcome
     const std::vector<uint32_t> voters = members_->control_.agree_on_survivors(members_->settings_.timeout).ranks;
+    parent_.may_be_outgrown_ = false;
     if (std::ssize(voters) == parent_.size()) return true;
     uint32_t missing = 0;
     while (missing < voters.size() && voters[missing] == missing) ++missing;

@@ -25,12 +25,14 @@ std::vector<int> Communicator::contacts() const {
     return {chosen.begin(), chosen.end()};
 }
 
-// Only the first contact does. Says whether the file has changed.
+// Every rank calls it once a communicator is sure to be, and the first contact writes. Says whether the file has
+// changed.
 bool Communicator::write_job_file() const {
     if (!listener_) return false;
+    listener_->note_generation(join_token_, join_generation_);
     const std::vector<int> ranks = contacts();
     if (ranks.front() != rank()) return false;
-    join::JobFile file{join_token_, {}};
+    join::JobFile file{join_token_, join_generation_, {}};
     for (const int peer : ranks) {
         const ProcessInfo& process = info().process_of(peer);
         file.contacts.push_back({info().job->peer_table().join_port(info().member_of(peer)), process.pid,
@@ -48,6 +50,22 @@ bool Communicator::update_job_file() {
             info().log(LogLevel::warn, "newcomers may not find the job: {}", error.what());
         return false;
     }
+}
+
+// A grow closes the old job's ports, so a rank that was cut off meanwhile takes its live peers for exited.
+void Communicator::check_not_outgrown(size_t survivors) const {
+    if (!listener_ || 2 * survivors > static_cast<size_t>(size())) return;
+    join::JobFile file;
+    try {
+        file = join::JobFile::read(listener_->path());
+    } catch (const Error&) {
+        return;  // this host need not have it
+    }
+    if (file.token != join_token_ || file.generation <= listener_->note_generation(join_token_, join_generation_))
+        return;
+    throw info().error(
+        COMM_ERR_PEER_LOST,
+        fmt::format("{} cannot shrink: it came too late, and the job has grown without it", info().describe(rank())));
 }
 
 // The barriers have every contact know the token before the file shows it, and the file exist before any init returns.

@@ -16,8 +16,8 @@ std::unique_ptr<Communicator> Communicator::join(const Settings& settings, const
             if (offered) client.exchange(mine, all);
         };
         try {
-            std::unique_ptr<Communicator> grown =
-                init(place.rank, place.size, exchange, settings, cancelled, Lineage{place.members, client.token()});
+            std::unique_ptr<Communicator> grown = init(place.rank, place.size, exchange, settings, cancelled,
+                                                       Lineage{place.members, client.token(), place.generation});
             const std::stop_callback on_cancel(cancelled, [&] { grown->break_off(); });
             grown->synchronize();  // which the members enter once they have committed the attempt
             return grown;

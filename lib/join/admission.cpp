@@ -39,11 +39,12 @@ bool Admission::call_roll() {
     });
 }
 
-void Admission::place(std::span<PeerInfoEnvelope> all, Time deadline) {
+void Admission::place(std::span<PeerInfoEnvelope> all, uint32_t generation, Time deadline) {
     placed_ = true;
     const std::span<PeerInfoEnvelope> theirs = all.last(chosen());
     const auto members = static_cast<int32_t>(all.size() - chosen());
-    for (Placement place{members, static_cast<int32_t>(all.size()), members}; Newcomer& newcomer : chosen_) {
+    Placement place{members, static_cast<int32_t>(all.size()), members, generation};
+    for (Newcomer& newcomer : chosen_) {
         newcomer.connection.send(Notice{Notice::Kind::placement, attempt_, bytes_of(place)}.encode());
         ++place.rank;
     }

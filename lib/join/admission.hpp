@@ -26,7 +26,7 @@ public:
     // Says whether all the chosen still answer.
     bool call_roll();
     // Gives the chosen their ranks, which follow the members', and fills in their envelopes.
-    void place(std::span<PeerInfoEnvelope> all, Time deadline);
+    void place(std::span<PeerInfoEnvelope> all, uint32_t generation, Time deadline);
     // The address from which each came.
     [[nodiscard]] std::vector<Address> sources() const;
     void send_table(Bytes table, Time deadline);

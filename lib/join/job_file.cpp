@@ -133,6 +133,7 @@ JobFile JobFile::parse(Text text) {
     }
     if (text.size() > longest_file) throw Error(COMM_ERR_ARGUMENT, "it is longer than {} bytes", longest_file);
     std::optional<uint64_t> token;
+    uint32_t generation = 0;
     std::vector<Contact> contacts;
     for (Text line = take_line(*rest); !line.empty(); line = take_line(*rest)) {
         const std::string key = lower_case(take_word(line));
@@ -142,16 +143,19 @@ JobFile JobFile::parse(Text text) {
             } catch (const Error&) {
                 throw Error(COMM_ERR_ARGUMENT, "its token is not 16 hexadecimal digits");  // without showing it
             }
+        } else if (key == "generation") {
+            generation = number_in<uint32_t>(trimmed(line), "generation");
         } else if (key == "member") {
             contacts.push_back(contact_in(line));
         } else if (!key.starts_with('#')) {
-            throw Error(COMM_ERR_ARGUMENT, "a line begins with '{}', not with 'token' or 'member'", printable(key));
+            throw Error(COMM_ERR_ARGUMENT, "a line begins with '{}', not with token, generation or member",
+                        printable(key));
         }
     }
     if (!token) throw Error(COMM_ERR_ARGUMENT, "it has no token");
     if (contacts.empty() || contacts.size() > most_contacts)
         throw Error(COMM_ERR_ARGUMENT, "it has {} members, not 1 to {}", contacts.size(), most_contacts);
-    return {*token, std::move(contacts)};
+    return {*token, generation, std::move(contacts)};
 }
 
 JobFile JobFile::read(const std::string& path) {
@@ -165,7 +169,7 @@ JobFile JobFile::read(const std::string& path) {
 }
 
 std::string JobFile::text() const {
-    std::string text = fmt::format("{} {}\ntoken {:016x}\n", title, format, token);
+    std::string text = fmt::format("{} {}\ntoken {:016x}\ngeneration {}\n", title, format, token, generation);
     for (const Contact& contact : contacts) {
         std::string addresses;
         for (const Address& address : contact.addresses) addresses += (addresses.empty() ? "" : ",") + address.text();

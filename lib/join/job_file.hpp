@@ -24,6 +24,7 @@ struct JobFile {
     static constexpr size_t most_contacts = 16;
 
     uint64_t token = 0;
+    uint32_t generation = 0;  // how many grows have taken newcomers in
     std::vector<Contact> contacts;
 
     // Both throw COMM_ERR_ARGUMENT with the cause, and `read` with the path too.

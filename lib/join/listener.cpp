@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <filesystem>
-#include <map>
 
 #include "lib/base/parse.hpp"
 #include "lib/base/per_process.hpp"
@@ -85,7 +84,13 @@ Listener::~Listener() {
 
 bool Listener::accept_token(uint64_t token) {
     const std::scoped_lock lock(mutex_);
-    return tokens_.insert(token).second && tokens_.size() == 1;
+    return tokens_.try_emplace(token).second && tokens_.size() == 1;
+}
+
+uint32_t Listener::note_generation(uint64_t token, uint32_t generation) {
+    const std::scoped_lock lock(mutex_);
+    uint32_t& latest = tokens_.at(token);
+    return latest = std::max(latest, generation);
 }
 
 size_t Listener::waiting() {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <condition_variable>
+#include <map>
 #include <mutex>
-#include <set>
 #include <thread>
 
 #include "lib/base/settings.hpp"
@@ -31,6 +31,8 @@ public:
 
     // Lets in newcomers that show this token too, and says whether it is the first.
     bool accept_token(uint64_t token);
+    // Notes that this process has been in that generation of the token's job, and returns the latest that it has.
+    uint32_t note_generation(uint64_t token, uint32_t generation);
 
     [[nodiscard]] size_t waiting();
     // Those that have waited longest, or none if fewer than `least` wait by the deadline.
@@ -51,7 +53,7 @@ private:
 
     std::mutex mutex_;
     std::condition_variable arrived_;
-    std::set<uint64_t> tokens_;
+    std::map<uint64_t, uint32_t> tokens_;  // with their latest generations
     std::list<Newcomer> waiting_;
     bool stopping_ = false;
     std::thread thread_;

@@ -52,6 +52,7 @@ struct Placement {
     int32_t rank;
     int32_t size;
     int32_t members;  // the ranks from there on are newcomers
+    uint32_t generation;
 
     static Placement decode(Bytes body);
 };

@@ -1,13 +1,17 @@
-"""examples/survive.c keeps summing through a kill, however its ranks were started."""
+"""examples/survive.c and replace.c keep summing through a kill, however their ranks were started."""
 
 import os
 import re
 import signal
 import socket
 import subprocess
+import tempfile
+import time
 import unittest
+from pathlib import Path
 
 SURVIVE = os.environ["SURVIVE"]
+REPLACE = os.environ["REPLACE"]
 
 
 class Survive(unittest.TestCase):
@@ -39,6 +43,22 @@ class Survive(unittest.TestCase):
             self.check(
                 subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=200, check=False).stdout, victim
             )
+
+
+class Replace(unittest.TestCase):
+    @unittest.skipUnless("MPIRUN" in os.environ, "this build has no mpirun")
+    def test_a_process_from_outside_mpirun_takes_the_place_of_rank_0(self):
+        with tempfile.TemporaryDirectory() as folder:
+            job_file = Path(folder, "a job")
+            options = {"env": {**os.environ, "COMM_JOB_FILE": str(job_file)}, "stdout": subprocess.PIPE, "text": True}
+            command = [os.environ["MPIRUN"], "--enable-recovery", "-x", "COMM_JOB_FILE", "-np", "4", REPLACE, "0"]
+            with subprocess.Popen(command, **options) as job:
+                while not job_file.exists() and job.poll() is None:
+                    time.sleep(0.01)
+                output = subprocess.run([REPLACE, "--join"], timeout=200, check=True, **options).stdout
+                output += job.communicate(timeout=200)[0]
+        totals = re.findall(r"^rank (\d) finished with a total of (\d+)$", output, re.MULTILINE)
+        self.assertEqual(sorted(totals), [(str(rank), str(20 * 10)) for rank in range(4)], output)
 
 
 if __name__ == "__main__":

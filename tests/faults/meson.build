@@ -172,8 +172,8 @@ if is_variable('survive')
     'faults example',
     python,
     args: files('example_test.py'),
-    env: {'SURVIVE': survive.full_path()} + mpirun_environment,
-    depends: survive,
+    env: {'SURVIVE': survive.full_path(), 'REPLACE': replace.full_path()} + mpirun_environment,
+    depends: [survive, replace],
     suite: 'faults',
     timeout: 600,
   )

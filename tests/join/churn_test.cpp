@@ -162,20 +162,26 @@ TEST_CASE("a job keeps its size, and its sums, while random ranks and newcomers 
 TEST_CASE("a rank that lives through many replacements keeps no descriptor, thread or memory of them") {
     faults::on_each_transport([] {
         Supervisor supervisor(3);
+        // The least of a few rounds, since a TCP link now and then has some more blocks for replay.
         const auto run_rounds = [&](unsigned rounds) {
+            size_t least_heap = SIZE_MAX;
+            Usage usage{};
             for (unsigned round = 0; round < rounds; ++round) {
                 supervisor.kill_and_replace(1 + round % 2);
                 supervisor.await_full_size();
+                usage = supervisor.usage_of(0);
+                if (round + 8 >= rounds) least_heap = std::min(least_heap, usage.heap);
             }
-            return supervisor.usage_of(0);
+            usage.heap = least_heap;
+            return usage;
         };
-        const Usage before = run_rounds(4);
-        const Usage after = run_rounds(faults::number_from("CHURN_ROUNDS", 10));
+        const Usage before = run_rounds(8);
+        const Usage after = run_rounds(8 + faults::number_from("CHURN_ROUNDS", 10));
         // Two ranks may dial each other at once, and keep both connections.
         CHECK(after.descriptors <= before.descriptors + 4);
         CHECK(after.threads <= before.threads);
         CHECK(after.shared_mappings <= before.shared_mappings);
-        CHECK(after.heap < before.heap + size_t{256} * 1024);
+        CHECK(after.heap < before.heap + size_t{96} * 1024);
         supervisor.finish();
     });
 }
@@ -189,13 +195,14 @@ TEST_CASE("a death or a lack of memory at any point of a grow leaves one job, an
         const Failing failing = kinds.at(lane / 3);
         setenv("COMM_TRANSPORTS", lane % 2 == 0 ? "shm" : "tcp", 1);
         const unsigned stride = faults::number_from("ALLOCATION_STRIDE", 61);
+        const unsigned first = faults::number_from("FIRST_ALLOCATION", 1);
         Supervisor supervisor(3);
         // The count varies from one grow to the next.
-        for (unsigned allocation = 1, misses = 0; misses < 3; allocation += stride) {
+        for (unsigned allocation = first, misses = 0; misses < 3; allocation += stride) {
             INFO("rank ", rank, " at allocation ", allocation, " with the kind ", lane / 3);
             const bool landed =
                 supervisor.strike(supervisor.slot_of(rank), supervisor.slot_of(newcomer), {allocation, failing});
-            REQUIRE((landed || allocation > 1));
+            REQUIRE((landed || allocation > first));
             misses = landed ? 0 : misses + 1;
             if (rank == newcomer && failing == Failing::never) REQUIRE(supervisor.failed_grows() == 0);
         }

@@ -253,6 +253,40 @@ TEST_CASE("a rank that was left out while frozen does not go on alone once the j
     });
 }
 
+// As when its virtual machine was paused: it has heard nothing, and finds every port of the old job closed.
+TEST_CASE("nor does one that was also cut off" * NEEDS_HOSTS) {
+    faults::on_hosts(2, [](const faults::Hosts& hosts) {
+        const Tally grown;
+        const auto enter = [&](int rank) { hosts.enter(rank == 0 ? 0 : 1); };
+        run(3, {.size = 4, .victims = {1, 2, 3}, .prepare = enter}, [&](Process& self, Comm& comm, const Folder&) {
+            if (self.rank == 0) {
+                hosts.run(
+                    0,
+                    "nft 'add table ip cut; add chain ip cut in { type filter hook input priority 0; policy drop; }'");
+                grown.meet(4);
+                // The others' kernels would go on sending what they said last, though not for minutes.
+                hosts.run(1, "ss --kill dst " + faults::Hosts::address(0) + " >/dev/null");
+                hosts.run(0, "nft delete table ip cut");
+                REQUIRE_ERROR(shrink(comm), COMM_ERR_PEER_LOST, "without it");
+                return;
+            }
+            grown.await(1);
+            if (self.rank < 3) {
+                const comm_config_t brief = with_timeout("2s");
+                Comm survivors;
+                REQUIRE_OK(comm_shrink(comm, &survivors.handle, &brief));
+                comm.destroy();
+                REQUIRE_OK(grow(survivors, 1, "2min"));
+                std::swap(comm.handle, survivors.handle);
+            } else {
+                REQUIRE_OK(comm_join(&comm.handle, nullptr));
+            }
+            grown.add();
+            faults::idle();
+        });
+    });
+}
+
 TEST_CASE("newcomers come from a member's host and from a new one" * NEEDS_HOSTS) {
     faults::on_hosts(3, [](const faults::Hosts& hosts) {
         const std::array host_of{0, 1, 1, 2};

@@ -20,6 +20,7 @@ std::string stored() { return comm::contents_of(FORMAT_1); }
 TEST_CASE("a job file of format 1 is read whole") {
     const JobFile file = JobFile::parse(stored());
     CHECK(file.token == 0x00c0ffee12345678);
+    CHECK(file.generation == 3);
     REQUIRE(file.contacts.size() == 2);
     CHECK(file.contacts[0].port == 40123);
     CHECK(file.contacts[0].pid == 4411);
