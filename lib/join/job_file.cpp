@@ -54,7 +54,7 @@ Number number_in(Text word, const char* what, int base = 10) {
 
 Address address_in(Text word) {
     Address address;
-    const std::string as_v6 = (word.find(':') == Text::npos ? "::ffff:" : "") + std::string(word);
+    const std::string as_v6 = fmt::format("{}{}", word.find(':') == Text::npos ? "::ffff:" : "", word);
     if (inet_pton(AF_INET6, as_v6.c_str(), address.octets.data()) != 1)
         throw Error(COMM_ERR_ARGUMENT, "'{}' is no IP address", printable(word));
     return address;
@@ -172,7 +172,8 @@ std::string JobFile::text() const {
     std::string text = fmt::format("{} {}\ntoken {:016x}\ngeneration {}\n", title, format, token, generation);
     for (const Contact& contact : contacts) {
         std::string addresses;
-        for (const Address& address : contact.addresses) addresses += (addresses.empty() ? "" : ",") + address.text();
+        for (const Address& address : contact.addresses)
+            addresses += fmt::format("{}{}", addresses.empty() ? "" : ",", address.text());
         text += fmt::format("member {} {} {:016x} {} {}\n", contact.port, contact.pid, contact.network,
                             addresses.empty() ? no_addresses : addresses,
                             trimmed(contact.host).empty() ? "unnamed" : printable(contact.host));
