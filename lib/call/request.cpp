@@ -1,6 +1,7 @@
 #include "lib/call/request.hpp"
 
 #include "lib/base/per_process.hpp"
+#include "lib/call/blocked_time.hpp"
 
 namespace comm {
 namespace {
@@ -66,6 +67,9 @@ bool Request::wait_until(Time deadline) {
     if (done()) return true;
     CallbackQueue::check_may_wait();
     const CallbackQueue::Waiting waiting;
+    auto& blocked = per_process<BlockedTime>();
+    blocked.begin_wait();
+    const OnExit unblock([&] { blocked.end_wait(); });
     std::unique_lock lock(mutex_);
     awaited_until_ = std::max(awaited_until_.load(), deadline);
     return comm::wait_until(finished_, lock, deadline, [this] { return done(); });

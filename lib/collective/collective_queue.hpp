@@ -37,6 +37,7 @@ public:
     void abandon(std::vector<Task*>& tasks);
 
     [[nodiscard]] bool busy() const { return running_ != nullptr; }
+    [[nodiscard]] const Task& running() const { return *running_; }  // while it is busy
     // Appends every unfinished task.
     void pending(std::vector<Task*>& tasks) const {
         if (running_ != nullptr) tasks.push_back(running_);

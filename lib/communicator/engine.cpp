@@ -158,7 +158,10 @@ void Engine::run_progress_thread() {
         if (stopping_) return;
         state_ |= driven;
         lock.unlock();
+        in_background_ = true;
+        meter_if_large();
         drive(background_limits_, [this] { return !busy() && (state_ & pending) == 0; });
+        in_background_ = false;
         stop_driving();
         lock.lock();
     }
@@ -167,6 +170,9 @@ void Engine::run_progress_thread() {
 template <class Done>
 void Engine::drive(Backoff::Limits limits, Done done) noexcept {
     Backoff backoff(limits);
+    const OnExit leave_call([this] {
+        if (meter_.in_call()) meter_.leave();
+    });
     try {
         while (!done()) {
             if (control_.broken()) {
@@ -174,10 +180,12 @@ void Engine::drive(Backoff::Limits limits, Done done) noexcept {
                 throw control_.cause();
             }
             if (!advance()) {
+                if (backoff.waited() >= meter_.due()) meter_standstill(backoff.waited());
                 if (backoff.pause()) continue;
                 const Time latest = backoff.since() + limits.patience;
                 const Time now = Clock::now();
                 if (now >= latest) return;
+                meter_standstill(forever);
                 if (!sleep(backoff.since(), now + limits.hook.limit(latest - now))) continue;
             } else if (watchdog_.querying() || ++moves_ % moves_per_look == 0) {
                 advance_and_watch();
@@ -197,6 +205,7 @@ bool Engine::post(Task& task) {
     if (message) stream_queue_ != nullptr ? stream_queue_->post_message(task) : p2p_.post(task);
     const bool complete = !message && collectives_.post(task);
     posting_ = nullptr;
+    if (!complete && is_large(task.call)) meter_if_large();
     return complete;
 }
 
@@ -235,6 +244,7 @@ bool Engine::advance() {
     if (p2p_.busy()) moved |= p2p_.advance(completed_);
     if (stream_queue_ != nullptr) moved |= stream_queue_->advance(completed_);
     if (timeline_) trace(moved);
+    if (moved && meter_.in_call()) meter_move();
     if (!completed_.empty()) finish(nullptr);
     if (moved) of_any_.note();
     return moved;

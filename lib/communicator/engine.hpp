@@ -23,7 +23,7 @@ public:
                                                                       std::unique_ptr<gpu::Proxy> proxy,
                                                                       gpu::Tiers tiers);
     void plan_for(Gpus gpus) { collectives_.plan_for(gpus); }
-    void attach(segment::Ring& ring, std::span<const Place> places) { collectives_.attach(ring, places); }
+    void attach(segment::Ring& ring, std::span<const Place> places);
     [[nodiscard]] Processor& host() { return host_; }
     [[nodiscard]] const CollectiveQueue& collectives() const { return collectives_; }
 
@@ -80,6 +80,14 @@ private:
     void finish_ended_launches();
     void abandon_launches() noexcept;
 
+    // In metering.cpp.
+    static bool is_large(const Call& call) { return (call.input.size() | call.output.size()) >= 256 * kib; }
+    [[nodiscard]] const Call* current_call() const;
+    void meter_if_large();
+    void meter_call(bool held_up);
+    void meter_standstill(Duration so_far);
+    void meter_move();
+
     void trace(bool moved);
     std::span<const Blocker> blockers(bool with_listeners = true);
     bool sleep(Time since, Time latest);
@@ -112,6 +120,8 @@ private:
     Sleep sleep_{control_.waker()};
     std::vector<Blocker> blockers_;
     Watchdog watchdog_{control_, timeout_};
+    WaitMeter& meter_ = control_.meter();
+    bool in_background_ = false;  // the driver is the progress thread
     Motion of_collective_;
     Motion of_any_;
     unsigned moves_ = 0;

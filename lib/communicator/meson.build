@@ -7,6 +7,7 @@ library_sources += files(
   'grow.cpp',
   'job_file.cpp',
   'join.cpp',
+  'metering.cpp',
   'open_receives.cpp',
   'segment_setup.cpp',
   'standstill.cpp',

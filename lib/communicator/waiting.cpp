@@ -34,12 +34,13 @@ bool Backoff::pause() {
         ++polls_;
         since_ = now;
     }
-    if (now - since_ < limits_.spin) {
+    waited_ = now - since_;
+    if (waited_ < limits_.spin) {
         relax();
         return true;
     }
     limits_.hook.run();
-    if (now - since_ >= limits_.yield) return false;
+    if (waited_ >= limits_.yield) return false;
     sched_yield();
     return true;
 }

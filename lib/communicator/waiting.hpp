@@ -37,16 +37,22 @@ public:
 
     explicit Backoff(Limits limits) : limits_(limits) {}
 
-    void reset() { polls_ = 0; }
+    void reset() {
+        polls_ = 0;
+        waited_ = {};
+    }
     // Pauses or yields, or returns false if it is time to sleep.
     bool pause();
     // When the wait began. Only after `pause` has returned false.
     [[nodiscard]] Time since() const { return since_; }
+    // As of the start of the last pause. The first polls are not timed.
+    [[nodiscard]] Duration waited() const { return waited_; }
 
 private:
     Limits limits_;
     unsigned polls_ = 0;
     Time since_;
+    Duration waited_{};
 };
 
 // A thread's sleep, which any of the blockers' links or the waker can end. After `begin` the owner must poll the

@@ -33,6 +33,7 @@ Control::~Control() { leave(longest_delay); }
 void Control::leave(Duration timeout) {
     Job::Lock lock = info_.job->lock();
     if (std::exchange(left_, true)) return;
+    draw_traffic();
     connections_.stop();
     info_.job->unsubscribe(info_.id);
     info_.job->or_disconnect([this] {

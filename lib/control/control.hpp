@@ -7,6 +7,7 @@
 #include "lib/control/shrink_agreement.hpp"
 #include "lib/control/subset_barrier.hpp"
 #include "lib/job/connection_manager.hpp"
+#include "lib/trace/wait_meter.hpp"
 
 namespace comm {
 
@@ -73,6 +74,10 @@ public:
     [[nodiscard]] DeadlockDetector& deadlock_detector() { return deadlock_detector_; }
     void watch_engine(const std::atomic<unsigned>* state);
 
+    [[nodiscard]] WaitMeter& meter() { return meter_; }
+    // For traffic that takes no link. What `read` uses must outlive this, and any thread may call it.
+    void count_traffic(const char* transport, std::function<Traffic()> read);
+
     // Waits briefly to hear that all ranks made this rank's calls too, and returns the neighbours that it still awaits.
     std::vector<int> unconfirmed(Duration wait);
     // The peers that are still there and may lack some of what this rank sent. Only while no call runs.
@@ -101,10 +106,17 @@ private:
         bool certain = true;  // that it ever had the communicator
     };
 
+    struct TrafficSource {
+        const char* transport;
+        std::function<Traffic()> read;
+        Traffic drawn = {};
+    };
+
     void on_message(int member, const ControlMessage& message) override;
     void on_loss(int member, const Loss& loss) override;
     void on_local_error(const Error& error) override;
     Time tick(Poller& poller) override;
+    void add_to(RankStatus& status) override;
 
     void handle(int peer, const Failure& failure);
     void handle(int peer, const LinkSetup& setup);
@@ -114,7 +126,7 @@ private:
     void handle(int peer, const Forgotten& forgotten);
     void handle(int peer, const Probe& probe);
     void handle(int peer, const SubsetSignal& signal);
-    void handle(int /*peer*/, const TransportMessage& /*the job takes these*/) {}
+    void handle(int /*peer*/, const JobMessage auto& /*the job takes these*/) {}
 
     [[nodiscard]] bool is_neighbour(int peer) const;
     void want_link(Lane lane, int peer);
@@ -129,6 +141,7 @@ private:
     void fail_if_peer_left_early();
     void break_if_peer_left_early();
     Time break_if_deadlocked();
+    void draw_traffic() noexcept;
 
     CommInfo info_;
     const FlightRecorder& recorder_;
@@ -138,6 +151,8 @@ private:
     DeadlockDetector deadlock_detector_;
     ShrinkAgreement agreement_;
     SubsetBarrier subset_barrier_{info_};
+    WaitMeter meter_{info_.job->ledger(), info_.members};
+    std::vector<TrafficSource> traffic_sources_;
 
     std::atomic<bool> broken_{false};
     std::optional<Error> error_;

@@ -5,6 +5,7 @@ library_sources += files(
   'failure_checks.cpp',
   'hang_detector.cpp',
   'shrink_agreement.cpp',
+  'status.cpp',
   'subset_barrier.cpp',
   'watchdog.cpp',
 )

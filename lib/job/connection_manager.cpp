@@ -67,6 +67,27 @@ const char* ConnectionManager::transport_to(int peer) const {
     return common.empty() ? "none" : common.front()->name();
 }
 
+void ConnectionManager::draw_traffic() noexcept {
+    for (auto& [key, pair] : pairs_) draw_traffic(pair);
+}
+
+void ConnectionManager::draw_traffic(Pair& pair) const noexcept {
+    if (!pair.link) return;
+    Traffic counted;
+    counted.add(pair.link->counters());
+    info_.job->traffic().draw(pair.transport->name(), counted, pair.drawn);
+}
+
+void ConnectionManager::add_degraded(std::vector<RankStatus::DegradedLink>& links) const {
+    for (const auto& [key, pair] : pairs_) {
+        if (!pair.link) continue;
+        const Transport* const preferred = common_transports(key.first).front();
+        const bool down = pair.attempt && pair.attempt->purpose() == Purpose::repair;
+        if (down || pair.transport != preferred)
+            links.push_back({info_.member_of(key.first), down ? nullptr : pair.transport->name(), preferred->name()});
+    }
+}
+
 Error ConnectionManager::no_link(const Key& key, const Pair& pair) const {
     const std::string reasons = passed_over(key.first, nullptr) + pair.attempt->reasons();
     if (const std::optional<Error> failure = pair.resumable != nullptr ? pair.resumable->failure() : std::nullopt) {
@@ -223,6 +244,7 @@ void ConnectionManager::hand_over(const Key& key, Pair& pair) {
 }
 
 void ConnectionManager::resume(const Key& key, Pair& pair, uint64_t peer_has) {
+    draw_traffic(pair);  // while it still counts for the old path's transport
     const Transport* const before = std::exchange(pair.transport, &pair.attempt->transport());
     const std::string peer = info_.describe(key.first);
     if (const std::optional<Error> failure = pair.resumable->failure()) {

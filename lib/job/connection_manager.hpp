@@ -43,6 +43,10 @@ public:
     [[nodiscard]] bool has_link(int peer) const;
     [[nodiscard]] std::vector<int> undelivered() const;
     [[nodiscard]] const char* transport_to(int peer) const;
+    // Adds to the job's totals.
+    void draw_traffic() noexcept;
+    // Appends the links that are being repaired, or make do with a later transport than the first that both ends have.
+    void add_degraded(std::vector<RankStatus::DegradedLink>& links) const;
 
 private:
     using Key = std::pair<int, Lane>;
@@ -52,6 +56,7 @@ private:
         ResumableLink* resumable = nullptr;  // the same, while its path can be replaced
         ResumableLink* replaying = nullptr;  // the same, while the peer lacks what an earlier path lost
         const Transport* transport = nullptr;
+        Traffic drawn;
 
         uint32_t epoch = 0;
         std::optional<LinkAttempt> attempt;
@@ -66,6 +71,7 @@ private:
     [[nodiscard]] std::string passed_over(int peer, const Transport* chosen) const;
     [[nodiscard]] Error no_link(const Key& key, const Pair& pair) const;
 
+    void draw_traffic(Pair& pair) const noexcept;
     Pair& pair_of(const Key& key);
     void begin(const Key& key, Pair& pair, uint32_t epoch);
     void repair_if_failed(const Key& key, Pair& pair);

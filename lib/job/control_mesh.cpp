@@ -35,6 +35,14 @@ bool ControlMesh::flushed(int member) const {
     return found == peers_.end() || found->second.channel.flushed();
 }
 
+std::vector<int> ControlMesh::members(State state) const {
+    std::vector<int> members;
+    for (const auto& [member, peer] : peers_) {
+        if (peer.active == (state == State::connected)) members.push_back(member);
+    }
+    return members;
+}
+
 void ControlMesh::watch(Poller& poller) const {
     for (const auto& [member, peer] : peers_) {
         peer.channel.watch(poller);

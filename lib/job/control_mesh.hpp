@@ -30,6 +30,12 @@ public:
     // Whether the kernel has all that was sent to the member, or the member is lost.
     [[nodiscard]] bool flushed(int member) const;
 
+    // A member that is being dialled counts as connected.
+    enum class State : uint8_t { connected, lost };
+    [[nodiscard]] std::vector<int> members(State state) const;  // ascending
+    [[nodiscard]] bool is_connected(int member) const { return peers_.contains(member) && peers_.at(member).active; }
+    [[nodiscard]] size_t unacknowledged(int connected) const { return peers_.at(connected).channel.unacknowledged(); }
+
     void watch(Poller& poller) const;
     // After the connector's `serve`. A member's loss comes after its last message.
     void serve(const Poller& poller, const OnMessage& on_message, const OnLoss& on_loss);

@@ -134,6 +134,23 @@ Content get_subset_signal(Reader& in) {
     return signal;
 }
 
+void put(Writer& out, const Survey& survey) { out.put(survey.origin).put(survey.serial); }
+
+Content get_survey(Reader& in) { return Survey{in.get<uint32_t>(), in.get<uint64_t>()}; }
+
+void put(Writer& out, const SurveyAnswer& answer) {
+    put(out, answer.survey);
+    out.put(answer.member).put_text(answer.json);
+}
+
+Content get_survey_answer(Reader& in) {
+    return SurveyAnswer{std::get<Survey>(get_survey(in)), in.get<uint32_t>(), in.get_text()};
+}
+
+void put(Writer& out, const WaitNotice& notice) { out.put(notice); }
+
+Content get_wait_notice(Reader& in) { return in.get<WaitNotice>(); }
+
 }  // namespace
 
 Message encode(const ControlMessage& message) {
@@ -145,8 +162,9 @@ Message encode(const ControlMessage& message) {
 }
 
 ControlMessage decode(Bytes bytes) {
-    constexpr std::array readers{get_failure,           get_link_setup, get_query, get_report,       get_vote,
-                                 get_transport_message, get_forgotten,  get_probe, get_subset_signal};
+    constexpr std::array readers{get_failure,           get_link_setup, get_query, get_report,        get_vote,
+                                 get_transport_message, get_forgotten,  get_probe, get_subset_signal, get_survey,
+                                 get_survey_answer,     get_wait_notice};
     static_assert(readers.size() == std::variant_size_v<Content>);
     Reader in(bytes);
     const auto communicator = in.get<uint64_t>();

@@ -1,6 +1,7 @@
 // What travels on control connections. Decoding checks every length and range but ranks, which need the size.
 #pragma once
 
+#include <concepts>
 #include <optional>
 #include <variant>
 
@@ -36,7 +37,7 @@ struct LinkSetup {
     Message detail;
 };
 
-// From a transport to its counterpart in another process. It belongs to no communicator.
+// From a transport to its counterpart in another process.
 struct TransportMessage {
     uint16_t transport;  // its code
     Message bytes;
@@ -141,8 +142,32 @@ struct Probe {
     std::vector<Hop> hops = {};
 };
 
-using Content =
-    std::variant<Failure, LinkSetup, StatusQuery, StatusReport, Vote, TransportMessage, Forgotten, Probe, SubsetSignal>;
+// Asks every member for its status. See Surveyor.
+struct Survey {
+    uint32_t origin;  // the member that comm-top has asked
+    uint64_t serial;
+};
+
+struct SurveyAnswer {
+    Survey survey;
+    uint32_t member;
+    std::string json;
+};
+
+// "You keep me waiting." Totals since the job began, with times in nanoseconds. See StragglerCheck.
+struct WaitNotice {
+    uint64_t waited;  // for the receiver
+    uint64_t calls;   // in which it did
+    uint64_t in_calls;
+};
+
+using Content = std::variant<Failure, LinkSetup, StatusQuery, StatusReport, Vote, TransportMessage, Forgotten, Probe,
+                             SubsetSignal, Survey, SurveyAnswer, WaitNotice>;
+
+// What belongs to no communicator.
+template <class T>
+concept JobMessage = std::same_as<T, TransportMessage> || std::same_as<T, Survey> || std::same_as<T, SurveyAnswer> ||
+                     std::same_as<T, WaitNotice>;
 
 struct ControlMessage {
     static constexpr uint32_t unknown_rank = UINT32_MAX;

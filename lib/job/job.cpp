@@ -30,6 +30,8 @@ Job::Job(int rank, int size, const Allgather& allgather, Settings settings, std:
     for (const ProcessInfo& member : peer_table_.members) {
         connector_->add_peer(member.addresses.unpacked(), member.port, member.network == info.member.network);
     }
+    straggler_check_ = std::make_unique<StragglerCheck>(peer_table_, rank, *mesh_, log_, [this] { wake(); });
+    surveyor_ = std::make_unique<Surveyor>(peer_table_, rank, *mesh_, log_, [this] { return status(); });
     expect(first_communicator);
     thread_ = start_thread("comm-control", [this] { run(); });
 }
@@ -94,10 +96,12 @@ void Job::run() {
         reporting_errors([&] {
             poller.watch(doorbell_->descriptor(), POLLIN);
             send_for_transports();
+            straggler_check_->send_notices();
             tick_subscribers(poller);
             if (disconnected()) return;
             connector_->watch(poller);
             mesh_->watch(poller);
+            surveyor_->watch(poller);
             held.unlock();
             round_ended_.notify_all();
             poller.wait();
@@ -107,8 +111,19 @@ void Job::run() {
             // Without a descriptor for a new connection, the existing ones must still be served.
             reporting_errors([&] { connector_->serve(poller); });
             mesh_->serve(poller, std::bind_front(&Job::on_message, this), std::bind_front(&Job::on_loss, this));
+            surveyor_->serve(poller);
         });
     }
+    surveyor_->close();
+}
+
+RankStatus Job::status() {
+    RankStatus status;
+    for (const auto& [id, subscriber] : subscribers_) subscriber->add_to(status);
+    status.traffic = traffic_;
+    status.ledger = ledger().summary();
+    status.core_wait = straggler_check_->core_wait();
+    return status;
 }
 
 void Job::tick_subscribers(Poller& poller) {
@@ -184,15 +199,27 @@ bool Job::is_first_warning(int member) {
     return true;
 }
 
-void Job::on_message(int member, ControlMessage message) {
-    if (message.init_has_returned) note_return_of_init();
-    if (const auto* const addressed = std::get_if<TransportMessage>(&message.content)) {
+bool Job::take(int member, const Content& content) {
+    if (const auto* const addressed = std::get_if<TransportMessage>(&content)) {
         for (const std::unique_ptr<Transport>& transport : transports_) {
             if (transport_code(transport->name()) == addressed->transport)
                 transport->on_message(member, addressed->bytes);
         }
-        return;
+    } else if (const auto* const survey = std::get_if<Survey>(&content)) {
+        surveyor_->on_survey(member, *survey);
+    } else if (const auto* const answer = std::get_if<SurveyAnswer>(&content)) {
+        surveyor_->on_answer(*answer);
+    } else if (const auto* const notice = std::get_if<WaitNotice>(&content)) {
+        straggler_check_->on_notice(member, *notice);
+    } else {
+        return false;
     }
+    return true;
+}
+
+void Job::on_message(int member, ControlMessage message) {
+    if (message.init_has_returned) note_return_of_init();
+    if (take(member, message.content)) return;
     if (const auto found = subscribers_.find(message.communicator); found != subscribers_.end()) {
         agenda_.set(message.communicator, Time::min());
         return found->second->on_message(member, message);

@@ -9,6 +9,8 @@
 #include "lib/job/agenda.hpp"
 #include "lib/job/control_mesh.hpp"
 #include "lib/job/peer_table.hpp"
+#include "lib/job/straggler_check.hpp"
+#include "lib/job/surveyor.hpp"
 #include "lib/job/tombstones.hpp"
 #include "lib/transport/transport.hpp"
 
@@ -33,6 +35,8 @@ public:
         virtual void on_local_error(const Error& error) = 0;
         // Called after each of those, a `wake` or a transport's event, and again from the time that it returns.
         virtual Time tick(Poller& poller) = 0;
+        // For a survey.
+        virtual void add_to(RankStatus& /*status*/) {}
 
     protected:
         ~Subscriber() = default;
@@ -49,6 +53,7 @@ public:
     [[nodiscard]] std::span<const std::unique_ptr<Transport>> transports() const { return transports_; }
 
     [[nodiscard]] DoorbellPool& doorbells() { return *doorbells_; }
+    [[nodiscard]] WaitLedger& ledger() { return straggler_check_->ledger(); }
 
     // On this member or another, which says so in its control messages. These need no lock either.
     [[nodiscard]] bool init_has_returned() const { return init_has_returned_; }
@@ -70,6 +75,9 @@ public:
     void unsubscribe(uint64_t communicator) noexcept;
     // The tombstone is sent to any member that still asks about the communicator.
     [[nodiscard]] Tombstones& tombstones() { return tombstones_; }
+    [[nodiscard]] TrafficTotals& traffic() { return traffic_; }
+    // Acts on a JobMessage, and says whether the content is one.
+    bool take(int member, const Content& content);
     // Of all transports, as of this round.
     [[nodiscard]] Transport::Events transport_events() const { return transport_events_; }
     void connect(int member) { mesh_->connect(member); }  // in the round that `subscribe` or `wake` starts
@@ -95,6 +103,7 @@ public:
 private:
     PeerInfo open(int rank, int size, std::optional<PciAddress> gpu);
     void run();
+    RankStatus status();
     void send_for_transports();
     void tick_subscribers(Poller& poller);
     void redeliver(uint64_t communicator);
@@ -109,6 +118,8 @@ private:
     std::unique_ptr<Connector> connector_;
     std::unique_ptr<ControlMesh> mesh_;
     std::vector<std::unique_ptr<Transport>> transports_;
+    std::unique_ptr<StragglerCheck> straggler_check_;
+    std::unique_ptr<Surveyor> surveyor_;
 
     std::mutex mutex_;
     std::condition_variable round_ended_;
@@ -117,6 +128,7 @@ private:
     Transport::Events transport_events_;
     std::map<uint64_t, std::vector<std::pair<int, ControlMessage>>> early_;  // for the expected communicators
     Tombstones tombstones_;
+    TrafficTotals traffic_;
     std::map<int, Stopwatch::time_point> warned_;
     std::atomic<bool> init_has_returned_{false};
     bool stopping_ = false;

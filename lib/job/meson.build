@@ -8,5 +8,9 @@ library_sources += files(
   'job.cpp',
   'link_attempt.cpp',
   'peer_table.cpp',
+  'rank_status.cpp',
+  'status_endpoint.cpp',
+  'straggler_check.cpp',
+  'surveyor.cpp',
   'tombstones.cpp',
 )

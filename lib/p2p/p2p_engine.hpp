@@ -25,6 +25,11 @@ public:
     [[nodiscard]] bool waiting() const { return !busy_.empty() || !awaited_.empty(); }
     // Appends the unfinished tasks that only this peer can complete.
     void pending(int peer, std::vector<Task*>& tasks) const;
+    // With the peer that has been busy the longest, or else an open receive. Null if there is none.
+    [[nodiscard]] const Call* oldest_call() const {
+        const Task* const task = busy_.empty() ? open_.tasks.oldest() : busy_.front().queue->pending().oldest();
+        return task != nullptr ? &task->call : nullptr;
+    }
     void blockers(std::vector<Blocker>& blockers);
     // When the wait that has stood still the longest last moved, or `now` if there is none.
     Time last_move(Time now);

@@ -1,1 +1,1 @@
-library_sources += files('flight_recorder.cpp', 'timeline.cpp', 'trace_file.cpp')
+library_sources += files('flight_recorder.cpp', 'timeline.cpp', 'trace_file.cpp', 'wait_ledger.cpp', 'wait_meter.cpp')

@@ -80,6 +80,7 @@ private:
             hang_detector_.on_report(peer, *report);
         if (const auto* const probe = std::get_if<Probe>(&message.content)) deadlock_detector_.on_probe(peer, *probe);
         if (const auto* const vote = std::get_if<Vote>(&message.content)) agreement_.on_vote(peer, *vote, now_);
+        info_.job->take(peer, message.content);
     }
 
     const CommInfo& info_;
