@@ -81,6 +81,24 @@ comm_doctor = executable(
   install_rpath: tools_rpath,
 )
 
+comm_top = executable(
+  'comm-top',
+  'top/blame.cpp',
+  'top/endpoint.cpp',
+  'top/json.cpp',
+  'top/main.cpp',
+  'top/metrics.cpp',
+  'top/sample.cpp',
+  'top/survey.cpp',
+  'top/table.cpp',
+  'top/terminal.cpp',
+  'top/view.cpp',
+  dependencies: [tools_common, json, threads],
+  override_options: ['optimization=1'],
+  install: true,
+  install_rpath: tools_rpath,
+)
+
 comm_failures = executable(
   'comm-failures',
   'failures/main.cpp',

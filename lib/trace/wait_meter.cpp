@@ -3,11 +3,6 @@
 namespace comm {
 namespace {
 
-// Ranks come to init, a split, a shrink or a grow when they are ready, and none is a straggler for that.
-bool sets_up(const std::optional<Record>& call) {
-    return call && call->signature.kind > CallKind::exscan && !is_message(call->signature.kind);
-}
-
 bool is_same_call(const std::optional<Record>& one, const std::optional<Record>& other) {
     return one && other ? one->number == other->number && one->signature == other->signature : !one && !other;
 }
@@ -24,7 +19,8 @@ void WaitMeter::enter(const std::optional<Record>& call, Counting counting) {
     due_ = shortest_wait;
     if (same_call) return;
     call_ = call;
-    serial_ = sets_up(call) ? 0 : ++ledger_.calls_;
+    // Ranks come to init, a split, a shrink or a grow when they are ready, and none is a straggler for that.
+    serial_ = call && sets_up(call->signature.kind) ? 0 : ++ledger_.calls_;
     entered_ = now.time;
 }
 

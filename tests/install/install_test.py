@@ -81,7 +81,8 @@ class Installed(unittest.TestCase):
         tool = self.prefix / self.options["bindir"] / "comm-perf"
         self.assertIn(str(self.prefix), run("ldd", tool))
         (version,) = self.pkg_config("--modversion", "libcomm")
-        self.assertEqual(run(tool, "--version").strip(), version)
+        for name in ("comm-perf", "comm-doctor", "comm-top"):
+            self.assertEqual(run(tool.with_name(name), "--version").strip(), version)
         programs = list((self.prefix / self.options["libexecdir"] / "libcomm/nccl-tests").glob("*_perf"))
         self.assertEqual([run(program, "--version").strip() for program in programs], [version] * 11)
         self.assertIn(f"soname: [libcomm.so.{version.split('.')[0]}]", run("readelf", "-d", self.library, LC_ALL="C"))

@@ -1,5 +1,5 @@
-// Tells the origin of a wait from those who pass it on. A rank is to blame for a peer's wait for it only as far as it spent
-// less time in calls than that peer: one that passes a wait on is in its call all along.
+// Tells the origin of a wait from those who pass it on. A rank is to blame for a peer's wait for it only as far as it
+// spent less time in calls than that peer: one that passes a wait on is in its call all along.
 #pragma once
 
 #include "tools/top/sample.hpp"

@@ -12,14 +12,14 @@
 #include "tools/common/job.hpp"
 #include "tools/top/survey.hpp"
 #include "tools/top/terminal.hpp"
-#include "tools/top/trace.hpp"
 
 namespace comm::top {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::string_view help = R"(Shows every rank of this user's running libcomm jobs, from any of their hosts, and which rank the others wait for.
+constexpr std::string_view usage =
+    R"(Shows every rank of this user's running libcomm jobs, from any of their hosts, and which rank the others wait for.
 
 Usage: comm-top [--once | --json | --prometheus]
        comm-top [--json] --trace FILE...
@@ -52,7 +52,7 @@ std::optional<Options> parse_options(std::span<char* const> arguments) {
     Options options;
     for (const std::string_view word : arguments) {
         if (word == "-h" || word == "--help" || word == "--version") {
-            write_out(word == "--version" ? tools::library_version() + '\n' : std::string(help));
+            write_out(word == "--version" ? tools::library_version() + '\n' : std::string(usage));
             return {};
         }
         if (word == "--once" || word == "--json" || word == "--prometheus") {
@@ -102,7 +102,7 @@ void refresh_until_quit() {
 }
 
 int run(const Options& options) {
-    if (options.traces) return tools::summarize_traces(*options.traces, options.format == "--json");
+    if (options.traces) throw tools::UsageError("this build cannot read timelines");
     const char* const terminal = std::getenv("TERM");  // NOLINT(concurrency-mt-unsafe): there is one thread yet
     const bool has_screen = isatty(STDOUT_FILENO) != 0 && (terminal == nullptr || terminal != std::string_view("dumb"));
     options.format.empty() && has_screen ? refresh_until_quit() : print_once(options.format);

@@ -100,7 +100,8 @@ void Terminal::draw() {
     std::string screen;
     for (ptrdiff_t i = 0; i < page_; ++i) {
         const Line row = first_ + i < last ? rows[static_cast<size_t>(first_ + i)] : Line{};
-        screen += fmt::format("\033[{}H\033[K{}{}\033[m", i + 1, style_codes.at(static_cast<size_t>(row.style)), row.text);
+        screen +=
+            fmt::format("\033[{}H\033[K{}{}\033[m", i + 1, style_codes.at(static_cast<size_t>(row.style)), row.text);
     }
     std::string footer = "q quits";
     if (std::ssize(rows) > page_) footer += fmt::format("; arrows scroll ({}-{} of {})", first_ + 1, last, rows.size());

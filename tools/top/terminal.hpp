@@ -9,8 +9,8 @@
 
 namespace comm::top {
 
-// Takes over the terminal of standard output, and leaves it as it was. It blocks the signals that would end the process,
-// so it must be made before any other thread.
+// Takes over the terminal of standard output, and leaves it as it was. It blocks the signals that would end the
+// process, so it must be made before any other thread.
 class Terminal {
 public:
     Terminal();

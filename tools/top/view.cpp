@@ -50,7 +50,8 @@ void judge(JobView& view, const JobSample& job, const std::vector<Blame>& recent
         if (rank.state != "frozen" || waited == 0) continue;
         return name_straggler(
             view, rank.rank,
-            fmt::format("is frozen or cut off: it does not answer, and rank {} has waited {:.1f} s for it", waiter, waited));
+            fmt::format("is frozen or cut off: it does not answer, and rank {} has waited {:.1f} s for it", waiter,
+                        waited));
     }
     if (const size_t rank = most_blamed(present); present[rank].amount >= shortest_hang && job.ranks[rank].answer) {
         return name_straggler(view, rank,
@@ -58,10 +59,11 @@ void judge(JobView& view, const JobSample& job, const std::vector<Blame>& recent
                                           present[rank].waiter, present[rank].amount));
     }
     if (const size_t rank = most_blamed(recent); recent[rank].amount >= straggler_share) {
-        return name_straggler(view, rank,
-                              fmt::format("is the straggler: it is late for its calls, and keeps rank {} waiting {:.0f}% "
-                                          "of the time",
-                                          recent[rank].waiter, 100 * recent[rank].amount));
+        return name_straggler(
+            view, rank,
+            fmt::format("is the straggler: it is late for its calls, and keeps rank {} waiting {:.0f}% "
+                        "of the time",
+                        recent[rank].waiter, 100 * recent[rank].amount));
     }
     if (const size_t rank = most_blamed(total); total[rank].amount > straggler_share * view.age) {
         return name_straggler(view, rank,
