@@ -8,7 +8,7 @@ packages_for() {
             libhwloc-dev libopenmpi-dev openmpi-bin
         ;;
     test-build) echo doctest-dev cmake ccache ;;
-    test) echo make binutils gfortran mpich libmpich-dev iproute2 nftables iperf3 ;;
+    test) echo make binutils gfortran mpich libmpich-dev iproute2 nftables iperf3 tmux ;;
     softroce) echo qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers ibverbs-utils perftest ;;
     slurm) echo slurm-wlm munge ;;
     mpi-programs) echo hpcc lammps lammps-examples python3-venv ;;
@@ -48,6 +48,20 @@ require() {
     local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
     "${apt[@]}" update || say "Some package lists could not be updated; trying those at hand."
     quietly "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" || die "cannot install: ${missing[*]}"
+}
+
+# Puts promtool on the path. Its package is unpacked and not installed, which would start a Prometheus server.
+use_promtool() {
+    local folder=$cache/promtool package=prometheus
+    ! command -v promtool >/dev/null && command -v apt-get >/dev/null || return 0
+    if [ ! -x "$folder/promtool" ]; then
+        ! apt-cache show promtool 2>/dev/null | grep -q '^Filename:' || package=promtool # from Debian 13 on
+        mkdir -p "$folder"
+        (cd "$scratch" && quietly apt-get download "$package" &&
+            dpkg-deb --fsys-tarfile "$package"_*.deb | tar -x -C "$folder" --strip-components 3 ./usr/bin/promtool) ||
+            say "Cannot get promtool from the package $package, so comm-top's metrics are not shown to it."
+    fi
+    PATH=$PATH:$folder
 }
 
 # python_environment FILE [BASE]: prints the folder of a virtual environment with the packages that FILE lists, and those

@@ -58,8 +58,10 @@ sanitized_build() {
 
 # Every test that needs no virtual machine.
 stage_release() {
-    local path=$PATH nvidia
+    local path nvidia
     once release_build
+    use_promtool
+    path=$PATH
     use_torch
     nvidia=$(python_environment "$root/tools/dev.d/nvidia.txt")
     nvidia=$(echo "$nvidia"/lib/python3*/site-packages/nvidia)

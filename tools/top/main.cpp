@@ -12,6 +12,7 @@
 #include "tools/common/job.hpp"
 #include "tools/top/survey.hpp"
 #include "tools/top/terminal.hpp"
+#include "tools/top/trace.hpp"
 
 namespace comm::top {
 namespace {
@@ -102,7 +103,7 @@ void refresh_until_quit() {
 }
 
 int run(const Options& options) {
-    if (options.traces) throw tools::UsageError("this build cannot read timelines");
+    if (options.traces) return tools::summarize_traces(*options.traces, options.format == "--json");
     const char* const terminal = std::getenv("TERM");  // NOLINT(concurrency-mt-unsafe): there is one thread yet
     const bool has_screen = isatty(STDOUT_FILENO) != 0 && (terminal == nullptr || terminal != std::string_view("dumb"));
     options.format.empty() && has_screen ? refresh_until_quit() : print_once(options.format);
