@@ -27,6 +27,17 @@ test(
   timeout: 300,
 )
 
+late_rank = executable('late_rank', 'late_rank.c', c_args: '-D_GNU_SOURCE', dependencies: libcomm_dep)
+test(
+  'comm-top --trace',
+  python,
+  args: files('trace_test.py'),
+  env: {'COMM_TOP': comm_top.full_path(), 'LATE_RANK': late_rank.full_path()},
+  depends: [comm_top, late_rank],
+  is_parallel: false,
+  timeout: 300,
+)
+
 faults = shared_module('faults', 'faults.c', include_directories: public_includes)
 perf_environment = {'COMM_PERF': comm_perf.full_path(), 'FAULTS': faults.full_path()}
 
