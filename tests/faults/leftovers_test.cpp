@@ -63,12 +63,13 @@ TEST_CASE("aborts and shrinks while links are being made leave no descriptor and
     });
 }
 
-// Ranks 0 and 3 of 6 are no neighbours, so only the communicator that needs their link is broken by the missing route.
+// Neither init nor the ring of a split connects ranks 0 and 3 of 8, so the missing route fails their first dial at
+// once, and breaks only the communicator that needs it.
 TEST_CASE("a peer that was once unreachable is told of a failure like any other" * NEEDS_HOSTS) {
-    on_hosts(3, [](const Hosts& hosts) {
+    on_hosts(4, [](const Hosts& hosts) {
         harness::run_processes(
-            {.size = 6, .environment = {{"COMM_ALGORITHM", "ring"}}, .watchdog = 1min}, [&](Process& self) {
-                hosts.enter(self.rank == 0 ? 0 : self.rank == 3 ? 1 : 2);
+            {.size = 8, .environment = {{"COMM_ALGORITHM", "ring"}}, .watchdog = 40s}, [&](Process& self) {
+                hosts.enter(self.rank == 0 ? 0 : self.rank == 3 ? 1 : self.rank < 3 ? 2 : 3);
                 const Comm world(self);
                 Comm first;
                 Comm second;
@@ -84,7 +85,8 @@ TEST_CASE("a peer that was once unreachable is told of a failure like any other"
                 self.barrier();
                 if (self.rank == 0) REQUIRE_OK(comm_send(&value, 1, COMM_INT32, 3, 0, second, nullptr));
                 if (self.rank == 3) REQUIRE_OK(comm_recv(&value, 1, COMM_INT32, 0, 0, second, nullptr));
-                if (self.rank % 3 != 0) REQUIRE_OK(second.destroy());  // so that none of them passes the failure on
+                if (self.rank != 0 && self.rank != 3)
+                    REQUIRE_OK(second.destroy());  // so that none of them passes the failure on
                 self.barrier();
                 if (self.rank == 0) REQUIRE_OK(comm_abort(second));
                 if (self.rank == 3) REQUIRE_ERROR(await_failure(second), COMM_ERR_ABORTED, named(0));
