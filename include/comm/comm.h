@@ -101,7 +101,7 @@ typedef COMM_ENUM(comm_op) {
  * for the ranks just below those of `inout`. Both are aligned for any type of that size, up to 64 bytes, and do not
  * overlap. It returns 0; anything else breaks the communicator, with COMM_ERR_ABORTED.
  * It runs on the caller's thread or on the communicator's progress thread, one call at a time for each communicator,
- * and must make no call on that communicator and wait for none. */
+ * and must make no call on that communicator and wait for none: those fail with COMM_ERR_ARGUMENT. */
 typedef struct comm_reduction {
     size_t element_bytes; /* 1 or more */
     int (*combine)(void* context, const void* in, void* inout, size_t count);

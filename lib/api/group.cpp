@@ -172,7 +172,8 @@ std::vector<Batch::Entry> record_group() {
     return std::move(group.calls);
 }
 
-void check_not_grouped(const Communicator& communicator, const char* function) {
+void check_not_grouped(Communicator& communicator, const char* function) {
+    if (is_reducing_for(&communicator.engine().host())) throw call_from_reduction();
     if (open_group != nullptr && open_group->uses(communicator)) {
         throw Error(COMM_ERR_ARGUMENT, "comm has calls in an open group: call comm_group_end before {}", function);
     }

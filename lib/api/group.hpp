@@ -23,8 +23,9 @@ void note_refusal() noexcept;
 // Ends the innermost group, and returns its calls, unmade.
 std::vector<Batch::Entry> record_group();
 
-// Throws if this thread's open group has calls on the communicator, which `function` would overtake.
-void check_not_grouped(const Communicator& communicator, const char* function);
+// Throws if this thread's open group has calls on the communicator, which `function` would overtake, or if the
+// thread is in one of the communicator's reduction functions, which `function` would wait for.
+void check_not_grouped(Communicator& communicator, const char* function);
 // Throws if the request cannot be done before this thread ends its group.
 void check_not_grouped(const Request& request);
 

@@ -30,7 +30,7 @@ struct Call {
     [[nodiscard]] comm_dtype_t dtype() const { return static_cast<comm_dtype_t>(signature.dtype); }
     [[nodiscard]] size_t element() const { return custom.combine != nullptr ? custom.element_bytes : size_of(dtype()); }
     [[nodiscard]] Reduction reduction() const {
-        if (kernel == nullptr) return {.element = element(), .dtype = dtype(), .custom = &custom};
+        if (kernel == nullptr) return {.element = element(), .dtype = dtype(), .custom = &custom, .host = processor};
         return {kernel, size_of(dtype()), dtype(), static_cast<comm_op_t>(signature.op)};
     }
     // Of a receive.
@@ -66,12 +66,13 @@ class Request;
 // One run of a call, from its submission until it is done.
 struct Task {
     explicit Task(const Call& of) : call(of) {}
-    explicit Task(std::shared_ptr<const Call> of) : call(*of), owned(std::move(of)) {}
+    explicit Task(std::shared_ptr<const Call> of) : call(*of), owned(std::move(of)), processor(call.processor) {}
 
-    const Call& call;                   // valid until the task is done
-    std::shared_ptr<const Call> owned;  // the same, unless a blocked caller drives it
-    std::shared_ptr<Request> request;   // which owns the task, unless a blocked caller does
-    Task* older = nullptr;              // its neighbours in a TaskList
+    const Call& call;                      // valid until the task is done
+    std::shared_ptr<const Call> owned;     // the same, unless a blocked caller drives it
+    std::shared_ptr<Request> request;      // which owns the task, unless a blocked caller does
+    const Processor* processor = nullptr;  // the call's, for a request to read at any time
+    Task* older = nullptr;                 // its neighbours in a TaskList
     Task* newer = nullptr;
     bool by_lanes = false;  // a message that has gone from kernel to kernel
     bool done = false;

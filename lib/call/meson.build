@@ -1,1 +1,1 @@
-library_sources += files('callback_queue.cpp', 'request.cpp', 'signature.cpp', 'wait_detector.cpp')
+library_sources += files('callback_queue.cpp', 'reduction_scope.cpp', 'request.cpp', 'signature.cpp', 'wait_detector.cpp')

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "lib/base/wire.hpp"
+#include "lib/call/reduction_scope.hpp"
 #include "lib/reduce/custom.hpp"
 #include "lib/reduce/reduce.hpp"
 #include "lib/transport/link.hpp"
@@ -15,11 +16,12 @@ struct Reduction {
     comm_dtype_t dtype{};
     comm_op_t op{};
     const comm_reduction_t* custom = nullptr;  // the caller's function, if there is no kernel
+    const Processor* host = nullptr;           // of the communicator that runs that
 
     // On the host. `out` holds whole elements.
     void run(MutableBytes out, std::span<const std::byte* const> operands, Division division) const {
         if (kernel == nullptr) [[unlikely]]
-            return reduce_custom(*custom, out.data(), operands, out.size() / element);
+            return reduce_custom_for(host, *custom, out.data(), operands, out.size() / element);
         kernel(out.data(), operands, out.size() >> std::countr_zero(element), division);
     }
 };

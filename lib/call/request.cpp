@@ -1,5 +1,7 @@
 #include "lib/call/request.hpp"
 
+#include <algorithm>
+
 #include "lib/base/per_process.hpp"
 #include "lib/call/blocked_time.hpp"
 
@@ -17,13 +19,18 @@ struct CallbackCount {
 }  // namespace
 
 std::span<Task* const> Request::arm(std::span<const std::shared_ptr<const Call>> calls) {
+    const auto is_own = [](const std::shared_ptr<const Call>& call) { return is_reducing_for(call->processor); };
+    if (is_reducing() && std::ranges::any_of(calls, is_own)) {
+        cancel(call_from_reduction());
+        throw call_from_reduction();
+    }
+    std::unique_lock lock(mutex_);
     tasks_.reserve(calls.size());
     task_pointers_.reserve(calls.size());
     for (const std::shared_ptr<const Call>& call : calls) {
         task_pointers_.push_back(&tasks_.emplace_back(call));
         tasks_.back().request = shared_from_this();
     }
-    std::unique_lock lock(mutex_);
     remaining_ = tasks_.size();
     if (tasks_.empty()) {
         for (const std::function<void()>& callback : announce(lock)) callback();
@@ -71,6 +78,8 @@ bool Request::wait_until(Time deadline) {
     blocked.begin_wait();
     const OnExit unblock([&] { blocked.end_wait(); });
     std::unique_lock lock(mutex_);
+    const auto is_held_up = [](const Task& task) { return is_reducing_for(task.processor) && !task.done; };
+    if (is_reducing() && std::ranges::any_of(tasks_, is_held_up)) throw call_from_reduction();
     awaited_until_ = std::max(awaited_until_.load(), deadline);
     return comm::wait_until(finished_, lock, deadline, [this] { return done(); });
 }

@@ -25,7 +25,8 @@ using SharedFlag = std::shared_ptr<std::atomic<bool>>;
 // The calls of one group, over any communicators. It is done when all are, and fails with the first that fails.
 class Request : public std::enable_shared_from_this<Request> {
 public:
-    // Returns a task for each call, which keeps the request alive until it finishes. If it throws, nothing has changed.
+    // Returns a task for each call, which keeps the request alive until it finishes. If it runs out of memory, nothing
+    // has changed. It refuses calls from a reduction's function on its own communicator, and is then cancelled.
     std::span<Task* const> arm(std::span<const std::shared_ptr<const Call>> calls);
     // In place of `arm`, if its calls will never begin.
     void cancel(const Error& error);

@@ -98,6 +98,88 @@ TEST_CASE("a function that fails breaks the communicator, and names its rank") {
     });
 }
 
+// Adds, after it has run the action that is its context.
+int act_and_add(void* context, const void* in, void* inout, size_t /*count*/) {
+    (*static_cast<std::function<void()>*>(context))();
+    *static_cast<int32_t*>(inout) += *static_cast<const int32_t*>(in);
+    return 0;
+}
+
+// Of the ranks of `comm`, on the caller's thread or else on the progress thread.
+int32_t count_while(comm_t comm, bool blocking, std::function<void()> action) {
+    const comm_reduction_t how{sizeof(int32_t), act_and_add, &action, 1};
+    int32_t count = 1;
+    comm_request_t request = nullptr;
+    if (!blocking) REQUIRE_OK(comm_group_start());
+    REQUIRE_OK(comm_allreduce_custom(&count, &count, 1, &how, comm, nullptr));
+    if (blocking) return count;
+    REQUIRE_OK(comm_group_end(&request));
+    finish(request);
+    return count;
+}
+
+void check_refused(comm_status_t status) {
+    CHECK(status == COMM_ERR_ARGUMENT);
+    CHECK(std::string_view(comm_last_error()).find("no call on its communicator") != std::string_view::npos);
+}
+
+TEST_CASE("a function's calls and waits on its own communicator are refused, and leave it usable") {
+    run_on_shm_and_tcp({.size = 2}, [](Rank& self) {
+        comm_t comm = self.comm;
+        int32_t message = 0;
+        comm_persistent_t recorded = nullptr;
+        REQUIRE_OK(comm_group_start());
+        REQUIRE_OK(comm_barrier(comm));
+        REQUIRE_OK(comm_group_end_persistent(&recorded));
+        int runs = 0;
+        const auto call_own = [&] {
+            comm_request_t request = nullptr;
+            comm_t made = nullptr;
+            check_refused(comm_barrier(comm));
+            check_refused(comm_send(&message, 1, COMM_INT32, self.rank, 0, comm, nullptr));
+            check_refused(comm_start(recorded, nullptr));
+            check_refused(comm_start(recorded, &request));
+            CHECK(comm_group_start() == COMM_OK);
+            CHECK(comm_barrier(comm) == COMM_OK);
+            check_refused(comm_group_end(&request));
+            check_refused(comm_split(comm, 0, 0, &made, nullptr));
+            check_refused(comm_shrink(comm, &made, nullptr));
+            check_refused(comm_flush(comm));
+            check_refused(comm_destroy(comm));
+            ++runs;
+        };
+        for (const bool blocking : {true, false}) CHECK(count_while(comm, blocking, call_own) == 2);
+        CHECK(runs == 2);
+        REQUIRE_OK(comm_persistent_free(recorded));
+
+        comm_request_t receive = nullptr;
+        REQUIRE_OK(comm_group_start());
+        REQUIRE_OK(comm_recv(&message, 1, COMM_INT32, self.rank, 0, comm, nullptr));
+        REQUIRE_OK(comm_group_end(&receive));
+        CHECK(count_while(comm, true, [&] { check_refused(comm_wait(receive)); }) == 2);
+        REQUIRE_OK(comm_send(&runs, 1, COMM_INT32, self.rank, 0, comm, nullptr));
+        finish(receive);
+        CHECK(message == 2);
+        require_usable(comm);
+    });
+}
+
+TEST_CASE("a function may use another communicator, whose own function may use neither") {
+    harness::run({.size = 2}, [](Rank& self) {
+        comm_t other = nullptr;
+        REQUIRE_OK(comm_split(self.comm, 0, 0, &other, nullptr));
+        const auto use_other = [&] {
+            int32_t one = 1;
+            finish(start_sum(&one, 1, other));
+            CHECK(one == 2);
+            REQUIRE_OK(comm_flush(other));  // so that this thread drives the next call
+            CHECK(count_while(other, true, [&] { check_refused(comm_barrier(self.comm)); }) == 2);
+        };
+        CHECK(count_while(self.comm, true, use_other) == 2);
+        REQUIRE_OK(comm_destroy(other));
+    });
+}
+
 TEST_CASE("recorded scans, uneven gathers and reductions keep copies of their arguments") {
     harness::run({.size = 3}, [](Rank& self) {
         int64_t digit = 0;
