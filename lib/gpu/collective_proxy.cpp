@@ -79,14 +79,11 @@ void CollectiveProxy::check_lanes() const {
 void CollectiveProxy::execute(ExecutionPlan& plan, Stage stage) {
     const Call& call = *call_;
     stage_ = stage;
-    weight_.reset();
+    weight_ = call.on_gpu ? Weight::of(call) : std::nullopt;
     Binding binding = binding_of(call, digest_);
-    if (!call.on_gpu) {
-        if (call.input_copy) binding.input = copy_input(call, input_copy_room_);
-    } else if (call.input_copy && call.input_copy->weighted) {
-        weight_ = {call.input, call.dtype(), call.input_copy->weight, call.input_copy->weight_at};
-        if (call.input.data() == call.output.data() && call.input.size() == call.output.size()) multiply_in_place();
-    }
+    if (!call.on_gpu && call.input_copy) binding.input = copy_input(call, input_copy_room_);
+    if (weight_ && call.input.data() == call.output.data() && call.input.size() == call.output.size())
+        multiply_in_place();
     executor_.start(plan, binding);
 }
 

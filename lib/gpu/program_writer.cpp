@@ -3,6 +3,7 @@
 #include <map>
 
 #include "lib/base/hash.hpp"
+#include "lib/gpu/weight.hpp"
 
 namespace comm::gpu {
 namespace {
@@ -120,11 +121,11 @@ private:
         collective.op = static_cast<uint8_t>(call.signature.op);
         collective.dtype =
             static_cast<uint8_t>(gpu_kernels::reduced_as(call.dtype(), static_cast<comm_op_t>(collective.op)));
-        if (!call.input_copy || !call.input_copy->weighted) return;
-        const std::byte* const weight_at = call.input_copy->weight_at;
-        collective.weighted = true;
-        collective.weight = weight_at != nullptr ? address_of(weight_at) : call.input_copy->weight;
-        collective.weight_bytes = weight_at != nullptr ? static_cast<uint8_t>(call.element()) : uint8_t{0};
+        if (const std::optional<Weight> weight = Weight::of(call)) {
+            collective.weighted = true;
+            collective.weight = weight->word;
+            collective.weight_bytes = weight->bytes;
+        }
     }
 
     void add_message(const Call& call) {

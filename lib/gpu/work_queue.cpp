@@ -33,8 +33,8 @@ void WorkQueue::reduce(MutableBytes to, std::span<const std::byte* const> operan
     command.dtype = static_cast<uint8_t>(gpu_kernels::reduced_as(dtype, op));
     command.op = static_cast<uint8_t>(op);
     if (weight_) {
-        command.weight = weight_->at != nullptr ? reinterpret_cast<uint64_t>(weight_->at) : weight_->value;
-        command.weight_bytes = weight_->at != nullptr ? static_cast<uint8_t>(size_of(dtype)) : uint8_t{0};
+        command.weight = weight_->word;
+        command.weight_bytes = weight_->bytes;
     }
     transfer(command, to, operands);
 }

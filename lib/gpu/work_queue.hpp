@@ -7,16 +7,9 @@
 
 #include "lib/base/bytes.hpp"
 #include "lib/gpu/monitor.hpp"
+#include "lib/gpu/weight.hpp"
 
 namespace comm::gpu {
-
-// What the bytes of a call's input are multiplied by as they are read.
-struct Weight {
-    Bytes input;
-    comm_dtype_t dtype;
-    uint64_t value;       // in its first bytes
-    const std::byte* at;  // in its place, unless it is null
-};
 
 // The host's end of the ring of commands, by which it has a running kernel copy and reduce. A command may use what an
 // earlier one wrote; anyone else must wait for a ticket. Nothing here blocks or calls CUDA.

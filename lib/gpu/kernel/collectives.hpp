@@ -99,10 +99,7 @@ private:
         return !waits || context_.all_lanes_reached(context_.device.ticks, lane_.ticks);
     }
 
-    COMM_GPU_INLINE void load_weight() const {
-        const Collective& own = call();
-        cursor_.weight = own.weight_bytes == 0 ? own.weight : context_.weight_at(own.weight, own.weight_bytes);
-    }
+    COMM_GPU_INLINE void load_weight() const { cursor_.weight = context_.weight(call().weight, call().weight_bytes); }
 
     // A peer may have left this collective, and gone on to one in host memory, before its hello is read here. So the
     // host's word comes first, and counts only if there is still no hello.

@@ -65,8 +65,7 @@ private:
             views[index] = {block_.reach(command_.to, command_.bytes), 0, 0};
             context_.shared.holds_half = false;
             job = {.views = views,
-                   .weight = command_.weight_bytes == 0 ? command_.weight
-                                                        : context_.weight_at(command_.weight, command_.weight_bytes),
+                   .weight = context_.weight(command_.weight, command_.weight_bytes),
                    .division = command_.division,
                    .tile = {1, command_.bytes, command_.bytes},
                    .sources = static_cast<uint16_t>(command_.operands),

@@ -104,9 +104,10 @@ struct Context {
         return !block.any(lanes, [&](uint32_t other) { return other != index && observe(counts[other]) < least; });
     }
 
-    // The first bytes of a word, of any alignment.
-    [[nodiscard]] COMM_GPU_INLINE uint64_t weight_at(uint64_t address, uint32_t bytes) const {
-        const Pack pack = gpu_kernels::load_narrowly<Block>(block.reach(address, bytes), bytes);
+    // With 0 `bytes` the word is the weight itself, and otherwise its address, of any alignment.
+    [[nodiscard]] COMM_GPU_INLINE uint64_t weight(uint64_t word, uint32_t bytes) const {
+        if (bytes == 0) return word;
+        const Pack pack = gpu_kernels::load_narrowly<Block>(block.reach(word, bytes), bytes);
         return uint64_t{pack.words[1]} << 32 | pack.words[0];
     }
 
