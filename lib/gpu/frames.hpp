@@ -35,7 +35,6 @@ public:
 
     Frames(MutableBytes arena, size_t owners);
 
-    [[nodiscard]] Bytes arena() const { return arena_; }
     [[nodiscard]] Reserve reserve(size_t owner) const { return {arena_.subspan(owner * reserve_bytes_).data()}; }
     // A frame of at most `wanted` bytes, or none.
     Frame take(Reserve& reserve, size_t wanted);

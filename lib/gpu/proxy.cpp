@@ -26,16 +26,6 @@ Proxy::Proxy(int ordinal, int size)
 
 // The kernel needs nothing more of this thread once it is queued, since CUDA may block the thread until it ends.
 void Proxy::read_mark(Bytes memory, Duration timeout, const std::function<void()>& check) {
-    const auto await_rest = [&, deadline = Clock::now() + timeout] {
-        while (!workspace_->at_rest()) {
-            check();
-            if (Clock::now() > deadline) {
-                throw Error(COMM_ERR_TIMEOUT, "GPU {} has not run a kernel in {:g} s", workspace_->ordinal(),
-                            to_seconds(timeout));
-            }
-            std::this_thread::sleep_for(std::chrono::microseconds(50));
-        }
-    };
     std::byte& probed = workspace_->pinned_frames().front() = {};
     monitor_.begin(1);
     work_queue().copy(&probed, memory.last(1));
@@ -43,7 +33,13 @@ void Proxy::read_mark(Bytes memory, Duration timeout, const std::function<void()
     const WrittenProgram program = program_for_commands(1);
     enqueue_kernel(std::array{KernelRow{workspace_.get(), program.bytes(), 1, nullptr, nullptr}},
                    std::array{workspace_->own_stream()});
-    await_rest();
+    for (const Time deadline = Clock::now() + timeout; !workspace_->at_rest(); std::this_thread::sleep_for(50us)) {
+        check();
+        if (Clock::now() > deadline) {
+            throw Error(COMM_ERR_TIMEOUT, "GPU {} has not run a kernel in {:g} s", workspace_->ordinal(),
+                        to_seconds(timeout));
+        }
+    }
     work_queue().advance();
     monitor_.retire();
     if (probed != Workspace::mark) {

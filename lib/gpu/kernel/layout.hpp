@@ -106,7 +106,6 @@ struct LaneReport {
 struct Verdict {
     static COMM_ELEMENT uint64_t of(uint64_t call, bool staged) { return 2 * call + (staged ? 1 : 0); }
     static COMM_ELEMENT uint64_t call(uint64_t verdict) { return verdict / 2; }
-    static COMM_ELEMENT bool is_staged(uint64_t verdict) { return verdict % 2 == 1; }
 };
 
 // What the host has the lanes do between their own steps. In the ring, the addresses of its operands follow it.

@@ -53,7 +53,6 @@ struct Plan {
     uint64_t row;
     uint64_t slice;
     uint64_t slices;
-    uint64_t ticks;
     uint64_t open_ticks;  // that need not wait for the host's `open`; all, unless it runs the other steps
     uint64_t scratch_slices;
     uint64_t scratch_slice_bytes;
