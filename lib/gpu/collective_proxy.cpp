@@ -16,7 +16,8 @@ CollectiveProxy::CollectiveProxy(Control& control, Proxy& proxy, const Places& p
 void CollectiveProxy::enter(const Call& call) {
     ++collectives_;
     if (call.device_plan && call.device_plan->has_lanes()) return;
-    proxy_.workspace()->board->own().staged[kernel::collective_sequence].store(collectives_, std::memory_order_release);
+    proxy_.workspace()->status_page->own().staged[kernel::collective_sequence].store(collectives_,
+                                                                                     std::memory_order_release);
 }
 
 void CollectiveProxy::start(const Call& call, ExecutionPlan& plan, uint64_t digest) {
@@ -59,9 +60,10 @@ bool CollectiveProxy::decide() {
 }
 
 void CollectiveProxy::announce_staging() {
-    const NoticeBoard& board = *proxy_.workspace()->board;
+    const StatusPage& status_page = *proxy_.workspace()->status_page;
     for_each_place(places_.shared, [&](uint32_t place) {
-        const uint64_t staged = board.of(place).staged[kernel::collective_sequence].load(std::memory_order_acquire);
+        const uint64_t staged =
+            status_page.of(place).staged[kernel::collective_sequence].load(std::memory_order_acquire);
         if (staged >= collectives_) tell(proxy_.monitor().pinned().staged_collectives[place], collectives_);
     });
 }

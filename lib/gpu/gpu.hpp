@@ -7,8 +7,8 @@
 #include <span>
 
 #include "lib/gpu/kernel/program.hpp"
-#include "lib/gpu/notice_board.hpp"
 #include "lib/gpu/program_heap.hpp"
+#include "lib/gpu/status_page.hpp"
 #include "lib/memory/region.hpp"
 
 namespace comm::gpu {
@@ -64,8 +64,9 @@ public:
     [[nodiscard]] virtual ArenaHandle share_arena() const = 0;
     virtual Bytes open_arena(const ArenaHandle& handle) = 0;
 
-    // Peers' kernels may write to the arena until they have left this board, so only then is it used again.
-    std::unique_ptr<NoticeBoard> board;
+    // Peers' kernels may write to the arena until their status pages say that they have left, so only then is it used
+    // again.
+    std::unique_ptr<StatusPage> status_page;
     // Whether its kernels are known to have ended with its communicator.
     std::atomic<bool> drained{false};
 };

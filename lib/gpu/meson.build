@@ -1,6 +1,6 @@
 library_sources += files('collective_proxy.cpp', 'device_plan.cpp', 'frames.cpp', 'kernel_stopper.cpp', 'launcher.cpp')
-library_sources += files('message_router.cpp', 'notice_board.cpp', 'program_writer.cpp', 'proxy.cpp', 'receive_proxy.cpp')
-library_sources += files('send_proxy.cpp', 'stream_queue.cpp', 'tiers.cpp', 'work_queue.cpp')
+library_sources += files('message_router.cpp', 'program_writer.cpp', 'proxy.cpp', 'receive_proxy.cpp')
+library_sources += files('send_proxy.cpp', 'status_page.cpp', 'stream_queue.cpp', 'tiers.cpp', 'work_queue.cpp')
 
 # Only the compiler and the headers: libcuda is opened at run time, so that the library loads where there is none.
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))

@@ -20,9 +20,9 @@ void MessageRouter::post(Task& task) {
 }
 
 void MessageRouter::post_to_host(Task& task, std::optional<uint32_t> number) {
-    NoticeBoard::Notices& notices = proxy_.workspace()->board->own();
-    if (const std::optional<uint32_t> counter = receive_counter_of(task.call, places_)) ++notices.receives[*counter];
-    if (number) notices.staged[*number].store(sequences_[*number].count, std::memory_order_release);
+    StatusPage::Status& status = proxy_.workspace()->status_page->own();
+    if (const std::optional<uint32_t> counter = receive_counter_of(task.call, places_)) ++status.receives[*counter];
+    if (number) status.staged[*number].store(sequences_[*number].count, std::memory_order_release);
     p2p_.post(task);
 }
 
@@ -65,7 +65,7 @@ void MessageRouter::prompt(uint32_t number, Waiting& waiting) {
     const Monitor& monitor = proxy_.monitor();
     const uint32_t place = kernel::place_of(number);
     const bool receiving = kernel::is_receiving(number);
-    const NoticeBoard::Notices& theirs = proxy_.workspace()->board->of(place);
+    const StatusPage::Status& theirs = proxy_.workspace()->status_page->of(place);
     const uint64_t count = sequences_[number].count + 1;
     bool staged = theirs.staged[kernel::sequence_of(places_.own, !receiving)].load(std::memory_order_acquire) >= count;
     if (!staged && !receiving && (monitor.awaited(kernel::for_send) >> place & 1) != 0) {
@@ -88,7 +88,7 @@ void MessageRouter::finish(const Task& task) {
         counters.received.add(call.output.size());
         counters.messages.add(call.signature.kind == CallKind::send ? 1 : 0);
     } else if (const std::optional<uint32_t> counter = receive_counter_of(call, places_)) {
-        --proxy_.workspace()->board->own().receives[*counter];
+        --proxy_.workspace()->status_page->own().receives[*counter];
         if (!call.on_stream) --std::atomic_ref(proxy_.monitor().pinned().host_receives[*counter]);
     }
 }

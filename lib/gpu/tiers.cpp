@@ -35,7 +35,7 @@ std::vector<T> from_all(const Tiers::Exchange& exchange, int size, const T& mine
 
 struct Tiers::Offer {
     ArenaHandle arena;
-    NoticeBoard::Address board;
+    StatusPage::Address status_page;
     PciAddress gpu;
     bool has_gpu;
     bool shares;
@@ -45,7 +45,7 @@ Tiers::Tiers(Control& control, const Settings& settings, Proxy* proxy, const std
              const Exchange& exchange)
     : control_(control), timeout_(settings.timeout), allowed_(settings.device_tiers) {
     if (proxy != nullptr) {
-        proxy->workspace()->board = std::make_unique<NoticeBoard>(segment);
+        proxy->workspace()->status_page = std::make_unique<StatusPage>(segment);
         read_mark(*proxy, proxy->workspace()->arena());  // and so it is ready for the peers
         probe_nics(*proxy);
     }
@@ -86,11 +86,12 @@ void Tiers::probe_sharing(Proxy* proxy, const Exchange& exchange) {
     Workspace* const workspace = proxy == nullptr ? nullptr : proxy->workspace().get();
     if (workspace != nullptr) {
         mine = {.arena = {},
-                .board = workspace->board->address(),
+                .status_page = workspace->status_page->address(),
                 .gpu = pci_address(workspace->ordinal()),
                 .has_gpu = true,
                 .shares = false};
-        if (own_failure.empty() && mine.board.page == 0) own_failure = "the ranks of this host have no shared segment";
+        if (own_failure.empty() && mine.status_page.page == 0)
+            own_failure = "the ranks of this host have no shared segment";
         if (own_failure.empty()) own_failure = failure_of([&] { mine.arena = workspace->share_arena(); });
         mine.shares = own_failure.empty();
     }
@@ -119,7 +120,7 @@ void Tiers::probe_sharing(Proxy* proxy, const Exchange& exchange) {
         places_.whole_host &= all[peer].all != 0;
         if (place == places_.own || (opened.places >> place & 1) == 0) continue;
         if ((all[peer].places >> places_.own & 1) != 0) {
-            workspace->board->connect(place, offers[peer].board);
+            workspace->status_page->connect(place, offers[peer].status_page);
         } else {
             places_.shared ^= uint64_t{1} << place;
             unshared_[local[place]] = fmt::format("{} cannot open this rank's GPU memory", info.mention(local[place]));

@@ -43,12 +43,12 @@ void CudaWorkspace::clear() {
 
 bool CudaWorkspace::is_free_for(const Context& context) const {
     if (&context != &context_ || cuda().cuEventQuery.unchecked(passed_.get()) != CUDA_SUCCESS) return false;
-    if (board) board->leave();
-    return !board || board->is_deserted();
+    if (status_page) status_page->leave();
+    return !status_page || status_page->all_peers_have_left();
 }
 
 void CudaWorkspace::recycle() {
-    board.reset();
+    status_page.reset();
     drained = false;
     opened_.clear();
     programs_.reset();
@@ -205,7 +205,7 @@ std::shared_ptr<Workspace> lease_workspace(int ordinal) {
     }
     if (!leased) leased = std::make_unique<CudaWorkspace>(context);
     return {leased.release(), [](CudaWorkspace* workspace) {
-                if (workspace->drained && workspace->board) workspace->board->leave();
+                if (workspace->drained && workspace->status_page) workspace->status_page->leave();
                 Spares::put(std::unique_ptr<CudaWorkspace>(workspace));
             }};
 }

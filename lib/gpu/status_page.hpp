@@ -9,9 +9,9 @@ namespace comm::gpu {
 
 // Where the ranks of a host that share their arenas tell each other which calls go through the host. A rank with host
 // buffers runs no kernel, so it could not say so in an arena. Each has a page of the host's segment.
-class NoticeBoard {
+class StatusPage {
 public:
-    struct Notices {
+    struct Status {
         // For each sequence, the count of the latest call that went through the host.
         std::array<std::atomic<uint64_t>, kernel::message_sequences + 1> staged;
         // The receives that wait in the host's match queues, from each place and from any.
@@ -25,21 +25,21 @@ public:
     };
 
     // Without a segment it serves only this rank's messages to itself.
-    explicit NoticeBoard(std::shared_ptr<segment::Segment> segment);
-    NoticeBoard(const NoticeBoard&) = delete;
-    ~NoticeBoard();
+    explicit StatusPage(std::shared_ptr<segment::Segment> segment);
+    StatusPage(const StatusPage&) = delete;
+    ~StatusPage();
 
     [[nodiscard]] Address address() const;
     void connect(uint32_t place, const Address& peer);
 
-    [[nodiscard]] Notices& own() const { return *own_; }
+    [[nodiscard]] Status& own() const { return *own_; }
     // Of a place that was not connected, this rank's own.
-    [[nodiscard]] const Notices& of(uint32_t place) const;
+    [[nodiscard]] const Status& of(uint32_t place) const;
 
     // Says that this rank's kernels will never write to its peers' arenas again.
     void leave() noexcept;
     // Whether all peers have said that, or have died.
-    [[nodiscard]] bool is_deserted() const;
+    [[nodiscard]] bool all_peers_have_left() const;
 
 private:
     struct Peer {
@@ -49,8 +49,8 @@ private:
 
     std::shared_ptr<segment::Segment> segment_;
     segment::Segment::Leases lease_;
-    std::unique_ptr<Notices> private_;
-    Notices* own_;
+    std::unique_ptr<Status> private_;
+    Status* own_;
     std::map<uint32_t, Peer> peers_;
 };
 

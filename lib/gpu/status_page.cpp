@@ -1,4 +1,4 @@
-#include "lib/gpu/notice_board.hpp"
+#include "lib/gpu/status_page.hpp"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -9,10 +9,10 @@
 namespace comm::gpu {
 namespace {
 
-// They take the place of a ring's slots.
-static_assert(sizeof(NoticeBoard::Notices) <= sizeof(segment::Page::slots));
+// It takes the place of a ring's slots.
+static_assert(sizeof(StatusPage::Status) <= sizeof(segment::Page::slots));
 
-NoticeBoard::Notices* notices_in(segment::Page& page) { return reinterpret_cast<NoticeBoard::Notices*>(&page.slots); }
+StatusPage::Status* status_in(segment::Page& page) { return reinterpret_cast<StatusPage::Status*>(&page.slots); }
 
 // 0 if it is unknown.
 uint64_t own_pid_namespace() {
@@ -22,24 +22,24 @@ uint64_t own_pid_namespace() {
 
 }  // namespace
 
-NoticeBoard::NoticeBoard(std::shared_ptr<segment::Segment> segment)
+StatusPage::StatusPage(std::shared_ptr<segment::Segment> segment)
     : segment_(std::move(segment)),
       lease_(segment_ ? segment_->lease_page() : segment::Segment::Leases()),
-      private_(segment_ ? nullptr : std::make_unique<Notices>()),
-      own_(segment_ ? new (notices_in(segment_->file().page_at(lease_.front().offset))) Notices{} : private_.get()) {}
+      private_(segment_ ? nullptr : std::make_unique<Status>()),
+      own_(segment_ ? new (status_in(segment_->file().page_at(lease_.front().offset))) Status{} : private_.get()) {}
 
-// A peer may yet need the notice of this rank's last call, so the page is kept until all have left.
-NoticeBoard::~NoticeBoard() {
+// A peer may yet need the status of this rank's last call, so the page is kept until all have left.
+StatusPage::~StatusPage() {
     leave();
     if (segment_) segment_->give_back(lease_);
 }
 
-NoticeBoard::Address NoticeBoard::address() const {
+StatusPage::Address StatusPage::address() const {
     if (!segment_) return {};
     return {lease_.front().offset, lease_.front().base, own_pid_namespace(), getpid()};
 }
 
-void NoticeBoard::connect(uint32_t place, const Address& peer) {
+void StatusPage::connect(uint32_t place, const Address& peer) {
     peers_[place] = {peer, {&segment_->file().page_at(peer.page), peer.base}};
     std::vector<segment::PageView> views;
     views.reserve(peers_.size());
@@ -48,18 +48,18 @@ void NoticeBoard::connect(uint32_t place, const Address& peer) {
     lease_.front().until = 1;
 }
 
-const NoticeBoard::Notices& NoticeBoard::of(uint32_t place) const {
+const StatusPage::Status& StatusPage::of(uint32_t place) const {
     const auto found = peers_.find(place);
-    return found == peers_.end() ? *own_ : *notices_in(*found->second.view.page);
+    return found == peers_.end() ? *own_ : *status_in(*found->second.view.page);
 }
 
-void NoticeBoard::leave() noexcept {
+void StatusPage::leave() noexcept {
     if (!segment_) return;
     const segment::Segment::Lease& lease = lease_.front();
     segment_->file().page_at(lease.offset).passed.store(lease.base + segment::base_step, std::memory_order_release);
 }
 
-bool NoticeBoard::is_deserted() const {
+bool StatusPage::all_peers_have_left() const {
     const uint64_t pid_namespace = own_pid_namespace();
     return std::ranges::all_of(peers_, [&](const auto& entry) {
         const auto& [address, view] = entry.second;
