@@ -113,6 +113,14 @@ public:
     }
     [[nodiscard]] const SegmentStep& segment_step(const Step& step) const { return segment_steps_[step.first_operand]; }
 
+    // Calls `visit(peer)` for each rank whose link a step uses.
+    template <class Visit>
+    void for_each_peer(const Step& step, const Visit& visit) const {
+        if (step.operand_count == 0 && step.kind != Step::Kind::segment) visit(step.peer);
+        for (const Operand& operand : operands(step)) {
+            if (operand.peer != Operand::local) visit(operand.peer);
+        }
+    }
     // Calls `visit(block)` for all that a step reads or writes.
     template <class Visit>
     void for_each_block(const Step& step, Visit visit) const {

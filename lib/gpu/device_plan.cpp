@@ -8,14 +8,6 @@ namespace {
 
 constexpr size_t pack_bytes = sizeof(gpu_kernels::Pack);
 
-template <class Visit>
-void for_each_peer(const Schedule& schedule, const Step& step, Visit visit) {
-    if (step.operand_count == 0) visit(step.peer);
-    for (const Operand& operand : schedule.operands(step)) {
-        if (operand.peer != Operand::local) visit(operand.peer);
-    }
-}
-
 // A copy of the schedule, in which `write(step, into)` has written what takes the place of each step.
 template <class Write>
 Schedule rewritten(const Schedule& schedule, Write write) {
@@ -169,10 +161,10 @@ private:
         transfer.operands.push_back(sends ? operand_of(step.peer) : operand_of(step.block, done));
 
         std::optional<size_t> phase;
-        for_each_peer(schedule_, step,
-                      [&](int peer) { phase = std::max(phase.value_or(0), phases_used_[{peer, sends}]); });
+        schedule_.for_each_peer(step,
+                                [&](int peer) { phase = std::max(phase.value_or(0), phases_used_[{peer, sends}]); });
         if (!phase) return without_peers_.push_back(std::move(transfer));
-        for_each_peer(schedule_, step, [&](int peer) {
+        schedule_.for_each_peer(step, [&](int peer) {
             phases_used_[{peer, sends}] = *phase + 1;
             DevicePlan::Traffic& traffic = traffic_[operand_of(peer).place];
             (sends ? traffic.sent : traffic.received) += bytes;
@@ -233,7 +225,7 @@ DevicePlan::DevicePlan(const Call& call, ExecutionPlan planned, const Places& pl
     const Schedule& schedule = whole.schedule;
     const auto is_remote = [&](const Step& step) {
         bool remote = false;
-        for_each_peer(schedule, step, [&](int peer) { remote |= !places.of(peer); });
+        schedule.for_each_peer(step, [&](int peer) { remote |= !places.of(peer); });
         return remote;
     };
     const bool with_network = std::ssize(places.ranks) < schedule.size();
