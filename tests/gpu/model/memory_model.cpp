@@ -35,10 +35,17 @@ void MemoryModel::begin_turn(size_t actor, size_t gpu) {
     delay_ = random_() % 4 == 0 ? random_() % 400 : 0;
 }
 
+MemoryModel::Plain& MemoryModel::plain_at(uintptr_t word) {
+    constexpr size_t run_bytes = std::tuple_size_v<PlainRun> * word_bytes;
+    if (latest_run_ == nullptr || latest_run_->first != word / run_bytes)
+        latest_run_ = &*plain_.try_emplace(word / run_bytes).first;
+    return latest_run_->second[word % run_bytes / word_bytes];
+}
+
 void MemoryModel::load(const void* from, void* into, size_t bytes) {
     std::memcpy(into, from, bytes);
     for_each_word(from, bytes, [&](uintptr_t word, size_t within, size_t done, size_t part) {
-        Plain& cell = plain_[word];
+        Plain& cell = plain_at(word);
         if (!follows(cell.written)) {
             raced_ = true;
             std::memcpy(static_cast<char*>(into) + done, reinterpret_cast<char*>(&cell.before) + within, part);
@@ -50,7 +57,7 @@ void MemoryModel::load(const void* from, void* into, size_t bytes) {
 
 void MemoryModel::store(void* to, const void* from, size_t bytes) {
     for_each_word(to, bytes, [&](uintptr_t word, size_t within, size_t done, size_t part) {
-        Plain& cell = plain_[word];
+        Plain& cell = plain_at(word);
         raced_ |=
             !follows(cell.written) || !std::ranges::all_of(cell.reads, [&](Access read) { return follows(read); });
         std::memcpy(reinterpret_cast<char*>(&cell.before) + within, static_cast<char*>(to) + done, part);

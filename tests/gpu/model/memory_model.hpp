@@ -73,6 +73,7 @@ private:
         uint64_t before = 0;
         std::vector<Access> reads;
     };
+    using PlainRun = std::array<Plain, 64>;  // of neighbouring words
     struct Version {
         uint64_t value;
         Access written{};
@@ -83,6 +84,7 @@ private:
 
     [[nodiscard]] Access now() const { return {actor_, clocks_[actor_][actor_]}; }
     [[nodiscard]] bool follows(Access earlier) const { return clocks_[actor_][earlier.actor] >= earlier.time; }
+    Plain& plain_at(uintptr_t word);
     bool is_kept(const Fence& fence);
     void acquire(const Version& version, Scope scope);
 
@@ -95,7 +97,9 @@ private:
     size_t gpu_ = 0;
     uint64_t turns_ = 0;
     uint64_t delay_ = 0;  // of this turn's atomic stores, at least
-    std::unordered_map<uintptr_t, Plain> plain_;
+    // In runs, since a lookup for each word would take half of a test's time.
+    std::unordered_map<uintptr_t, PlainRun> plain_;
+    std::pair<const uintptr_t, PlainRun>* latest_run_ = nullptr;
     std::unordered_map<const uint64_t*, std::vector<Version>> atomic_;
     bool raced_ = false;
 };
