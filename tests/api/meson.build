@@ -46,11 +46,9 @@ if with_cuda
 endif
 
 # A program of its own, since it replaces operator new.
-test(
-  'api resources',
-  executable('resources_test', 'resources_test.cpp', dependencies: harness_dep, override_options: ['optimization=0']),
-  timeout: 600,
-)
+resources_test = executable('resources_test', 'resources_test.cpp', dependencies: harness_dep, override_options: ['optimization=0'])
+test('api resources', resources_test, timeout: 600)
+test('api resources at 1 GiB', resources_test, args: '--test-case=*a long buffer*', env: {'SOAK': '1'}, suite: 'soak', timeout: 600)
 
 out_of_memory_test = executable(
   'out_of_memory_test',

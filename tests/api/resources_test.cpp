@@ -377,11 +377,11 @@ TEST_CASE("hundreds of splits live at once, and leave nothing behind") {
     });
 }
 
-// Only the last rank has a real gibibyte. Each of its elements starts wrong, so each must arrive, and in its place.
+// Only the last rank has real memory. Each of its elements starts wrong, so each must arrive, and in its place.
 // The others' are mirrored, which a maximum bears: taking it twice changes nothing.
-TEST_CASE("8 ranks reduce and broadcast 1 GiB rightly, with under 64 MiB a rank of the library's own memory") {
+TEST_CASE("8 ranks reduce and broadcast a long buffer rightly, with under 64 MiB a rank of the library's own memory") {
     harness::run_processes({8}, [](Process& self) {
-        constexpr size_t count = (1 << 30) / sizeof(int32_t);
+        const size_t count = (size_t{std::getenv("SOAK") != nullptr ? 1024U : 256U} << 20) / sizeof(int32_t);
         const auto rank = static_cast<size_t>(self.rank);
         const PeriodicBuffer buffer(count, rank != 7);
         const auto input = [&](size_t index) { return 8 * index + (rank == 7 ? 0 : 1 + (rank + index) % 7); };

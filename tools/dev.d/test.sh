@@ -89,8 +89,8 @@ stage_quick() {
     cat "$scratch/quick.log"
 }
 
-# What is too long for every change: long runs of chaos among ranks and links, 256 MiB through every algorithm, every
-# case on 64 ranks, many ranks on RDMA, and real waits of a minute.
+# What is too long for every change: long runs of chaos among ranks and links, 256 MiB through every algorithm, calls
+# of 1 GiB, every case on 64 ranks and on a plug-in, many ranks on RDMA, and real waits of a minute.
 stage_soak() {
     [ "$(uname -m)" != x86_64 ] || require softroce
     once release_build

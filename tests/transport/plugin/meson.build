@@ -20,10 +20,13 @@ test(
   suite: 'short',
   timeout: 300,
 )
-test(
-  'conformance plug-in',
-  conformance,
-  env: {'CONFORMANCE_TRANSPORT': unix_plugin.full_path(), 'CONFORMANCE_RANKS': '2,5'},
-  depends: unix_plugin,
-  timeout: 1200,
-)
+foreach length, suites : {'short': [], 'full': ['soak']}
+  test(
+    length + ' conformance plug-in',
+    conformance,
+    env: {'CONFORMANCE_TRANSPORT': unix_plugin.full_path(), 'CONFORMANCE_RANKS': '2,5', 'CONFORMANCE_LENGTH': length},
+    depends: unix_plugin,
+    suite: suites,
+    timeout: 1200,
+  )
+endforeach
