@@ -276,13 +276,13 @@ stage_lint-apart() {
     check clang-tidy lint_clang-tidy
 }
 
-# in_background NICENESS FUNCTION...: does these one after another, on cores that the running stage leaves idle.
+# in_background NICENESS|idle FUNCTION...: does these one after another, on cores that the running stage leaves idle.
 # One that fails here is done again by its stage, which shows why.
 in_background() {
     set -m # a process group of its own, for `end_run` to end
     (
         set +em
-        renice -n "$1" -p $BASHPID
+        if [ "$1" = idle ]; then chrt --idle --pid 0 $BASHPID; else renice -n "$1" -p $BASHPID; fi
         for work in "${@:2}"; do
             (
                 set -e
@@ -300,7 +300,8 @@ work_ahead() {
     require "${wanted[@]}" # here, since sudo may ask for a password
     in_background 0 use_torch
     in_background 10 minimal_build asan_build tsan_build fuzz_build torch_build
-    in_background 15 lint_everything
+    # No stage waits for it until the last, so it leaves the cores to the builds, and has them while the guest sleeps.
+    in_background idle lint_everything
 }
 
 end_run() {
