@@ -113,6 +113,10 @@ std::shared_ptr<Handle> init_rank(const nb::bytes& given, int rank, int size, co
     });
 }
 
+std::shared_ptr<Handle> join(const Config& config, const Cancellation& cancellation) {
+    return made_by([&](comm_t* comm) { return comm_join_cancellable(comm, config.get(), cancellation.get()); });
+}
+
 // A Python function from this rank's bytes to every rank's, as the bootstrap.
 struct Allgather {
     nb::handle function;
@@ -147,7 +151,7 @@ std::shared_ptr<Handle> init_custom(nb::handle function, int rank, int size, con
     }
 }
 
-// `make(parent, &comm)` gives a communicator of some of the parent's ranks.
+// `make(parent, &comm)` gives a communicator that is made from the parent.
 template <class Make>
 std::shared_ptr<Handle> derive(Handle& parent, Make make) {
     const Handle::Use used(parent);
@@ -176,6 +180,11 @@ std::shared_ptr<Handle> shrink(Handle& handle, const std::optional<std::vector<i
     return survivors;
 }
 
+std::shared_ptr<Handle> grow(Handle& handle, int newcomers, const Config& config) {
+    return derive(handle,
+                  [&](comm_t parent, comm_t* grown) { return comm_grow(parent, newcomers, grown, config.get()); });
+}
+
 void destroy(Handle& handle) {
     Request::sweep();  // first, so that the handle learns of their failures
     try {
@@ -202,6 +211,7 @@ void bind_lifetime(nb::module_& module) {
     nb::class_<Handle>(module, "Handle")
         .def("split", split, nb::arg("color").none(), nb::arg("key"), nb::arg("config"))
         .def("shrink", shrink, nb::arg("excluded").none(), nb::arg("config"))
+        .def("grow", grow, nb::arg("newcomers"), nb::arg("config"))
         .def("refuse_collective", &Handle::refuse_collective)
         .def("require_outside_reduction", &Handle::require_outside_reduction)
         .def("abort", &Handle::abort)
@@ -218,6 +228,7 @@ void bind_lifetime(nb::module_& module) {
     module.def("unique_id", unique_id);
     module.def("init_rank", init_rank);
     module.def("init_custom", init_custom);
+    module.def("join", join);
     module.def("current_device", [] { return comm_get_current_device(); });
     module.def("probe_device_tier", [](int device, const char* tier, const Config& config) {
         check(without_gil([&] { return comm_probe_device_tier(device, tier, config.get()); }));

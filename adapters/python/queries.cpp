@@ -36,8 +36,15 @@ std::optional<int> device_of(const Member& self) {
     return self.handle->device == COMM_HOST ? std::nullopt : std::optional(self.handle->device);
 }
 
-int parent_rank_of(const Member& self, int rank) {
-    return number_answer(self.handle->use([&](comm_t comm) { return comm_get_parent_rank(comm, rank); }));
+// -1 stands for a newcomer and for a refusal alike. Rank 0 is never a newcomer.
+std::optional<int> parent_rank_of(const Member& self, int rank) {
+    const auto ask = [&](int asked) {
+        return self.handle->use([&](comm_t comm) { return comm_get_parent_rank(comm, asked); });
+    };
+    number_answer(ask(0));
+    const int answer = ask(rank);
+    if (answer < 0 && rank > 0 && rank < self.handle->size) return std::nullopt;
+    return number_answer(answer);
 }
 
 void set_timeout(const Member& self, std::optional<double> seconds) {
@@ -70,7 +77,7 @@ void bind_queries(nb::class_<Member>& member) {
         [](const Member& self) { return number_answer(self.handle->use(comm_get_parent_completed)); },
         "After a shrink, how many of the parent's collectives every survivor completed.");
     member.def("parent_rank", parent_rank_of, rank,
-               "That rank's number in the communicator that this one was split or shrunk from.");
+               "That rank's number in the communicator that this one was made from, or None for a newcomer.");
     member.def("host", about_rank<comm_get_host>, rank, "The name of that rank's host.");
     member.def("transport", about_rank<comm_get_transport>, peer, "'shm', 'rdma', 'tcp', a plug-in's name or 'self'.");
     member.def("device_tier", about_rank<comm_get_device_tier>, peer,

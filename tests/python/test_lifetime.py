@@ -10,7 +10,7 @@ from pathlib import Path
 import libcomm
 import numpy as np
 import pytest
-from jobs import fork, interrupted, job, python, refused, run_job, run_ranks
+from jobs import PATIENCE, fork, interrupted, job, python, refused, run_job, run_ranks
 
 HEADER = (Path(__file__).parents[2] / "include/comm/comm.h").read_text()
 
@@ -107,6 +107,60 @@ def test_a_shrink_that_names_ranks_leaves_the_parent_whole(comm):
     if comm.rank != 0:
         assert total(comm.shrink(exclude=[0])) == 2
     assert total(comm) == 3
+
+
+def test_a_newcomer_replaces_a_killed_rank_0(tmp_path):
+    settings = {"job_file": tmp_path / "job", "socket_ifname": "lo", "timeout": PATIENCE / 2}
+    id, shrunk = libcomm.unique_id(socket_ifname="lo"), fork.Event()
+
+    def main(rank):
+        if rank == 3:
+            shrunk.wait()
+            grown = libcomm.Communicator.join(**settings)
+        else:
+            comm = libcomm.Communicator.from_unique_id(id, rank, 3, **settings)
+            if rank == 0:
+                os.kill(os.getpid(), signal.SIGKILL)
+            with comm, comm.shrink() as survivors:
+                shrunk.set()
+                grown = survivors.grow(1)
+        with grown:
+            assert (grown.rank, total(grown)) == (rank - 1, 3)
+            assert [grown.parent_rank(peer) for peer in range(3)] == [0, 1, None]
+            with refused("rank is 3"):
+                grown.parent_rank(3)
+
+    assert run_ranks(4, main) == [-signal.SIGKILL, 0, 0, 0]
+
+
+def test_a_grow_that_nobody_comes_to_leaves_the_communicator_whole(tmp_path):
+    with libcomm.Communicator(job_file=tmp_path / "job", socket_ifname="lo") as comm:
+        with comm.grow() as same:
+            assert same.size == 1
+        with pytest.raises(libcomm.TimeoutError, match="0 of 1 newcomers"):
+            comm.grow(1, timeout=0.1)
+        with refused("newcomers is 1.5"):
+            comm.grow(1.5)
+        with refused("not split, shrunk or grown"):
+            comm.parent_rank(0)
+        assert total(comm) == 1
+
+
+def test_ctrl_c_ends_a_join_and_a_grow(tmp_path):
+    settings = {"job_file": tmp_path / "job", "socket_ifname": "lo"}
+
+    def main(rank):
+        with refused("job"):
+            libcomm.Communicator.join(**settings)
+        comm = libcomm.Communicator(**settings)
+        with interrupted():
+            libcomm.Communicator.join(**settings)
+        with interrupted():
+            comm.grow(2)
+        with pytest.raises(libcomm.AbortedError):
+            comm.check()
+
+    assert run_ranks(1, main) == [0]
 
 
 @job(2)

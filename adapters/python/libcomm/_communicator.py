@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import operator
 import os
 import queue
 import sys
@@ -14,7 +13,7 @@ from typing import Any, Literal, TypeVar
 
 from libcomm import _core, _exit
 from libcomm._errors import ArgumentError, Error
-from libcomm._settings import config_of
+from libcomm._settings import c_int_of, config_of
 from libcomm._types import Device, Setting
 
 Result = TypeVar("Result")
@@ -106,12 +105,6 @@ def config_for_init(device: Device | None, settings: dict[str, Setting]) -> _cor
     return config_of(device, settings)
 
 
-def c_int_of(name: str, value: int) -> int:
-    if not hasattr(value, "__index__") or not -(2**31) <= operator.index(value) < 2**31:
-        raise ArgumentError(f"{name} is {value!r}: give a whole number that fits an int32")
-    return operator.index(value)
-
-
 class Communicator(_core.Member):
     """Ranks that make collective calls together.
 
@@ -168,6 +161,13 @@ class Communicator(_core.Member):
         """Has the ranks of an intracommunicator of mpi4py, which it does not use afterwards."""
         return cls.from_allgather(comm.allgather, comm.Get_rank(), comm.Get_size(), device=device, **settings)
 
+    @classmethod
+    def join(cls, *, device: Device | None = None, **settings: Setting) -> Communicator:
+        """Enters the running job that the setting ``job_file`` names, once its ranks call ``grow``."""
+        config = config_for_init(device, settings)
+        cancellation = _core.Cancellation()
+        return cls._of(made(lambda: _core.join(config, cancellation), cancellation.cancel))
+
     def split(
         self, color: int | None, key: int = 0, *, device: Device | None = None, **settings: Setting
     ) -> Communicator | None:
@@ -193,6 +193,19 @@ class Communicator(_core.Member):
         config = config_of(device, settings)
         excluded = None if exclude is None else list(exclude)
         return self._of(made(lambda: self._handle.shrink(excluded, config), self.abort))
+
+    def grow(self, newcomers: int = 0, *, device: Device | None = None, **settings: Setting) -> Communicator:
+        """Has these ranks, and then that many processes that call ``join``. This communicator is left as it is.
+
+        0 takes those that wait now, which may be none.
+        """
+        self._require_may_wait("grow")
+        try:
+            newcomers, config = c_int_of("newcomers", newcomers), config_of(device, settings)
+        except Exception:
+            self._handle.refuse_collective()
+            raise
+        return self._of(made(lambda: self._handle.grow(newcomers, config), self.abort))
 
     def abort(self) -> None:
         """Breaks the communicator on every rank, and ends its calls. Any thread may call it."""

@@ -10,6 +10,12 @@ from libcomm._errors import ArgumentError
 from libcomm._types import Device, Setting
 
 
+def c_int_of(name: str, value: int) -> int:
+    if not hasattr(value, "__index__") or not -(2**31) <= operator.index(value) < 2**31:
+        raise ArgumentError(f"{name} is {value!r}: give a whole number that fits an int32")
+    return operator.index(value)
+
+
 def ordinal_of(device: Device) -> int:
     if device == "cpu":
         return _core.HOST
