@@ -55,6 +55,7 @@ package_python.install_sources(
   'libcomm/_groups.py',
   'libcomm/_meeting.py',
   'libcomm/_memory.py',
+  'libcomm/_recovery.py',
   'libcomm/_reduction.py',
   'libcomm/_requests.py',
   'libcomm/_run.py',

@@ -3,8 +3,6 @@
 #include <ATen/Context.h>
 #include <ATen/ops/tensor.h>
 #include <c10/util/hash.h>
-#include <pybind11/chrono.h>
-#include <torch/csrc/utils/pybind.h>
 
 #include "adapters/torch/errors.hpp"
 #include "adapters/torch/interpreter.hpp"
@@ -40,19 +38,14 @@ void check_paired(size_t outputs, size_t inputs) {
     require(outputs == inputs, "there are ", outputs, " outputs for ", inputs, " inputs");
 }
 
-// Not every release of PyTorch has one there.
-template <class GroupOptions>
-std::string description_in(const GroupOptions& options) {
-    if constexpr (requires { options.group_desc; }) return options.group_desc;
-    return {};
-}
-
 }  // namespace
 
-Backend::Backend(const Identity& identity, const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout)
-    : c10d::Backend(bootstrap.rank, bootstrap.size),
-      options_(c10::make_intrusive<Options>("libcomm", timeout.count() < 0 ? kBackendDefaultTimeout : timeout)),
-      group_(identity, bootstrap, timeout) {
+Backend::Backend(std::shared_ptr<Group> group, Reconfiguration reconfiguration)
+    : c10d::Backend(group->rank(), group->identity().size()),
+      options_(c10::make_intrusive<Options>("libcomm",
+                                            group->timeout().count() < 0 ? kBackendDefaultTimeout : group->timeout())),
+      group_(std::move(group)),
+      reconfiguration_(std::move(reconfiguration)) {
     init();
 }
 
@@ -66,11 +59,11 @@ Backend::WorkPtr Backend::run(const Label& label, const CallOptions& options, Te
         const at::AutoDispatchBelowADInplaceOrView unrecorded;
         build(Collectives(operation, rank_, size_));
     } catch (const c10::Error& refusal) {
-        if (collective) group_.refuse(label.inputs.empty() ? operation.device() : label.inputs.front().device());
-        throw group_.identity().error(label.title, " on rank ", rank_, ": ", refusal.what_without_backtrace());
+        if (collective) group()->refuse(label.inputs.empty() ? operation.device() : label.inputs.front().device());
+        throw group()->identity().error(label.title, " on rank ", rank_, ": ", refusal.what_without_backtrace());
     }
     operation.set_results(std::move(results));
-    if (!batch_) return group_.launch(label, std::move(operation), {!options.asyncOp, options.timeout});
+    if (!batch_) return group()->launch(label, std::move(operation), {!options.asyncOp, options.timeout});
     batch_->append(std::move(operation));
     if (collective) batch_type_ = OpType::COALESCED;
     if (label.type == OpType::SEND && batch_type_ == OpType::RECV) batch_type_ = OpType::SEND;
@@ -78,7 +71,7 @@ Backend::WorkPtr Backend::run(const Label& label, const CallOptions& options, Te
 }
 
 Backend::WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
-    if (!options.asyncOp) group_.synchronize_device();
+    if (!options.asyncOp) group()->synchronize_device();
     return run({OpType::BARRIER, "libcomm:barrier", {}}, options, {}, [](Collectives call) { call.barrier(); });
 }
 
@@ -242,59 +235,41 @@ void Backend::startCoalescing() {
 Backend::WorkPtr Backend::endCoalescing() {
     std::optional<Operation> batch = std::exchange(batch_, std::nullopt);
     require(batch.has_value(), "coalescing has not begun");
-    return group_.launch({batch_type_, "libcomm:coalesced", {}}, std::move(*batch), {});
-}
-
-// The part meets as any new group does, so ranks outside it need not take part.
-c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& store,
-                                                 const std::vector<int>& ranks,
-                                                 const c10::intrusive_ptr<Options>& options) {
-    const auto place = std::ranges::find(ranks, rank_);
-    if (place == ranks.end()) return nullptr;
-    std::vector<int> global_ranks;
-    global_ranks.reserve(ranks.size());
-    for (const int rank : ranks) {
-        require(rank >= 0 && rank < size_, "there is no rank ", rank, " in a group of ", size_);
-        global_ranks.push_back(group_.identity().global_ranks()[static_cast<size_t>(rank)]);
-    }
-    const Identity identity(options->group_name, description_in(*options), std::move(global_ranks));
-    const pybind11::gil_scoped_acquire held;
-    const auto part = pybind11::module_::import("libcomm._groups")
-                          .attr("meet")(store, identity, place - ranks.begin(), options->timeout)
-                          .cast<c10::intrusive_ptr<Backend>>();
-    if (const std::optional<at::Device> device = getBoundDeviceId()) part->eagerConnectSingleDevice(*device);
-    return part;
+    return group()->launch({batch_type_, "libcomm:coalesced", {}}, std::move(*batch), {});
 }
 
 void Backend::eagerConnectSingleDevice(at::Device device) {
     const WithoutGil others_run;
-    if (device.is_cuda()) group_.connect(device);
+    try {
+        if (device.is_cuda()) group()->connect(device);
+    } catch (const c10::Error&) {
+        // The old group is gone, so the caller needs this one to shrink it again. Its first call repeats the error.
+        if (group()->parent_ranks().empty()) throw;
+    }
 }
 
 at::Tensor Backend::allocateTensor(long count, at::TensorOptions options) {
-    return options.device().is_cpu() ? pool_->allocate(count, options) : at::empty({count}, options);
+    return options.device().is_cpu() ? group()->pool().allocate(count, options) : at::empty({count}, options);
 }
 
 void Backend::setTimeout(std::chrono::milliseconds timeout) {
     options_->timeout = timeout;
-    group_.set_timeout(timeout);
+    group()->set_timeout(timeout);
 }
 
 c10d::ErrorType Backend::getError() {
-    const comm_status_t status = group_.status();
+    const comm_status_t status = group()->status();
     if (status == COMM_OK) return c10d::ErrorType::SUCCESS;
     return status == COMM_ERR_TIMEOUT ? c10d::ErrorType::TIMEOUT : c10d::ErrorType::COMM_ERROR;
 }
 
 // PyTorch forgets an aborted group without shutting it down.
 void Backend::abort() {
-    group_.abort();
-    shutdown();
+    const std::shared_ptr<Group> current = group();
+    current->abort();
+    current->close();
 }
 
-void Backend::shutdown() {
-    pool_->close();
-    group_.close();
-}
+void Backend::shutdown() { group()->close(); }
 
 }  // namespace comm_torch

@@ -7,7 +7,6 @@
 
 #include "adapters/torch/collectives.hpp"
 #include "adapters/torch/group.hpp"
-#include "adapters/torch/tensor_pool.hpp"
 
 namespace comm_torch {
 
@@ -18,8 +17,15 @@ public:
     using Lists = std::vector<Tensors>;
     using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 
-    // A negative timeout leaves it to COMM_TIMEOUT.
-    Backend(const Identity& identity, const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout);
+    // What a reconfigurable group keeps from one set of ranks to the next.
+    struct Reconfiguration {
+        c10::intrusive_ptr<c10d::Store> store;
+        std::string handle;
+    };
+
+    explicit Backend(std::shared_ptr<Group> group, Reconfiguration reconfiguration = {});
+    // A process group that is merely dropped, as torchft does, ends as if it were destroyed.
+    ~Backend() override { group()->close_quietly(); }
 
     WorkPtr barrier(const c10d::BarrierOptions& options) override;
     void monitoredBarrier(const c10d::BarrierOptions& options, bool wait_all_ranks) override;
@@ -62,6 +68,15 @@ public:
                                             const c10::intrusive_ptr<Options>& options) override;
     void eagerConnectSingleDevice(at::Device device) override;
 
+    bool supportsShrinking() const override { return true; }
+    c10::intrusive_ptr<c10d::Backend> shrink(const std::vector<int64_t>& excluded, int flags,
+                                             const c10::intrusive_ptr<Options>& options) override;
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+    bool supportsReconfigure() const override { return reconfiguration_.store.defined(); }
+    c10d::ReconfigureHandle get_reconfigure_handle() const override;
+    WorkPtr reconfigure(const c10d::ReconfigureOptions& options) override;
+#endif
+
     // For DDP's buckets and FSDP's buffers. On a GPU they stay with PyTorch's allocator, which knows the streams that
     // use them. The CPU has no index.
     bool supportsTensorAlloc(c10::DeviceIndex device) override { return device < 0; }
@@ -76,7 +91,8 @@ public:
     void abort() override;
     void shutdown() override;
 
-    Group& group() { return group_; }
+    // Another thread may abort it while a reconfigure replaces it.
+    std::shared_ptr<Group> group() const { return group_; }
 
 private:
     // Calls `build(Collectives)` and launches what it made, which yields `results`.
@@ -84,8 +100,8 @@ private:
     WorkPtr run(const Label& label, const CallOptions& options, Tensors results, Build build);
 
     c10::intrusive_ptr<Options> options_;
-    Group group_;
-    std::shared_ptr<TensorPool> pool_ = std::make_shared<TensorPool>();
+    std::atomic<std::shared_ptr<Group>> group_;
+    Reconfiguration reconfiguration_;
     std::atomic<uint64_t> collectives_ = 0;
     // Between startCoalescing and endCoalescing.
     std::optional<Operation> batch_;

@@ -16,44 +16,6 @@ constexpr double caller_patience = 2e-3;
 constexpr size_t small_operation = 64 << 10;
 constexpr std::chrono::milliseconds closing_grace(2000);
 
-// comm_destroy waits for the callbacks, which may need the GIL or never return, and sets off those of the receives that
-// it cancels. So another thread calls it, and the callbacks get a moment. It only warns: raising would leave
-// destroy_process_group half done.
-void destroy(comm_t comm, const std::shared_ptr<Lifetime>& lifetime) {
-    const auto destroy_here = [comm, lifetime] {
-        if (comm_destroy(comm) != COMM_OK) {
-            TORCH_WARN("libcomm, ending a group: ", lifetime->identity.translate(comm_last_error()));
-        }
-        --lifetime->communicators;
-    };
-    const WithoutGil others_run;
-    const auto no_callbacks = [&] { return lifetime->callbacks == 0; };
-    if (no_callbacks()) return destroy_here();
-    try {
-        std::thread destroying(destroy_here);
-        poll_for(closing_grace, no_callbacks) ? destroying.join() : destroying.detach();
-    } catch (const std::system_error& failure) {
-        comm_abort(comm);
-        TORCH_WARN("libcomm aborted a group whose callback still runs, since no thread can wait for it: ",
-                   failure.what());
-    }
-}
-
-std::shared_ptr<comm_communicator> init(const comm_bootstrap_t& bootstrap, int device,
-                                        std::chrono::milliseconds timeout, std::shared_ptr<Lifetime> lifetime) {
-    const std::string timeout_text = c10::str(timeout.count(), "ms");
-    comm_config_t config = COMM_CONFIG_INIT;
-    config.device = device;
-    config.name = lifetime->identity.name().c_str();
-    if (timeout.count() >= 0) config.timeout = timeout_text.c_str();
-    comm_t comm = nullptr;
-    lifetime->identity.check(comm_init_custom(&comm, &bootstrap, &config));
-    ++lifetime->communicators;
-    return {comm, [lifetime = std::move(lifetime), owner = getpid()](comm_t ended) {
-                if (getpid() == owner) destroy(ended, lifetime);
-            }};
-}
-
 comm_bootstrap_t bootstrap_over(comm_t comm) {
     const auto allgather = [](void* context, const void* mine, void* all, size_t bytes, double) {
         return comm_allgather(mine, all, bytes, COMM_UINT8, static_cast<comm_t>(context), nullptr);
@@ -81,25 +43,37 @@ double seconds_of(std::chrono::milliseconds timeout) {
 
 }  // namespace
 
-Group::Group(const Identity& identity, const comm_bootstrap_t& bootstrap, std::chrono::milliseconds timeout)
-    : rank_(bootstrap.rank),
+Group::Group(const Identity& identity, int rank, std::chrono::milliseconds timeout, std::vector<int> parent_ranks)
+    : rank_(rank),
+      parent_ranks_(std::move(parent_ranks)),
       timeout_(timeout),
-      lifetime_(std::make_shared<Lifetime>(identity)),
-      host_(init(bootstrap, COMM_HOST, timeout, lifetime_)) {}
+      lifetime_(std::make_shared<Lifetime>(identity)) {}
 
-Group::~Group() {
-    const WithoutGil others_run;
-    try {
-        close();
-    } catch (const std::exception&) {
-        // Interrupted, and so aborted: the handles go with the members.
-    }
+Group::~Group() { close_quietly(); }
+
+comm_t Group::init(const comm_bootstrap_t& bootstrap, int device) const {
+    const Config config(identity().name(), timeout_, device);
+    comm_t comm = nullptr;
+    identity().check(comm_init_custom(&comm, &bootstrap, &config));
+    return comm;
 }
 
-Group::Handle Group::host() {
+void Group::meet(const comm_bootstrap_t& bootstrap) { adopt(init(bootstrap, COMM_HOST)); }
+
+void Group::adopt(comm_t comm) {
+    Handle owned = own(comm, lifetime_);
+    std::unique_lock lock(mutex_);
+    if (ended_ == nullptr) return host_.swap(owned);
+    lock.unlock();
+    comm_abort(comm);
+    throw error(identity().name(), " has been ", ended_.load());
+}
+
+Handle Group::host() {
     const std::scoped_lock lock(mutex_);
-    require(host_ != nullptr, identity().name(), " has been ", aborted_ ? "aborted" : "destroyed");
-    return host_;
+    if (host_ != nullptr) return host_;
+    require(ended_ != nullptr, identity().name(), " has no ranks until a reconfigure has succeeded");
+    throw error(identity().name(), " has been ", ended_.load());
 }
 
 std::optional<Group::Device> Group::device() {
@@ -107,9 +81,12 @@ std::optional<Group::Device> Group::device() {
     return device_;
 }
 
-bool Group::closed() {
+std::vector<Handle> Group::communicators() {
     const std::scoped_lock lock(mutex_);
-    return host_ == nullptr;
+    std::vector<Handle> open;
+    if (host_) open.push_back(host_);
+    if (device_) open.push_back(device_->comm);
+    return open;
 }
 
 void Group::connect(at::Device device) {
@@ -126,7 +103,7 @@ void Group::connect(at::Device device) {
     Device made{nullptr, runtime.getStreamFromGlobalPool(device, /*isHighPriority=*/true)};
     // Not a split, which would inherit algorithms and slices that were chosen for host memory.
     try {
-        made.comm = init(bootstrap_over(parent.get()), static_cast<unsigned char>(device.index()), timeout_, lifetime_);
+        made.comm = own(init(bootstrap_over(parent.get()), static_cast<unsigned char>(device.index())), lifetime_);
     } catch (const c10::Error&) {
         identity().check(comm_async_error(parent.get()));  // which says more, if the ranks could not meet
         throw;
@@ -252,10 +229,10 @@ void Group::refuse(at::Device device) {
 }
 
 comm_status_t Group::status() {
-    if (closed()) return COMM_ERR_ABORTED;
-    const comm_status_t of_host = comm_async_error(host().get());
-    const std::optional<Device> used = device();
-    return of_host == COMM_OK && used ? comm_async_error(used->comm.get()) : of_host;
+    for (const Handle& comm : communicators()) {
+        if (const comm_status_t status = comm_async_error(comm.get()); status != COMM_OK) return status;
+    }
+    return ended() ? COMM_ERR_ABORTED : COMM_OK;
 }
 
 std::string Group::transport(int peer) {
@@ -268,10 +245,14 @@ std::string Group::transport(int peer) {
 void Group::abort() {
     if (getpid() != owner_) return;
     const std::scoped_lock lock(mutex_);
-    if (host_ == nullptr) return;
-    aborted_ = true;
-    comm_abort(host_.get());
+    if (!ended()) ended_ = "aborted";
+    if (host_) comm_abort(host_.get());
     if (device_) comm_abort(device_->comm.get());
+}
+
+void Group::revoke() {
+    const WithoutGil others_run;
+    for (const Handle& comm : communicators()) identity().check(comm_revoke(comm.get()));
 }
 
 // Those that are not done.
@@ -285,17 +266,21 @@ std::vector<std::shared_ptr<Flight>> Group::flights() {
     return pending;
 }
 
-void Group::drain(std::optional<std::chrono::milliseconds> patience) {
-    const auto awaited_done = [this](std::chrono::milliseconds slice) {
+void Group::finish_collectives(std::chrono::milliseconds patience) {
+    const WithoutGil others_run;
+    wait_interruptibly(patience, [this](std::chrono::milliseconds slice) {
         return std::ranges::all_of(flights(), [&](const std::shared_ptr<Flight>& flight) {
             return flight->ending() != Flight::Ending::awaits || flight->wait_for(slice);
         });
-    };
+    });
+}
+
+void Group::drain(std::optional<std::chrono::milliseconds> patience) {
     const auto cancelled = [](const std::shared_ptr<Flight>& left) {
         return left->ending() == Flight::Ending::cancels;
     };
     try {
-        if (!patience || patience->count() > 0) wait_interruptibly(patience.value_or(kNoTimeout), awaited_done);
+        if (!patience || patience->count() > 0) finish_collectives(patience.value_or(kNoTimeout));
         // Polled, since a receive that is waited for fails if its source has left.
         poll_interruptibly(closing_grace, [this] { return flights().empty(); });
         if (!std::ranges::all_of(flights(), cancelled)) abort();
@@ -309,11 +294,21 @@ void Group::close(std::optional<std::chrono::milliseconds> patience) {
     // A forked child has only a copy, without the threads that would finish anything.
     if (getpid() != owner_) return;
     const WithoutGil others_run;
+    pool_->close();
     drain(patience);
     std::unique_lock lock(mutex_);
+    if (!ended()) ended_ = "destroyed";
     const Handle last_of_host = std::move(host_);
     const std::optional<Device> last_of_device = std::exchange(device_, std::nullopt);
     lock.unlock();
+}
+
+void Group::close_quietly() noexcept {
+    try {
+        close();
+    } catch (const std::exception&) {
+        // Interrupted, and so aborted: the handles go with the members.
+    }
 }
 
 }  // namespace comm_torch

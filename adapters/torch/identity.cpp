@@ -28,12 +28,27 @@ bool is_about_another_group(std::string_view text) {
 
 }  // namespace
 
-Identity::Identity(std::string_view group_name, std::string_view description, std::vector<int> global_ranks)
-    : global_ranks_(std::move(global_ranks)),
-      renumbered_(!std::ranges::equal(global_ranks_, std::views::iota(0, static_cast<int>(global_ranks_.size())))),
-      name_(c10::str("process group ", group_name)) {
-    if (!description.empty() && description != "undefined") name_ += c10::str(" (", description, ")");
-    if (renumbered_) name_ += " of global ranks " + listed(global_ranks_);
+Identity::Identity(std::string_view group_name, std::string_view description, std::vector<int> global_ranks,
+                   bool global)
+    : title_(c10::str("process group ", group_name)), global_(global) {
+    if (!description.empty() && description != "undefined") title_ += c10::str(" (", description, ")");
+    set_ranks(std::move(global_ranks));
+}
+
+void Identity::set_ranks(std::vector<int> global_ranks) {
+    global_ranks_ = std::move(global_ranks);
+    renumbered_ = !std::ranges::equal(global_ranks_, std::views::iota(0, size()));
+    name_ = renumbered_ ? c10::str(title_, " of global ranks ", listed(global_ranks_)) : title_;
+}
+
+Identity Identity::successor(const std::vector<int>& ranks) const {
+    std::vector<int> kept;
+    kept.reserve(ranks.size());
+    for (const int rank : ranks)
+        kept.push_back(global_ ? static_cast<int>(kept.size()) : global_ranks_.at(static_cast<size_t>(rank)));
+    Identity next = *this;
+    next.set_ranks(std::move(kept));
+    return next;
 }
 
 std::string Identity::translate(std::string_view message) const {

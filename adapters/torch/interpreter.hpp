@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <future>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -37,6 +38,23 @@ bool wait_interruptibly(std::chrono::milliseconds timeout, const Wait& wait_for)
         left = timeout - std::chrono::floor<std::chrono::milliseconds>(waited);
     }
     return false;
+}
+
+// Makes a blocking call on another thread. If a signal's handler throws meanwhile, `stop()` must end that call.
+template <class Call, class Stop>
+auto call_interruptibly(const Call& call, const Stop& stop) {
+    auto outcome = std::async(std::launch::async, call);
+    const auto over = [&](std::chrono::milliseconds slice) {
+        return outcome.wait_for(slice) == std::future_status::ready;
+    };
+    try {
+        wait_interruptibly({}, over);
+    } catch (...) {
+        do stop();  // again, since the call may not have begun
+        while (!over(std::chrono::milliseconds(10)));
+        throw;
+    }
+    return outcome.get();
 }
 
 // Waits for a condition that wakes nobody, and says whether it came to hold.

@@ -5,6 +5,7 @@
 #include "adapters/torch/backend.hpp"
 #include "adapters/torch/errors.hpp"
 #include "adapters/torch/interpreter.hpp"
+#include "adapters/torch/membership.hpp"
 #include "adapters/torch/tensor_pool.hpp"
 
 namespace comm_torch {
@@ -34,13 +35,11 @@ struct PythonAllgather {
     }
 };
 
-c10::intrusive_ptr<Backend> meet(const Identity& identity, int rank, const py::function& allgather,
-                                 std::optional<std::chrono::milliseconds> timeout) {
-    PythonAllgather context{allgather, identity.global_ranks().size()};
-    const comm_bootstrap_t bootstrap{rank, static_cast<int>(context.size), PythonAllgather::call, &context};
+void meet(Group& group, const py::function& allgather) {
+    PythonAllgather context{allgather, group.identity().global_ranks().size()};
     try {
         const WithoutGil others_run;
-        return c10::make_intrusive<Backend>(identity, bootstrap, timeout.value_or(c10d::kUnsetTimeout));
+        group.meet({group.rank(), group.identity().size(), PythonAllgather::call, &context});
     } catch (const c10::Error&) {
         if (context.raised) std::rethrow_exception(context.raised);
         throw;
@@ -52,16 +51,38 @@ c10::intrusive_ptr<Backend> meet(const Identity& identity, int rank, const py::f
 
 PYBIND11_MODULE(_C, module) {
     using namespace comm_torch;  // NOLINT(google-build-using-namespace)
+    py::class_<Identity>(module, "Identity")
+        .def(py::init<std::string_view, std::string_view, std::vector<int>, bool>(), py::arg("group_name"),
+             py::arg("description"), py::arg("global_ranks"), py::arg("is_global") = false)
+        .def_property_readonly("size", &Identity::size)
+        .def_property_readonly("global_ranks", &Identity::global_ranks)
+        .def("translate", &Identity::translate);
+    py::class_<Group, std::shared_ptr<Group>>(module, "Group")
+        .def(py::init<const Identity&, int, std::chrono::milliseconds>())
+        .def("meet", meet)
+        .def("shrink", shrink)
+        .def("shrink_excluding", shrink_excluding)
+        .def("grow", grow)
+        .def("revoke", &Group::revoke)
+        .def("close", &Group::close, py::arg("patience") = py::none())
+        .def("transport", &Group::transport)
+        .def_property_readonly("identity", &Group::identity)
+        .def_property_readonly("rank", &Group::rank)
+        .def_property_readonly("parent_ranks", &Group::parent_ranks)
+        .def_property_readonly("timeout", &Group::timeout)
+        .def_property_readonly("broken", [](Group& self) { return self.status() != COMM_OK; })
+        .def_property_readonly("ended", &Group::ended)
+        .def_property_readonly("destroyed", &Group::destroyed);
     py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
+        .def(py::init([](std::shared_ptr<Group> group) { return c10::make_intrusive<Backend>(std::move(group)); }))
+        .def(py::init([](std::shared_ptr<Group> group, c10::intrusive_ptr<c10d::Store> store, std::string handle) {
+            return c10::make_intrusive<Backend>(std::move(group),
+                                                Backend::Reconfiguration{std::move(store), std::move(handle)});
+        }))
         // PyTorch calls this on the ranks that a new group leaves out, which libcomm does not need.
         .def("perform_nocolor_split", [](Backend&, at::Device) {})
-        .def("close", [](Backend& self, std::chrono::milliseconds patience) { self.group().close(patience); })
-        .def("transport", [](Backend& self, int peer) { return self.group().transport(peer); })
-        .def_property_readonly("destroyed", [](Backend& self) { return self.group().destroyed(); });
-    py::class_<Identity>(module, "Identity")
-        .def(py::init<std::string_view, std::string_view, std::vector<int>>())
-        .def_property_readonly("size", [](const Identity& self) { return self.global_ranks().size(); })
-        .def("translate", &Identity::translate);
-    module.def("meet", meet);
+        .def_property_readonly("group", &Backend::group);
+    module.def("join", join);
     module.def("pool_bytes", pool_bytes);
+    module.attr("MAX_RANKS") = COMM_MAX_RANKS;
 }

@@ -1,6 +1,8 @@
 """Runs a function on ranks that are forked from this process, which has paid for importing torch once."""
 
 import contextlib
+import ctypes
+import gc
 import multiprocessing
 import signal
 import tempfile
@@ -82,6 +84,26 @@ def meet(name):
     store = dist.distributed_c10d._get_default_store()
     store.add(name, 1)
     until(lambda: store.add(name, 0) == dist.get_world_size())
+
+
+def over_tcp(store, rank):
+    """A store that lives in rank 0, as that of env:// does."""
+    if rank != 0:
+        return dist.TCPStore("127.0.0.1", int(store.get("port")))
+    server = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    store.set("port", str(server.port))
+    return server
+
+
+def heap_bytes():
+    class Usage(ctypes.Structure):
+        _fields_ = [(f"field{index}", ctypes.c_size_t) for index in range(10)]
+
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = Usage
+    gc.collect()
+    usage = mallinfo2()
+    return usage.field4 + usage.field7  # mapped, and in use in the arenas
 
 
 def assert_same(actual, expected):

@@ -1,7 +1,5 @@
 """How groups are named, and what they leave behind."""
 
-import ctypes
-import gc
 import os
 import signal
 from datetime import timedelta
@@ -10,7 +8,7 @@ import libcomm
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import fails, meet, on_ranks, run
+from ranks import fails, heap_bytes, meet, on_ranks, over_tcp, run
 
 SHORT = timedelta(seconds=1)
 
@@ -94,17 +92,6 @@ def test_a_message_gets_its_group_s_name_once_and_global_ranks(description, rank
     assert libcomm._C.Identity("7", description, list(ranks)).translate(message) == expected
 
 
-def heap_bytes():
-    class Usage(ctypes.Structure):
-        _fields_ = [(f"field{index}", ctypes.c_size_t) for index in range(10)]
-
-    mallinfo2 = ctypes.CDLL(None).mallinfo2
-    mallinfo2.restype = Usage
-    gc.collect()
-    usage = mallinfo2()
-    return usage.field4 + usage.field7  # mapped, and in use in the arenas
-
-
 @pytest.mark.parametrize("kind", ["file", "tcp"])
 def test_groups_that_are_made_and_destroyed_leave_nothing_behind(kind, monkeypatch):
     monkeypatch.setenv("TORCH_FR_BUFFER_SIZE", "0")  # PyTorch's flight recorder keeps something of every group
@@ -112,10 +99,7 @@ def test_groups_that_are_made_and_destroyed_leave_nothing_behind(kind, monkeypat
 
     def body(rank, size, store):
         if kind == "tcp":
-            if rank == 0:
-                server = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
-                store.set("port", str(server.port))
-            store = dist.TCPStore("127.0.0.1", int(store.get("port")))
+            store = over_tcp(store, rank)
         dist.init_process_group("libcomm", store=store, rank=rank, world_size=size)
 
         def held_after(count):

@@ -93,7 +93,7 @@ def test_destroy_cancels_a_receive_and_harms_no_peer(rank, size):
         backend = dist.group.WORLD._get_backend(torch.device("cpu"))
         works, store = [dist.irecv(torch.ones(1), 1), dist.irecv(torch.ones(1))], dist.group.WORLD.get_group_store()
         dist.destroy_process_group()
-        assert backend.destroyed
+        assert backend.group.destroyed
         store.set("destroyed", "")
         for work in works:
             with pytest.raises(dist.DistBackendError):

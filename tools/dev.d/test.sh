@@ -234,12 +234,15 @@ stage_torch-upstream() {
     check "what passes on Gloo passes on libcomm, or is listed" python tests/torch/upstream.py
 }
 
-# Unchanged programs of Trainer, Accelerate, Lightning and DeepSpeed, under comm-run and without.
+# Unchanged programs of Trainer, Accelerate, Lightning and DeepSpeed, under comm-run and without; and torchft.
 stage_frameworks() {
     local environment
     install_for_torch
     environment=$(python_environment tools/dev.d/frameworks.txt "$(python_environment tools/dev.d/torch.txt)")
     FRAMEWORKS=$environment torch_tests tests/python/slow/test_frameworks.py
+    environment=$(python_environment tools/dev.d/torchft.txt "$(python_environment tools/dev.d/torch.txt)")
+    check "torchft replaces a killed replica" \
+        quietly timeout 600 "$environment/bin/python" tests/python/slow/programs/torchft_replicas.py
 }
 
 # pip installs the wheel, and the last commit by its git URL, in fresh environments with and without torch.

@@ -9,6 +9,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from datetime import timedelta
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -52,12 +53,18 @@ __all__ = [
     "UnsupportedError",
     "allocate",
     "empty",
+    "get_parent_ranks",
     "get_transport",
     "group",
+    "grow_process_group",
+    "is_broken",
+    "join_process_group",
     "probe_device_tier",
+    "process_group_from_store",
     "record",
     "register",
     "set_torch_default",
+    "shrink_process_group",
     "unique_id",
 ]
 __version__: str = _build.VERSION
@@ -95,6 +102,51 @@ def empty(
 def get_transport(peer: int, group: torch.distributed.ProcessGroup | None = None) -> str:
     """What carries CPU tensors to a rank of the group: "shm", "rdma", "tcp", a plug-in's name or "self"."""
     return _torch_part().get_transport(peer, group)
+
+
+def process_group_from_store(
+    store: torch.distributed.Store,
+    rank: int,
+    size: int,
+    *,
+    timeout: timedelta | None = None,
+    name: str = "from a store",
+) -> torch.distributed.ProcessGroup:
+    """A group that needs no ``init_process_group``. It ends by its ``shutdown`` or ``abort``, or when it is dropped."""
+    return _torch_part().process_group_from_store(store, rank, size, timeout, name)
+
+
+def is_broken(group: torch.distributed.ProcessGroup | None = None) -> bool:
+    """Whether a failure or an abort has ended the group's calls. DDP and FSDP raise those as plain RuntimeErrors."""
+    return _torch_part().is_broken(group)
+
+
+def shrink_process_group(group: torch.distributed.ProcessGroup | None = None) -> torch.distributed.ProcessGroup:
+    """As ``torch.distributed.shrink_group``, but the ranks that call it agree among themselves on who is gone."""
+    return _torch_part().shrink_process_group(group)
+
+
+def grow_process_group(newcomers: int = 0) -> int:
+    """Takes that many processes into the default group, or with 0 those that wait now, and returns their number.
+
+    Every rank calls it. If any have joined, the default group is a new one, and all other groups are destroyed.
+    """
+    return _torch_part().grow_process_group(newcomers)
+
+
+def join_process_group(
+    job_file: str | os.PathLike[str] | None = None,
+    *,
+    timeout: timedelta | None = None,
+    device_id: torch.device | int | None = None,
+) -> None:
+    """In place of ``init_process_group``, enters the running job of that file, or of COMM_JOB_FILE, once it grows."""
+    _torch_part().join_process_group(job_file, timeout, device_id)
+
+
+def get_parent_ranks(group: torch.distributed.ProcessGroup | None = None) -> list[int | None]:
+    """For each rank of the group, its rank before the latest shrink or grow, or None if it joined then."""
+    return _torch_part().get_parent_ranks(group)
 
 
 # A torch that is imported later calls _libcomm_autoload.

@@ -31,7 +31,7 @@ def exception_ends_process() -> bool:
 class Process:
     def __init__(self) -> None:
         self.pid = os.getpid()
-        self.backends: list[Any] = []
+        self.groups: list[Any] = []
         self.open_when_pruned = 0
         self.failing = False
         self.lock = threading.Lock()
@@ -40,13 +40,13 @@ class Process:
             if multiprocessing.util.is_exiting():
                 self.worker_has_returned()
 
-    def add(self, backend: Any) -> None:
+    def add(self, group: Any) -> None:
         with self.lock:
             # Only once the list has doubled, so that many groups cost no more each than a few.
-            if len(self.backends) > 2 * self.open_when_pruned:
-                self.backends = [known for known in self.backends if not known.destroyed]
-                self.open_when_pruned = len(self.backends)
-            self.backends.append(backend)
+            if len(self.groups) > 2 * self.open_when_pruned:
+                self.groups = [known for known in self.groups if not known.destroyed]
+                self.open_when_pruned = len(self.groups)
+            self.groups.append(group)
 
     def worker_has_returned(self) -> None:
         """The worker has yet to join its threads. If it was forked, it then calls os._exit."""
@@ -69,14 +69,14 @@ class Process:
 
     def end(self) -> None:
         """Says goodbye to the peers, and leaves no thread that could call into an interpreter that is gone."""
-        backends, self.backends = self.backends, []
+        groups, self.groups = self.groups, []
         failing = self.failing or exception_ends_process()
         deadline = time.monotonic() + (0 if failing else LONGEST_COLLECTIVES_AT_EXIT.total_seconds())
-        for backend in reversed(backends):
-            backend.close(timedelta(seconds=max(deadline - time.monotonic(), 0)))
+        for group in reversed(groups):
+            group.close(timedelta(seconds=max(deadline - time.monotonic(), 0)))
         # A group is not destroyed until its callbacks have returned.
         deadline = time.monotonic() + LONGEST_CALLBACK_AT_EXIT.total_seconds()
-        while not all(backend.destroyed for backend in backends) and time.monotonic() < deadline:
+        while not all(group.destroyed for group in groups) and time.monotonic() < deadline:
             time.sleep(0.005)
 
 

@@ -35,15 +35,11 @@ def replace(create: Creator) -> None:
         )
         return
 
-    def create_either(group: Any, options: object) -> Any:
-        # The options would be Gloo's, and torch ignores them too.
-        return create_gloo(group, options) if group.enable_reconfigure else create(group, None)
-
     register = functools.partial(
         dist.Backend.register_backend, extended_api=True, devices=dist.Backend.backend_capability["gloo"]
     )
     # Only Gloo itself may have Gloo's type: DDP's logger casts such a backend to Gloo's class, unchecked.
-    register("gloo", create_either)
+    register("gloo", lambda group, options: create(group, None))  # torch ignores Gloo's options too
     register(ORIGINAL, connecting_lazily(create_gloo), _backend_type=dist.ProcessGroup.BackendType.GLOO)
 
     config = dist.distributed_c10d.BackendConfig

@@ -19,19 +19,23 @@ MOST_RANKS_NAMED = 8
 LONGEST_GAP = 1.0
 
 
-def allgather(store: dist.Store, identity: _C.Identity, rank: int, mine: bytes, timeout: float) -> bytes:
+def allgather(store: dist.Store, group: _C.Group, mine: bytes, timeout: float) -> bytes:
     """Every rank's bytes, in rank order. A negative timeout is none."""
-    size = identity.size
+    identity, rank, size = group.identity, group.rank, group.identity.size
     if size == 1:
         return mine
     waited, last = 0.0, time.monotonic()
 
     def attempts(absent: Callable[[], list[int]]) -> Iterator[None]:
-        """Paces a poll. Unlike the store's own wait, Ctrl-C can end it."""
+        """Paces a poll. Unlike the store's own wait, Ctrl-C and an abort can end it."""
         nonlocal waited, last
         pause = 0.0005
         while True:
             yield
+            if group.ended:
+                raise dist.DistBackendError(
+                    identity.translate(f"rank {rank} aborted the group while it was being made")
+                )
             now = time.monotonic()
             waited, last = waited + min(now - last, LONGEST_GAP), now
             if 0 <= timeout < waited:
