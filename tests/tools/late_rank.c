@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { steps = 6, lateness_us = 50000, count = 256 };
+enum { lateness_us = 50000, count = 256 };
 
 #define OK(call) ((call) == COMM_OK ? (void)0 : (fprintf(stderr, "%s: %s\n", #call, comm_last_error()), _exit(1)))
 
@@ -63,6 +63,7 @@ static void run(const char* pattern, int rank, int size, int late, const comm_un
     if (strcmp(pattern, "parts") == 0) OK(comm_split(job.world, rank / 2, 0, &job.pair, &config));
     if (strcmp(pattern, "inits") == 0) OK(comm_init_rank(&job.pair, 2, &ids[1 + rank / 2], rank % 2, &config));
     if (job.pair != NULL) OK(comm_split(job.world, rank % 2, 0, &job.parity, NULL));
+    const int steps = getenv("MANY_STEPS") != NULL ? 30 : 6;
     for (int done = 0; done < steps; ++done) step(&job, pattern, late);
     if (strcmp(pattern, "hang") == 0) {
         if (rank != late) sum(&job, job.world);

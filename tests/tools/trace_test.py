@@ -117,6 +117,20 @@ class Blame(Case):
                 self.assertAlmostEqual(job["clock_correction_seconds"], abs(offset), delta=0.025)
         self.assertIn("(whose timeline is missing)", top(self.folder / "first").stdout)
 
+    def test_a_clock_may_drift(self):
+        """The job is slowed down to take minutes, during which one clock gains the length of several steps."""
+        events = json.loads(self.record("allreduce", ranks=4, late=3, TWO_HOSTS="1", MANY_STEPS="1").read_text())
+        start = min(event["ts"] for event in events[1:])
+
+        def summary(*speeds):
+            hosts = zip(by_host(events), speeds, strict=True)
+            slowed = [event | {"ts": (event["ts"] - start) * speed} for host, speed in hosts for event in host]
+            return self.jobs(self.write("slowed", slowed))[0]["ranks"][0]
+
+        steady, drifting = summary(100, 100), summary(100, 120)
+        self.assertEqual(drifting["rank"], 3)
+        self.assertGreater(drifting["seconds_late"], 0.8 * steady["seconds_late"])
+
 
 class Files(Case):
     def test_a_timeline_may_be_saved_in_other_ways(self):
