@@ -35,6 +35,16 @@ std::string lowered(std::string_view text) {
     return result;
 }
 
+// A terminal would obey the control characters, of which U+0080 to U+009F take two bytes.
+std::string printable(std::string text) {
+    for (size_t i = 0; i < text.size(); ++i) {
+        const auto byte = static_cast<unsigned char>(text[i]);
+        if (byte < ' ' || byte == 0x7f) text[i] = '?';
+        if (byte == 0xc2 && static_cast<unsigned char>(text[i + 1]) < 0xa0) text.replace(i, 2, "?");
+    }
+    return text;
+}
+
 std::string folded(std::string_view name) {
     std::string result = lowered(name);
     std::erase_if(result, [](char letter) { return letter == ' ' || letter == '-' || letter == '_'; });

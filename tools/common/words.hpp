@@ -1,4 +1,4 @@
-// Command-line values, as people type them. Each function throws a UsageError that names `option`.
+// Text as people type and read it. Each parser throws a UsageError that names `option`.
 #pragma once
 
 #include <cstddef>
@@ -12,6 +12,9 @@ namespace comm::tools {
 
 // In lower case, without spaces, hyphens or underscores: "All_Reduce" becomes "allreduce".
 [[nodiscard]] std::string folded(std::string_view name);
+
+// With a question mark for each control character.
+[[nodiscard]] std::string printable(std::string text);
 
 [[nodiscard]] std::vector<std::string_view> split_at_commas(std::string_view list);
 

@@ -4,22 +4,14 @@
 #include <array>
 #include <set>
 
+#include "tools/common/words.hpp"
 #include "tools/top/formats.hpp"
 
 namespace comm::top {
 namespace {
 
+using tools::printable;
 using Row = std::vector<std::string>;
-
-// A terminal would obey the control characters, of which U+0080 to U+009F take two bytes.
-std::string printable(std::string text) {
-    for (size_t i = 0; i < text.size(); ++i) {
-        const auto byte = static_cast<unsigned char>(text[i]);
-        if (byte < ' ' || byte == 0x7f) text[i] = '?';
-        if (byte == 0xc2 && static_cast<unsigned char>(text[i + 1]) < 0xa0) text.replace(i, 2, "?");
-    }
-    return text;
-}
 
 std::string span_text(double seconds) {
     if (seconds < 1) return fmt::format("{:.0f} ms", seconds * 1000);

@@ -11,6 +11,7 @@
 #include <tuple>
 
 #include "tools/common/json.hpp"
+#include "tools/common/words.hpp"
 #include "tools/top/trace_blame.hpp"
 
 namespace comm::tools::trace {
@@ -24,18 +25,6 @@ constexpr size_t most_calls = 5;
 
 std::string duration(double seconds) {
     return seconds < 1 ? fmt::format("{:.1f} ms", seconds * 1e3) : fmt::format("{:.2f} s", seconds);
-}
-
-// Names come from users, and must not steer a terminal.
-std::string harmless(std::string_view text) {
-    std::string result;
-    for (size_t at = 0; at < text.size(); ++at) {
-        const auto byte = static_cast<unsigned char>(text[at]);
-        const bool long_control = byte == 0xc2 && at + 1 < text.size() && (text[at + 1] & 0xe0) == 0x80;
-        result += byte < ' ' || byte == 0x7f || long_control ? '?' : text[at];
-        at += long_control ? 1 : 0;
-    }
-    return result;
 }
 
 // "rank 3", "ranks 0-2, 5"
@@ -79,7 +68,7 @@ public:
 
     [[nodiscard]] std::string text() const {
         std::string text;
-        const auto line = [&](const std::string& words) { text += harmless(words) + '\n'; };
+        const auto line = [&](const std::string& words) { text += printable(words) + '\n'; };
         line(fmt::format("A job of {} rank{}, traced for {}", order_.size(), order_.size() == 1 ? "" : "s",
                          duration(job_.seconds)));
         line(verdict());
@@ -225,7 +214,7 @@ private:
 
 std::string report_of(const std::vector<std::string>& files, bool json) {
     Timelines timelines = read_timelines(files);
-    for (const std::string& note : timelines.notes) fmt::print(stderr, "comm-top: {}\n", harmless(note));
+    for (const std::string& note : timelines.notes) fmt::print(stderr, "comm-top: {}\n", printable(note));
     Json jobs = Json::array();
     std::string text;
     for (const JobSummary& job : summarize_jobs(timelines)) {
@@ -245,7 +234,7 @@ int comm::tools::summarize_traces(const std::vector<std::string>& files, bool js
             throw std::system_error(errno, std::generic_category(), "cannot write the summary");
         return 0;
     } catch (const std::exception& error) {
-        fmt::print(stderr, "comm-top: {}\n", trace::harmless(error.what()));
+        fmt::print(stderr, "comm-top: {}\n", printable(error.what()));
         return 1;
     }
 }
