@@ -70,8 +70,8 @@ void for_each_result(const Job& job, comm_dtype_t dtype, Visit visit) {
 
 TEST_CASE("every algorithm is right for 1 to 12 ranks") { check_every_algorithm(1, 12, 8); }
 
-TEST_CASE("every algorithm is right for a ninth of the sizes from 13 to 130 ranks" * doctest::test_suite("long")) {
-    check_every_algorithm(13, 130, 1, 9);
+TEST_CASE("every algorithm is right for one in 19 of the sizes from 13 to 130" * doctest::test_suite("long")) {
+    check_every_algorithm(13, 130, 1, 19);
 }
 
 TEST_CASE("every algorithm is right for 13 to 130 ranks" * doctest::test_suite("soak")) {
