@@ -4,7 +4,7 @@
  *   cc replace.c -o replace $(pkg-config --cflags --libs libcomm)
  *   export COMM_JOB_FILE=$PWD/replace.job
  *   mpirun --enable-recovery -x COMM_JOB_FILE -np 4 ./replace 0 &
- *   sleep 1; ./replace --join
+ *   ./replace --join
  */
 #include <comm/comm.h>
 #include <signal.h>
@@ -66,7 +66,7 @@ int main(int argc, char** argv) {
     for (; state.step < steps; victim = -1) {
         const comm_status_t status = run(&comm, &state, victim);
         if (status == COMM_OK) continue;
-        if (status != COMM_ERR_PEER_LOST) check(status);
+        if (status != COMM_ERR_PEER_LOST && status != COMM_ERR_ABORTED) check(status);
         comm_t survivors;
         check(comm_shrink(comm, &survivors, NULL));
         replace(&comm, survivors);

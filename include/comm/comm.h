@@ -208,7 +208,8 @@ COMM_API comm_status_t comm_shrink_excluding(comm_t comm, const int* excluded, i
                                              const comm_config_t* config);
 /* Makes a communicator of the ranks of `comm`, in their order, and then of `newcomers` processes that call comm_join.
  * It waits for that many; 0 takes those who wait now, if any. `comm` stays usable, also after a wait in vain.
- * Either all live ranks get `grown` or none does. If a rank dies at the last moment, they get it broken. */
+ * Either all live ranks get `grown` or none does. If a rank dies at the last moment, they get it broken.
+ * The timeout of `config` bounds the wait, and is also that of `grown`. */
 COMM_API comm_status_t comm_grow(comm_t comm, int newcomers, comm_t* grown, const comm_config_t* config);
 /* Asks to enter the job that keeps COMM_JOB_FILE, and waits until its comm_grow takes this process in. */
 COMM_API comm_status_t comm_join(comm_t* comm, const comm_config_t* config);

@@ -127,7 +127,7 @@ Settings settings_unless_refused(const char* call, Communicator& parent, const c
 void check_newcomers(const Communicator& parent, int newcomers) {
     if (const int room = COMM_MAX_RANKS - parent.size(); newcomers < 0 || newcomers > room)
         throw Error(COMM_ERR_ARGUMENT, "newcomers is {}, but must be 0 to {}", newcomers, room);
-    if (newcomers > 0 && parent.contacts().empty())
+    if (newcomers > 0 && join::contact_ranks(parent.info()).empty())
         throw Error(COMM_ERR_ARGUMENT, "no newcomer can find the job, since COMM_JOB_FILE was not set in its init");
 }
 

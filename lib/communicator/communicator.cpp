@@ -28,9 +28,17 @@ std::string name_of_part(const std::string& parent, int color, uint64_t split) {
     return parent.empty() ? name : name + " of " + (parent.size() <= 2 * longest_name ? parent : "another part");
 }
 
+constexpr std::string_view survivors_of = "the survivors of ";
+constexpr std::string_view whole_job = "the job";
+
 std::string name_of_survivors(const std::string& parent) {
-    const std::string prefix = "the survivors of ";
-    return parent.starts_with(prefix) ? parent : prefix + (parent.empty() ? "the job" : parent);
+    return parent.starts_with(survivors_of) ? parent
+                                            : fmt::format("{}{}", survivors_of, parent.empty() ? whole_job : parent);
+}
+
+std::string name_of_grown(std::string_view parent) {
+    if (parent.starts_with(survivors_of)) parent.remove_prefix(survivors_of.size());
+    return std::string(parent == whole_job ? "" : parent);
 }
 
 CommInfo info_of(std::shared_ptr<Job> job, uint64_t id, int rank, std::vector<int> members, std::string unless_given,
@@ -42,7 +50,7 @@ CommInfo info_of(std::shared_ptr<Job> job, uint64_t id, int rank, std::vector<in
 }
 
 std::shared_ptr<Job> make_job(int rank, int size, const Allgather& allgather, const Settings& settings,
-                              std::shared_ptr<join::Listener>& listener) {
+                              const std::function<uint16_t()>& open_listener) {
     bool met = false;
     try {
         std::optional<ForkGuard> opening_transports(std::in_place);
@@ -51,9 +59,9 @@ std::shared_ptr<Job> make_job(int rank, int size, const Allgather& allgather, co
             met = true;
             allgather(mine, all, timeout);
         };
-        listener = join::Listener::open(settings, Log(settings.debug, rank));
+        const uint16_t join_port = open_listener();
         const auto its_gpu = settings.device < 0 ? std::nullopt : std::optional(gpu::pci_address(settings.device));
-        return std::make_shared<Job>(rank, size, meet, settings, its_gpu, listener ? listener->port() : uint16_t{0});
+        return std::make_shared<Job>(rank, size, meet, settings, its_gpu, join_port);
     } catch (...) {
         if (!met) announce_failure(size, allgather, settings.timeout, current_error());
         throw;
@@ -105,21 +113,22 @@ Communicator::~Communicator() {
 
 std::unique_ptr<Communicator> Communicator::init(int rank, int size, const Allgather& allgather,
                                                  const Settings& settings, const std::stop_token& cancelled,
-                                                 std::optional<Lineage> lineage) {
-    std::shared_ptr<join::Listener> listener;
-    std::shared_ptr<Job> made = make_job(rank, size, allgather, settings, listener);
+                                                 const std::optional<Lineage>& lineage) {
+    join::Membership membership = lineage ? lineage->membership : join::Membership{};
+    std::shared_ptr<Job> made = make_job(rank, size, allgather, settings, [&] {
+        if (!lineage) membership.listener = join::Listener::open(settings, Log(settings.debug, rank));
+        return membership.listener ? membership.listener->port() : uint16_t{0};
+    });
     std::vector<int> members(static_cast<size_t>(size));
     std::iota(members.begin(), members.end(), 0);
-    std::vector<int> parent_ranks = lineage ? members : std::vector<int>();
-    CommInfo info = info_of(std::move(made), Job::first_communicator, rank, std::move(members), "", settings);
+    CommInfo info = info_of(std::move(made), Job::first_communicator, rank, std::move(members),
+                            lineage ? name_of_grown(lineage->name) : "", settings);
     auto communicator = std::make_unique<Communicator>(std::move(info), settings);
-    communicator->listener_ = std::move(listener);
+    communicator->membership_ = std::move(membership);
     if (lineage) {
-        std::ranges::fill(std::span(parent_ranks).subspan(static_cast<size_t>(lineage->members)), -1);
-        communicator->parent_ranks_ = std::move(parent_ranks);
-        communicator->join_token_ = lineage->join_token;
-        communicator->join_generation_ = lineage->generation;
-        if (communicator->listener_) communicator->listener_->accept_token(lineage->join_token);
+        communicator->parent_ranks_ = communicator->info().members;
+        std::ranges::fill(std::span(communicator->parent_ranks_).subspan(static_cast<size_t>(lineage->members)), -1);
+        communicator->engine_.set_timeout(lineage->set_up_timeout.value_or(settings.timeout));
     }
     Job& job = *communicator->info().job;
     try {
@@ -132,8 +141,24 @@ std::unique_ptr<Communicator> Communicator::init(int rank, int size, const Allga
         // A rank that is merely slower gets it too, broken, since the others may go on to shrink it.
         if (!communicator->control_.broken() || !job.init_has_returned() || cancelled.stop_requested()) throw;
     }
+    communicator->engine_.set_timeout(settings.timeout);
     job.note_return_of_init();
     return communicator;
+}
+
+// The barriers have every contact know the token before the file shows it, and the file exist before any init returns.
+void Communicator::publish_job() {
+    if (join::contact_ranks(info()).empty()) return;
+    membership_.token = mix(info().job->peer_table().token, hash("join"));
+    membership_.keeps_file = membership_.listener && membership_.listener->accept_token(membership_.token);
+    synchronize();
+    try {
+        membership_.write_file(info());
+    } catch (...) {
+        fail(current_error(), "in init");
+        throw engine_.failure();
+    }
+    synchronize();
 }
 
 // A first barrier makes the first links, so that a job that cannot talk fails here.
@@ -179,9 +204,7 @@ std::unique_ptr<Communicator> Communicator::make_part(uint64_t id, std::vector<i
     auto part = std::make_unique<Communicator>(std::move(part_info), settings);
     part->parent_ranks_ = std::move(ranks);
     part->segment_ = segment_;
-    part->listener_ = listener_;
-    part->join_token_ = join_token_;
-    part->join_generation_ = join_generation_;
+    part->membership_ = membership_;
     part->place_ = place_;
     return part;
 }
@@ -237,6 +260,7 @@ std::unique_ptr<Communicator> Communicator::split(int color, int key, const Sett
         std::ranges::transform(ranks, offers.begin(), [&](int rank) { return all[static_cast<size_t>(rank)].ring; });
         any_gpu = std::ranges::any_of(ranks, [&](int rank) { return all[static_cast<size_t>(rank)].device >= 0; });
         part = make_part(id, std::move(ranks), name_of_part(info().name, color, splits_), settings);
+        part->membership_.keeps_file = false;
         part->use_ring(std::move(ring), offers);
     } catch (...) {
         Error error = current_error();
@@ -273,7 +297,7 @@ std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
     try {
         expect_part(id);
         survivors = control_.agree_on_survivors(settings.timeout);
-        check_not_outgrown(survivors.ranks.size());
+        membership_.confirm_shrink(info(), survivors.ranks);
         part =
             make_part(id, {survivors.ranks.begin(), survivors.ranks.end()}, name_of_survivors(info().name), settings);
     } catch (...) {
@@ -302,7 +326,7 @@ std::unique_ptr<Communicator> Communicator::shrink_to(std::vector<int> ranks, co
         throw;
     }
     const AbortForwarding forwarding(control_, part->control_);
-    part->update_job_file();
+    part->membership_.update_file(part->info());
     part->set_up_alone();
     return part;
 }
@@ -318,7 +342,7 @@ void Communicator::set_up_alone() {
 std::unique_ptr<Communicator> Communicator::begin_shrunk(Communicator& part) {
     const AbortForwarding forwarding(control_, part.control_);
     try {
-        part.update_job_file();
+        part.membership_.update_file(part.info());
         part.set_up_alone();
         return nullptr;
     } catch (const Error& error) {

@@ -3,7 +3,7 @@
 #include <stop_token>
 
 #include "lib/communicator/engine.hpp"
-#include "lib/join/listener.hpp"
+#include "lib/join/membership.hpp"
 
 // The structure behind comm_t, so that a handle is simply a pointer to a communicator.
 struct comm_communicator {};
@@ -15,15 +15,16 @@ public:
     // Of a job that a grow begins.
     struct Lineage {
         int members;  // the ranks from there on are newcomers
-        uint64_t join_token;
-        uint32_t generation;
+        join::Membership membership;
+        std::string name = {};  // of the parent
+        std::optional<Duration> set_up_timeout = {};
     };
 
     // The first communicator of a job. It calls `allgather` exactly once, even on a rank that cannot go on, so that the
     // others learn why.
     static std::unique_ptr<Communicator> init(int rank, int size, const Allgather& allgather, const Settings& settings,
                                               const std::stop_token& cancelled = {},
-                                              std::optional<Lineage> lineage = {});
+                                              const std::optional<Lineage>& lineage = {});
     static std::unique_ptr<Communicator> join(const Settings& settings, const std::stop_token& cancelled);
 
     // Decides which processor a call is for and whether it is ordered on its stream, and refuses what cannot work.
@@ -64,9 +65,6 @@ public:
     // Expires as it is destroyed.
     [[nodiscard]] std::weak_ptr<void> lifetime() const { return lifetime_; }
 
-    // The ranks that newcomers dial, in order. None without a job file.
-    [[nodiscard]] std::vector<int> contacts() const;
-
     // Where its ranks came from, with -1 for a newcomer. Empty after init.
     [[nodiscard]] std::span<const int> parent_ranks() const { return parent_ranks_; }
     [[nodiscard]] std::optional<uint64_t> parent_completed() const { return parent_completed_; }
@@ -99,9 +97,6 @@ private:
     std::unique_ptr<Communicator> begin_shrunk(Communicator& part);
     void set_up_alone();
     void publish_job();
-    bool write_job_file() const;
-    bool update_job_file();
-    void check_not_outgrown(size_t survivors) const;
     void forget_set_up_traffic();
     void break_off();
     void drain();
@@ -118,9 +113,7 @@ private:
     FlightRecorder recorder_;
     std::unique_ptr<gpu::StreamQueue> stream_queue_;  // outlives the links, whose network cards may write its frames
     std::shared_ptr<segment::Segment> segment_;       // of the job; null if this process has none
-    std::shared_ptr<join::Listener> listener_;        // null without a job file
-    uint64_t join_token_ = 0;
-    uint32_t join_generation_ = 0;
+    join::Membership membership_;
     std::stop_source aborts_;  // for a grow, whose communicators belong to other jobs
     Place place_;
     std::unique_ptr<segment::Ring> ring_;
@@ -131,7 +124,6 @@ private:
     uint64_t splits_ = 0;
     uint64_t grows_ = 0;
     bool may_be_outgrown_ = false;
-    bool warned_of_job_file_ = false;
     bool shrunk_ = false;
 };
 

@@ -8,8 +8,9 @@ namespace comm {
 namespace {
 
 constexpr Duration decision_interval = 1s;
-// In a row that fail with every newcomer still there. A shortage may pass, but a firewall stays.
-constexpr int most_vain_attempts = 3;
+
+// Of an attempt's set-up, so that a newcomer that freezes in it does not stop the job for the whole timeout.
+Duration set_up_timeout(const Settings& settings) { return std::clamp<Duration>(settings.timeout / 20, 10s, 60s); }
 
 std::vector<int> ranks_up_to(int size) {
     std::vector<int> ranks(static_cast<size_t>(size));
@@ -17,7 +18,7 @@ std::vector<int> ranks_up_to(int size) {
     return ranks;
 }
 
-// The others wait for the leader, which may itself wait for a newcomer until the timeout.
+// The others wait for the leader, which may itself wait for a newcomer.
 Settings private_settings(Settings of_parent, Duration timeout) {
     of_parent.timeout = timeout + decision_interval + join::Admission::longest_silence + 1s;
     of_parent.device = COMM_HOST;
@@ -55,7 +56,9 @@ std::unique_ptr<Communicator> Grow::run() {
     try {
         // The file is current before any rank returns, and the barrier tells the newcomers that they are in.
         const std::stop_callback on_abort(parent_.aborts_.get_token(), [this] { grown_->break_off(); });
-        grown_->update_job_file();
+        parent_.membership_.keeps_file &= grown_->size() == parent_.size();
+        grown_->membership_.keeps_file = true;
+        grown_->membership_.update_file(grown_->info());
         grown_->synchronize();
     } catch (...) {
         grown_->fail(current_error(), "in a grow");  // the others have it too, and can shrink it
@@ -108,90 +111,125 @@ void Grow::check_parent() const {
 
 // False if the leader has given up, with the parent unharmed. Throws if a member has failed.
 bool Grow::make_attempts() {
-    if (const std::vector<int> contacts = parent_.contacts(); !contacts.empty()) leader_ = contacts.front();
-    if (leads() && parent_.listener_)
-        admission_.emplace(*parent_.listener_, AgreedSettings::of(settings_), parent_.info().log,
+    if (const std::vector<int> contacts = join::contact_ranks(parent_.info()); !contacts.empty())
+        leader_ = contacts.front();
+    if (leads() && parent_.membership_.listener) {
+        admission_.emplace(*parent_.membership_.listener, AgreedSettings::of(settings_), parent_.info().log,
                            [this] { check_parent(); });
+    }
     while (true) {
         check_parent();
         const Decision decision = allgather(leads() ? decide() : Decision{})[static_cast<size_t>(leader_)];
-        if (decision.kind == Decision::Kind::attempt && attempt(decision.newcomers)) return true;
-        if (decision.kind != Decision::Kind::give_up) continue;
-        share_failure(leader_);
-        return false;
+        members_->engine_.set_timeout(members_->settings_.timeout);
+        if (decision.kind == Decision::Kind::wait) continue;
+        if (decision.kind == Decision::Kind::give_up) break;
+        if (attempt(decision)) return true;
+        if (admission_ && !failure_) admission_->end_trial();
     }
+    share_failure(leader_);
+    return false;
 }
 
 Grow::Decision Grow::decide() {
-    if (!failure_) return admission_ ? await_newcomers() : Decision{Decision::Kind::attempt, 0};
-    vain_attempts_ = !admission_ || admission_->call_roll() ? vain_attempts_ + 1 : 0;
-    if (vain_attempts_ == 0 || (vain_attempts_ < most_vain_attempts && Clock::now() < deadline())) {
-        failure_.reset();
-        return {Decision::Kind::wait, 0};
+    if (const std::optional<Error> failure = std::exchange(failure_, {})) {
+        if (!admission_ || !admission_->end_failure(*failure))
+            return give_up(Error(failure->status(), "grow failed: {}", failure->what()));
+        last_cause_ = failure->what();
+        return {Decision::Kind::wait};
     }
-    if (admission_) admission_->refuse(*failure_);
-    failure_ = Error(failure_->status(), "grow failed: {}", failure_->what());
-    return {Decision::Kind::give_up, 0};
+    if (!admission_) return {Decision::Kind::attempt};
+    if (!admission_->has_suspects()) return await_newcomers();
+    const bool needed = admission_->choose_suspects();
+    return {needed ? Decision::Kind::trial : Decision::Kind::wait, static_cast<int32_t>(admission_->chosen())};
 }
 
+// Newcomers that keep coming and failing must not keep it going: a grow of 0 takes them only once, and another looks
+// only once more after its deadline.
 Grow::Decision Grow::await_newcomers() {
-    // The file may have named other members, of a part or another init, and newcomers need a moment to come over.
-    if (parent_.update_job_file() && wanted_ == 0) std::this_thread::sleep_for(2 * join::file_interval);
-    const size_t most = wanted_ > 0 ? wanted_ : static_cast<size_t>(COMM_MAX_RANKS - parent_.size());
-    const bool overdue = wanted_ > 0 && attempts_ > 0 && Clock::now() >= deadline();
-    if (!overdue && admission_->gather(wanted_, most, std::min(deadline(), Clock::now() + decision_interval)))
-        return {Decision::Kind::attempt, static_cast<int32_t>(admission_->chosen())};
-
-    const std::string absence = fmt::format("{} of {} newcomers have called comm_join with COMM_JOB_FILE={}",
-                                            std::min(wanted_, admission_->chosen() + parent_.listener_->waiting()),
-                                            wanted_, printable(parent_.listener_->path()));
-    if (Clock::now() >= deadline()) {
-        failure_ = Error(COMM_ERR_TIMEOUT, "grow timed out after {:g} s: {}", to_seconds(settings_.timeout), absence);
-        return {Decision::Kind::give_up, 0};
+    if (wanted_ > join::Listener::most_waiting()) {
+        return give_up(Error(COMM_ERR_SYSTEM,
+                             "grow failed: {} has descriptors for {} newcomers, not {} (raise its hard limit with "
+                             "ulimit -Hn, or grow in steps)",
+                             parent_.info().describe(leader_), join::Listener::most_waiting(), wanted_));
     }
+    join::Membership& membership = parent_.membership_;
+    const bool kept = std::exchange(membership.keeps_file, true);  // the file may name a part, or another init
+    membership.update_file(parent_.info());
+    membership.keeps_file = kept;
+
+    const size_t most = wanted_ > 0     ? wanted_
+                        : attempts_ > 0 ? 0
+                                        : static_cast<size_t>(COMM_MAX_RANKS - parent_.size());
+    const bool too_late = wanted_ > 0 && std::exchange(overdue_, Clock::now() >= deadline());
+    if (!too_late && admission_->gather(wanted_, most, std::min(deadline(), Clock::now() + decision_interval)))
+        return {Decision::Kind::attempt, static_cast<int32_t>(admission_->chosen())};
+    if (Clock::now() >= deadline())
+        return give_up(
+            Error(COMM_ERR_TIMEOUT, "grow timed out after {:g} s: {}", to_seconds(settings_.timeout), absence()));
     if (Clock::now() - started_ >= settings_.warn_after && !std::exchange(warned_, true))
-        parent_.info().log(LogLevel::warn, "grow has waited for {:g} s: {}", to_seconds(settings_.warn_after), absence);
-    return {Decision::Kind::wait, 0};
+        parent_.info().log(LogLevel::warn, "grow has waited for {:g} s: {}", to_seconds(settings_.warn_after),
+                           absence());
+    return {Decision::Kind::wait};
 }
 
-// Says whether the members have committed it.
-bool Grow::attempt(int newcomers) {
+Grow::Decision Grow::give_up(const Error& cause) {
+    failure_ = cause;
+    return {Decision::Kind::give_up};
+}
+
+std::string Grow::absence() const {
+    join::Listener& listener = *parent_.membership_.listener;
+    return fmt::format("{} of {} newcomers wait in comm_join with COMM_JOB_FILE={}{}{}",
+                       std::min(wanted_, admission_->chosen() + listener.waiting()), wanted_,
+                       printable(listener.path()),
+                       last_cause_.empty() ? "" : "; the last attempt failed: ", last_cause_);
+}
+
+// Says whether the members have committed it. If not, it has failed or was a trial.
+bool Grow::attempt(Decision decision) {
+    const bool is_trial = decision.kind == Decision::Kind::trial;
     ++attempts_;
-    failure_.reset();
+    // The leader may wait for newcomers twice in the allgather, and all may wait once more after it.
+    members_->engine_.set_timeout(std::max(members_->settings_.timeout, 4 * set_up_timeout(settings_)));
     try {
-        if (newcomers == 0) {
-            make_copy();
-        } else {
-            grown_ = Communicator::init(
-                parent_.rank(), parent_.size() + newcomers,
-                [this](Bytes mine, MutableBytes all, Duration /*timeout*/) { exchange(mine, all); }, settings_,
-                parent_.aborts_.get_token(),
-                Communicator::Lineage{parent_.size(), parent_.join_token_, parent_.join_generation_ + 1});
-        }
-        if (grown_->control_.broken()) throw grown_->control_.cause();
+        set_up(decision);
     } catch (...) {
         failure_ = current_error();
         drop_grown();
     }
     std::vector<comm_status_t> outcomes;
     try {
+        // Other members may still be in the set-up.
+        const std::stop_callback on_abort(parent_.aborts_.get_token(), [this] {
+            if (grown_) grown_->break_off();
+        });
         outcomes = allgather(grown_ ? COMM_OK : failure_->status());
     } catch (const Error&) {
         // Others may have heard that all succeeded, and then they count on this rank's vote.
-        if (grown_ && commit()) return true;
+        if (grown_ && !is_trial && commit()) return true;
         throw;
     }
     // A rank that fails by itself drops its communicator, and so is merely lost to the others.
     const auto worst = std::ranges::max_element(outcomes, {}, [](comm_status_t status) {
         return status == COMM_OK ? 0 : status == COMM_ERR_PEER_LOST || status == COMM_ERR_ABORTED ? 1 : 2;
     });
-    if (*worst == COMM_OK) {
+    if (*worst == COMM_OK && !is_trial) {
         if (commit()) return true;
         throw members_->control_.cause();
     }
     drop_grown();
-    share_failure(static_cast<int>(worst - outcomes.begin()));
+    if (*worst != COMM_OK) share_failure(static_cast<int>(worst - outcomes.begin()));
     return false;
+}
+
+void Grow::set_up(Decision decision) {
+    if (decision.newcomers == 0 && decision.kind != Decision::Kind::trial) return make_copy();
+    grown_ = Communicator::init(
+        parent_.rank(), parent_.size() + decision.newcomers,
+        [this](Bytes mine, MutableBytes all, Duration /*timeout*/) { exchange(mine, all); }, settings_,
+        parent_.aborts_.get_token(),
+        Communicator::Lineage{parent_.size(), parent_.membership_, parent_.info().name, set_up_timeout(settings_)});
+    if (grown_->control_.broken()) throw grown_->control_.cause();
 }
 
 // Without newcomers the job stays, so a program can afford to look for some now and then.
@@ -212,7 +250,7 @@ void Grow::make_copy() {
 void Grow::exchange(Bytes mine, MutableBytes all) try {
     std::vector<PeerInfoEnvelope> table(all.size() / mine.size(), load<PeerInfoEnvelope>(mine));
     const MutableBytes bytes = std::as_writable_bytes(std::span(table));
-    if (leads()) admission_->place(table, parent_.join_generation_ + 1, Clock::now() + settings_.timeout);
+    if (leads()) admission_->place(table, parent_.membership_.token, Clock::now() + set_up_timeout(settings_));
     const size_t of_members = static_cast<size_t>(parent_.size()) * mine.size();
     members_->allgather(CallKind::grow, mine, bytes.first(of_members));
     if (leads()) {
@@ -226,7 +264,7 @@ void Grow::exchange(Bytes mine, MutableBytes all) try {
         add_meeting_addresses(bytes, met_on, settings_.socket_ifname);
     }
     broadcast(bytes, leader_);
-    if (leads()) admission_->send_table(bytes, Clock::now() + settings_.timeout);
+    if (leads()) admission_->send_table(bytes, Clock::now() + set_up_timeout(settings_));
     copy_bytes(all, bytes);
 } catch (...) {
     members_->fail(current_error(), "in a grow");  // since this rank may be out of step

@@ -19,9 +19,9 @@ public:
 private:
     // What the leader tells the others, once a second at least.
     struct Decision {
-        enum class Kind : int32_t { wait, attempt, give_up };
+        enum class Kind : int32_t { wait, attempt, trial, give_up };
         Kind kind;
-        int32_t newcomers;
+        int32_t newcomers = 0;
     };
 
     [[nodiscard]] bool leads() const { return parent_.rank() == leader_; }
@@ -31,7 +31,10 @@ private:
     [[nodiscard]] bool make_attempts();
     [[nodiscard]] Decision decide();
     [[nodiscard]] Decision await_newcomers();
-    [[nodiscard]] bool attempt(int newcomers);
+    [[nodiscard]] Decision give_up(const Error& cause);
+    [[nodiscard]] std::string absence() const;
+    [[nodiscard]] bool attempt(Decision decision);
+    void set_up(Decision decision);
     void make_copy();
     void exchange(Bytes mine, MutableBytes all);
     [[nodiscard]] bool commit();
@@ -51,9 +54,10 @@ private:
     std::optional<join::Admission> admission_;  // on the leader, if the job has a file
     std::unique_ptr<Communicator> grown_;
     std::optional<Error> failure_;  // of the last attempt, or why the leader gives up
+    std::string last_cause_;        // of any attempt
     Time started_ = Clock::now();
     uint64_t attempts_ = 0;
-    int vain_attempts_ = 0;
+    bool overdue_ = false;  // whether the leader has looked for newcomers after the deadline
     bool warned_ = false;
 };
 

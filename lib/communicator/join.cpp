@@ -6,9 +6,12 @@ namespace comm {
 
 std::unique_ptr<Communicator> Communicator::join(const Settings& settings, const std::stop_token& cancelled) {
     const CallbackQueue::Waiting waiting;
-    join::Client client(settings, cancelled);
+    const Log log(settings.debug, "a newcomer");
+    const std::shared_ptr<join::Listener> listener = join::Listener::open(settings, log);
+    join::Client client(listener->path(), settings, cancelled);
     while (true) {
         const join::Placement place = client.await_placement();
+        listener->accept_token(place.token);
         bool offered = false;
         // A failure of its own is no concern of the members, who go on waiting.
         const auto exchange = [&](Bytes mine, MutableBytes all, Duration /*timeout*/) {
@@ -17,13 +20,13 @@ std::unique_ptr<Communicator> Communicator::join(const Settings& settings, const
         };
         try {
             std::unique_ptr<Communicator> grown = init(place.rank, place.size, exchange, settings, cancelled,
-                                                       Lineage{place.members, client.token(), place.generation});
+                                                       Lineage{place.members, {listener, place.token, true}});
             const std::stop_callback on_cancel(cancelled, [&] { grown->break_off(); });
             grown->synchronize();  // which the members enter once they have committed the attempt
             return grown;
         } catch (const Error& error) {
             if (!offered || cancelled.stop_requested()) throw;
-            Log(settings.debug, "a newcomer")(LogLevel::info, "waiting for another attempt: {}", error.what());
+            log(LogLevel::info, "waiting for another attempt: {}", error.what());
         }
     }
 }

@@ -5,7 +5,6 @@ library_sources += files(
   'diagnosis.cpp',
   'engine.cpp',
   'grow.cpp',
-  'job_file.cpp',
   'join.cpp',
   'metering.cpp',
   'open_receives.cpp',

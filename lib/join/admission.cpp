@@ -5,19 +5,66 @@
 
 namespace comm::join {
 
+namespace {
+
+// A shortage may pass, but two newcomers that cannot reach each other pass every trial of their own.
+constexpr int most_unexplained_failures = 3;
+
+}  // namespace
+
 Admission::~Admission() {
-    if (!placed_) listener_.give_back(std::move(chosen_));
+    for (std::list<Newcomer>& group : suspects_) cleared_.splice(cleared_.end(), group);
+    if (!placed_) cleared_.splice(cleared_.end(), chosen_);
+    listener_.give_back(std::move(cleared_));
 }
 
 bool Admission::gather(size_t least, size_t most, Time deadline) {
+    in_trial_ = false;
+    chosen_.splice(chosen_.begin(), cleared_);
     do {
         check_();
         const size_t lacking = least - std::min(least, chosen());
-        chosen_.splice(chosen_.end(),
-                       listener_.take(lacking, most - chosen(), std::min(deadline, Clock::now() + check_interval)));
+        chosen_.splice(chosen_.end(), listener_.take(lacking, most - std::min(most, chosen()),
+                                                     std::min(deadline, Clock::now() + check_interval)));
         if (chosen() >= least) call_roll();
     } while (chosen() < least && Clock::now() < deadline);
     return chosen() >= least;
+}
+
+bool Admission::choose_suspects() {
+    in_trial_ = true;
+    chosen_ = std::move(suspects_.front());
+    suspects_.pop_front();
+    return call_roll() || !chosen_.empty();
+}
+
+void Admission::end_trial() {
+    placed_ = false;
+    cleared_.splice(cleared_.end(), chosen_);
+}
+
+bool Admission::end_failure(const Error& cause) {
+    if (in_trial_ && chosen_.empty()) return false;
+    if (!call_roll()) {
+        if (in_trial_ && !chosen_.empty()) suspects_.emplace_front().swap(chosen_);
+        return true;
+    }
+    if (in_trial_ && chosen() == 1) {
+        unexplained_failures_ = 0;
+        refuse(cause);
+        return true;
+    }
+    if (!in_trial_ && ++unexplained_failures_ == most_unexplained_failures) {
+        refuse(cause);
+        return false;
+    }
+    if (const size_t half = chosen() / 2; half > 0) {
+        std::list<Newcomer>& second = suspects_.emplace_front();
+        second.splice(second.end(), chosen_, std::prev(chosen_.end(), static_cast<ptrdiff_t>(half)), chosen_.end());
+    }
+    if (!chosen_.empty()) suspects_.emplace_front().swap(chosen_);
+    if (!in_trial_) suspects_.emplace_front();
+    return true;
 }
 
 bool Admission::call_roll() {
@@ -39,11 +86,11 @@ bool Admission::call_roll() {
     });
 }
 
-void Admission::place(std::span<PeerInfoEnvelope> all, uint32_t generation, Time deadline) {
+void Admission::place(std::span<PeerInfoEnvelope> all, uint64_t token, Time deadline) {
     placed_ = true;
     const std::span<PeerInfoEnvelope> theirs = all.last(chosen());
     const auto members = static_cast<int32_t>(all.size() - chosen());
-    Placement place{members, static_cast<int32_t>(all.size()), members, generation};
+    Placement place{token, members, static_cast<int32_t>(all.size()), members};
     for (Newcomer& newcomer : chosen_) {
         newcomer.connection.send(Notice{Notice::Kind::placement, attempt_, bytes_of(place)}.encode());
         ++place.rank;
@@ -83,8 +130,12 @@ void Admission::send_table(Bytes table, Time deadline) {
 }
 
 void Admission::refuse(const Error& cause) {
-    const Message refusal = encode_refusal(cause);
-    for (Newcomer& newcomer : chosen_) newcomer.connection.send_last(refusal);
+    const Message refusal = encode_refusal(Error(cause.status(), "the set-up fails with it: {}", cause.what()));
+    for (Newcomer& newcomer : chosen_) {
+        log_(LogLevel::warn, "refused a newcomer ({}), since the set-up fails with it: {}", newcomer.process,
+             cause.what());
+        newcomer.connection.send_last(refusal);
+    }
     chosen_.clear();
 }
 

@@ -1,16 +1,17 @@
 #include "lib/join/client.hpp"
 
+#include <unistd.h>
+
 #include "bootstrap/messages.hpp"
 #include "lib/base/parse.hpp"
-#include "lib/net/interfaces.hpp"
-#include "lib/net/socket.hpp"
 
 namespace comm::join {
 namespace {
 
-constexpr Duration address_head_start = 100ms;
-// How long the members that are not in the file have to write a new one, when all that are in it have gone.
-constexpr Duration time_to_rewrite = 1s;
+// For a file that is missing, or whose members have all gone. A job may be in its init, or have others who write it.
+constexpr Duration time_to_rewrite = 3s;
+// Of members that have let it wait, and are no longer in the file. Parts that grow side by side take turns there.
+constexpr size_t most_unlisted = 4 * JobFile::most_contacts;
 
 std::string describe(const Contact& contact) { return fmt::format("{}, pid {}", contact.host, contact.pid); }
 
@@ -23,11 +24,17 @@ std::string failure_of(const Dialer& dialer) {
 
 }  // namespace
 
-Client::Client(const Settings& settings, std::stop_token cancelled)
-    : settings_(settings),
+Client::Client(std::string path, const Settings& settings, std::stop_token cancelled)
+    : path_(std::move(path)),
+      settings_(settings),
       cancelled_(std::move(cancelled)),
-      log_(settings.debug, "a newcomer"),
-      file_(JobFile::read(settings.job_file)) {}
+      log_(settings.debug, "a newcomer") {
+    while (access(path_.c_str(), F_OK) != 0 && Clock::now() < started_ + std::min(settings.timeout, time_to_rewrite)) {
+        Poller pause;
+        wait(pause, Clock::now() + check_interval);
+    }
+    file_ = JobFile::read(path_);
+}
 
 Placement Client::await_placement() {
     next_look_ = last_hope_ = Clock::now();
@@ -57,35 +64,26 @@ Placement Client::await_placement() {
 void Client::look_at_file() {
     next_look_ = Clock::now() + file_interval;
     try {
-        JobFile latest = JobFile::read(settings_.job_file);
-        if (latest.token != file_.token) members_.clear();
-        file_ = std::move(latest);
+        file_ = JobFile::read(path_);
     } catch (const Error& error) {
         log_(LogLevel::trace, "{}", error.what());  // the members that it knows may still be there
     }
-    std::erase_if(members_, [this](const Member& one) { return std::ranges::count(file_.contacts, one.contact) == 0; });
+    size_t unlisted = 0;
+    members_.remove_if([&](const Member& one) {
+        return std::ranges::count(file_.contacts, one.contact) == 0 && (!one.registered || ++unlisted > most_unlisted);
+    });
     for (const Contact& contact : file_.contacts) {
         if (std::ranges::count(members_, contact, &Member::contact) == 0) members_.push_back({contact});
     }
     for (Member& member : members_) {
-        if (!member.dialer && !member.connection) dial(member);
+        if (!member.dialer && !member.connection) member.dialer = dialer_for(member.contact, settings_);
     }
 }
 
-void Client::dial(Member& member) const {
-    const Contact& contact = member.contact;
-    member.dialer.emplace(Dialer::Options{.answer = member_hello(contact.network, contact.pid),
-                                          .head_start = address_head_start,
-                                          .keep_alive = settings_.keep_alive});
-    const bool local = contact.network == network_identity();
-    for (const Address& address : addresses_to_dial(contact.addresses, own_addresses(settings_.socket_ifname), local))
-        member.dialer->add(address, contact.port);
-}
-
-void Client::greet(Member& member, const Poller& poller) {
+void Client::greet(Member& member, const Poller& poller) const {
     if (Dialer::Target* const target = member.dialer->serve(poller)) {
         member.connection = std::move(target->connection);
-        member.connection.send(NewcomerHello{.token = file_.token, .process = bootstrap::this_process()}.encode());
+        member.connection.send(Hello{.token = file_.token, .process = bootstrap::this_process()}.encode());
         member.failure.clear();
     } else if (member.dialer->failed()) {
         member.failure = failure_of(*member.dialer);
@@ -148,8 +146,7 @@ std::string Client::absence() const {
         return fmt::format("a member of the job ({}) is frozen or cut off, and no other answers",
                            describe(silent->contact));
     return fmt::format("the job of '{}' has ended or cannot be reached: none of its {} listed members answers ({}: {})",
-                       printable(settings_.job_file), members_.size(), describe(members_.front().contact),
-                       members_.front().failure);
+                       printable(path_), members_.size(), describe(members_.front().contact), members_.front().failure);
 }
 
 void Client::exchange(Bytes mine, MutableBytes all) {

@@ -2,9 +2,7 @@
 
 #include <stop_token>
 
-#include "lib/join/job_file.hpp"
 #include "lib/join/messages.hpp"
-#include "lib/net/dialer.hpp"
 
 namespace comm::join {
 
@@ -12,10 +10,8 @@ namespace comm::join {
 // any may come to lead a grow.
 class Client {
 public:
-    // Throws if the job file cannot be read.
-    Client(const Settings& settings, std::stop_token cancelled);
-
-    [[nodiscard]] uint64_t token() const { return file_.token; }
+    // Throws if the job file cannot be read, though it gives a missing one a moment to appear.
+    Client(std::string path, const Settings& settings, std::stop_token cancelled);
 
     // Waits until a member begins an attempt to take this process in. After one that has failed, call it again.
     Placement await_placement();
@@ -32,13 +28,13 @@ private:
     };
 
     void look_at_file();
-    void dial(Member& member) const;
-    void greet(Member& member, const Poller& poller);
+    void greet(Member& member, const Poller& poller) const;
     std::optional<Placement> listen_to(Member& member);
     void check_progress();
     [[nodiscard]] std::string absence() const;
     void wait(Poller& poller, Time until) const;
 
+    std::string path_;
     const Settings& settings_;
     std::stop_token cancelled_;
     Log log_;

@@ -33,15 +33,26 @@ Text take_until(Text& text, Text separators) {
 }
 
 Text take_word(Text& line) { return take_until(line, " \t"); }
-Text take_line(Text& text) { return take_until(text, "\r\n"); }
 
-// What follows the title, which an editor may have put after a byte order mark.
-std::optional<Text> after_title(Text text) {
-    constexpr Text mark = "\xef\xbb\xbf";
-    text = trimmed(text.substr(text.starts_with(mark) ? mark.size() : 0));
-    if (lower_case(text.substr(0, title.size())) != title) return {};
-    return text.substr(title.size());
+// The next that is neither blank nor a comment.
+Text take_line(Text& text) {
+    while (true) {
+        if (const Text line = take_until(text, "\r\n"); !line.starts_with('#')) return line;
+    }
 }
+
+// Removes the first line, which an editor may have put after a byte order mark, and returns the version in it.
+std::optional<Text> take_title(Text& text) {
+    constexpr Text mark = "\xef\xbb\xbf";
+    if (text.starts_with(mark)) text.remove_prefix(mark.size());
+    Text line = take_line(text);
+    for (Text words = title; !words.empty();) {
+        if (lower_case(take_word(line)) != take_word(words)) return {};
+    }
+    return trimmed(line);
+}
+
+bool may_replace(Text text) { return trimmed(text).empty() || take_title(text); }
 
 template <class Number>
 Number number_in(Text word, const char* what, int base = 10) {
@@ -66,7 +77,9 @@ Contact contact_in(Text line) {
     contact.pid = number_in<uint32_t>(take_word(line), "process id");
     contact.network = number_in<uint64_t>(take_word(line), "network id", 16);
     AddressList addresses;
-    for (const Text entry : split_list(take_word(line))) {
+    std::string list(take_word(line));
+    while (!trimmed(line).empty() && (list.ends_with(',') || trimmed(line).starts_with(','))) list += take_word(line);
+    for (const Text entry : split_list(list)) {
         if (entry != no_addresses && !addresses.add(address_in(entry)))
             throw Error(COMM_ERR_ARGUMENT, "a member has too many addresses");
     }
@@ -125,17 +138,18 @@ void replace(const std::string& path, Text text) {
 }  // namespace
 
 JobFile JobFile::parse(Text text) {
-    std::optional<Text> rest = after_title(text);
-    if (!rest) throw Error(COMM_ERR_ARGUMENT, "it is no job file, which is UTF-8 text that begins with '{}'", title);
-    if (const int version = number_in<int>(take_line(*rest), "format version"); version != format) {
+    Text rest = text;
+    const std::optional<Text> its_format = take_title(rest);
+    if (!its_format)
+        throw Error(COMM_ERR_ARGUMENT, "it is no job file, which is UTF-8 text that begins with '{}'", title);
+    if (const int version = number_in<int>(*its_format, "format version"); version != format) {
         throw Error(COMM_ERR_ARGUMENT, "it has format version {}, and this libcomm reads {}: use the job's libcomm",
                     version, format);
     }
     if (text.size() > longest_file) throw Error(COMM_ERR_ARGUMENT, "it is longer than {} bytes", longest_file);
     std::optional<uint64_t> token;
-    uint32_t generation = 0;
     std::vector<Contact> contacts;
-    for (Text line = take_line(*rest); !line.empty(); line = take_line(*rest)) {
+    for (Text line = take_line(rest); !line.empty(); line = take_line(rest)) {
         const std::string key = lower_case(take_word(line));
         if (key == "token") {
             try {
@@ -143,19 +157,16 @@ JobFile JobFile::parse(Text text) {
             } catch (const Error&) {
                 throw Error(COMM_ERR_ARGUMENT, "its token is not 16 hexadecimal digits");  // without showing it
             }
-        } else if (key == "generation") {
-            generation = number_in<uint32_t>(trimmed(line), "generation");
         } else if (key == "member") {
             contacts.push_back(contact_in(line));
-        } else if (!key.starts_with('#')) {
-            throw Error(COMM_ERR_ARGUMENT, "a line begins with '{}', not with token, generation or member",
-                        printable(key));
+        } else {
+            throw Error(COMM_ERR_ARGUMENT, "a line begins with '{}', not with 'token' or 'member'", printable(key));
         }
     }
     if (!token) throw Error(COMM_ERR_ARGUMENT, "it has no token");
     if (contacts.empty() || contacts.size() > most_contacts)
         throw Error(COMM_ERR_ARGUMENT, "it has {} members, not 1 to {}", contacts.size(), most_contacts);
-    return {*token, generation, std::move(contacts)};
+    return {*token, std::move(contacts)};
 }
 
 JobFile JobFile::read(const std::string& path) {
@@ -169,7 +180,7 @@ JobFile JobFile::read(const std::string& path) {
 }
 
 std::string JobFile::text() const {
-    std::string text = fmt::format("{} {}\ntoken {:016x}\ngeneration {}\n", title, format, token, generation);
+    std::string text = fmt::format("{} {}\ntoken {:016x}\n", title, format, token);
     for (const Contact& contact : contacts) {
         std::string addresses;
         for (const Address& address : contact.addresses)
@@ -181,14 +192,13 @@ std::string JobFile::text() const {
     return text;
 }
 
-bool JobFile::write(const std::string& path) const {
+void JobFile::write(const std::string& path) const {
     const std::string wanted = text();
     const std::optional<Stored> stored = load_if_present(path);
-    if (stored && stored->text == wanted && stored->is_private) return false;
-    if (stored && !trimmed(stored->text).empty() && !after_title(stored->text))
+    if (stored && stored->text == wanted && stored->is_private) return;
+    if (stored && !may_replace(stored->text))
         throw fault_of(path, "it holds something else than a job file: remove it, or give another path");
     replace(path, wanted);
-    return true;
 }
 
 }  // namespace comm::join

@@ -24,7 +24,6 @@ struct JobFile {
     static constexpr size_t most_contacts = 16;
 
     uint64_t token = 0;
-    uint32_t generation = 0;  // how many grows have taken newcomers in
     std::vector<Contact> contacts;
 
     // Both throw COMM_ERR_ARGUMENT with the cause, and `read` with the path too.
@@ -32,9 +31,9 @@ struct JobFile {
     static JobFile read(const std::string& path);
 
     [[nodiscard]] std::string text() const;
-    // Replaces the file in one step, and says whether it differed. It throws rather than replace any other kind of
+    // Replaces the file in one step, if it differs. It throws rather than replace any other kind of
     // file.
-    bool write(const std::string& path) const;
+    void write(const std::string& path) const;
 
     bool operator==(const JobFile&) const = default;
 };

@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <map>
 
 #include "lib/base/parse.hpp"
 #include "lib/base/per_process.hpp"
 #include "lib/base/system.hpp"
-#include "lib/join/messages.hpp"
 #include "lib/net/interfaces.hpp"
 #include "lib/net/socket.hpp"
 
@@ -18,6 +18,7 @@ namespace {
 constexpr size_t most_unidentified = 256;
 constexpr Duration time_to_identify = 100ms;  // while that many wait
 constexpr Duration pause_after_failure = 100ms;
+constexpr size_t most_shrinks_kept = 4096;
 
 struct OpenListeners {
     std::mutex mutex;
@@ -31,13 +32,6 @@ std::string resolved(const std::string& path) {
     if (!error) whole = std::filesystem::weakly_canonical(whole, error);
     if (error) throw Error(COMM_ERR_ARGUMENT, "COMM_JOB_FILE is '{}': {}", printable(path), error.message());
     return whole;
-}
-
-// The other half of the descriptors is the job's own.
-size_t most_waiting() {
-    rlimit limit{};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    return std::min<size_t>(limit.rlim_cur / 2, COMM_MAX_RANKS);
 }
 
 // All that it can say meanwhile is a late answer.
@@ -84,13 +78,20 @@ Listener::~Listener() {
 
 bool Listener::accept_token(uint64_t token) {
     const std::scoped_lock lock(mutex_);
-    return tokens_.try_emplace(token).second && tokens_.size() == 1;
+    return tokens_.insert(token).second && tokens_.size() == 1;
 }
 
-uint32_t Listener::note_generation(uint64_t token, uint32_t generation) {
+void Listener::note_shrink(uint64_t communicator) {
     const std::scoped_lock lock(mutex_);
-    uint32_t& latest = tokens_.at(token);
-    return latest = std::max(latest, generation);
+    shrunk_.push_back(communicator);
+    if (shrunk_.size() > most_shrinks_kept) shrunk_.pop_front();
+}
+
+// The library raises the soft limit as it needs.
+size_t Listener::most_waiting() {
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return std::min<size_t>(limit.rlim_max / 2, COMM_MAX_RANKS);
 }
 
 size_t Listener::waiting() {
@@ -138,12 +139,17 @@ void Listener::run() {
 
 bool Listener::read_hello(Connection& connection) {
     try {
-        const std::optional<Message> message = connection.receive(NewcomerHello::longest);
+        const std::optional<Message> message = connection.receive(Hello::longest);
         if (!message) return false;
-        NewcomerHello hello = NewcomerHello::decode(*message);
-        if (const std::optional<Error> fault = fault_of(hello.version, hello.token)) {
+        Hello hello = Hello::decode(*message);
+        if (const std::optional<Error> fault = fault_of(hello)) {
             log_(LogLevel::info, "refused a newcomer ({}): {}", hello.process, fault->what());
             connection.send_last(encode_refusal(*fault));
+            return true;
+        }
+        if (hello.shrunk) {
+            if (std::ranges::count(shrunk_, *hello.shrunk) > 0)
+                connection.send_last(Notice{Notice::Kind::has_shrunk}.encode());
             return true;
         }
         keep_alive(connection.socket(), keep_alive_);
@@ -158,14 +164,14 @@ bool Listener::read_hello(Connection& connection) {
     return true;
 }
 
-std::optional<Error> Listener::fault_of(uint32_t version, uint64_t token) const {
-    if (!tokens_.contains(token))
+std::optional<Error> Listener::fault_of(const Hello& hello) const {
+    if (!tokens_.contains(hello.token))
         return Error(COMM_ERR_ARGUMENT, "its token is wrong, so its job file is another job's or has been changed");
-    if (version != wire_version) {
+    if (hello.version != wire_version) {
         return Error(COMM_ERR_MISMATCH, "it speaks wire version {} and the job {}: use one libcomm on all hosts",
-                     version, wire_version);
+                     hello.version, wire_version);
     }
-    if (waiting_.size() < most_waiting()) return {};
+    if (hello.shrunk || waiting_.size() < most_waiting()) return {};
     return Error(COMM_ERR_SYSTEM, "{} newcomers wait already, which take half of its descriptors (see ulimit -n)",
                  waiting_.size());
 }

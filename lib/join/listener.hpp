@@ -1,11 +1,12 @@
 #pragma once
 
 #include <condition_variable>
-#include <map>
+#include <deque>
 #include <mutex>
+#include <set>
 #include <thread>
 
-#include "lib/base/settings.hpp"
+#include "lib/join/messages.hpp"
 #include "lib/net/acceptor.hpp"
 
 namespace comm::join {
@@ -31,9 +32,11 @@ public:
 
     // Lets in newcomers that show this token too, and says whether it is the first.
     bool accept_token(uint64_t token);
-    // Notes that this process has been in that generation of the token's job, and returns the latest that it has.
-    uint32_t note_generation(uint64_t token, uint32_t generation);
+    // For the ranks that were left out, and ask when the communicator's job is no more.
+    void note_shrink(uint64_t communicator);
 
+    // The other half of the descriptors is the job's own.
+    [[nodiscard]] static size_t most_waiting();
     [[nodiscard]] size_t waiting();
     // Those that have waited longest, or none if fewer than `least` wait by the deadline.
     std::list<Newcomer> take(size_t least, size_t most, Time deadline);
@@ -42,7 +45,7 @@ public:
 private:
     void run();
     bool read_hello(Connection& connection);
-    [[nodiscard]] std::optional<Error> fault_of(uint32_t version, uint64_t token) const;
+    [[nodiscard]] std::optional<Error> fault_of(const Hello& hello) const;
 
     std::string path_;
     Log log_;
@@ -53,7 +56,8 @@ private:
 
     std::mutex mutex_;
     std::condition_variable arrived_;
-    std::map<uint64_t, uint32_t> tokens_;  // with their latest generations
+    std::set<uint64_t> tokens_;
+    std::deque<uint64_t> shrunk_;  // the latest
     std::list<Newcomer> waiting_;
     bool stopping_ = false;
     std::thread thread_;

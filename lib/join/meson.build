@@ -1,1 +1,1 @@
-library_sources += files('admission.cpp', 'client.cpp', 'job_file.cpp', 'listener.cpp', 'messages.cpp')
+library_sources += files('admission.cpp', 'client.cpp', 'job_file.cpp', 'listener.cpp', 'membership.cpp', 'messages.cpp')

@@ -1,12 +1,13 @@
 #include "lib/join/messages.hpp"
 
 #include "lib/base/parse.hpp"
-#include "lib/net/connection.hpp"
+#include "lib/net/interfaces.hpp"
 
 namespace comm::join {
 namespace {
 
 constexpr size_t longest_cause = 2 * kib;
+constexpr Duration address_head_start = 100ms;
 
 }  // namespace
 
@@ -14,11 +15,27 @@ Message member_hello(uint64_t network, uint32_t pid) {
     return begin_hello().put_text("join").put(network).put(pid).message();
 }
 
-Message NewcomerHello::encode() const { return begin_hello().put(version).put(token).put_text(process).message(); }
+Dialer dialer_for(const Contact& contact, const Settings& settings) {
+    Dialer dialer({.answer = member_hello(contact.network, contact.pid),
+                   .head_start = address_head_start,
+                   .keep_alive = settings.keep_alive});
+    const bool local = contact.network == network_identity();
+    for (const Address& address : addresses_to_dial(contact.addresses, own_addresses(settings.socket_ifname), local))
+        dialer.add(address, contact.port);
+    return dialer;
+}
 
-NewcomerHello NewcomerHello::decode(Bytes message) {
+Message Hello::encode() const {
+    Writer writer = begin_hello();
+    writer.put(version).put(token).put_text(process);
+    return (shrunk ? writer.put(*shrunk) : writer).message();
+}
+
+Hello Hello::decode(Bytes message) {
     Reader reader = open_hello(message);
-    return {reader.get<uint32_t>(), reader.get<uint64_t>(), printable(reader.get_text())};
+    Hello hello{reader.get<uint32_t>(), reader.get<uint64_t>(), printable(reader.get_text())};
+    if (hello.version == wire_version && !reader.rest().empty()) hello.shrunk = reader.get<uint64_t>();
+    return hello;
 }
 
 Message Notice::encode() const { return Writer().put(kind).put(attempt).append(body).message(); }

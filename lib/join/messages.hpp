@@ -5,6 +5,8 @@
 #include "lib/base/clock.hpp"
 #include "lib/base/wire.hpp"
 #include "lib/job/peer_table.hpp"
+#include "lib/join/job_file.hpp"
+#include "lib/net/dialer.hpp"
 
 namespace comm::join {
 
@@ -14,22 +16,28 @@ constexpr Duration file_interval = 250ms;
 constexpr Duration check_interval = 20ms;
 
 Message member_hello(uint64_t network, uint32_t pid);
+// It awaits that hello.
+Dialer dialer_for(const Contact& contact, const Settings& settings);
 
-struct NewcomerHello {
+// The answer to it.
+struct Hello {
     static constexpr size_t longest = kib;
 
     uint32_t version = wire_version;
     uint64_t token = 0;
     std::string process;  // as in "node07, pid 4411"
+    // Given by a rank that does not want to join, but asks whether the member has shrunk this communicator.
+    std::optional<uint64_t> shrunk = {};
 
     [[nodiscard]] Message encode() const;
-    static NewcomerHello decode(Bytes message);
+    static Hello decode(Bytes message);
 };
 
 // Every message after the hellos.
 struct Notice {
     enum class Kind : uint8_t {
         refusal,     // to the newcomer, with a status and a text
+        has_shrunk,  // to a rank that has asked. For no, the connection closes.
         registered,  // to the newcomer: it is now one of those who wait
         roll_call,   // to the newcomer, with the AgreedSettings
         present,     // its answer
@@ -49,10 +57,11 @@ struct Notice {
 };
 
 struct Placement {
+    uint64_t token;  // of the communicator that grows, which the newcomer's file may not have had
     int32_t rank;
     int32_t size;
     int32_t members;  // the ranks from there on are newcomers
-    uint32_t generation;
+    int32_t unused = 0;
 
     static Placement decode(Bytes body);
 };

@@ -60,7 +60,7 @@ void server_messages(Bytes input) {
 }
 
 void join_messages(Bytes input) {
-    may_refuse([&] { expect(join::NewcomerHello::decode(input).process.find('\n') == std::string::npos); });
+    may_refuse([&] { expect(join::Hello::decode(input).process.find('\n') == std::string::npos); });
     const join::Notice notice = join::Notice::decode(input);
     may_refuse([&] { throw join::decode_refusal(notice.body); });
     const join::Placement place = join::Placement::decode(notice.body);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "tests/gpu/support.hpp"
+#include "tests/join/folder.hpp"
 
 namespace gpu {
 namespace {
@@ -160,6 +161,22 @@ TEST_CASE("a shrink that names its ranks does not wait for a stream that is held
         REQUIRE_OK(comm_shrink_excluding(self.comm, &excluded, 1, &alone, nullptr));
         CHECK((array.read() == Numbers(10, -1)));
         REQUIRE_OK(comm_destroy(alone));
+    });
+}
+
+TEST_CASE("a communicator with GPUs grows, and the newcomer's buffers count") {
+    const growing::Folder folder;
+    harness::run(job(3, {{"COMM_JOB_FILE", folder.file()}}), [](Rank& self) {
+        comm_t part = nullptr;
+        comm_t grown = nullptr;
+        REQUIRE_OK(comm_split(self.comm, self.rank < 2 ? 0 : COMM_NO_COLOR, 0, &part, nullptr));
+        REQUIRE_OK(self.rank < 2 ? comm_grow(part, 1, &grown, nullptr) : comm_join(&grown, nullptr));
+        CHECK(comm_get_device(grown) == comm_get_device(self.comm));
+        const Array array(Numbers(10, 1));
+        REQUIRE_OK(array.sum(grown, nullptr));
+        CHECK((array.read() == Numbers(10, 3)));
+        REQUIRE_OK(comm_destroy(grown));
+        REQUIRE_OK(comm_destroy(part));
     });
 }
 

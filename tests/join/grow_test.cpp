@@ -1,6 +1,7 @@
 // comm_grow and comm_join, where the newcomers are welcome.
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <comm/comm.hpp>
 #include <csignal>
@@ -12,27 +13,6 @@
 using namespace growing;
 
 TEST_SUITE_BEGIN("grow");
-
-namespace {
-
-// For `await_newcomers`, on every rank.
-faults::Job logging(int size, std::vector<int> victims = {}) {
-    return {.size = size,
-            .environment = {{"COMM_DEBUG", "info"}},
-            .victims = std::move(victims),
-            .prepare = [](int /*rank*/) { faults::capture_log(); }};
-}
-
-// Until the process is stopped or dead.
-void await_halt(pid_t pid) {
-    const auto runs = [&] {
-        const std::string status = comm::contents_of("/proc/" + std::to_string(pid) + "/stat");
-        return !status.empty() && status.find(") T") == std::string::npos && status.find(") Z") == std::string::npos;
-    };
-    while (runs()) sleep_for(5ms);
-}
-
-}  // namespace
 
 TEST_CASE("members keep their ranks, newcomers follow, and the old communicator stays usable") {
     faults::on_each_transport([] {
@@ -91,7 +71,8 @@ TEST_CASE("a grow that too few join times out, counts as one collective, and los
             REQUIRE_OK(comm_join(&comm.handle, nullptr));
         } else {
             await_newcomers(1);
-            REQUIRE_ERROR(grow(comm, 2, "1.2s"), COMM_ERR_TIMEOUT, "grow timed out after 1.2 s", "1 of 2 newcomers");
+            REQUIRE_ERROR(grow(comm, 2, "1.2s"), COMM_ERR_TIMEOUT, "grow timed out after 1.2 s",
+                          "1 of 2 newcomers wait");
             REQUIRE_OK(faults::sum(comm));
             summed.meet(2);
             REQUIRE_OK(shrink(comm));
@@ -227,6 +208,64 @@ TEST_CASE("a part grows, though the file named other ranks, and a later init lea
     });
 }
 
+TEST_CASE("parts grow side by side, and the last rank of one shrinks after another has grown") {
+    const Tally grown;
+    run(4, {.size = 6, .victims = {3}}, [&](Process& self, Comm& comm, const Folder& /*folder*/) {
+        Comm part;
+        if (self.rank < 4) REQUIRE_OK(comm_split(comm, std::min(self.rank, 2), 0, &part.handle, nullptr));
+        if (self.rank < 2 || self.rank >= 4) {
+            REQUIRE_OK(self.rank < 2 ? grow(part, 1) : comm_join(&part.handle, nullptr));
+            check_grown(part, 1, 1);
+            return grown.meet(5);
+        }
+        grown.await(4);
+        if (self.rank == 3) faults::die();
+        REQUIRE_OK(shrink(part));
+        faults::check_survivors(part, 0, {0});
+        grown.add();
+    });
+}
+
+TEST_CASE("a newcomer of a later init lets the next one in, whatever its folder, and the name stays") {
+    const Tally turn;
+    const Folder elsewhere;
+    run(1, logging(3), [&](Process& self, Comm& comm, const Folder& folder) {
+        std::filesystem::current_path(folder.file(""));
+        setenv("COMM_JOB_FILE", "job", 1);
+        setenv("COMM_NAME", "workers", 1);
+        Comm later;
+        if (self.rank == 0) {
+            REQUIRE_OK(comm_init(&later.handle, nullptr));
+            std::filesystem::current_path(elsewhere.file(""));
+            await_newcomers(1);
+            REQUIRE_OK(grow(later, 1));
+            comm.destroy();
+            turn.add();
+        } else {
+            turn.await(self.rank - 1);
+            REQUIRE_OK(comm_join(&later.handle, nullptr));
+        }
+        if (self.rank < 2) REQUIRE_OK(grow(later, 1));
+        check_grown(later, 2, 1);
+        CHECK_FALSE(std::filesystem::exists(elsewhere.file()));
+        self.barrier();
+        if (self.rank == 0) REQUIRE_OK(comm_abort(later));
+        if (self.rank == 0) REQUIRE_ERROR(comm_barrier(later), COMM_ERR_ABORTED, R"(communicator "workers")");
+    });
+}
+
+TEST_CASE("the file of a large job names some of its ranks, and every host") {
+    const auto host = [](int rank) { return harness::Environment{{"COMM_HOST_ID", rank == 17 ? "last" : "first"}}; };
+    run(18, {.size = 19, .environment_of = host}, [](Process& self, Comm& comm, const Folder& folder) {
+        const std::string file = folder.read();
+        CHECK(std::ranges::count(file, '\n') == 2 + 16);
+        CHECK(file.find(" " + std::to_string(self.pid_of(17)) + " ") != std::string::npos);
+        self.barrier();
+        REQUIRE_OK(self.rank < 18 ? grow(comm, 1) : comm_join(&comm.handle, nullptr));
+        REQUIRE_OK(faults::sum(comm));
+    });
+}
+
 TEST_CASE("a rank that was left out while frozen does not go on alone once the job has grown") {
     const Tally grown;
     run(3, {.size = 4}, [&](Process& self, Comm& comm, const Folder& /*folder*/) {
@@ -258,32 +297,34 @@ TEST_CASE("nor does one that was also cut off" * NEEDS_HOSTS) {
     faults::on_hosts(2, [](const faults::Hosts& hosts) {
         const Tally grown;
         const auto enter = [&](int rank) { hosts.enter(rank == 0 ? 0 : 1); };
-        run(3, {.size = 4, .victims = {1, 2, 3}, .prepare = enter}, [&](Process& self, Comm& comm, const Folder&) {
-            if (self.rank == 0) {
-                hosts.run(
-                    0,
-                    "nft 'add table ip cut; add chain ip cut in { type filter hook input priority 0; policy drop; }'");
-                grown.meet(4);
-                // The others' kernels would go on sending what they said last, though not for minutes.
-                hosts.run(1, "ss --kill dst " + faults::Hosts::address(0) + " >/dev/null");
-                hosts.run(0, "nft delete table ip cut");
-                REQUIRE_ERROR(shrink(comm), COMM_ERR_PEER_LOST, "without it");
-                return;
-            }
-            grown.await(1);
-            if (self.rank < 3) {
-                const comm_config_t brief = with_timeout("2s");
-                Comm survivors;
-                REQUIRE_OK(comm_shrink(comm, &survivors.handle, &brief));
-                comm.destroy();
-                REQUIRE_OK(grow(survivors, 1, "2min"));
-                std::swap(comm.handle, survivors.handle);
-            } else {
-                REQUIRE_OK(comm_join(&comm.handle, nullptr));
-            }
-            grown.add();
-            faults::idle();
-        });
+        run(3, {.size = 4, .victims = {1, 2, 3}, .prepare = enter},
+            [&](Process& self, Comm& comm, const Folder& folder) {
+                if (self.rank == 0) {
+                    hosts.run(0,
+                              "nft 'add table ip cut; add chain ip cut in { type filter hook input priority 0; policy "
+                              "drop; }'");
+                    grown.meet(4);
+                    // The others' kernels would go on sending what they said last, though not for minutes.
+                    hosts.run(1, "ss --kill dst " + faults::Hosts::address(0) + " >/dev/null");
+                    hosts.run(0, "nft delete table ip cut");
+                    std::filesystem::remove(folder.file());
+                    REQUIRE_ERROR(shrink(comm), COMM_ERR_PEER_LOST, "has gone on and grown without it");
+                    return;
+                }
+                grown.await(1);
+                if (self.rank < 3) {
+                    const comm_config_t brief = with_timeout("2s");
+                    Comm survivors;
+                    REQUIRE_OK(comm_shrink(comm, &survivors.handle, &brief));
+                    comm.destroy();
+                    REQUIRE_OK(grow(survivors, 1, "2min"));
+                    std::swap(comm.handle, survivors.handle);
+                } else {
+                    REQUIRE_OK(comm_join(&comm.handle, nullptr));
+                }
+                grown.add();
+                faults::idle();
+            });
     });
 }
 

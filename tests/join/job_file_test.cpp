@@ -20,7 +20,6 @@ std::string stored() { return comm::contents_of(FORMAT_1); }
 TEST_CASE("a job file of format 1 is read whole") {
     const JobFile file = JobFile::parse(stored());
     CHECK(file.token == 0x00c0ffee12345678);
-    CHECK(file.generation == 3);
     REQUIRE(file.contacts.size() == 2);
     CHECK(file.contacts[0].port == 40123);
     CHECK(file.contacts[0].pid == 4411);
@@ -38,7 +37,8 @@ TEST_CASE("a job file is read as editors and clipboards leave it") {
     for (const std::string& saved :
          {"\xef\xbb\xbf" + text, replaced(text, "\n", "\r\n"), replaced(text, "\n", "\r"), "\n  " + text + "\n\n",
           replaced(text, "\n", " \t\n\n  "), text.substr(0, text.size() - 1), text + "# copied from node07\n",
-          replaced(text, "token 00c0ffee", "Token\t 00C0FFEE"), replaced(text, "libcomm job", "LibComm Job")}) {
+          replaced(text, "token 00c0ffee", "Token\t 00C0FFEE"), replaced(text, "libcomm job", "LibComm \t Job"),
+          "# a copy\n" + text, replaced(text, ",", ", "), replaced(text, ",", " , ")}) {
         INFO(saved);
         CHECK(JobFile::parse(saved) == JobFile::parse(text));
     }
@@ -82,10 +82,9 @@ TEST_CASE("the job file is written for its owner alone, whatever was there and w
     for (const std::string& old : {std::string(), stored(), replaced(stored(), "file 1", "file 9")}) {
         std::filesystem::remove(folder.file());
         folder.write(old);
-        CHECK(file.write(folder.file()));
+        file.write(folder.file());
         CHECK(static_cast<int>(std::filesystem::status(folder.file()).permissions()) == 0600);
         CHECK(folder.read() == stored());
-        CHECK_FALSE(file.write(folder.file()));
     }
     umask(before);
     CHECK(std::distance(std::filesystem::directory_iterator(folder.file("")), {}) == 1);

@@ -1,8 +1,11 @@
 // Grows and joins that cannot succeed: each says why, and the job goes on.
 #include <arpa/inet.h>
+#include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <array>
+#include <csignal>
 
 #include "tests/join/support.hpp"
 
@@ -83,17 +86,64 @@ TEST_CASE("a newcomer with other settings, or one that cannot start, fails alone
     });
 }
 
-TEST_CASE("a newcomer that shares no transport with the job fails the grow, and not the job") {
-    const auto transports = [](int rank) {
-        return harness::Environment{{"COMM_TRANSPORTS", rank < 2 ? "shm" : "tcp"}};
-    };
-    run(2, {.size = 3, .environment_of = transports}, [](Process& self, Comm& comm, const Folder& folder) {
-        CHECK((self.rank < 2 ? grow(comm, 1) : join_by(folder.file())) != COMM_OK);
-        const std::string error = comm_last_error();
-        INFO(error);
-        CHECK(error.find(self.rank < 2 ? "grow failed" : "refused this process") != std::string::npos);
-        CHECK(error.find("COMM_TRANSPORTS") != std::string::npos);
-        if (self.rank < 2) faults::exercise(comm);
+TEST_CASE("of many newcomers, only one that shares no transport with the job is refused") {
+    faults::Job job = logging(7);
+    job.environment_of = [](int rank) { return harness::Environment{{"COMM_TRANSPORTS", rank == 4 ? "tcp" : "shm"}}; };
+    run(2, job, [](Process& self, Comm& comm, const Folder& folder) {
+        if (self.rank == 4) {
+            CHECK(join_by(folder.file()) != COMM_OK);
+            const std::string error = comm_last_error();
+            INFO(error);
+            CHECK(error.find("refused this process: the set-up fails with it") != std::string::npos);
+            CHECK(error.find("COMM_TRANSPORTS") != std::string::npos);
+            return;
+        }
+        if (self.rank < 2) await_newcomers(5);
+        REQUIRE_OK(self.rank < 2 ? grow(comm, 0) : comm_join(&comm.handle, nullptr));
+        check_grown(comm, 2, 4);
+    });
+}
+
+TEST_CASE("a newcomer that freezes in the set-up gives way to a spare") {
+    run(2, {.size = 4, .victims = {2}}, [](Process& self, Comm& comm, const Folder& /*folder*/) {
+        if (self.rank == 2) {
+            // The first line that it logs, as it opens its transports or makes a link, stops it.
+            std::array<int, 2> log{};
+            REQUIRE(pipe(log.data()) == 0);
+            REQUIRE(fcntl(log[0], F_SETOWN, getpid()) == 0);
+            REQUIRE(fcntl(log[0], F_SETSIG, SIGSTOP) == 0);
+            REQUIRE(fcntl(log[0], F_SETFL, O_ASYNC) == 0);
+            dup2(log[1], STDERR_FILENO);
+            setenv("COMM_DEBUG", "info", 1);
+        }
+        if (self.rank == 3) await_halt(self.pid_of(2));
+        REQUIRE_OK(self.rank < 2 ? grow(comm, 1) : comm_join(&comm.handle, nullptr));
+        check_grown(comm, 2, 1);
+    });
+}
+
+TEST_CASE("a grow that the members cannot set up fails, and refuses no newcomer") {
+    run(2, {.size = 3}, [](Process& self, Comm& comm, const Folder& /*folder*/) {
+        if (self.rank < 2) {
+            comm_config_t config = COMM_CONFIG_INIT;
+            config.socket_ifname = self.rank == 1 ? "=absent0" : nullptr;
+            Comm grown;
+            REQUIRE_ERROR(comm_grow(comm, 1, &grown.handle, &config), COMM_ERR_ARGUMENT, "grow failed",
+                          faults::named(1), "absent0");
+            REQUIRE_OK(grow(comm, 1));
+        } else {
+            REQUIRE_OK(comm_join(&comm.handle, nullptr));
+        }
+        check_grown(comm, 2, 1);
+    });
+}
+
+TEST_CASE("a grow by more newcomers than can wait is refused at once") {
+    run(2, {}, [](Process& /*self*/, Comm& comm, const Folder& /*folder*/) {
+        const rlimit few{200, 200};
+        REQUIRE(setrlimit(RLIMIT_NOFILE, &few) == 0);
+        REQUIRE_ERROR(grow(comm, 101), COMM_ERR_SYSTEM, "descriptors for 100 newcomers, not 101", "ulimit");
+        faults::exercise(comm);
     });
 }
 
@@ -103,7 +153,8 @@ TEST_CASE("a join says what it lacks: a setting, a file, a grow or a job") {
             unsetenv("COMM_JOB_FILE");
             REQUIRE_ERROR(comm_join(nullptr, nullptr), COMM_ERR_ARGUMENT, "comm");
             REQUIRE_ERROR(join_by(""), COMM_ERR_ARGUMENT, "comm_join needs COMM_JOB_FILE");
-            REQUIRE_ERROR(join_by(folder.file("absent")), COMM_ERR_ARGUMENT, folder.file("absent"), "no such file");
+            REQUIRE_ERROR(join_by(folder.file("absent"), with_timeout("0.1")), COMM_ERR_ARGUMENT, folder.file("absent"),
+                          "no such file");
             REQUIRE_ERROR(join_by(folder.file(), with_timeout("1s")), COMM_ERR_TIMEOUT, "join timed out after 1 s",
                           "pid " + std::to_string(self.pid_of(0)));
         }

@@ -47,11 +47,24 @@ void check_grown(comm_t comm, int members, int newcomers) {
     faults::exercise(comm);
 }
 
-std::string log_so_far() { return comm::contents_of("/proc/self/fd/2"); }
+faults::Job logging(int size, std::vector<int> victims) {
+    return {.size = size,
+            .environment = {{"COMM_DEBUG", "info"}},
+            .victims = std::move(victims),
+            .prepare = [](int /*rank*/) { faults::capture_log(); }};
+}
+
+void await_halt(pid_t pid) {
+    const auto runs = [&] {
+        const std::string status = comm::contents_of("/proc/" + std::to_string(pid) + "/stat");
+        return !status.empty() && status.find(") T") == std::string::npos && status.find(") Z") == std::string::npos;
+    };
+    while (runs()) sleep_for(5ms);
+}
 
 void await_newcomers(int count) {
     const auto seen = [] {
-        const std::string log = log_so_far();
+        const std::string log = comm::contents_of("/proc/self/fd/2");
         int lines = 0;
         for (size_t at = log.find("waits to join"); at != std::string::npos; at = log.find("waits to join", at + 1))
             ++lines;

@@ -23,8 +23,10 @@ comm_status_t shrink(Comm& comm);
 // Checks that `comm` works, and has that many members and newcomers.
 void check_grown(comm_t comm, int members, int newcomers);
 
-// Returns once this process, which logs at the level `info` after `capture_log`, has seen that many newcomers come.
+// A job whose processes can `await_newcomers`, which returns once this one has seen that many come.
+faults::Job logging(int size, std::vector<int> victims = {});
 void await_newcomers(int count);
-std::string log_so_far();
+// Until the process is stopped or dead.
+void await_halt(pid_t pid);
 
 }  // namespace growing
