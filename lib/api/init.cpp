@@ -18,7 +18,7 @@ namespace {
 Settings checked(Settings settings) {
     if (!settings.trace.empty()) TraceFile::check(settings.trace);
     std::set<std::string_view> names;
-    for (int collective = 0; collective <= static_cast<int>(CallKind::alltoallv); ++collective) {
+    for (int collective = 0; collective <= static_cast<int>(CallKind::exscan); ++collective) {
         for (const std::string_view name : algorithm_names(static_cast<CallKind>(collective))) names.insert(name);
     }
     if (settings.algorithm == "auto") settings.algorithm.clear();
