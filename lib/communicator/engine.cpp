@@ -85,6 +85,7 @@ void Engine::run(const Call& call) {
     }
     if (!task.done) {
         const CallbackQueue::Waiting waiting;
+        if (is_large(call)) meter_if_large();
         drive(caller_limits_, [&] { return task.done; });
     }
     if (!task.failed) [[likely]]
@@ -205,7 +206,6 @@ bool Engine::post(Task& task) {
     if (message) stream_queue_ != nullptr ? stream_queue_->post_message(task) : p2p_.post(task);
     const bool complete = !message && collectives_.post(task);
     posting_ = nullptr;
-    if (!complete && is_large(task.call)) meter_if_large();
     return complete;
 }
 
@@ -236,6 +236,7 @@ bool Engine::advance() {
         Task& task = *collected_.back();
         collected_.pop_back();
         if (post(task)) completed_.push_back(&task);
+        if (is_large(task.call)) meter_if_large();
     }
     if (collectives_.busy() && collectives_.advance(completed_)) {
         of_collective_.note();

@@ -42,11 +42,13 @@ void WaitLedger::Period::add(const Waited& waited) {
     }
 }
 
-WaitLedger::WaitLedger(size_t members, Duration shortest_long_wait, std::function<void()> on_long_waits)
+WaitLedger::WaitLedger(size_t members, Duration shortest_long_wait, std::function<void()> on_long_waits,
+                       Duration first_period)
     : process_(per_process<Process>()),
       shortest_long_wait_(shortest_long_wait),
       on_long_waits_(std::move(on_long_waits)),
-      peers_(std::min(members, most_peers_in_ledger)) {
+      peers_(std::min(members, most_peers_in_ledger)),
+      period_(first_period) {
     const auto held = lock();
     const Moment now = advance();
     start_ = now.time;

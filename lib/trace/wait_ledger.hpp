@@ -50,7 +50,8 @@ public:
     static constexpr uint64_t fewest_calls = 3;
 
     // `on_long_waits` runs on a driver's thread, when `take_long_waits` has news.
-    WaitLedger(size_t members, Duration shortest_long_wait, std::function<void()> on_long_waits);
+    WaitLedger(size_t members, Duration shortest_long_wait, std::function<void()> on_long_waits,
+               Duration first_period = 1s);
     WaitLedger(const WaitLedger&) = delete;
     ~WaitLedger();
 
@@ -123,7 +124,7 @@ private:
     Instant start_;
     Duration in_calls_before_job_{};
     Duration in_calls_before_period_{};
-    Duration period_ = 1s;  // doubles whenever all are closed, as pairs of them are joined
+    Duration period_;  // doubles whenever all are closed, as pairs of them are joined
     size_t closed_ = 0;
     std::array<Period, 16> periods_{};
 };

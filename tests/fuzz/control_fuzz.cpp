@@ -49,6 +49,9 @@ public:
             deadlock_detector_.publish(
                 {{{{.number = 1}, now_, {peer}, "a call", Attention::blocked}}, now_ + 2s, now_});
             break;
+        case 8: take(peer, survey_from(input)); break;
+        case 9: take(peer, SurveyAnswer{survey_from(input), input.get<uint8_t>(), "{}"}); break;
+        case 10: take(peer, input.get<WaitNotice>()); break;
         default: receive(peer, input);
         }
         Poller poller;
@@ -68,6 +71,13 @@ public:
     }
 
 private:
+    // Chance would seldom make one whose origin is a member.
+    static Survey survey_from(Reader& input) { return {input.get<uint8_t>() % (size + 1U), input.get<uint64_t>()}; }
+
+    void take(int peer, const Content& content) const {
+        expect(info_.job->take(peer, decode(encode({0, 0, content})).content));
+    }
+
     void receive(int peer, Reader& input) {
         const size_t length = input.get<uint8_t>();
         const Bytes bytes = input.rest().first(std::min(length, input.rest().size()));

@@ -10,7 +10,7 @@ import time
 import unittest
 from pathlib import Path
 
-TOP = os.environ["COMM_TOP"]
+TOP = os.environ["TOP"]
 LIMIT = 60
 PORTS = itertools.count(29400)
 os.environ["PATH"] += ":/usr/sbin:/sbin"

@@ -8,7 +8,7 @@ foreach part : ['Hosts', 'Origins', 'Innocent', 'Absent', 'Formats', 'Strangers'
     'comm-top ' + part.to_lower(),
     python,
     args: [files('top_test.py'), part],
-    env: {'COMM_TOP': comm_top.full_path(), 'STEPS': steps.full_path(), 'FAULTY': faulty_plugin.full_path()},
+    env: {'TOP': comm_top.full_path(), 'STEPS': steps.full_path(), 'FAULTY': faulty_plugin.full_path()},
     depends: [comm_top, steps, faulty_plugin],
     timeout: 300,
   )

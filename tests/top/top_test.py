@@ -1,4 +1,4 @@
-"""Runs comm-top on jobs with a late rank, and on jobs without. COMM_TOP, STEPS and FAULTY say where the programs are."""
+"""Runs comm-top on jobs with a late rank, and on jobs without. TOP, STEPS and FAULTY say where the programs are."""
 
 import json
 import os
@@ -163,12 +163,12 @@ class Absent(Case):
             self.assertIn("holds up the job: it is in no call", shown[hung.key]["verdict"])
             self.assertEqual(states(shown[killed.key]), ["gone"] + ["running"] * 3)
             self.assertEqual(shown[killed.key]["straggler"], 3)
+            self.assertIn("the survivors of the job", [rank["communicator"] for rank in shown[killed.key]["ranks"]])
             self.assertEqual(states(shown[deserted.key]), ["failed"] + ["running"] * 3)
             return shown
 
         shown = eventually(check)
         self.assertIn("aborted", shown[deserted.key]["ranks"][0]["failure"])
-        self.assertIn("the survivors of the job", [rank["communicator"] for rank in shown[killed.key]["ranks"]])
         ranks = shown[hung.key]["ranks"]
         late = ranks.pop(2)
         self.assertEqual((shown[hung.key]["first"], late["call"]), (2, ""))

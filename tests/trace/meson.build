@@ -9,3 +9,14 @@ test(
   suite: 'short',
   timeout: 300,
 )
+
+test(
+  'wait ledger',
+  executable(
+    'wait_ledger_test',
+    'wait_ledger_test.cpp',
+    dependencies: [doctest_main, internals_dep],
+    override_options: ['optimization=0'],
+  ),
+  suite: 'short',
+)
