@@ -6,7 +6,7 @@ namespace comm {
 void Engine::attach(segment::Ring& ring, std::span<const Place> places) {
     collectives_.attach(ring, places);
     control_.count_traffic("shm", [&ring] {
-        Traffic traffic;
+        ByteCounts traffic;
         for (const segment::Ring::Peer& peer : ring.peers()) {
             traffic.add(peer.counters());
             traffic.add(ring.counters_of_all());
@@ -27,14 +27,14 @@ void Engine::meter_if_large() {
 // A call whose stream has not reached it is none yet: that is how a GPU is late.
 void Engine::meter_call(bool held_up) {
     const Call* const call = current_call();
-    Counting counting = Counting::never;
+    Charging charging = Charging::never;
     if (collectives_.busy() || (call != nullptr && !in_background_) || (held_up && on_streams())) {
-        counting = Counting::always;
+        charging = Charging::always;
     } else if (p2p_.waiting()) {
-        counting = Counting::while_blocked;
+        charging = Charging::while_blocked;
     }
     const uint64_t number = collectives_.busy() ? recorder_.entered() : 0;
-    meter_.enter(call != nullptr ? std::optional(Record{number, 0, call->signature}) : std::nullopt, counting);
+    meter_.enter(call != nullptr ? std::optional(Record{number, 0, call->signature}) : std::nullopt, charging);
 }
 
 // Messages in the background do not hold up a collective.

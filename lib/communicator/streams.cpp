@@ -8,7 +8,7 @@ std::unique_ptr<gpu::StreamQueue> Engine::make_stream_queue(const Settings& sett
     auto queue = std::make_unique<gpu::StreamQueue>(control_, settings, p2p_, collectives_.plans(), std::move(proxy),
                                                     std::move(tiers));
     control_.count_traffic("ipc", [&lanes = *queue, size = control_.info().size()] {
-        Traffic traffic;
+        ByteCounts traffic;
         for (int peer = 0; peer < size; ++peer) {
             if (const Counters* const counters = lanes.counters_of(peer)) traffic.add(*counters);
         }

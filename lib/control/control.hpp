@@ -76,7 +76,7 @@ public:
 
     [[nodiscard]] WaitMeter& meter() { return meter_; }
     // For traffic that takes no link. What `read` uses must outlive this, and any thread may call it.
-    void count_traffic(const char* transport, std::function<Traffic()> read);
+    void count_traffic(const char* transport, std::function<ByteCounts()> read);
 
     // Waits briefly to hear that all ranks made this rank's calls too, and returns the neighbours that it still awaits.
     std::vector<int> unconfirmed(Duration wait);
@@ -108,8 +108,8 @@ private:
 
     struct TrafficSource {
         const char* transport;
-        std::function<Traffic()> read;
-        Traffic drawn = {};
+        std::function<ByteCounts()> read;
+        ByteCounts drawn = {};
     };
 
     void on_message(int member, const ControlMessage& message) override;

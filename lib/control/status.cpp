@@ -3,7 +3,7 @@
 
 namespace comm {
 
-void Control::count_traffic(const char* transport, std::function<Traffic()> read) {
+void Control::count_traffic(const char* transport, std::function<ByteCounts()> read) {
     const Job::Lock lock = info_.job->lock();
     traffic_sources_.push_back({transport, std::move(read)});
 }

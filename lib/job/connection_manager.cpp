@@ -73,7 +73,7 @@ void ConnectionManager::draw_traffic() noexcept {
 
 void ConnectionManager::draw_traffic(Pair& pair) const noexcept {
     if (!pair.link) return;
-    Traffic counted;
+    ByteCounts counted;
     counted.add(pair.link->counters());
     info_.job->traffic().draw(pair.transport->name(), counted, pair.drawn);
 }

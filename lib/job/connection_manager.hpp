@@ -56,7 +56,7 @@ private:
         ResumableLink* resumable = nullptr;  // the same, while its path can be replaced
         ResumableLink* replaying = nullptr;  // the same, while the peer lacks what an earlier path lost
         const Transport* transport = nullptr;
-        Traffic drawn;
+        ByteCounts drawn;
 
         uint32_t epoch = 0;
         std::optional<LinkAttempt> attempt;

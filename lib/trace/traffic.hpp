@@ -9,7 +9,7 @@
 namespace comm {
 
 // Bytes of callers' data.
-struct Traffic {
+struct ByteCounts {
     uint64_t sent = 0;
     uint64_t received = 0;
 
@@ -24,11 +24,11 @@ class TrafficTotals {
 public:
     struct Total {
         std::string_view transport;  // empty if unused
-        Traffic traffic;
+        ByteCounts traffic;
     };
 
     // Adds what a source has counted since `drawn`, and updates that. The name must outlive this.
-    void draw(std::string_view transport, Traffic counted, Traffic& drawn) noexcept {
+    void draw(std::string_view transport, ByteCounts counted, ByteCounts& drawn) noexcept {
         const auto fits = [&](const Total& one) { return one.transport == transport || one.transport.empty(); };
         auto* const total = std::ranges::find_if(totals_, fits);
         if (total == totals_.end()) return;

@@ -27,11 +27,11 @@ Duration WaitLedger::Account::at(const Moment& now) const {
     return while_blocked_ > 0 ? total_ + (now.blocked - changed_.blocked) : total_;
 }
 
-void WaitLedger::Account::change(Counting from, Counting to, const Moment& now) {
+void WaitLedger::Account::change(Charging from, Charging to, const Moment& now) {
     total_ = at(now);
     changed_ = now;
-    always_ += int{to == Counting::always} - int{from == Counting::always};
-    while_blocked_ += int{to == Counting::while_blocked} - int{from == Counting::while_blocked};
+    always_ += int{to == Charging::always} - int{from == Charging::always};
+    while_blocked_ += int{to == Charging::while_blocked} - int{from == Charging::while_blocked};
 }
 
 void WaitLedger::Period::add(const Waited& waited) {
@@ -104,9 +104,9 @@ void WaitLedger::close_period(const Moment& end) {
     }
 }
 
-void WaitLedger::change_call(Counting from, Counting to, const Moment& now) { process_.in_calls.change(from, to, now); }
+void WaitLedger::change_call(Charging from, Charging to, const Moment& now) { process_.in_calls.change(from, to, now); }
 
-WaitLedger::Peer* WaitLedger::begin_wait(int member, Counting counting, const Moment& now) {
+WaitLedger::Peer* WaitLedger::begin_wait(int member, Charging charging, const Moment& now) {
     auto peer = std::ranges::find(peers_, member, &Peer::member);
     if (peer == peers_.end()) {
         const auto last_use = [](const Peer& one) { return one.waited.running() ? Instant::max() : one.last_wait; };
@@ -117,13 +117,13 @@ WaitLedger::Peer* WaitLedger::begin_wait(int member, Counting counting, const Mo
         peer->member = peer->total.member = member;
     }
     if (!peer->waited.running()) peer->before_wait = peer->waited.at(now);
-    peer->waited.change(Counting::never, counting, now);
+    peer->waited.change(Charging::never, charging, now);
     peer->last_wait = now.time;
     return &*peer;
 }
 
-void WaitLedger::end_wait(Peer& peer, Counting counting, uint64_t call, const Moment& now) {
-    peer.waited.change(counting, Counting::never, now);
+void WaitLedger::end_wait(Peer& peer, Charging charging, uint64_t call, const Moment& now) {
+    peer.waited.change(charging, Charging::never, now);
     const Duration wait = peer.waited.at(now) - peer.before_wait;
     if (call != 0 && !peer.waited.running() && wait >= shortest_long_wait_) add_long_wait(peer, wait, call, now.time);
 }

@@ -12,7 +12,7 @@
 namespace comm {
 
 // How much of a call's time its process loses. A message in the background costs nothing until a thread waits.
-enum class Counting : uint8_t { never, while_blocked, always };
+enum class Charging : uint8_t { never, while_blocked, always };
 
 // How long this process has been in calls, and has waited for each member of a job. A member is the origin of a wait as
 // far as it spent less time in calls than its waiter did, which needs no common clock. Times that overlap count once,
@@ -72,7 +72,7 @@ private:
     public:
         [[nodiscard]] Duration at(const Moment& now) const;
         [[nodiscard]] bool running() const { return always_ + while_blocked_ > 0; }
-        void change(Counting from, Counting to, const Moment& now);
+        void change(Charging from, Charging to, const Moment& now);
 
     private:
         Duration total_{};
@@ -103,11 +103,11 @@ private:
     // All the rest needs the lock. `advance` comes before any change to an account.
     [[nodiscard]] std::unique_lock<std::mutex> lock() const;
     Moment advance();
-    void change_call(Counting from, Counting to, const Moment& now);
+    void change_call(Charging from, Charging to, const Moment& now);
     // Null if it has no room.
-    Peer* begin_wait(int member, Counting counting, const Moment& now);
+    Peer* begin_wait(int member, Charging charging, const Moment& now);
     // `call` is 0 if the wait says nothing about stragglers.
-    void end_wait(Peer& peer, Counting counting, uint64_t call, const Moment& now);
+    void end_wait(Peer& peer, Charging charging, uint64_t call, const Moment& now);
     void add_long_wait(Peer& peer, Duration wait, uint64_t call, Instant now);
 
     [[nodiscard]] Instant end_of_period() const { return start_ + period_ * static_cast<int>(closed_ + 1); }

@@ -9,13 +9,13 @@ bool is_same_call(const std::optional<Record>& one, const std::optional<Record>&
 
 }  // namespace
 
-void WaitMeter::enter(const std::optional<Record>& call, Counting counting) {
+void WaitMeter::enter(const std::optional<Record>& call, Charging charging) {
     const bool same_call = in_call() && is_same_call(call, call_);
-    if (same_call && counting == counting_) return;
+    if (same_call && charging == charging_) return;
     const auto held = ledger_.lock();
     const WaitLedger::Moment now = ledger_.advance();
     end_waits(now);
-    ledger_.change_call(std::exchange(counting_, counting), counting, now);
+    ledger_.change_call(std::exchange(charging_, charging), charging, now);
     due_ = shortest_wait;
     if (same_call) return;
     call_ = call;
@@ -26,7 +26,7 @@ void WaitMeter::enter(const std::optional<Record>& call, Counting counting) {
 
 void WaitMeter::wait(std::span<const Blocker> blockers) {
     due_ = forever;
-    if (counting_ == Counting::never) return;
+    if (charging_ == Charging::never) return;
     const auto held = ledger_.lock();
     const WaitLedger::Moment now = ledger_.advance();
     // The new ones begin first, so that a wait that goes on is not cut in two.
@@ -37,7 +37,7 @@ void WaitMeter::wait(std::span<const Blocker> blockers) {
         if (blocker.peer < 0) continue;
         const int member = members_[static_cast<size_t>(blocker.peer)];
         if (std::any_of(awaited.begin(), next, [&](const auto* peer) { return peer->member == member; })) continue;
-        if (auto* const peer = ledger_.begin_wait(member, counting_, now)) *next++ = peer;
+        if (auto* const peer = ledger_.begin_wait(member, charging_, now)) *next++ = peer;
     }
     end_waits(now);
     awaited_ = awaited;
@@ -55,18 +55,18 @@ void WaitMeter::leave() {
     const auto held = ledger_.lock();
     const WaitLedger::Moment now = ledger_.advance();
     end_waits(now);
-    ledger_.change_call(std::exchange(counting_, Counting::never), Counting::never, now);
+    ledger_.change_call(std::exchange(charging_, Charging::never), Charging::never, now);
 }
 
 void WaitMeter::end_waits(const WaitLedger::Moment& now) {
     for (WaitLedger::Peer*& peer : awaited_) {
-        if (peer != nullptr) ledger_.end_wait(*std::exchange(peer, nullptr), counting_, serial_, now);
+        if (peer != nullptr) ledger_.end_wait(*std::exchange(peer, nullptr), charging_, serial_, now);
     }
 }
 
 std::optional<WaitMeter::Activity> WaitMeter::activity() const {
     const auto held = ledger_.lock();
-    if (counting_ == Counting::never) return {};
+    if (charging_ == Charging::never) return {};
     const WaitLedger::Moment now = ledger_.advance();
     Activity activity{call_, now.time - entered_, {}};
     for (const WaitLedger::Peer* const peer : awaited_) {

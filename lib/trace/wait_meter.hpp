@@ -31,7 +31,7 @@ public:
     [[nodiscard]] Duration due() const { return due_; }
 
     // Each may be repeated, and replaces what it said before.
-    void enter(const std::optional<Record>& call, Counting counting);
+    void enter(const std::optional<Record>& call, Charging charging);
     void wait(std::span<const Blocker> blockers);
 
     void end_wait() {
@@ -52,7 +52,7 @@ private:
 
     // Written under the ledger's lock.
     std::optional<Record> call_;
-    Counting counting_ = Counting::never;
+    Charging charging_ = Charging::never;
     uint64_t serial_ = 0;  // of the call in the ledger, or 0 for one that sets up a communicator
     Stopwatch::time_point entered_;
     std::array<WaitLedger::Peer*, 8> awaited_{};  // ended by null

@@ -13,8 +13,8 @@ struct Books {
     Books() { std::iota(members.begin(), members.end(), 0); }
 
     // A call that waits for the peer, until the meter leaves it.
-    static void wait(WaitMeter& meter, int peer, Counting counting = Counting::always) {
-        meter.enter(Record{}, counting);
+    static void wait(WaitMeter& meter, int peer, Charging charging = Charging::always) {
+        meter.enter(Record{}, charging);
         meter.wait(std::array{Blocker{peer, nullptr, {}}});
     }
 
@@ -78,7 +78,7 @@ TEST_CASE_FIXTURE(Books, "a long wait is remembered after more peers have been w
 }
 
 TEST_CASE_FIXTURE(Books, "a message in the background costs nothing while no thread waits") {
-    wait(meter, 7, Counting::while_blocked);
+    wait(meter, 7, Charging::while_blocked);
     std::this_thread::sleep_for(5ms);
     meter.leave();
     CHECK(ledger.in_calls() == 0s);
