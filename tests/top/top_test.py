@@ -115,7 +115,7 @@ class Innocent(Case):
     def test_no_rank_warns_for_a_shared_core_a_slow_network_or_being_late_to_a_split(self):
         hosts = self.two_hosts()
         for host in hosts:
-            output(*host, *"tc qdisc add dev eth0 root tbf rate 200mbit burst 64k limit 4m".split())
+            output(*host, "sh", "-c", "tc qdisc add dev eth0 root tbf rate 200mbit burst 64k limit 4m")
         one_core = ("taskset", "-c", str(min(os.sched_getaffinity(0))), "nice")
         jobs = [
             Job(self, "splits", 1),

@@ -56,7 +56,7 @@ private:
     std::list<Contact> contacts_;
     JobSample sample_;
     bool named_ = false;  // its ranks have been
-    size_t answers_ = 0;
+    bool answered_ = false;
     bool repeated_ = false;
     SurveyClock::time_point last_news_ = SurveyClock::now();
     SurveyClock::time_point last_dial_;
@@ -78,7 +78,7 @@ void JobSurvey::dial(size_t count) {
 bool JobSurvey::watch(std::vector<pollfd>& watched) {
     const auto owes_answer = [](const Rank& rank) { return rank.asked && !rank.answer; };
     const auto now = SurveyClock::now();
-    if (answers_ > 0 && std::ranges::none_of(sample_.ranks, owes_answer)) return false;
+    if (answered_ && std::ranges::none_of(sample_.ranks, owes_answer)) return false;
     if (now - last_news_ >= time_to_answer) return false;
 
     const bool overdue = now - last_news_ >= time_to_repeat && !std::exchange(repeated_, true);
@@ -119,16 +119,16 @@ void JobSurvey::take(Contact& contact, const std::string& message) {
         return;
     }
     Answer answer = parse_answer(message, ranks.size());
+    for (const size_t rank : answer.lost) ranks[rank].lost = true;  // perhaps since its first answer
     if (ranks[answer.rank].answer) return;
     for (const size_t rank : answer.neighbours) ranks[rank].asked = true;
-    for (const size_t rank : answer.lost) ranks[rank].lost = true;
     ranks[answer.rank].answer = std::move(answer);
-    ++answers_;
+    answered_ = true;
     last_news_ = SurveyClock::now();
 }
 
 std::optional<JobSample> JobSurvey::result() {
-    if (answers_ == 0 && contacts_.empty()) return {};
+    if (contacts_.empty()) return {};
     if (named_) return sample_;
     std::array<char, HOST_NAME_MAX + 1> host{};
     gethostname(host.data(), HOST_NAME_MAX);

@@ -16,8 +16,8 @@ constexpr double shortest_hang = 2;  // in seconds
 
 std::string_view state_of(const Rank& rank) {
     if (rank.answer) return rank.answer->failure.empty() ? "running" : "failed";
-    if (rank.asked) return "frozen";
-    return rank.lost ? "gone" : "unknown";
+    if (rank.lost) return "gone";
+    return rank.asked ? "frozen" : "unknown";
 }
 
 std::map<std::string, Rate> rates_between(const Answer& first, const Answer& last) {
