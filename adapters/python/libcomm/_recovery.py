@@ -90,6 +90,7 @@ def register(
     description: str,
     subgroup_ranks: list[int],
 ) -> dist.ProcessGroup:
+    timeout = backend.group.timeout  # for the group's other backends, if it has any
     token = _groups.ready.set(backend)
     try:
         made, _ = c10d._new_process_group_helper(
@@ -99,7 +100,7 @@ def register(
             backend_name,
             store,
             name,
-            timeout=backend.options._timeout,
+            timeout=timeout if timeout >= timedelta(0) else dist.default_pg_timeout,
             device_id=device,
             group_desc=description,
         )
