@@ -91,7 +91,7 @@ void Executor::announce() {
         if (!is_open(active) && !(in_order && active.early)) return;
         active.blocker = nobody;
         if (!active.step->outbound()) {
-            for_each_peer(*active.step, [&](int peer) {
+            plan_->schedule.for_each_peer(*active.step, [&](int peer) {
                 if (link_to_(peer) == nullptr) active.blocker = peer;
             });
         }
@@ -99,7 +99,8 @@ void Executor::announce() {
         if (!in_order) continue;
         ++announced_;
         if (active.step->kind != Step::Kind::receive && active.step->kind != Step::Kind::reduce) continue;
-        for_each_peer(*active.step, [&](int peer) { expect(active, peer, *link_to_(peer_in_use_ = peer)); });
+        plan_->schedule.for_each_peer(*active.step,
+                                      [&](int peer) { expect(active, peer, *link_to_(peer_in_use_ = peer)); });
     }
 }
 
@@ -168,7 +169,7 @@ bool Executor::take_turn(ActiveStep& active) {
 bool Executor::claim(const ActiveStep& active, bool keep) {
     const Step& step = *active.step;
     bool free = true;
-    for_each_peer(step, [&](int peer) {
+    plan_->schedule.for_each_peer(step, [&](int peer) {
         uint64_t& claimed = claimed_[2 * static_cast<size_t>(peer) + (step.outbound() ? 1 : 0)];
         free &= claimed != pass_;
         if (keep) claimed = pass_;
@@ -238,7 +239,8 @@ bool Executor::reduce(ActiveStep& active) {
         const int peer = operands[active.headers].peer;
         if (peer == Operand::local) continue;
         Link* const link = use(active, peer);
-        if (link == nullptr) for_each_peer(*active.step, link_to_);  // so that all are made side by side
+        if (link == nullptr)
+            plan_->schedule.for_each_peer(*active.step, link_to_);  // so that all are made side by side
         if (link == nullptr || !take_header(*link, active)) return active.headers > headers_before;
     }
     const bool took_header = active.headers > headers_before;

@@ -68,13 +68,6 @@ private:
     bool exchange_signal(ActiveStep& active);
     bool advance_segment();
 
-    template <class Visit>
-    void for_each_peer(const Step& step, const Visit& visit) const {
-        if (step.operand_count == 0 && step.kind != Step::Kind::segment) visit(step.peer);
-        for (const Operand& operand : plan_->schedule.operands(step)) {
-            if (operand.peer != Operand::local) visit(operand.peer);
-        }
-    }
     Link* use(ActiveStep& active, int peer);
     bool take_header(Link& link, const ActiveStep& active);
     [[nodiscard]] bool is_open(const ActiveStep& active) const {

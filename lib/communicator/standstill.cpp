@@ -45,7 +45,7 @@ Standstill Engine::standstill(std::span<const Stall> stalls, Time polled) {
                          std::ranges::any_of(of_collective, sends)};
         } else {
             wait.need = {.lane = Lane::messages, .sending = sent_to.contains(stall.peers.front())};
-            wait.activity = fmt::format("{} with tag {}", describe(awaited->call.signature), awaited->call.tag);
+            wait.activity = P2pEngine::activity_of(awaited->call);
         }
         standstill.waits.push_back(std::move(wait));
     }

@@ -11,7 +11,7 @@ using ProbeStage = Probe::Stage;
 constexpr Duration shortest_deadlock = 1750ms;
 constexpr Duration search_interval = 500ms;
 constexpr Duration lap_interval = 150ms;
-constexpr Duration longest_inquiry = 2s;
+constexpr Duration longest_verification = 2s;
 // The report goes round meanwhile, or a rank could exit on its error and be taken for the cause by the next.
 constexpr Duration time_to_report = 200ms;
 // So that a probe fits in a control message.
@@ -47,7 +47,7 @@ struct DeadlockDetector::Process {
     bool is_news(uint64_t digest) {
         if (Clock::now() >= next_forgetting) {
             seen_before = std::exchange(seen, {});
-            next_forgetting = Clock::now() + longest_inquiry;
+            next_forgetting = Clock::now() + longest_verification;
         }
         return !seen_before.contains(digest) && seen.insert(digest).second;
     }
@@ -96,7 +96,7 @@ void DeadlockDetector::withdraw() noexcept {
     const std::scoped_lock lock(process_.mutex);
     process_.stalled.erase(this);
     standstill_.reset();
-    inquiry_.reset();
+    verification_.reset();
 }
 
 // It changes when the wait moves.
@@ -195,7 +195,7 @@ void DeadlockDetector::extend(const Probe& probe, const Obstacles& obstacles) {
             Probe next = successor();
             next.hops.front().state = obstacles.state;
             next.hops.front().motion = obstacles.motion;
-            owner->begin_inquiry(std::move(next));
+            owner->begin_verification(std::move(next));
             continue;
         }
         const bool outranked =
@@ -227,25 +227,27 @@ void DeadlockDetector::verify(Probe probe, const Obstacles& obstacles) {
 
 // A cycle through a wait of this communicator
 
-void DeadlockDetector::begin_inquiry(Probe probe) {
+void DeadlockDetector::begin_verification(Probe probe) {
     const Time now = Clock::now();
-    const bool under_way = inquiry_ && now < inquiry_->expiry && (inquiry_->probe.certain || !probe.certain);
+    const bool under_way =
+        verification_ && now < verification_->expiry && (verification_->probe.certain || !probe.certain);
     if (under_way || verdict_ || (!probe.certain && warned_.contains(digest_of_cycle(probe)))) return;
     probe.stage = ProbeStage::mark;
     probe.position = 0;
-    inquiry_ = {probe, now + longest_inquiry + std::ssize(probe.hops) * 5ms, Time::max()};
+    verification_ = {probe, now + longest_verification + std::ssize(probe.hops) * 5ms, Time::max()};
     forward(std::move(probe));
 }
 
 void DeadlockDetector::end_lap(Probe probe) {
-    if (!inquiry_ || inquiry_->probe.serial != probe.serial || inquiry_->probe.stage != probe.stage) return;
+    if (!verification_ || verification_->probe.serial != probe.serial || verification_->probe.stage != probe.stage)
+        return;
     if (probe.stage == ProbeStage::mark) {
         probe.stage = ProbeStage::check;
-        inquiry_->probe = std::move(probe);
-        inquiry_->next_lap = Clock::now();  // and so after the next poll
+        verification_->probe = std::move(probe);
+        verification_->next_lap = Clock::now();  // and so after the next poll
         return;
     }
-    inquiry_.reset();
+    verification_.reset();
     probe.stage = ProbeStage::report;
     report(std::move(probe));
 }
@@ -292,10 +294,10 @@ Time DeadlockDetector::tick() {
     const std::scoped_lock lock(process_.mutex);
     const Time now = Clock::now();
     if (standstill_) begin_searches(now);
-    if (inquiry_ && now >= inquiry_->expiry) inquiry_.reset();
-    if (inquiry_ && standstill_->polled > inquiry_->next_lap) {
-        inquiry_->next_lap = now + lap_interval;
-        outbox_.push_back(inquiry_->probe);
+    if (verification_ && now >= verification_->expiry) verification_.reset();
+    if (verification_ && standstill_->polled > verification_->next_lap) {
+        verification_->next_lap = now + lap_interval;
+        outbox_.push_back(verification_->probe);
     }
     for (const Probe& probe : std::exchange(outbox_, {})) send(probe);
     return break_at_;

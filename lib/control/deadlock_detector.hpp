@@ -65,7 +65,7 @@ private:
         uint64_t motion = 0;
     };
     // A cycle through a wait of this communicator, whose probe is going round.
-    struct Inquiry {
+    struct Verification {
         Probe probe;
         Time expiry;
         Time next_lap;
@@ -80,7 +80,7 @@ private:
     void receive(int peer, Probe probe);
     void extend(const Probe& probe, const Obstacles& obstacles);
     void verify(Probe probe, const Obstacles& obstacles);
-    void begin_inquiry(Probe probe);
+    void begin_verification(Probe probe);
     void end_lap(Probe probe);
     void report(Probe probe);
     void share_verdict();
@@ -100,7 +100,7 @@ private:
     std::vector<Probe> outbox_;  // each at the position of a wait here
     Time next_search_;
     bool searched_far_ = false;
-    std::optional<Inquiry> inquiry_;
+    std::optional<Verification> verification_;
     std::set<uint64_t> warned_;  // of these cycles
     std::optional<Error> verdict_;
     Time break_at_ = Time::max();
