@@ -21,6 +21,15 @@ class Benchmark(unittest.TestCase):
             self.assertTrue(0 <= float(row[3]) <= float(row[4]), row)
             self.assertEqual(row[5:], ["600000"])
 
+    def test_only_the_named_transports_are_timed(self):
+        result = run("--limit=600000", "--transports=TCP", "2", "abort")
+        self.assertEqual([line.split()[:2] for line in result.stdout.splitlines()[2:]], [["abort", "tcp"]])
+
+    def test_an_unknown_transport_is_named(self):
+        result = run("--transports=tpc", "2", "abort")
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("tpc", result.stderr)
+
     def test_a_missed_limit_is_marked_and_fails_the_run(self):
         result = run("--limit=0", "2", "abort")
         self.assertEqual((result.returncode, result.stderr), (1, ""), result.stdout)
@@ -31,7 +40,18 @@ class Benchmark(unittest.TestCase):
         self.assertEqual([line.split()[5] for line in result.stdout.splitlines()[2:]], ["100"] * 2)
 
     def test_a_bad_argument_is_named(self):
-        for argument in ("1", "257", "8x", "", "99999999999", "kil", "--limit=", "--limit=-1", "--limit=1s"):
+        for argument in (
+            "1",
+            "257",
+            "8x",
+            "",
+            "99999999999",
+            "kil",
+            "--limit=",
+            "--limit=-1",
+            "--limit=1s",
+            "--transports=",
+        ):
             result = run(argument)
             self.assertEqual(result.returncode, 2)
             self.assertIn(f"cannot take '{argument}'", result.stderr)

@@ -22,6 +22,7 @@
 #include <thread>
 
 #include "tools/common/job.hpp"
+#include "tools/common/words.hpp"
 
 namespace comm::tools {
 namespace {
@@ -237,8 +238,9 @@ Duration time_round(int size, const Failure& failure, const char* transport) {
 
 std::string usage() {
     std::string text = fmt::format(
-        "usage: comm-failures [--limit=MS] [RANKS] [FAILURE...]\n"
+        "usage: comm-failures [--limit=MS] [--transports=LIST] [RANKS] [FAILURE...]\n"
         "  MS       the milliseconds that any failure may take; by default each has a limit of its own\n"
+        "  LIST     the transports to time, one after another; the default is shm,tcp\n"
         "  RANKS    2 to {}; the default is {}\n  FAILURE ",
         most_ranks, default_ranks);
     for (const Failure& failure : failures) text += fmt::format(" {}", failure.name);
@@ -269,6 +271,7 @@ std::optional<int> number_in(const std::string& text, int least, int most) {
 int run(std::span<char*> arguments) {
     int size = default_ranks;
     std::optional<Duration> limit;
+    std::vector<std::string> transports{"shm", "tcp"};
     std::vector<Failure> chosen;
     for (const std::string argument : arguments) {
         if (argument == "-h" || argument == "--help") {
@@ -276,6 +279,7 @@ int run(std::span<char*> arguments) {
             return 0;
         }
         constexpr std::string_view limit_flag = "--limit=";
+        constexpr std::string_view transports_flag = "--transports=";
         const auto milliseconds = argument.starts_with(limit_flag)
                                       ? number_in(argument.substr(limit_flag.size()), 0, 3'600'000)
                                       : std::nullopt;
@@ -283,6 +287,10 @@ int run(std::span<char*> arguments) {
             chosen.push_back(*found);
         } else if (milliseconds) {
             limit = std::chrono::milliseconds(*milliseconds);
+        } else if (argument.starts_with(transports_flag) && argument.size() > transports_flag.size()) {
+            const std::string list = lowered(argument.substr(transports_flag.size()));
+            const std::vector<std::string_view> names = split_at_commas(list);
+            transports.assign(names.begin(), names.end());
         } else if (const auto ranks = number_in(argument, 2, most_ranks)) {
             size = *ranks;
         } else {
@@ -296,8 +304,10 @@ int run(std::span<char*> arguments) {
     fmt::print("{:<13}{:<10}{:>7}{:>10}{:>10}{:>8}\n", "failure", "transport", "rounds", "median", "worst", "limit");
     bool within = true;
     for (const Failure& failure : chosen) {
-        if (!failure.tcp_only) within &= measure(size, failure, "shm", limit.value_or(failure.limit));
-        within &= measure(size, failure, "tcp", limit.value_or(failure.limit));
+        for (const std::string& transport : transports) {
+            if (failure.tcp_only && transport != "tcp") continue;
+            within &= measure(size, failure, transport.c_str(), limit.value_or(failure.limit));
+        }
     }
     return within ? 0 : 1;
 }
