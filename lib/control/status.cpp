@@ -2,6 +2,16 @@
 #include "lib/control/control.hpp"
 
 namespace comm {
+namespace {
+
+void add_lost_rails(Job& job, int member, std::vector<RankStatus::DegradedLink>& links) {
+    for (const std::unique_ptr<Transport>& transport : job.transports()) {
+        if (const Transport::Rails rails = transport->rails_to(member); rails.working < rails.expected)
+            links.push_back({member, transport->name(), transport->name(), rails});
+    }
+}
+
+}  // namespace
 
 void Control::count_traffic(const char* transport, std::function<ByteCounts()> read) {
     const Job::Lock lock = info_.job->lock();
@@ -22,10 +32,14 @@ void Control::add_to(RankStatus& status) {
     }
     status.usable = true;
     connections_.add_degraded(status.degraded);
+    for (const int peer : watched_) {
+        if (connections_.has_link(peer)) add_lost_rails(*info_.job, info_.member_of(peer), status.degraded);
+    }
 
     const Record latest = recorder_.latest();
     if (latest.number >= status.most_calls) {
         status.most_calls = latest.number;
+        status.busiest = info_.id;
         status.last_call = describe(latest);
     }
     std::optional<WaitMeter::Activity> activity = meter_.activity();

@@ -1,6 +1,7 @@
 #include "lib/job/rank_status.hpp"
 
 #include <internal/status_endpoint.hpp>
+#include <tuple>
 
 #include "lib/base/hash.hpp"
 #include "lib/trace/trace_file.hpp"
@@ -47,8 +48,18 @@ std::string json_traffic(const TrafficTotals::Total& total) {
 }
 
 std::string json_link(const RankStatus::DegradedLink& link) {
-    return fmt::format(R"({{"peer":{},"transport":{},"preferred":{}}})", link.member,
-                       json_string(link.transport != nullptr ? link.transport : ""), json_string(link.preferred));
+    return fmt::format(R"({{"peer":{},"transport":{},"preferred":{},"rails":{},"expected_rails":{}}})", link.member,
+                       json_string(link.transport != nullptr ? link.transport : ""), json_string(link.preferred),
+                       link.rails.working, link.rails.expected);
+}
+
+// Each communicator has two links to a peer. The worst of them all stands for the rest.
+std::string json_links(std::vector<RankStatus::DegradedLink> links) {
+    std::ranges::sort(links, {}, [](const RankStatus::DegradedLink& link) {
+        return std::tuple(link.member, link.transport != nullptr, link.rails.expected);
+    });
+    links.erase(std::ranges::unique(links, {}, &RankStatus::DegradedLink::member).begin(), links.end());
+    return json_array(links, json_link);
 }
 
 }  // namespace
@@ -77,8 +88,8 @@ std::string json_of(int member, const RankStatus& status) {
                        json_seconds(ledger.age), json_seconds(ledger.in_calls), json_seconds(status.core_wait),
                        json_waits(status.waiting_for), json_waits(ledger.waits), json_seconds(ledger.period),
                        json_array(ledger.periods, json_period)) +
-           fmt::format(R"("traffic":{},"degraded":{},"neighbours":{},"lost":{}}})",
-                       json_array(status.traffic.totals(), json_traffic), json_array(status.degraded, json_link),
+           fmt::format(R"("busiest":"{:x}","traffic":{},"degraded":{},"neighbours":{},"lost":{}}})", status.busiest,
+                       json_array(status.traffic.totals(), json_traffic), json_links(status.degraded),
                        json_ranks(status.neighbours), json_ranks(status.lost));
 }
 

@@ -6,6 +6,7 @@
 #include "lib/job/peer_table.hpp"
 #include "lib/trace/traffic.hpp"
 #include "lib/trace/wait_ledger.hpp"
+#include "lib/transport/transport.hpp"
 
 namespace comm {
 
@@ -20,13 +21,15 @@ struct RankStatus {
         int member;
         const char* transport;  // null while it has no path
         const char* preferred;
+        Transport::Rails rails = {};  // if it lacks some
     };
 
     // Each of the process's communicators adds to these.
     std::optional<Call> call;  // the oldest
     std::vector<WaitLedger::Waited> waiting_for;
-    std::vector<DegradedLink> degraded;
-    std::string last_call;  // on the communicator that has made the most
+    std::vector<DegradedLink> degraded;  // a member may come several times
+    uint64_t busiest = 0;                // the id of the communicator that has made the most calls
+    std::string last_call;               // on that one
     uint64_t most_calls = 0;
     bool usable = false;  // any of them
     std::string failure;

@@ -7,7 +7,10 @@
 namespace comm {
 
 // Warns, once, if this process is a straggler. A member that it keeps waiting for much of the time sends it notices.
-// What both have done between two of those shows whether it was late itself or passed a wait on. Needs the job's lock.
+// What both have done between two of those shows whether it was late itself or passed a wait on.
+//
+// That member may only be early, so a few *witnesses* must have been held up too. A notice of no calls asks one for its
+// time in calls, and is also the answer. Two questions that cross answer each other. All of it needs the job's lock.
 class StragglerCheck {
 public:
     // On the thread that makes the job. `wake` has the control thread call `send_notices`.
@@ -29,7 +32,28 @@ private:
         Duration excused;
     };
 
-    void judge(int member, const Noticed& before, const Noticed& now) const;
+    struct Witness {
+        bool asked = false;
+        std::optional<Noticed> before;
+        bool held_up = false;  // in the span that ended then
+    };
+    // A warning that waits for its witnesses.
+    struct Suspicion {
+        int waiter;
+        uint64_t calls;
+        double seconds;
+        double share;
+        std::vector<int> witnesses = {};
+    };
+
+    // How much more of the time between them their sender was in calls than this process was excused.
+    [[nodiscard]] static double excess_share(const Noticed& before, const Noticed& now);
+    [[nodiscard]] static std::optional<Suspicion> judge(int waiter, const Noticed& before, const Noticed& now);
+    [[nodiscard]] std::vector<int> witnesses_beside(int waiter) const;
+    void send_time_in_calls(int member);
+    void on_waiter(int waiter, const Noticed& now);
+    void on_witness(int member, const Noticed& now);
+    void warn_if_confirmed();
 
     const PeerTable& job_;
     int self_;
@@ -39,7 +63,9 @@ private:
     std::string schedstat_;  // the file's path
     Duration run_delay_{};
     Duration run_delay_before_job_{};
-    std::map<int, Noticed> latest_;
+    std::map<int, Noticed> latest_;  // by waiter
+    std::map<int, Witness> witnesses_;
+    std::optional<Suspicion> suspicion_;
 };
 
 }  // namespace comm

@@ -1,5 +1,7 @@
 #include "lib/trace/wait_ledger.hpp"
 
+#include <tuple>
+
 #include "lib/base/per_process.hpp"
 #include "lib/call/blocked_time.hpp"
 
@@ -109,7 +111,10 @@ void WaitLedger::change_call(Charging from, Charging to, const Moment& now) { pr
 WaitLedger::Peer* WaitLedger::begin_wait(int member, Charging charging, const Moment& now) {
     auto peer = std::ranges::find(peers_, member, &Peer::member);
     if (peer == peers_.end()) {
-        const auto last_use = [](const Peer& one) { return one.waited.running() ? Instant::max() : one.last_wait; };
+        // A step may wait briefly for more peers than there is room for, and those must not displace a straggler.
+        const auto last_use = [](const Peer& one) {
+            return std::tuple(one.waited.running(), one.last_long_wait, one.last_wait);
+        };
         peer = std::ranges::min_element(peers_, {}, last_use);
         if (peer->waited.running()) return nullptr;
         periods_[closed_].add({peer->member, peer->waited.at(now) - peer->before_period});
@@ -129,6 +134,7 @@ void WaitLedger::end_wait(Peer& peer, Charging charging, uint64_t call, const Mo
 }
 
 void WaitLedger::add_long_wait(Peer& peer, Duration wait, uint64_t call, Instant now) {
+    peer.last_long_wait = now;
     if (peer.total.calls == 0) {
         peer.window_start = now - wait;
         peer.window = first_window;
@@ -176,6 +182,16 @@ std::vector<WaitLedger::LongWaits> WaitLedger::take_long_waits() {
         if (std::exchange(peer.to_report, false)) taken.push_back(peer.total);
     }
     return taken;
+}
+
+std::vector<int> WaitLedger::smallest_communicator_with(int member) const {
+    const auto held = lock();
+    std::span<const int> smallest;
+    for (const std::span<const int> members : communicators_) {
+        if ((smallest.empty() || members.size() < smallest.size()) && std::ranges::count(members, member) > 0)
+            smallest = members;
+    }
+    return {smallest.begin(), smallest.end()};
 }
 
 }  // namespace comm

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <functional>
+#include <list>
 #include <mutex>
 #include <span>
 #include <vector>
@@ -18,7 +19,7 @@ enum class Charging : uint8_t { never, while_blocked, always };
 // far as it spent less time in calls than its waiter did, which needs no common clock. Times that overlap count once,
 // and the time in calls is that on all of the process's jobs, since a wait may be passed on from one to another.
 //
-// WaitMeters write it, and never allocate. Any thread may read it.
+// WaitMeters write it, and allocate nothing in a call. Any thread may read it.
 class WaitLedger {
 public:
     struct Waited {
@@ -35,7 +36,7 @@ public:
     struct Summary {
         Duration age;  // of the job
         Duration in_calls;
-        std::vector<Waited> waits;  // for the members that were waited for last
+        std::vector<Waited> waits;  // for the members that were waited for last, or last for long
         Duration period;
         std::vector<Period> periods;  // the last is still open
     };
@@ -58,6 +59,8 @@ public:
     [[nodiscard]] Duration in_calls();
     [[nodiscard]] Summary summary();
     [[nodiscard]] std::vector<LongWaits> take_long_waits();
+    // The members of the smallest of this process's communicators that has the member, if any has.
+    [[nodiscard]] std::vector<int> smallest_communicator_with(int member) const;
 
 private:
     friend class WaitMeter;
@@ -87,6 +90,7 @@ private:
         Duration before_period{};
         Duration before_wait{};
         Instant last_wait;
+        Instant last_long_wait;
 
         // Only a call's longest wait counts as long, since a slow link makes many.
         uint64_t call = 0;
@@ -120,6 +124,7 @@ private:
     std::atomic<bool> has_long_waits_{false};
     std::vector<Peer> peers_;
     uint64_t calls_ = 0;
+    std::list<std::span<const int>> communicators_;  // each meter's members
 
     Instant start_;
     Duration in_calls_before_job_{};

@@ -9,6 +9,16 @@ bool is_same_call(const std::optional<Record>& one, const std::optional<Record>&
 
 }  // namespace
 
+WaitMeter::WaitMeter(WaitLedger& ledger, std::span<const int> members) : ledger_(ledger), members_(members) {
+    const auto held = ledger_.lock();
+    entry_ = ledger_.communicators_.insert(ledger_.communicators_.end(), members);
+}
+
+WaitMeter::~WaitMeter() {
+    const auto held = ledger_.lock();
+    ledger_.communicators_.erase(entry_);
+}
+
 void WaitMeter::enter(const std::optional<Record>& call, Charging charging) {
     const bool same_call = in_call() && is_same_call(call, call_);
     if (same_call && charging == charging_) return;

@@ -24,7 +24,9 @@ public:
     };
 
     // `members` gives each rank's number in the job. Both outlive this.
-    WaitMeter(WaitLedger& ledger, std::span<const int> members) : ledger_(ledger), members_(members) {}
+    WaitMeter(WaitLedger& ledger, std::span<const int> members);
+    WaitMeter(const WaitMeter&) = delete;
+    ~WaitMeter();
 
     [[nodiscard]] bool in_call() const { return due_ != shortest_call; }
     // How long a standstill must have lasted to be news.
@@ -48,6 +50,7 @@ private:
 
     WaitLedger& ledger_;
     std::span<const int> members_;
+    std::list<std::span<const int>>::iterator entry_;  // among the ledger's communicators
     Duration due_ = shortest_call;
 
     // Written under the ledger's lock.

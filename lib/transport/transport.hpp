@@ -56,6 +56,12 @@ public:
         bool operator==(const Events&) const = default;
     };
 
+    // The pairs of ports that join two ranks.
+    struct Rails {
+        size_t working = 0;
+        size_t expected = 0;
+    };
+
     virtual ~Transport() = default;
 
     [[nodiscard]] virtual const char* name() const = 0;
@@ -69,6 +75,8 @@ public:
     // Whether a pair that had to do without it should try it again.
     [[nodiscard]] virtual bool may_recover() const { return false; }
     [[nodiscard]] virtual Events events() const { return {}; }
+    // None unless it has a connection to the member that works.
+    [[nodiscard]] virtual Rails rails_to(int /*member*/) { return {}; }
 
     // From any thread: whether its links are shared memory, and a proof that they will reach a region on a GPU, whose
     // last byte is known. It throws the reason if they will not.

@@ -13,3 +13,14 @@ foreach part : ['Hosts', 'Origins', 'Innocent', 'Absent', 'Formats', 'Strangers'
     timeout: 300,
   )
 endforeach
+
+if ibverbs.found()
+  test(
+    'comm-top on rdma',
+    find_program('../softroce/run'),
+    args: [files('../softroce/fabric'), '4', '0', files('rails_test.sh'), comm_top, steps],
+    suite: 'softroce',
+    is_parallel: false,
+    timeout: 1260,
+  )
+endif

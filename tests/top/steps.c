@@ -54,11 +54,15 @@ static void requests(void) {
     check(comm_group_end(&posted));
 }
 
+static void rows(void) {
+    if (row == NULL) check(comm_split(world, rank / 2, -rank, &row, NULL));
+    check(sum(row, small));
+}
+
 /* A wait in one row is passed on to the other through the columns. */
 static void grid(void) {
-    if (row == NULL) check(comm_split(world, rank / 2, -rank, &row, NULL));
+    rows();
     if (column == NULL) check(comm_split(world, rank % 2, -rank, &column, NULL));
-    check(sum(row, small));
     check(sum(column, small));
 }
 
@@ -89,9 +93,9 @@ static void desert(void) {
 static const struct {
     const char* name;
     void (*step)(void);
-} patterns[] = {{"allreduce", allreduce}, {"bulk", bulk},         {"broadcast", broadcast},
-                {"chain", chain},         {"requests", requests}, {"grid", grid},
-                {"splits", splits},       {"survive", survive},   {"desert", desert}};
+} patterns[] = {{"allreduce", allreduce}, {"bulk", bulk},    {"broadcast", broadcast}, {"chain", chain},
+                {"requests", requests},   {"rows", rows},    {"grid", grid},           {"splits", splits},
+                {"survive", survive},     {"desert", desert}};
 
 int main(int argc, char** argv) {
     void (*step)(void) = NULL;

@@ -84,6 +84,18 @@ class Origins(Blaming):
         calls = [rank["call"] for rank in shown[jobs["messages"].key]["ranks"]]
         self.assertTrue(any(call.startswith("recv(1 x float32 from rank") for call in calls), calls)
 
+    def test_an_early_rank_makes_no_straggler_of_the_rest_unless_they_go_their_own_way(self):
+        early = [Job(self, "allreduce", -1, [()] * 5, COMM_ALGORITHM=name) for name in ("", "ring")]
+        apart = Job(self, "rows", -1)
+        for job in (*early, apart):
+            job.ranks[2].send_signal(signal.SIGUSR1)
+        apart.late = 3
+        shown = self.check_all({"apart": apart})
+        for job in early:
+            self.assertIsNone(shown[job.key]["straggler"], shown[job.key])
+            self.assertIn("rank 2 is early", shown[job.key]["verdict"])
+            self.assertEqual(job.warnings(), [])
+
     def test_a_new_straggler_comes_first_and_the_old_one_keeps_its_total(self):
         job = Job(self, "allreduce", 1)
         before = survey()[job.key]["ranks"][1]["seconds_waited_for"]
@@ -281,12 +293,19 @@ class Strangers(Case):
                 client = self.unix_socket()
                 client.connect("\0" + name)
                 client.sendall(request)
-        replies = [b"\xff" * 8, framed("[" * 50000), framed('{"version":2}'), HELLO + framed('{"rank":7}')]
+        deep = '{"a":' + "[" * 200000 + "]" * 200000 + ',"b":0,"c":0}'
+        replies = [b"\xff" * 8, framed(deep), framed('{"version":1}'), HELLO + framed('{"rank":7}')]
         for number, reply in enumerate(replies):
             self.pose_as_a_rank(f"bad{number}", reply)
         shown = survey()
         self.assertEqual(shown.keys(), {job.key})
         self.assertEqual(states(shown[job.key]), ["running"] * 2)
+
+    def test_a_job_of_another_version_is_shown_as_such(self):
+        self.pose_as_a_rank("def", framed('{"version":2}'))
+        (shown,) = survey().values()
+        self.assertEqual(states(shown), ["unknown"])
+        self.assertIn("another version of libcomm", shown["verdict"])
 
 
 class Terminal(Case):

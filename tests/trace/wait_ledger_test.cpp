@@ -75,6 +75,7 @@ TEST_CASE_FIXTURE(Books, "a long wait is remembered after more peers have been w
     const WaitLedger::Summary summary = ledger.summary();
     CHECK(summary.waits.size() == 64);
     CHECK(total(summary, 0) >= 10ms);
+    CHECK(std::ranges::count(summary.waits, 0, &WaitLedger::Waited::member) == 1);
 }
 
 TEST_CASE_FIXTURE(Books, "a message in the background costs nothing while no thread waits") {

@@ -1,6 +1,7 @@
 #include "tools/top/blame.hpp"
 
 #include <algorithm>
+#include <functional>
 
 namespace comm::top {
 namespace {
@@ -9,6 +10,9 @@ namespace {
 struct Conduct {
     Period period;
     double core_wait = 0;
+    std::string_view busiest;
+
+    [[nodiscard]] double excused() const { return period.in_calls + core_wait; }
 };
 
 // By rank. One that has not answered has none.
@@ -18,16 +22,28 @@ void keep_greater(Blame& kept, const Blame& other) {
     if (other.amount > kept.amount) kept = other;
 }
 
+void find_widespread(const Conducts& conducts, std::vector<Blame>& blame) {
+    std::map<std::string_view, std::vector<double>> in_calls;  // by communicator, the longest first
+    for (const auto& [rank, conduct] : conducts) in_calls[conduct.busiest].push_back(conduct.period.in_calls);
+    for (auto& [communicator, times] : in_calls) std::ranges::sort(times, std::greater{});
+    for (const auto& [rank, conduct] : conducts) {
+        const std::vector<double>& times = in_calls.at(conduct.busiest);
+        const size_t others = times.size() - 1;
+        const double amount = blame[rank].amount;
+        blame[rank].widespread = others == 0 ? amount : std::clamp(times[others / 3] - conduct.excused(), 0.0, amount);
+    }
+}
+
 std::vector<Blame> blame_for(const Conducts& conducts, size_t size) {
     std::vector<Blame> blame(size);
     for (const auto& [waiter, conduct] : conducts) {
         for (const auto& [rank, waited] : conduct.period.waits) {
             const auto awaited = conducts.find(rank);
             if (awaited == conducts.end()) continue;
-            const double excused = awaited->second.period.in_calls + awaited->second.core_wait;
-            keep_greater(blame[rank], {std::min(waited, conduct.period.in_calls - excused), waiter});
+            keep_greater(blame[rank], {std::min(waited, conduct.period.in_calls - awaited->second.excused()), waiter});
         }
     }
+    find_widespread(conducts, blame);
     return blame;
 }
 
@@ -42,6 +58,7 @@ std::map<size_t, Conducts> conducts_by_period(const JobSample& job) {
         for (size_t i = 0; i < answer.periods.size(); ++i) {
             const double start = static_cast<double>(i) * answer.period;
             Conduct& conduct = periods[static_cast<size_t>(start / longest)][answer.rank];
+            conduct.busiest = answer.busiest;
             conduct.core_wait += answer.core_wait * std::min(answer.period, answer.age - start) / answer.age;
             conduct.period.in_calls += answer.periods[i].in_calls;
             for (const auto& [peer, waited] : answer.periods[i].waits) conduct.period.waits[peer] += waited;
@@ -62,6 +79,7 @@ std::vector<Blame> total_blame(const JobSample& job) {
         const std::vector<Blame> blame = blame_for(conducts, total.size());
         for (size_t rank = 0; rank < total.size(); ++rank) {
             total[rank].amount += blame[rank].amount;
+            total[rank].widespread += blame[rank].widespread;
             if (blame[rank].amount > greatest[rank]) total[rank].waiter = blame[rank].waiter;
             greatest[rank] = std::max(greatest[rank], blame[rank].amount);
         }
@@ -78,6 +96,7 @@ std::vector<Blame> recent_blame(const JobSample& before, const JobSample& now) {
         if (!first || !last || last->age <= first->age) continue;
         const double span = last->age - first->age;
         Conduct& conduct = conducts[rank];
+        conduct.busiest = last->busiest;
         conduct.core_wait = (last->core_wait - first->core_wait) / span;
         conduct.period.in_calls = (last->in_calls - first->in_calls) / span;
         for (const auto& [peer, waited] : last->waits)

@@ -10,6 +10,8 @@ namespace comm::top {
 struct Blame {
     double amount = 0;
     size_t waiter = 0;
+    // As far as over a third of the others on its busiest communicator were held up too. A waiter may only be early.
+    double widespread = 0;
 };
 
 // Each gives one for every rank.

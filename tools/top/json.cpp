@@ -7,6 +7,14 @@ namespace {
 
 using tools::Json;
 
+Json json_of_link(const DegradedLink& link) {
+    Json json{{"peer", link.peer},
+              {"transport", link.transport.empty() ? Json() : Json(link.transport)},
+              {"preferred", link.preferred}};
+    if (link.expected_rails > 0) json.update({{"rails", link.rails}, {"expected_rails", link.expected_rails}});
+    return json;
+}
+
 Json json_of_rank(const RankView& rank) {
     const Answer& answer = rank.answer;
     Json json{{"rank", rank.rank},
@@ -31,11 +39,7 @@ Json json_of_rank(const RankView& rank) {
                                          {"sent_per_second", rate.sent},
                                          {"received_per_second", rate.received}};
     }
-    for (const DegradedLink& link : answer.degraded) {
-        json["degraded_links"].push_back({{"peer", link.peer},
-                                          {"transport", link.transport.empty() ? Json() : Json(link.transport)},
-                                          {"preferred", link.preferred}});
-    }
+    for (const DegradedLink& link : answer.degraded) json["degraded_links"].push_back(json_of_link(link));
     return json;
 }
 

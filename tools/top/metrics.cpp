@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <set>
-
 #include "tools/top/formats.hpp"
 
 namespace comm::top {
@@ -51,10 +49,8 @@ void add_rank(Metrics& metrics, const JobView& job, const RankView& rank) {
                 rank.share_waited_for);
     metrics.add("call_age_seconds", "How long the rank has been in its current call.", labels, answer.call_age);
     metrics.add("in_calls_seconds_total", "How long the rank has been in calls.", labels, answer.in_calls);
-    std::set<size_t> peers;
-    for (const DegradedLink& link : answer.degraded) peers.insert(link.peer);
-    metrics.add("degraded_links", "Peers to which the rank's link is down or uses a fallback transport.", labels,
-                static_cast<double>(peers.size()));
+    metrics.add("degraded_links", "Peers to which the rank's link is down, lacks a rail or uses a fallback.", labels,
+                static_cast<double>(answer.degraded.size()));
     for (const auto& [transport, total] : answer.traffic) {
         const std::string by_transport = labels + ',' + label("transport", transport);
         metrics.add("sent_bytes_total", "Data that the rank has sent.", by_transport, static_cast<double>(total.sent));

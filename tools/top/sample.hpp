@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <map>
 #include <optional>
 #include <string>
@@ -26,6 +27,8 @@ struct DegradedLink {
     size_t peer = 0;
     std::string transport;  // empty while it is down
     std::string preferred;
+    size_t rails = 0;  // both 0 unless it lacks some
+    size_t expected_rails = 0;
 };
 
 // docs/diagnosis.md explains each member.
@@ -35,6 +38,7 @@ struct Answer {
     std::string communicator;
     double call_age = 0;
     std::string last_call;
+    std::string busiest;
     std::string failure;
     double age = 0;
     double in_calls = 0;
@@ -60,9 +64,13 @@ struct Rank {
 struct JobSample {
     std::string id;
     std::vector<Rank> ranks;
+    bool other_version = false;  // of the protocol, so that nothing is known of its ranks
 };
 
+struct OtherVersion : std::exception {};
+
 // These read an endpoint's first message and each later one, and throw if it is none of a job of that size.
+// The first throws OtherVersion if that is the reason.
 [[nodiscard]] std::vector<Rank> parse_ranks(std::string_view json, size_t size);
 [[nodiscard]] Answer parse_answer(std::string_view json, size_t size);
 

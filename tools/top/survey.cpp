@@ -78,6 +78,7 @@ void JobSurvey::dial(size_t count) {
 bool JobSurvey::watch(std::vector<pollfd>& watched) {
     const auto owes_answer = [](const Rank& rank) { return rank.asked && !rank.answer; };
     const auto now = SurveyClock::now();
+    if (sample_.other_version) return false;
     if (answered_ && std::ranges::none_of(sample_.ranks, owes_answer)) return false;
     if (now - last_news_ >= time_to_answer) return false;
 
@@ -99,6 +100,9 @@ void JobSurvey::read(const std::vector<pollfd>& watched) {
                 for (const std::string& message : contact->client.receive()) take(*contact, message);
             }
             ++contact;
+        } catch (const OtherVersion&) {
+            sample_.other_version = true;
+            return;
         } catch (const std::exception&) {
             contact = contacts_.erase(contact);
         }
@@ -129,7 +133,7 @@ void JobSurvey::take(Contact& contact, const std::string& message) {
 
 std::optional<JobSample> JobSurvey::result() {
     if (contacts_.empty()) return {};
-    if (named_) return sample_;
+    if (named_ || sample_.other_version) return sample_;
     std::array<char, HOST_NAME_MAX + 1> host{};
     gethostname(host.data(), HOST_NAME_MAX);
     for (const Contact& contact : contacts_)

@@ -67,7 +67,14 @@ std::vector<std::string> aligned(const std::vector<Row>& rows) {
     return lines;
 }
 
-// One line for a pair, which may have a link on every communicator and reports each from both ends.
+std::string fault_of(const DegradedLink& link) {
+    if (link.transport.empty()) return "is down";
+    if (link.expected_rails > 0)
+        return fmt::format("has {} of its {} {} rails", link.rails, link.expected_rails, link.transport);
+    return fmt::format("uses {} in place of {}", link.transport, link.preferred);
+}
+
+// One line for a pair, which both of its ends report.
 void add_degraded_links(const JobView& job, std::vector<Line>& lines) {
     constexpr size_t most_shown = 5;
     std::map<std::pair<size_t, size_t>, DegradedLink> pairs;
@@ -77,10 +84,9 @@ void add_degraded_links(const JobView& job, std::vector<Line>& lines) {
     size_t shown = 0;
     for (const auto& [pair, link] : pairs) {
         if (++shown > most_shown) break;
-        const std::string state =
-            link.transport.empty() ? "is down" : fmt::format("uses {} in place of {}", link.transport, link.preferred);
-        lines.push_back({printable(fmt::format("the link between ranks {} and {} {}", pair.first, pair.second, state)),
-                         Line::Style::alert});
+        lines.push_back(
+            {printable(fmt::format("the link between ranks {} and {} {}", pair.first, pair.second, fault_of(link))),
+             Line::Style::alert});
     }
     if (pairs.size() > most_shown)
         lines.push_back({"and " + counted(pairs.size() - most_shown, "more degraded link"), Line::Style::alert});

@@ -32,8 +32,8 @@ std::map<std::string, Rate> rates_between(const Answer& first, const Answer& las
     return rates;
 }
 
-size_t most_blamed(const std::vector<Blame>& blame) {
-    return static_cast<size_t>(std::ranges::max_element(blame, {}, &Blame::amount) - blame.begin());
+size_t most_blamed(const std::vector<Blame>& blame, double Blame::* measure = &Blame::amount) {
+    return static_cast<size_t>(std::ranges::max_element(blame, {}, measure) - blame.begin());
 }
 
 void name_straggler(JobView& view, size_t rank, const std::string& why) {
@@ -46,32 +46,40 @@ void name_straggler(JobView& view, size_t rank, const std::string& why) {
 void judge(JobView& view, const JobSample& job, const std::vector<Blame>& recent, const std::vector<Blame>& total) {
     const std::vector<Blame> present = present_blame(job);
     for (const RankView& rank : view.ranks) {
-        const auto [waited, waiter] = present[rank.rank];
-        if (rank.state != "frozen" || waited == 0) continue;
+        const Blame& blame = present[rank.rank];
+        if (rank.state != "frozen" || blame.amount == 0) continue;
         return name_straggler(
             view, rank.rank,
-            fmt::format("is frozen or cut off: it does not answer, and rank {} has waited {:.1f} s for it", waiter,
-                        waited));
+            fmt::format("is frozen or cut off: it does not answer, and rank {} has waited {:.1f} s for it",
+                        blame.waiter, blame.amount));
     }
     if (const size_t rank = most_blamed(present); present[rank].amount >= shortest_hang && job.ranks[rank].answer) {
         return name_straggler(view, rank,
                               fmt::format("holds up the job: it is in no call, and rank {} has waited {:.1f} s for it",
                                           present[rank].waiter, present[rank].amount));
     }
-    if (const size_t rank = most_blamed(recent); recent[rank].amount >= straggler_share) {
+    if (const size_t rank = most_blamed(recent, &Blame::widespread); recent[rank].widespread >= straggler_share) {
         return name_straggler(
             view, rank,
             fmt::format("is the straggler: it is late for its calls, and keeps rank {} waiting {:.0f}% "
                         "of the time",
                         recent[rank].waiter, 100 * recent[rank].amount));
     }
-    if (const size_t rank = most_blamed(total); total[rank].amount > straggler_share * view.age) {
+    if (const size_t rank = most_blamed(total, &Blame::widespread);
+        total[rank].widespread > straggler_share * view.age) {
         return name_straggler(view, rank,
                               fmt::format("has been the straggler: it has kept others waiting for {:.1f} s of {:.1f} s",
                                           total[rank].amount, view.age));
     }
-    view.verdict = view.age > 0 ? "no rank keeps the others waiting"
-                                : "its ranks on this host are frozen; run comm-top on another of its hosts";
+    if (const size_t rank = most_blamed(recent); recent[rank].amount >= straggler_share) {
+        view.verdict =
+            fmt::format("no rank stands out as late: rank {} is early, and waits {:.0f}% of the time for rank {}",
+                        recent[rank].waiter, 100 * recent[rank].amount, rank);
+        return;
+    }
+    view.verdict = job.other_version ? "it runs another version of libcomm; use the comm-top that came with that"
+                   : view.age > 0    ? "no rank keeps the others waiting"
+                                     : "its ranks on this host are frozen; run comm-top on another of its hosts";
 }
 
 JobView view_of_job(const JobSample& before, const JobSample& now) {

@@ -32,6 +32,8 @@ struct Connection : std::enable_shared_from_this<Connection> {
     uint32_t generation;
     // Once the nearest ports have not reached the peer, as on a fabric that joins only rails of one number.
     bool with_spares = false;
+    // The most that it or an earlier one has paired, but for those with spares, which are not all meant to answer.
+    size_t expected_rails = 0;
     // These two never change once it is probing. The first pair, of the first rail, takes no bulk data, so that
     // messages need not queue behind any. The others take messages when it cannot.
     std::vector<Rail> rails;

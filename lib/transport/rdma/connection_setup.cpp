@@ -1,6 +1,7 @@
 #include "lib/transport/rdma/connection_setup.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "lib/base/system.hpp"
@@ -71,6 +72,7 @@ void ConnectionSetup::begin(int member, uint32_t generation) {
     if (peer.connection) {
         worker_.fail(*peer.connection, Error(COMM_ERR_ABORTED, "the peer has replaced the connection"));
         connection->with_spares = peer.connection->with_spares || peer.connection->unanswered();
+        connection->expected_rails = peer.connection->expected_rails;
     }
     peer = {std::move(connection)};
     doorbell_.ring();
@@ -85,6 +87,14 @@ void ConnectionSetup::send(const Connection& connection, Stage stage, const Writ
 std::vector<std::pair<int, Message>> ConnectionSetup::take_messages() {
     const Worker::Lock lock = worker_.lock();
     return std::exchange(outgoing_, {});
+}
+
+Transport::Rails ConnectionSetup::rails_to(int member) {
+    const Worker::Lock lock = worker_.lock();
+    if (!peers_.contains(member)) return {};
+    const Connection& connection = *find(member);
+    if (connection.failure || !connection.proven) return {};
+    return {static_cast<size_t>(std::popcount(connection.hopeful_rails())), connection.expected_rails};
 }
 
 void ConnectionSetup::on_message(int member, Bytes message) {
@@ -254,6 +264,7 @@ void ConnectionSetup::connect(Worker::Lock& lock, Peer& peer) {
                     "the two ranks have no RDMA ports of one link layer and IP version (check COMM_IB_HCA and "
                     "COMM_IB_GID_INDEX)");
     }
+    if (!connection->with_spares) connection->expected_rails = std::max(connection->expected_rails, rails.size());
     connection->rails = std::move(rails);
     connection->pairs = std::move(pairs);
     if (connection->hopeful_rails() == 0) {

@@ -32,6 +32,7 @@ public:
     void on_message(int member, Bytes message);
     std::vector<std::pair<int, Message>> take_messages();
     [[nodiscard]] Transport::Events events() const { return {failures_, recoveries_}; }
+    [[nodiscard]] Transport::Rails rails_to(int member);
 
 private:
     enum class Stage : uint8_t { offer, ready, failed };

@@ -123,6 +123,7 @@ public:
     std::vector<std::pair<int, Message>> take_messages() override { return setup_.take_messages(); }
     [[nodiscard]] bool may_recover() const override { return true; }
     [[nodiscard]] Events events() const override { return setup_.events(); }
+    [[nodiscard]] Rails rails_to(int member) override { return setup_.rails_to(member); }
 
     // One port that reaches the GPU is enough.
     void prove_reach(Region& region, std::byte last) override {
