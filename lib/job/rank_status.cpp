@@ -38,7 +38,8 @@ std::string json_waits(std::span<const WaitLedger::Waited> waits) {
 }
 
 std::string json_period(const WaitLedger::Period& period) {
-    return fmt::format(R"({{"in_calls":{},"waits":{}}})", json_seconds(period.in_calls), json_waits(period.longest));
+    return fmt::format(R"({{"in_calls":{},"core_wait":{},"waits":{}}})", json_seconds(period.in_calls),
+                       json_seconds(period.core_wait), json_waits(period.longest));
 }
 
 std::string json_traffic(const TrafficTotals::Total& total) {

@@ -1,9 +1,5 @@
 #include "lib/job/straggler_check.hpp"
 
-#include <unistd.h>
-
-#include <charconv>
-
 #include "lib/base/per_process.hpp"
 #include "lib/base/system.hpp"
 
@@ -35,20 +31,7 @@ StragglerCheck::StragglerCheck(const PeerTable& job, int self, ControlMesh& mesh
       self_(self),
       mesh_(mesh),
       log_(log),
-      ledger_(job.members.size(), shortest_long_wait(job), std::move(wake)),
-      schedstat_(fmt::format("/proc/self/task/{}/schedstat", gettid())) {
-    run_delay_before_job_ = core_wait();
-}
-
-// The file's second number is in nanoseconds. It stays as it was once the thread has ended.
-Duration StragglerCheck::core_wait() {
-    if (!job_.crowded_here) return {};
-    const std::string line = first_line(schedstat_);
-    int64_t delay = 0;
-    std::from_chars(line.data() + (line.find(' ') + 1), line.data() + line.size(), delay);
-    run_delay_ = std::max<Duration>(run_delay_, std::chrono::nanoseconds(delay));
-    return run_delay_ - run_delay_before_job_;
-}
+      ledger_(job.members.size(), shortest_long_wait(job), std::move(wake), [this] { return core_wait(); }) {}
 
 void StragglerCheck::send_notices() {
     if_memory_allows([this] {

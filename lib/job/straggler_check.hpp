@@ -2,6 +2,7 @@
 
 #include "lib/job/control_mesh.hpp"
 #include "lib/job/peer_table.hpp"
+#include "lib/trace/core_wait.hpp"
 #include "lib/trace/wait_ledger.hpp"
 
 namespace comm {
@@ -20,7 +21,7 @@ public:
     [[nodiscard]] WaitLedger& ledger() { return ledger_; }
     // Where ranks share cores, how long that thread has stood in line for one. It is no more to blame for that than
     // for its time in calls.
-    [[nodiscard]] Duration core_wait();
+    [[nodiscard]] Duration core_wait() { return job_.crowded_here ? core_wait_.total() : Duration{}; }
 
     void send_notices();
     void on_notice(int member, const WaitNotice& notice);
@@ -59,10 +60,8 @@ private:
     int self_;
     ControlMesh& mesh_;
     const Log& log_;
+    CoreWait core_wait_;
     WaitLedger ledger_;
-    std::string schedstat_;  // the file's path
-    Duration run_delay_{};
-    Duration run_delay_before_job_{};
     std::map<int, Noticed> latest_;  // by waiter
     std::map<int, Witness> witnesses_;
     std::optional<Suspicion> suspicion_;

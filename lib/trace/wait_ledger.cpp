@@ -13,6 +13,11 @@ constexpr size_t most_peers_in_ledger = 64;
 constexpr Duration first_window = 1s;
 constexpr Duration longest_window = 64s;
 
+// Of a total that is known only at two times, and is taken to have grown evenly.
+Duration interpolate(Duration first, Duration last, Duration elapsed, Duration span) {
+    return first + from_seconds(to_seconds(last - first) * to_seconds(elapsed) / to_seconds(span));
+}
+
 }  // namespace
 
 struct WaitLedger::Process {
@@ -45,10 +50,11 @@ void WaitLedger::Period::add(const Waited& waited) {
 }
 
 WaitLedger::WaitLedger(size_t members, Duration shortest_long_wait, std::function<void()> on_long_waits,
-                       Duration first_period)
+                       std::function<Duration()> core_wait, Duration first_period)
     : process_(per_process<Process>()),
       shortest_long_wait_(shortest_long_wait),
       on_long_waits_(std::move(on_long_waits)),
+      core_wait_(std::move(core_wait)),
       peers_(std::min(members, most_peers_in_ledger)),
       period_(first_period) {
     const auto held = lock();
@@ -74,24 +80,31 @@ WaitLedger::Moment WaitLedger::advance() {
     if (time < process_.next_end) return now;
     process_.next_end = Instant::max();
     for (WaitLedger* const ledger : process_.ledgers) {
-        for (Instant end = ledger->end_of_period(); end <= time; end = ledger->end_of_period()) {
-            const double part = to_seconds(end - before.time) / to_seconds(time - before.time);
-            ledger->close_period({end, before.blocked + from_seconds(part * to_seconds(now.blocked - before.blocked))});
-        }
+        if (ledger->end_of_period() <= time) ledger->close_periods(before, now);
         process_.next_end = std::min(process_.next_end, ledger->end_of_period());
     }
     return now;
 }
 
-WaitLedger::Period WaitLedger::open_period(const Moment& now) const {
+WaitLedger::Period WaitLedger::open_period(const Moment& now, Duration core_wait) const {
     Period period = periods_[closed_];
     period.in_calls = process_.in_calls.at(now) - in_calls_before_period_;
+    period.core_wait = core_wait - core_wait_before_period_;
     for (const Peer& peer : peers_) period.add({peer.member, peer.waited.at(now) - peer.before_period});
     return period;
 }
 
-void WaitLedger::close_period(const Moment& end) {
-    periods_[closed_] = open_period(end);
+void WaitLedger::close_periods(const Moment& before, const Moment& now) {
+    const Duration core_wait = core_wait_();
+    for (Instant end = end_of_period(); end <= now.time; end = end_of_period()) {
+        close_period({end, interpolate(before.blocked, now.blocked, end - before.time, now.time - before.time)},
+                     interpolate(core_wait_before_period_, core_wait, period_, period_ + (now.time - end)));
+    }
+}
+
+void WaitLedger::close_period(const Moment& end, Duration core_wait) {
+    periods_[closed_] = open_period(end, core_wait);
+    core_wait_before_period_ = core_wait;
     in_calls_before_period_ = process_.in_calls.at(end);
     for (Peer& peer : peers_) peer.before_period = peer.waited.at(end);
     if (++closed_ < periods_.size()) return;
@@ -101,6 +114,7 @@ void WaitLedger::close_period(const Moment& end) {
         Period joined = std::exchange(periods_[2 * i], {});
         const Period second = std::exchange(periods_[2 * i + 1], {});
         joined.in_calls += second.in_calls;
+        joined.core_wait += second.core_wait;
         for (const Waited& waited : second.longest) joined.add(waited);
         periods_[i] = joined;
     }
@@ -170,7 +184,8 @@ WaitLedger::Summary WaitLedger::summary() {
     for (const Peer& peer : peers_) {
         if (peer.member >= 0) summary.waits.push_back({peer.member, peer.waited.at(now)});
     }
-    for (size_t i = 0; i <= closed_; ++i) summary.periods.push_back(i < closed_ ? periods_[i] : open_period(now));
+    for (size_t i = 0; i < closed_; ++i) summary.periods.push_back(periods_[i]);
+    summary.periods.push_back(open_period(now, core_wait_()));
     return summary;
 }
 

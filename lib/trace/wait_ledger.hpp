@@ -29,6 +29,7 @@ public:
     // A part of the job's life. Each is judged alone, or a rank's waits in one would excuse its lateness in another.
     struct Period {
         Duration in_calls{};
+        Duration core_wait{};
         std::array<Waited, 8> longest{};
 
         void add(const Waited& waited);
@@ -50,9 +51,10 @@ public:
     static constexpr double large_share = 0.25;
     static constexpr uint64_t fewest_calls = 3;
 
-    // `on_long_waits` runs on a driver's thread, when `take_long_waits` has news.
+    // `on_long_waits` runs on a driver's thread, when `take_long_waits` has news. `core_wait` gives a total, as
+    // CoreWait does, and may run there once a period.
     WaitLedger(size_t members, Duration shortest_long_wait, std::function<void()> on_long_waits,
-               Duration first_period = 1s);
+               std::function<Duration()> core_wait, Duration first_period = 1s);
     WaitLedger(const WaitLedger&) = delete;
     ~WaitLedger();
 
@@ -115,12 +117,14 @@ private:
     void add_long_wait(Peer& peer, Duration wait, uint64_t call, Instant now);
 
     [[nodiscard]] Instant end_of_period() const { return start_ + period_ * static_cast<int>(closed_ + 1); }
-    [[nodiscard]] Period open_period(const Moment& now) const;
-    void close_period(const Moment& end);
+    [[nodiscard]] Period open_period(const Moment& now, Duration core_wait) const;
+    void close_periods(const Moment& before, const Moment& now);
+    void close_period(const Moment& end, Duration core_wait);
 
     Process& process_;
     Duration shortest_long_wait_;
     std::function<void()> on_long_waits_;
+    std::function<Duration()> core_wait_;
     std::atomic<bool> has_long_waits_{false};
     std::vector<Peer> peers_;
     uint64_t calls_ = 0;
@@ -129,6 +133,7 @@ private:
     Instant start_;
     Duration in_calls_before_job_{};
     Duration in_calls_before_period_{};
+    Duration core_wait_before_period_{};
     Duration period_;  // doubles whenever all are closed, as pairs of them are joined
     size_t closed_ = 0;
     std::array<Period, 16> periods_{};

@@ -27,7 +27,8 @@ struct Books {
     }
 
     std::array<int, 200> members{};
-    WaitLedger ledger{members.size(), 1ms, [] {}, 1ms};
+    Duration core_wait{};
+    WaitLedger ledger{members.size(), 1ms, [] {}, [this] { return core_wait; }, 1ms};
     WaitMeter meter{ledger, members};
 };
 
@@ -49,6 +50,18 @@ TEST_CASE_FIXTURE(Books, "periods are joined as a job ages, and lose no time by 
     CHECK(in_calls == summary.in_calls);
     CHECK(total(summary, 7) == summary.waits.at(0).time);
     CHECK(total(summary, 7) >= 100ms);
+}
+
+TEST_CASE_FIXTURE(Books, "a wait for a core at a job's start excuses nothing in later periods") {
+    core_wait = 5ms;
+    std::this_thread::sleep_for(10ms);
+    std::this_thread::sleep_for(2 * ledger.summary().age);
+
+    const WaitLedger::Summary summary = ledger.summary();
+    Duration sum{};
+    for (const WaitLedger::Period& period : summary.periods) sum += period.core_wait;
+    CHECK(sum == core_wait);
+    CHECK(summary.periods.at(summary.periods.size() - 2).core_wait < summary.periods.front().core_wait / 4);
 }
 
 TEST_CASE_FIXTURE(Books, "waits on two communicators at once count once") {

@@ -9,10 +9,9 @@ namespace {
 // What one rank did in a stretch of time.
 struct Conduct {
     Period period;
-    double core_wait = 0;
     std::string_view busiest;
 
-    [[nodiscard]] double excused() const { return period.in_calls + core_wait; }
+    [[nodiscard]] double excused() const { return period.in_calls + period.core_wait; }
 };
 
 // By rank. One that has not answered has none.
@@ -59,7 +58,7 @@ std::map<size_t, Conducts> conducts_by_period(const JobSample& job) {
             const double start = static_cast<double>(i) * answer.period;
             Conduct& conduct = periods[static_cast<size_t>(start / longest)][answer.rank];
             conduct.busiest = answer.busiest;
-            conduct.core_wait += answer.core_wait * std::min(answer.period, answer.age - start) / answer.age;
+            conduct.period.core_wait += answer.periods[i].core_wait;
             conduct.period.in_calls += answer.periods[i].in_calls;
             for (const auto& [peer, waited] : answer.periods[i].waits) conduct.period.waits[peer] += waited;
         }
@@ -97,7 +96,7 @@ std::vector<Blame> recent_blame(const JobSample& before, const JobSample& now) {
         const double span = last->age - first->age;
         Conduct& conduct = conducts[rank];
         conduct.busiest = last->busiest;
-        conduct.core_wait = (last->core_wait - first->core_wait) / span;
+        conduct.period.core_wait = (last->core_wait - first->core_wait) / span;
         conduct.period.in_calls = (last->in_calls - first->in_calls) / span;
         for (const auto& [peer, waited] : last->waits)
             conduct.period.waits[peer] = (waited - (first->waits.contains(peer) ? first->waits.at(peer) : 0)) / span;

@@ -61,7 +61,7 @@ Answer parse_answer(std::string_view json, size_t size) {
     answer.waiting_for = waits_in(said.at("waiting_for"), size);
     answer.waits = waits_in(said.at("waits"), size);
     for (const Parsed& period : said.at("periods"))
-        answer.periods.push_back({period.at("in_calls"), waits_in(period.at("waits"), size)});
+        answer.periods.push_back({period.at("in_calls"), period.at("core_wait"), waits_in(period.at("waits"), size)});
     for (const Parsed& total : said.at("traffic"))
         answer.traffic[total.at("transport").get<std::string>()] = {total.at("sent"), total.at("received")};
     for (const Parsed& link : said.at("degraded")) {

@@ -15,6 +15,7 @@ using Waits = std::map<size_t, double>;  // by the rank that was waited for
 
 struct Period {
     double in_calls = 0;
+    double core_wait = 0;
     Waits waits;
 };
 
