@@ -1,4 +1,6 @@
 #include "lib/api/group.hpp"
+#include "lib/base/per_process.hpp"
+#include "lib/call/blocked_time.hpp"
 
 using namespace comm;
 
@@ -27,7 +29,8 @@ comm_status_t comm_wait_for(comm_request_t request, double seconds, int* done) {
         required(done, "done") = 0;
         Request& awaited = request_of(request);
         const Duration longest = checked_seconds(seconds, "seconds");
-        if (!(seconds > 0 ? awaited.wait_until(Clock::now() + longest) : awaited.done())) return;
+        if (seconds == 0 && !awaited.done()) return per_process<BlockedTime>().note_poll();
+        if (seconds > 0 && !awaited.wait_until(Clock::now() + longest)) return;
         *done = 1;
         awaited.check();
     });

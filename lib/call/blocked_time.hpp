@@ -6,11 +6,20 @@
 
 namespace comm {
 
-// For how long at least one thread has been blocked in a wait for a request. A process has one.
+// For how long at least one thread has been blocked in a wait for a request, or has done nothing but poll. A process
+// has one.
 class BlockedTime {
 public:
     void begin_wait() { count(1); }
     void end_wait() { count(-1); }
+    // For a request that is not done.
+    void note_poll() {
+        const std::scoped_lock lock(mutex_);
+        if (threads_ > 0) return;
+        const Stopwatch::time_point now = Stopwatch::now();
+        if (now - since_ <= longest_between_polls) total_ += now - since_;
+        since_ = now;
+    }
 
     [[nodiscard]] Duration until(Stopwatch::time_point now) {
         const std::scoped_lock lock(mutex_);
@@ -18,6 +27,9 @@ public:
     }
 
 private:
+    // A thread that stays away for longer may be working.
+    static constexpr Duration longest_between_polls = 50us;
+
     void count(int threads) {
         const std::scoped_lock lock(mutex_);
         const Stopwatch::time_point now = Stopwatch::now();

@@ -41,18 +41,27 @@ static void chain(void) {
     if (rank != 0) check(comm_send(data, 1, COMM_FLOAT32, (rank + 1) % size, 0, world, NULL));
 }
 
+static comm_status_t poll_until_done(comm_request_t request) {
+    for (int done = 0; !done;) check(comm_test(request, &done));
+    return comm_wait(request);
+}
+
 /* The same, with each receive posted a step ahead. */
-static void requests(void) {
+static void posted_ahead(comm_status_t (*await)(comm_request_t)) {
     static comm_request_t posted;
     if (posted != NULL) {
         if (rank == 0) check(comm_send(data + 1, 1, COMM_FLOAT32, 1, 0, world, NULL));
-        check(comm_wait(posted));
+        check(await(posted));
         if (rank != 0) check(comm_send(data + 1, 1, COMM_FLOAT32, (rank + 1) % size, 0, world, NULL));
     }
     check(comm_group_start());
     check(comm_recv(data, 1, COMM_FLOAT32, (rank + size - 1) % size, 0, world, NULL));
     check(comm_group_end(&posted));
 }
+
+static void requests(void) { posted_ahead(comm_wait); }
+
+static void polls(void) { posted_ahead(poll_until_done); }
 
 static void rows(void) {
     if (row == NULL) check(comm_split(world, rank / 2, -rank, &row, NULL));
@@ -93,9 +102,9 @@ static void desert(void) {
 static const struct {
     const char* name;
     void (*step)(void);
-} patterns[] = {{"allreduce", allreduce}, {"bulk", bulk},    {"broadcast", broadcast}, {"chain", chain},
-                {"requests", requests},   {"rows", rows},    {"grid", grid},           {"splits", splits},
-                {"survive", survive},     {"desert", desert}};
+} patterns[] = {{"allreduce", allreduce}, {"bulk", bulk},       {"broadcast", broadcast}, {"chain", chain},
+                {"requests", requests},   {"polls", polls},     {"rows", rows},           {"grid", grid},
+                {"splits", splits},       {"survive", survive}, {"desert", desert}};
 
 int main(int argc, char** argv) {
     void (*step)(void) = NULL;

@@ -96,6 +96,10 @@ class Origins(Blaming):
             self.assertIn("rank 2 is early", shown[job.key]["verdict"])
             self.assertEqual(job.warnings(), [])
 
+    def test_a_rank_that_polls_counts_as_waiting(self):
+        job = Job(self, "polls", 1, [()] * 2)
+        eventually(lambda: self.assertEqual(survey()[job.key]["straggler"], 1))
+
     def test_a_new_straggler_comes_first_and_the_old_one_keeps_its_total(self):
         job = Job(self, "allreduce", 1)
         before = survey()[job.key]["ranks"][1]["seconds_waited_for"]
