@@ -154,7 +154,8 @@ struct SurveyAnswer {
     std::string json;
 };
 
-// "You keep me waiting." Totals since the job began, with times in nanoseconds. See StragglerCheck.
+// "You keep me waiting." Totals since the job began, with times in nanoseconds. One of no calls only asks for, or
+// gives, the time in calls. See StragglerCheck.
 struct WaitNotice {
     uint64_t waited;  // for the receiver
     uint64_t calls;   // in which it did
