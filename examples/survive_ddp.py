@@ -20,6 +20,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 BATCH = 32  # for each rank
 GROW_EVERY = 10
+REPORT_EVERY = 1000
 
 
 def say(text: str) -> None:
@@ -54,9 +55,12 @@ class Trainer:
             generator = torch.Generator().manual_seed(self.step)
             inputs = 2 * torch.randn(dist.get_world_size(), BATCH, 1, generator=generator)[dist.get_rank()]
             self.optimizer.zero_grad()
-            nn.functional.mse_loss(replica(inputs), inputs.sin()).backward()
+            loss = nn.functional.mse_loss(replica(inputs), inputs.sin())
+            loss.backward()
             self.optimizer.step()
             self.step += 1
+            if self.step % REPORT_EVERY == 0 and dist.get_rank() == 0:
+                say(f"step {self.step} of {steps}, loss {loss.item():.5f}")
             if self.step % GROW_EVERY == 0 and libcomm.grow_process_group() > 0:
                 return False
         dist.barrier()  # so that no rank leaves while another may still need its last step
@@ -69,6 +73,7 @@ def main() -> None:
     parser.add_argument("--join", action="store_true", help="enter the running job of COMM_JOB_FILE")
     arguments = parser.parse_args()
 
+    torch.set_num_threads(1)  # as torchrun would, since the ranks share a host's cores
     trainer = Trainer()
     if arguments.join:
         libcomm.join_process_group()
