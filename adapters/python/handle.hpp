@@ -28,7 +28,8 @@ public:
         std::unique_ptr<int, void (*)(int*)> users_;
     };
 
-    // Marks this thread as inside a reduction's function, where a call on the communicator would wait for itself.
+    // Marks this thread as inside a reduction's function, where a call on the communicator would wait for itself. The
+    // library's own check knows only this thread, and `split`, `shrink`, `grow` and `close` run on another.
     class Reducing {
     public:
         explicit Reducing(Handle& handle) : handle_(handle) { handle_.reducer_ = std::this_thread::get_id(); }
