@@ -52,7 +52,7 @@ std::shared_ptr<Group> shrink_excluding(Group& group, const std::vector<int>& ex
 std::shared_ptr<Group> grow(Group& group, int newcomers) {
     const Config config(group.identity().name(), group.timeout());
     group.finish_collectives();
-    const std::shared_ptr<Group> grown = derive(group, group.timeout(), [&](comm_t parent, comm_t* made) {
+    std::shared_ptr<Group> grown = derive(group, group.timeout(), [&](comm_t parent, comm_t* made) {
         return comm_grow(parent, newcomers, made, &config);
     });
     if (grown->identity().size() > group.identity().size()) return grown;

@@ -6,6 +6,7 @@
 #include "adapters/torch/errors.hpp"
 #include "adapters/torch/interpreter.hpp"
 #include "adapters/torch/membership.hpp"
+#include "adapters/torch/store.hpp"
 #include "adapters/torch/tensor_pool.hpp"
 
 namespace comm_torch {
@@ -61,8 +62,8 @@ PYBIND11_MODULE(_C, module) {
         .def(py::init<const Identity&, int, std::chrono::milliseconds>())
         .def("meet", meet)
         .def("shrink", shrink)
-        .def("shrink_excluding", shrink_excluding)
         .def("grow", grow)
+        .def("finish_collectives", [](Group& self) { self.finish_collectives(); })
         .def("revoke", &Group::revoke)
         .def("close", &Group::close, py::arg("patience") = py::none())
         .def("transport", &Group::transport)
@@ -83,6 +84,7 @@ PYBIND11_MODULE(_C, module) {
         .def("perform_nocolor_split", [](Backend&, at::Device) {})
         .def_property_readonly("group", &Backend::group);
     module.def("join", join);
+    module.def("never_redialling", never_redialling);
     module.def("pool_bytes", pool_bytes);
     module.attr("MAX_RANKS") = COMM_MAX_RANKS;
 }

@@ -1,4 +1,5 @@
 // The backend's ways to a group of other ranks: split, shrink and reconfigure.
+#include <c10/util/hash.h>
 #include <pybind11/chrono.h>
 #include <torch/csrc/utils/pybind.h>
 
@@ -14,11 +15,10 @@ namespace {
 
 constexpr int shrink_abort = 1;  // torch.distributed's SHRINK_ABORT
 
-// Calls a function of libcomm/_groups.py.
 template <class Result, class... Arguments>
-Result in_python(const char* function, const Arguments&... arguments) {
+Result in_python(const char* module, const char* function, const Arguments&... arguments) {
     const pybind11::gil_scoped_acquire held;
-    return pybind11::module_::import("libcomm._groups").attr(function)(arguments...).template cast<Result>();
+    return pybind11::module_::import(module).attr(function)(arguments...).template cast<Result>();
 }
 
 // Not every release of PyTorch has one there.
@@ -42,9 +42,9 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
         require(rank >= 0 && rank < size_, "there is no rank ", rank, " in a group of ", size_);
         global_ranks.push_back(group()->identity().global_ranks()[static_cast<size_t>(rank)]);
     }
-    const Identity identity(options->group_name, description_in(*options), std::move(global_ranks));
-    const auto part = in_python<c10::intrusive_ptr<Backend>>("make_subgroup", store, identity, place - ranks.begin(),
-                                                             options->timeout);
+    const auto part = in_python<c10::intrusive_ptr<Backend>>("libcomm._groups", "make_subgroup", store,
+                                                             options->group_name, description_in(*options),
+                                                             global_ranks, place - ranks.begin(), options->timeout);
     if (const std::optional<at::Device> device = getBoundDeviceId()) part->eagerConnectSingleDevice(*device);
     return part;
 }
@@ -60,9 +60,11 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<int64_t>& ex
         ranks.push_back(static_cast<int>(rank));
     }
     const std::shared_ptr<Group> old = group();
-    (flags & shrink_abort) != 0 ? old->revoke() : old->finish_collectives();
+    const bool aborts = (flags & shrink_abort) != 0;
+    in_python<void>("libcomm._recovery", "prepare_shrink", old, aborts);
+    aborts ? old->revoke() : old->finish_collectives();
     const std::shared_ptr<Group> survivors = shrink_excluding(*old, ranks, options ? options->timeout : old->timeout());
-    return in_python<c10::intrusive_ptr<Backend>>("backend_of", survivors);
+    return in_python<c10::intrusive_ptr<Backend>>("libcomm._groups", "backend_of", survivors);
 }
 
 #ifdef C10D_BACKEND_HAS_RECONFIGURE
@@ -90,9 +92,11 @@ Backend::WorkPtr Backend::reconfigure(const c10d::ReconfigureOptions& options) {
     const std::shared_ptr<Group> old = group_.exchange(next);
     old->revoke();
     old->close();
+    // Ranks that were given one uuid but different handles must not take each other for their peers.
+    const std::string prefix = c10::str("reconfigure/", options.uuid, "/", c10::sha1(c10::Join(" ", handles)).str());
     const c10::intrusive_ptr<c10d::Store> store =
-        c10::make_intrusive<c10d::PrefixStore>(c10::str("reconfigure/", options.uuid), reconfiguration_.store);
-    in_python<void>("meet_again", store, next, options.timeout);
+        c10::make_intrusive<c10d::PrefixStore>(prefix, reconfiguration_.store);
+    in_python<void>("libcomm._groups", "meet_again", store, next, options.timeout);
     if (const std::optional<at::Device> device = getBoundDeviceId()) eagerConnectSingleDevice(*device);
     return next->launch({c10d::OpType::UNKNOWN, "libcomm:reconfigure", {}}, {}, {});  // which is done at once
 }

@@ -150,8 +150,8 @@ def test_ctrl_c_ends_a_join_and_a_grow(tmp_path):
     settings = {"job_file": tmp_path / "job", "socket_ifname": "lo"}
 
     def main(rank):
-        with refused("job"):
-            libcomm.Communicator.join(**settings)
+        with refused("job_file|JOB_FILE"):
+            libcomm.Communicator.join()
         comm = libcomm.Communicator(**settings)
         with interrupted():
             libcomm.Communicator.join(**settings)

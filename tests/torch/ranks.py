@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import multiprocessing
+import os
 import signal
 import tempfile
 import time
@@ -73,6 +74,10 @@ def fails(pattern):
         yield failure
 
 
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
 def until(condition):
     """The deadline is that of `run`."""
     while not condition():
@@ -81,9 +86,12 @@ def until(condition):
 
 def meet(name):
     """A barrier that goes through the store, and not through libcomm."""
-    store = dist.distributed_c10d._get_default_store()
+    wait_for_all(dist.distributed_c10d._get_default_store(), name, dist.get_world_size())
+
+
+def wait_for_all(store, name, size):
     store.add(name, 1)
-    until(lambda: store.add(name, 0) == dist.get_world_size())
+    until(lambda: store.add(name, 0) == size)
 
 
 def over_tcp(store, rank):

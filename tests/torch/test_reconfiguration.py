@@ -1,7 +1,6 @@
 """Groups whose ranks change by the caller's word: those made from a store, and PyTorch's reconfigurable ones."""
 
 import os
-import signal
 import threading
 from datetime import timedelta
 
@@ -9,7 +8,7 @@ import libcomm
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import fails, heap_bytes, on_ranks, over_tcp, run, until
+from ranks import die, fails, heap_bytes, on_ranks, over_tcp, run, wait_for_all
 
 SHORT = timedelta(seconds=0.3)
 reconfigurable = pytest.mark.skipif(not hasattr(dist, "_reconfigure"), reason="this torch cannot reconfigure a group")
@@ -25,11 +24,6 @@ def handles_of_all(store, rank, size):
     dist.init_process_group("libcomm", store=store, rank=rank, world_size=size, enable_reconfigure=True)
     store.set(f"handle {rank}", dist._get_reconfigure_handle())
     return [store.get(f"handle {peer}").decode() for peer in range(size)]
-
-
-def wait_for_all(store, name, size):
-    store.add(name, 1)
-    until(lambda: store.add(name, 0) == size)
 
 
 @pytest.mark.parametrize("way", ["dropped", "aborted", pytest.param("reconfigured", marks=reconfigurable)])
@@ -110,7 +104,7 @@ def test_a_reconfigure_mends_a_group_that_a_death_has_broken(rank, size, store):
     with fails("rank 0.* is lost"):
         dist.barrier()
         if rank == 0:
-            os.kill(os.getpid(), signal.SIGKILL)
+            die()
         dist.barrier()
     backend = dist.group.WORLD._get_backend(torch.device("cpu"))
     assert backend.get_error().name == "COMM_ERROR"
@@ -135,6 +129,15 @@ def test_a_reconfigure_that_fails_can_be_followed_by_another(rank, size, store):
     with fails("is given twice"):
         dist._reconfigure(5, handles * 2)
     assert gathered(rank, dist.group.WORLD) == [0, 1]
+
+
+@reconfigurable
+@on_ranks(3, init=False)
+def test_ranks_that_are_given_one_uuid_but_different_handles_do_not_meet(rank, size, store):
+    handles = handles_of_all(store, rank, size)
+    if rank != 1:
+        with fails("did not come"):
+            dist._reconfigure(1, [handles[0], handles[1]] if rank == 0 else [handles[1], handles[2]], timeout=SHORT)
 
 
 @reconfigurable

@@ -1,22 +1,22 @@
 """Groups that lose ranks and gain them: shrink_group, and libcomm's own shrink, grow and join."""
 
+import contextlib
 import os
 import signal
 import threading
+import time
 from datetime import timedelta
 
 import libcomm
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import assert_same, fails, meet, on_ranks, over_tcp, run, until
+from ranks import assert_same, die, fails, meet, on_ranks, over_tcp, run, until, wait_for_all
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.distributed_c10d import SHRINK_ABORT, SHRINK_DEFAULT
 from torch.nn.parallel import DistributedDataParallel
 
-
-def die():
-    os.kill(os.getpid(), signal.SIGKILL)
+SHORT = timedelta(seconds=0.3)
 
 
 def ctrl_c():
@@ -93,10 +93,45 @@ def test_a_default_shrink_lets_the_calls_in_flight_finish(rank, size):
 
 
 @on_ranks(3)
+def test_a_default_shrink_lets_those_of_other_groups_finish_too(rank, size):
+    store, pair = dist.group.WORLD.get_group_store(), dist.new_group([0, 2])
+    if rank == 2:
+        store.wait(["shrunk"])
+        time.sleep(1)  # longer than a revoke waits for calls in flight
+    if rank != 1:
+        work = dist.all_reduce(tensor := torch.ones(1), group=pair, async_op=True)
+    if rank != 2:
+        dist.shrink_group([2])
+        store.set("shrunk", "")
+    if rank != 1:
+        work.wait()
+        assert tensor == 2
+
+
+@pytest.mark.parametrize(
+    "shrink",
+    [lambda: dist.shrink_group([2], shrink_flags=SHRINK_ABORT), libcomm.shrink_process_group],
+    ids=["named", "agreed"],
+)
+def test_a_shrink_frees_the_ranks_that_wait_in_other_groups(shrink):
+    def body(rank, size):
+        row, column = dist.new_group([0, 1]), dist.new_group([1, 2])
+        meet("made")
+        if rank == 2:
+            die()
+        with fails("rank 2 .* is lost" if rank == 1 else "rank 1"):
+            dist.barrier(column if rank == 1 else row)
+        shrink()
+        assert gathered(rank) == [0, 1]
+
+    run(3, body, killed=[2])
+
+
+@on_ranks(3)
 def test_a_shrink_that_a_rank_does_not_come_to_names_it_and_leaves_the_group_whole(rank, size):
     if rank == 0:
         with fails("rank 1"):
-            dist.shrink_group([2], pg_options=torch._C._distributed_c10d.Backend.Options("", timedelta(seconds=0.3)))
+            dist.shrink_group([2], pg_options=torch._C._distributed_c10d.Backend.Options("", SHORT))
     meet("timed out")
     assert gathered(rank) == [0, 1, 2]
 
@@ -130,6 +165,8 @@ def test_ddp_and_new_groups_outlive_the_rank_that_held_the_store(shrink):
         assert (dist.get_rank(), dist.get_process_group_ranks(None)) == (rank - 2, [0, 1, 2])
         pair = dist.new_group([0, 2])
         assert rank == 3 or gathered(rank, pair) == [2, 4]
+        dist.group.WORLD.get_group_store().clone()  # as the split does in older releases
+        assert rank == 4 or gathered(rank, dist.group.WORLD.split_group([0, 1])) == [2, 3]
         model = DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
         model(torch.tensor([3.0 * rank])).backward()
         assert model.module.weight.grad == 9
@@ -138,16 +175,61 @@ def test_ddp_and_new_groups_outlive_the_rank_that_held_the_store(shrink):
     run(5, body, init=False, killed=[0, 1])
 
 
+@on_ranks(3, init=False, killed=[2])
+def test_a_group_that_is_made_after_a_shrink_waits_for_no_rank_that_will_not_come(rank, size, store):
+    dist.init_process_group("libcomm", store=store, rank=rank, world_size=size)
+    libcomm.shrink_process_group()
+    for waiting, absent in ((1, 2), (2, 1)):
+        ranks = [1, 2] if rank == waiting else [0]  # the others count a group too, which keeps later names alike
+        with fails(rf"rank {absent} \[.* did not come") if rank == waiting else contextlib.nullcontext():
+            dist.new_group(ranks, timeout=SHORT)
+    assert gathered(rank, dist.new_group()) == [0, 1, 2]
+    wait_for_all(store, "whole", size)
+    if rank == 2:
+        die()
+    with fails("rank 2 .* is lost"):
+        dist.new_group([0, 1] if rank == 0 else [1, 2])
+    libcomm.shrink_process_group()
+    assert gathered(rank) == [0, 1]
+
+
+@pytest.mark.parametrize("setting", ["debug wrapper", "in Gloo's place"])
+def test_a_job_loses_its_store_and_grows_back_under(setting, tmp_path, monkeypatch):
+    monkeypatch.setenv("COMM_JOB_FILE", str(tmp_path / "job"))
+    in_gloos_place = setting == "in Gloo's place"
+    if in_gloos_place and not hasattr(dist.distributed_c10d, "_create_gloo_process_group"):
+        pytest.skip("this torch lets no backend take Gloo's place")
+
+    def body(rank, size, store):
+        libcomm.set_torch_default() if in_gloos_place else dist.set_debug_level(dist.DebugLevel.DETAIL)
+        if rank == 2:
+            store.wait(["shrunk"])
+            libcomm.join_process_group()
+        else:
+            name = "cpu:gloo" if in_gloos_place else "libcomm"
+            dist.init_process_group(name, store=over_tcp(store, rank), rank=rank, world_size=2)
+            wait_for_all(store, "made", 2)
+            if rank == 0:
+                die()
+            until(libcomm.is_broken)
+            dist.shrink_group([0])
+            store.set("shrunk", "")
+            libcomm.grow_process_group(1)
+        assert gathered(rank) == gathered(rank, dist.new_group()) == [1, 2]
+
+    run(3, body, init=False, killed=[0])
+
+
 @on_ranks(4, killed=[2, 3])
 def test_the_survivors_of_a_subgroup_keep_their_global_ranks(rank, size):
-    group = dist.new_group([1, 2, 3], group_desc="replicas")
+    group = dist.new_group([1, 2, 3])
     meet("made")
     if rank == 2:
         die()
     if rank in (1, 3):
         group = libcomm.shrink_process_group(group)
         assert (dist.get_process_group_ranks(group), libcomm.get_parent_ranks(group)) == ([1, 3], [0, 2])
-        with fails(r"\(replicas\) of global ranks 1, 3.*rank 3 \[1 in the group\].* is lost"):
+        with fails(r"process group 1 of global ranks 1, 3.*rank 3 \[1 in the group\].* is lost"):
             dist.barrier(group)
             if rank == 3:
                 die()
@@ -174,6 +256,9 @@ def test_a_newcomer_is_a_rank_like_any_other(tmp_path, monkeypatch):
         pair = dist.new_group([1, 2])
         assert rank == 0 or gathered(rank, pair) == [1, 2]
         assert gathered(rank, init_device_mesh("cpu", (1, 3)).get_group(1)) == [0, 1, 2]
+        dist.new_group([0, 1])
+        dist.barrier()
+        assert (tmp_path / "job").read_text().count("\nmember ") == 3
 
     run(3, body, init=False)
 
@@ -183,14 +268,14 @@ def test_a_grow_or_join_that_fails_loses_nothing(tmp_path, monkeypatch):
 
     def body(rank, size, store):
         if rank == 1:
-            with fails("missing"):
-                libcomm.join_process_group(tmp_path / "missing")
+            with fails("test_recovery.py"):
+                libcomm.join_process_group(__file__)
             store.wait(["timed out"])
             with ctrl_c():
                 libcomm.join_process_group()
             assert not dist.is_initialized()
             return store.set("interrupted", "")
-        dist.init_process_group("libcomm", store=store, rank=0, world_size=1, timeout=timedelta(seconds=0.3))
+        dist.init_process_group("libcomm", store=store, rank=0, world_size=1, timeout=SHORT)
         with fails("0 of 1 newcomers"):
             libcomm.grow_process_group(1)
         store.set("timed out", "")
@@ -200,12 +285,21 @@ def test_a_grow_or_join_that_fails_loses_nothing(tmp_path, monkeypatch):
     run(2, body, init=False)
 
 
+@on_ranks(1, init=False)
+def test_a_grow_is_refused_for_a_group_that_has_another_backend_too(rank, size, store):
+    dist.init_process_group("cpu:gloo,cuda:libcomm", store=store, rank=rank, world_size=size)
+    with pytest.raises(ValueError, match=r"a newcomer could not join \(cpu:gloo,cuda:libcomm\)"):
+        libcomm.grow_process_group()
+
+
 @on_ranks(2)
 def test_a_shrink_is_refused_for_a_group_that_libcomm_cannot_replace(rank, size):
     with pytest.raises(ValueError, match="backend is gloo, not libcomm"):
         libcomm.shrink_process_group(dist.new_group(backend="gloo"))
     with pytest.raises(ValueError, match="no process group that this rank is in"):
         libcomm.shrink_process_group(dist.GroupMember.NON_GROUP_MEMBER)
-    with pytest.raises(ValueError, match="made from a store"):
-        libcomm.shrink_process_group(libcomm.process_group_from_store(dist.HashStore(), 0, 1))
+    unlisted = libcomm.process_group_from_store(dist.group.WORLD.get_group_store(), rank, size)
+    for shrink in (libcomm.shrink_process_group, lambda group: dist.shrink_group([1 - rank], group, SHRINK_ABORT)):
+        with pytest.raises(ValueError, match="made from a store"):
+            shrink(unlisted)
     assert gathered(rank) == [0, 1]

@@ -5,22 +5,17 @@ import io
 import os
 import re
 import runpy
-import signal
 import sys
 
 import libcomm
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import run, until
+from ranks import die, run, until
 from test_programs import EXAMPLES, free_port
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 STEPS = 30
-
-
-def die():
-    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def wait_to_fail():
@@ -35,7 +30,6 @@ def test_ddp_ends_with_the_same_weights_after_rank_0_is_killed_and_replaced(fata
         monkeypatch.setenv(name, str(value))
 
     def body(rank, size, store):
-
         def before_step(optimizer, *_):
             """The fatal step succeeds on rank 2 alone, which is not the next rank 0."""
             step = 1 + max((int(state["step"]) for state in optimizer.state.values()), default=0)

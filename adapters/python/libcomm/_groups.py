@@ -25,8 +25,7 @@ def create(request: Any, options: object) -> _C.Backend:
         raise ValueError("libcomm has no pg_options of its own: its settings are the COMM_* environment variables")
     name, description, rank = request.group_id, getattr(request, "group_desc", ""), request.group_rank
     if request.global_ranks_in_group:  # the default group lists none
-        identity = _C.Identity(name, description, request.global_ranks_in_group)
-        return make_subgroup(request.store, identity, rank, request.timeout)
+        return make_subgroup(request.store, name, description, request.global_ranks_in_group, rank, request.timeout)
     group = global_group(name, description, rank, request.group_size, request.timeout)
     if getattr(request, "enable_reconfigure", False):
         # A set of handles is sorted, which keeps the order of the first ranks.
@@ -49,27 +48,24 @@ def from_store(store: dist.Store, rank: int, size: int, timeout: timedelta, name
     return made
 
 
-def make_subgroup(store: dist.Store, identity: _C.Identity, rank: int, timeout: timedelta) -> _C.Backend:
-    group = _C.Group(identity, rank, own_timeout(timeout))
-    world = group_of(dist.group.WORLD) if dist.group.WORLD is not None else None
-    # The store may have died with a rank, and a rank that has joined has none.
-    if world is not None and world.parent_ranks:
-        group.meet(lambda mine, _: allgather_within(world, group, mine))
+def make_subgroup(
+    store: dist.Store, name: str, description: str, global_ranks: list[int], rank: int, timeout: timedelta
+) -> _C.Backend:
+    group = _C.Group(_C.Identity(name, description, global_ranks), rank, own_timeout(timeout))
+    if (world := replaced_world()) is not None:
+        group.meet(functools.partial(_meeting.allgather_by_messages, world, name, group))
     else:
         group.meet(functools.partial(_meeting.allgather, store, group))
     return backend_of(group)
 
 
-def allgather_within(world: _C.Group, group: _C.Group, mine: bytes) -> bytes:
-    """Over a part of the default group, which the other ranks take no part in, and whose failure leaves that whole."""
-    ranks = group.identity.global_ranks
-    part = _C.Backend(world.shrink_excluding(list(set(range(world.identity.size)) - set(ranks)), group.timeout))
-    cards = {rank: torch.empty(len(mine), dtype=torch.uint8, device="cpu") for rank in sorted(ranks)}
-    try:
-        part.allgather([list(cards.values())], [torch.frombuffer(bytearray(mine), dtype=torch.uint8)]).wait()
-    finally:
-        part.shutdown()
-    return b"".join(bytes(cards[rank].tolist()) for rank in ranks)
+def replaced_world() -> _C.Backend | None:
+    """The default group's backend, if a shrink, grow or join has made it.
+
+    Groups then do without the store, which may have died with a rank, and in which a newcomer has no share.
+    """
+    world = backend_in(dist.group.WORLD) if dist.group.WORLD is not None else None
+    return world if world is not None and world.group.parent_ranks else None
 
 
 def meet_again(store: dist.Store, group: _C.Group, timeout: timedelta | None) -> None:
@@ -95,20 +91,22 @@ def backend_of(group: _C.Group) -> _C.Backend:
     return _C.Backend(group)
 
 
-def group_of(process_group: dist.ProcessGroup) -> _C.Group | None:
-    """None if libcomm serves none of its devices."""
-    for device in process_group._device_types:
-        backend = process_group._get_backend(device)
-        backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
-        if isinstance(backend, _C.Backend):
-            return backend.group
-    return None
+def own_backends(process_group: dist.ProcessGroup) -> dict[str, _C.Backend]:
+    """By the kinds of device that libcomm serves in it."""
+    backends = {device.type: process_group._get_backend(device) for device in process_group._device_types}
+    # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps them.
+    bare = {device: getattr(backend, "wrapped_pg", backend) for device, backend in backends.items()}
+    return {device: backend for device, backend in bare.items() if isinstance(backend, _C.Backend)}
+
+
+def backend_in(process_group: dist.ProcessGroup) -> _C.Backend | None:
+    return next(iter(own_backends(process_group).values()), None)
 
 
 def required_group_of(process_group: dist.ProcessGroup | None) -> _C.Group:
     process_group = process_group or dist.distributed_c10d._get_default_group()
     if not isinstance(process_group, dist.ProcessGroup):
         raise ValueError(f"{process_group!r} is no process group that this rank is in")
-    if (group := group_of(process_group)) is None:
+    if (backend := backend_in(process_group)) is None:
         raise ValueError(f"the group's backend is {process_group.name()}, not libcomm")
-    return group
+    return backend.group

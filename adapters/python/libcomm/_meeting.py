@@ -1,15 +1,13 @@
-"""The allgather by which ranks first meet, over a store that may hold what an earlier group or attempt left there.
-
-PyTorch reuses a store's keys after destroy_process_group, and torchrun after a restart. So a rank believes only keys
-that are named after a random word which it knows to be fresh: it greets rank 0 with its own word, is invited under that
-word to rank 0's, and leaves its card under that. A meeting that succeeds deletes its keys.
-"""
+"""The allgather by which a new group's ranks first meet."""
 
 import contextlib
 import secrets
 import time
+import zlib
 from collections.abc import Callable, Iterator
+from datetime import timedelta
 
+import torch
 import torch.distributed as dist
 
 from libcomm import _C
@@ -20,7 +18,12 @@ LONGEST_GAP = 1.0
 
 
 def allgather(store: dist.Store, group: _C.Group, mine: bytes, timeout: float) -> bytes:
-    """Every rank's bytes, in rank order. A negative timeout is none."""
+    """Every rank's bytes, in rank order. A negative timeout is none.
+
+    PyTorch reuses a store's keys after destroy_process_group, and torchrun after a restart. So a rank believes only
+    keys that are named after a random word which it knows to be fresh: it greets rank 0 with its own word, is invited
+    under that word to rank 0's, and leaves its card under that. A meeting that succeeds deletes its keys.
+    """
     identity, rank, size = group.identity, group.rank, group.identity.size
     if size == 1:
         return mine
@@ -39,8 +42,7 @@ def allgather(store: dist.Store, group: _C.Group, mine: bytes, timeout: float) -
             now = time.monotonic()
             waited, last = waited + min(now - last, LONGEST_GAP), now
             if 0 <= timeout < waited:
-                message = f"init timed out after {timeout:g} s on rank {rank}: {blame(absent())}"
-                raise dist.DistBackendError(identity.translate(message))
+                raise timed_out(group, timeout, blame(absent()))
             time.sleep(pause)
             pause = min(pause * 1.5, 0.1)
 
@@ -77,6 +79,41 @@ def allgather(store: dist.Store, group: _C.Group, mine: bytes, timeout: float) -
             store.delete_key(f"greeting/{peer}")
     store.set(f"{word}/all", cards)
     return cards
+
+
+def allgather_by_messages(world: _C.Backend, name: str, group: _C.Group, mine: bytes, timeout: float) -> bytes:
+    """The same through the group's rank 0, over the default group, whose failure thus ends the wait."""
+    leader, *others = group.identity.global_ranks
+    tag = zlib.crc32(name.encode()) >> 1  # so that what a failed meeting leaves in flight matches nothing later
+    cards = bytearray(mine * group.identity.size)
+    table = torch.frombuffer(cards, dtype=torch.uint8).view(-1, len(mine))
+
+    def wait(works: list[dist.Work], cause: Callable[[], str]) -> None:
+        try:
+            for work in works:
+                work.wait(timedelta(seconds=max(timeout, 0)))
+        except dist.DistBackendError:
+            if world.group.broken:
+                raise
+            raise timed_out(group, timeout, cause()) from None
+
+    def blame_unfinished() -> str:
+        return blame([rank for rank, work in enumerate(works, 1) if not work.is_completed()])
+
+    if group.rank == 0:
+        works = [world.recv([card], peer, tag) for card, peer in zip(table[1:], others, strict=True)]
+        wait(works, blame_unfinished)
+        works = [world.send([table], peer, tag) for peer in others]
+        wait(works, blame_unfinished)
+    else:
+        for call, tensor in ((world.send, table[group.rank]), (world.recv, table)):
+            wait([call([tensor], leader, tag)], lambda: f"{blame([0])}, or waits for another that did not")
+    return bytes(cards)
+
+
+def timed_out(group: _C.Group, timeout: float, cause: str) -> dist.DistBackendError:
+    message = f"init timed out after {timeout:g} s on rank {group.rank}: {cause}"
+    return dist.DistBackendError(group.identity.translate(message))
 
 
 def tidying() -> contextlib.suppress:

@@ -15,17 +15,42 @@ DEFAULT = "default_pg"  # how torch describes the default group
 
 def shrink(process_group: dist.ProcessGroup | None) -> dist.ProcessGroup:
     group = _groups.required_group_of(process_group)
-    old = process_group or c10d._get_default_group()
-    if old not in c10d._world.pg_map:
+    prepare_shrink(group, abort=True)
+    return replace(process_group or c10d._get_default_group(), _groups.backend_of(group.shrink()))
+
+
+def prepare_shrink(group: _C.Group, abort: bool) -> None:
+    """With `abort`, it frees the ranks that wait for this one in other groups, and so could not come to the shrink."""
+    ending = ending_with(group)
+    if not ending:
         raise ValueError("the group has been destroyed, or was made from a store: make another from a store instead")
-    return replace(old, _groups.backend_of(group.shrink()))
+    for other in ending:
+        if abort and other is not group:
+            other.revoke()
+
+
+def ending_with(group: _C.Group) -> list[_C.Group]:
+    """The default group takes all others with it, since their ranks change. None, if torch does not know the group."""
+    known = {
+        process_group: backend.group
+        for process_group in c10d._world.pg_map
+        if (backend := _groups.backend_in(process_group)) is not None
+    }
+    is_default = known.get(dist.group.WORLD) is group
+    return [other for other in known.values() if is_default or other is group]
 
 
 def grow(newcomers: int) -> int:
-    grown = _groups.required_group_of(None).grow(newcomers)
+    group, world = _groups.required_group_of(None), c10d._get_default_group()
+    if len(_groups.own_backends(world)) < len(world._device_types):
+        raise ValueError(
+            "the default group cannot grow, since it has a backend that a newcomer could not join "
+            f'({dist.get_backend_config()}): use init_process_group("libcomm")'
+        )
+    grown = group.grow(newcomers)
     if grown is None:
         return 0
-    replace(c10d._get_default_group(), _groups.backend_of(grown))
+    replace(world, _groups.backend_of(grown))
     return grown.parent_ranks.count(-1)
 
 
@@ -37,6 +62,11 @@ def join(job_file: str, timeout: timedelta, device: torch.device | None) -> None
 
 
 @functools.cache  # once
+def adapt_torch() -> None:
+    finish_shrink_group_here()
+    spare_replaced_groups_the_debug_wrapper()
+
+
 def finish_shrink_group_here() -> None:
     """torch's own last step of shrink_group fits only NCCL.
 
@@ -56,16 +86,29 @@ def finish_shrink_group_here() -> None:
     c10d._finalize_shrunk_group = finish_either
 
 
+def spare_replaced_groups_the_debug_wrapper() -> None:
+    """That of TORCH_DISTRIBUTED_DEBUG=DETAIL makes a Gloo group, which would need the store."""
+    wrap = c10d._create_process_group_wrapper
+
+    @functools.wraps(wrap)
+    def wrap_unless_replaced(wrapped_pg: Any, *rest: Any, **named: Any) -> Any:
+        if isinstance(wrapped_pg, _C.Backend) and (wrapped_pg.group.parent_ranks or _groups.replaced_world()):
+            return wrapped_pg
+        return wrap(wrapped_pg, *rest, **named)
+
+    c10d._create_process_group_wrapper = wrap_unless_replaced
+
+
 def replace(old: dist.ProcessGroup, backend: _C.Backend) -> dist.ProcessGroup:
-    """Ends `old` without waiting for any rank. The default group takes all others with it, since their ranks change."""
+    """Ends `old`, and waits for no rank unless a collective is still in flight."""
     is_default = old is dist.group.WORLD
     backend_name, store = c10d._world.pg_map[old]
     name, description, device = old.group_name, old.group_desc, old.bound_device_id
     # Revoked first, since an abort would fail the calls that slower ranks are still in.
-    for ending in list(c10d._world.pg_map) if is_default else [old]:
-        if (group := _groups.group_of(ending)) is not None:
-            group.revoke()
-            group.close()
+    for group in ending_with(_groups.required_group_of(old)):
+        group.finish_collectives()
+        group.revoke()
+        group.close()
     c10d._abort_process_group(old)
     if is_default:
         return register_default(backend, backend_name, store, device)
@@ -98,7 +141,7 @@ def register(
             backend.rank(),
             subgroup_ranks,
             backend_name,
-            store,
+            _C.never_redialling(store),
             name,
             timeout=timeout if timeout >= timedelta(0) else dist.default_pg_timeout,
             device_id=device,

@@ -37,7 +37,7 @@ def register() -> None:
         return
     dist.Backend.register_backend("libcomm", create, extended_api=True, devices=["cpu", "cuda"])
     if FITS:
-        _recovery.finish_shrink_group_here()
+        _recovery.adapt_torch()
     if _gloo.replacement_is_asked_for():
         _gloo.replace(create)
 

@@ -1,13 +1,10 @@
 """CUDA tensors in a group that loses a rank and gains one."""
 
-import os
-import signal
-
 import libcomm
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import fails, run
+from ranks import die, fails, run
 
 
 def total():
@@ -29,7 +26,7 @@ def test_cuda_tensors_work_after_a_shrink_and_a_grow(device, tmp_path, monkeypat
             with fails("rank 0"):
                 assert total() == 2
                 if rank == 0:
-                    os.kill(os.getpid(), signal.SIGKILL)
+                    die()
                 total()
             libcomm.shrink_process_group()
             assert total() == 1
