@@ -1,5 +1,6 @@
 """Runs a function on ranks that are forked from this process, which has paid for importing torch once."""
 
+import atexit
 import contextlib
 import ctypes
 import gc
@@ -21,6 +22,9 @@ PATIENCE = 300
 fork = multiprocessing.get_context("fork")
 # A child cannot use its parent's OpenMP threads.
 torch.set_num_threads(1)
+# Or else a collection in a child would visit, and so copy, all that torch has imported.
+gc.freeze()
+atexit.register(gc.unfreeze)
 
 
 def run(size, body, *, killed=(), timeout=timedelta(seconds=PATIENCE / 2), init=True):
