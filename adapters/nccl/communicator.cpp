@@ -25,13 +25,13 @@ Failure not_open() {
     return {Result::invalid_usage, "comm has been finalized, or its init has failed or awaits ncclGroupEnd"};
 }
 
-comm_cancellation_t make_cancellation() {
+}  // namespace
+
+Cancellation make_cancellation() {
     comm_cancellation_t made = nullptr;
     check(comm_cancellation_create(&made));
-    return made;
+    return {made, comm_cancellation_free};
 }
-
-}  // namespace
 
 Communicator::Communicator(int rank, int size, int device, bool blocking)
     : rank_(rank),
@@ -39,7 +39,7 @@ Communicator::Communicator(int rank, int size, int device, bool blocking)
       device_(device),
       blocking_(blocking),
       generation_(forks),
-      cancellation_(make_cancellation(), comm_cancellation_free) {}
+      cancellation_(make_cancellation()) {}
 
 Communicator::~Communicator() {
     interrupt();

@@ -25,6 +25,9 @@ using Hold = std::shared_ptr<comm_communicator>;
 
 using Owned = std::unique_ptr<comm_communicator, decltype(&comm_destroy)>;
 
+using Cancellation = std::unique_ptr<comm_cancellation, decltype(&comm_cancellation_free)>;
+[[nodiscard]] Cancellation make_cancellation();
+
 // What an ncclComm_t points to. It exists before its comm_t if it is made in a group, and after it once finalized.
 class Communicator {
 public:
@@ -92,7 +95,7 @@ private:
     int device_;
     bool blocking_;
     unsigned generation_;
-    std::unique_ptr<comm_cancellation, decltype(&comm_cancellation_free)> cancellation_;  // of its init
+    Cancellation cancellation_;  // of its init
 
     std::mutex mutex_;
     Hold comm_;

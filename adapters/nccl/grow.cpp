@@ -13,6 +13,18 @@ namespace {
 
 constexpr int keeps_its_rank = -1;
 
+// Comes to the meeting and leaves at once, which fails it for those who would wait there until their timeout.
+void leave_meeting(const comm_unique_id_t& id, int size, int rank) noexcept try {
+    const Settings settings(COMM_HOST);
+    const Cancellation cancellation = make_cancellation();
+    comm_cancel(cancellation.get());
+    comm_t comm = nullptr;
+    comm_init_rank_cancellable(&comm, std::clamp(size, rank + 1, COMM_MAX_RANKS), &id, rank, settings.config(),
+                               cancellation.get());
+    comm_destroy(comm);
+} catch (...) {  // NOLINT(bugprone-empty-catch): the caller reports the failure that came first
+}
+
 // A member's side of the grow, as the other members hear it.
 struct Intent {
     enum class Id : int { none, made, passed };  // by ncclCommGetUniqueId; to ncclCommGrow
@@ -28,10 +40,11 @@ struct Intent {
 class Exchange {
 public:
     Exchange(Communicator& parent, int size, const comm_unique_id_t* id)
-        : rank_(static_cast<size_t>(parent.rank())),
+        : rank_(parent.rank()),
+          size_(size),
           intents_(std::make_shared<std::vector<Intent>>(parent.size())),
           made_(parent.exchange_grow_id({})) {
-        Intent& own = (*intents_)[rank_];
+        Intent& own = own_intent();
         own.size = size;
         own.source = id != nullptr ? Intent::Id::passed : made_ ? Intent::Id::made : Intent::Id::none;
         own.id = id != nullptr ? *id : made_.value_or(comm_unique_id_t{});
@@ -40,7 +53,7 @@ public:
     // On the caller's thread, since collectives match in the order in which they are made.
     void begin(Communicator& parent, Result refusal = Result::success) noexcept try {
         const Hold comm = parent.hold_for_call();
-        Intent& own = (*intents_)[rank_];
+        Intent& own = own_intent();
         own.refusal = refusal;
         auto keeper = std::make_unique<Intents>(intents_);
         check(comm_group_start());
@@ -59,7 +72,7 @@ public:
     }
 
     // Every member gets the same id, or the same error.
-    [[nodiscard]] comm_unique_id_t finish(Communicator& grown) const {
+    [[nodiscard]] comm_unique_id_t finish(Communicator& grown) const try {
         if (failure_) std::rethrow_exception(failure_);
         for (int done = 0; done == 0;) {
             if (grown.stopped()) throw Failure(Result::remote_error, "ncclCommGrow was aborted");
@@ -67,21 +80,20 @@ public:
         }
         check_agreement();
         return chosen_id();
+    } catch (...) {
+        turn_newcomers_away();
+        throw;
     }
 
-    // After a failure. The newcomers would wait at the id until their timeout; an init of one rank uses it up instead.
+    // In place of the init.
     void turn_newcomers_away() const noexcept {
-        if (!made_) return;
-        comm_config_t config = COMM_CONFIG_INIT;
-        config.device = COMM_HOST;
-        config.timeout = "1s";
-        comm_t alone = nullptr;
-        if (comm_init_rank(&alone, 1, &*made_, 0, &config) == COMM_OK) comm_destroy(alone);
+        if (made_) leave_meeting(*made_, size_, rank_);
     }
 
 private:
     using Intents = std::shared_ptr<std::vector<Intent>>;
 
+    [[nodiscard]] Intent& own_intent() { return (*intents_)[static_cast<size_t>(rank_)]; }
     [[nodiscard]] std::string rank_of(const Intent& intent) const {
         return "rank " + std::to_string(&intent - intents_->data());
     }
@@ -112,7 +124,8 @@ private:
         return chosen.id;
     }
 
-    size_t rank_;
+    int rank_;
+    int size_;
     Intents intents_;
     std::optional<comm_unique_id_t> made_;
     std::unique_ptr<comm_request, decltype(&comm_request_free)> request_{nullptr, comm_request_free};
@@ -148,28 +161,31 @@ void grow_as_member(Communicator& parent, int size, const comm_unique_id_t* id, 
     }
     auto grown = std::make_unique<Communicator>(parent.rank(), size, parent.device(), options->blocking);
     before_tasks([exchange, &parent] { exchange->begin(parent); });
-    const auto meet = [exchange, &comm = *grown, options] {
-        try {
-            comm.init(exchange->finish(comm), *options);
-        } catch (...) {
-            exchange->turn_newcomers_away();
-            throw;
-        }
-    };
+    const auto meet = [exchange, &comm = *grown, options] { comm.init(exchange->finish(comm), *options); };
     launch_grow(std::move(grown), *handle, meet);
 }
 
 void grow_as_newcomer(int size, const comm_unique_id_t* id, int rank, Communicator** handle, const Config* config) {
-    required(handle, "newcomm") = nullptr;
-    const Options options(config);
-    if (rank < 1 || rank >= size) {
-        throw Failure(Result::invalid_argument, "rank is " + std::to_string(rank) +
-                                                    ", but with no comm it must follow "
-                                                    "the existing ranks, and be below nRanks, which is " +
-                                                    std::to_string(size));
+    const bool has_place = rank > 0 && rank < size && size <= COMM_MAX_RANKS;
+    std::optional<Options> options;
+    try {
+        required(handle, "newcomm") = nullptr;
+        options.emplace(config);
+        if (!has_place) {
+            throw Failure(Result::invalid_argument,
+                          "rank is " + std::to_string(rank) + " and nRanks " + std::to_string(size) +
+                              ", but with no comm, rank must follow the existing ranks and be below nRanks, which is "
+                              "at most " +
+                              std::to_string(COMM_MAX_RANKS));
+        }
+    } catch (const Failure&) {
+        // The last rank is always a newcomer's.
+        const int claimed = has_place ? rank : std::clamp(size, 2, COMM_MAX_RANKS) - 1;
+        if (id != nullptr) before_tasks([place = *id, size, claimed] { leave_meeting(place, size, claimed); });
+        throw;
     }
-    auto grown = std::make_unique<Communicator>(rank, size, current_device(), options.blocking);
-    const auto meet = [&comm = *grown, place = required(id, "uniqueId"), options] { comm.init(place, options); };
+    auto grown = std::make_unique<Communicator>(rank, size, current_device(), options->blocking);
+    const auto meet = [&comm = *grown, place = required(id, "uniqueId"), options] { comm.init(place, *options); };
     launch_grow(std::move(grown), *handle, meet);
 }
 

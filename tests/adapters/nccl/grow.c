@@ -130,9 +130,12 @@ static void a_mistake_on_one_rank_fails_all_and_spares_the_parent(ncclUniqueId i
     ncclComm_t grown = NULL;
     if (rank == 2) {
         REFUSED(ncclCommGrow(NULL, 3, NULL, 2, &grown, NULL), ncclInvalidArgument, "uniqueId is null");
-        REFUSED(ncclCommGrow(NULL, 3, &id, 3, &grown, NULL), ncclInvalidArgument, "rank is 3");
         for (int index = 0; index < 3; ++index)
-            EXPECT(ncclCommGrow(NULL, 3, await_id(index), 2, &grown, NULL) != ncclSuccess && grown == NULL);
+            EXPECT(ncclCommGrow(NULL, 3, await_id(index), 2, &grown, NULL) == ncclRemoteError && grown == NULL);
+        REFUSED(ncclCommGrow(NULL, 3, await_id(3), 3, &grown, NULL), ncclInvalidArgument, "rank is 3");
+        const ncclUniqueId* const last = await_id(4);
+        usleep(100000); /* so that it is likely to be the last to come, as it was the first before */
+        REFUSED(ncclCommGrow(NULL, 3, last, 2, &grown, &(ncclConfig_t){0}), ncclInvalidArgument, "INITIALIZER");
         count_up();
         return;
     }
@@ -149,6 +152,8 @@ static void a_mistake_on_one_rank_fails_all_and_spares_the_parent(ncclUniqueId i
     REFUSED(ncclCommGrow(comm, 3 + rank, NULL, -1, &grown, NULL), ncclInvalidUsage, "3 on rank 0, but 4 on rank 1");
     OK(ncclCommGetUniqueId(comm, &id));
     REFUSED(ncclCommGrow(comm, 3, NULL, -1, &grown, NULL), ncclInvalidUsage, "different ids");
+    for (int refused = 0; refused < 2; ++refused)
+        EXPECT(ncclCommGrow(comm, 3, rank == 0 ? post_id(comm) : NULL, -1, &grown, NULL) == ncclRemoteError);
     check_place(comm, rank, 2);
     await_count(1); /* since this process's exit would tell the newcomer too */
     OK(ncclCommDestroy(comm));
