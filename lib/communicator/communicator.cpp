@@ -297,7 +297,7 @@ std::unique_ptr<Communicator> Communicator::shrink(const Settings& settings) {
     try {
         expect_part(id);
         survivors = control_.agree_on_survivors(settings.timeout);
-        membership_.confirm_shrink(info(), survivors.ranks);
+        membership_.confirm_survivors(info(), survivors.ranks);
         part =
             make_part(id, {survivors.ranks.begin(), survivors.ranks.end()}, name_of_survivors(info().name), settings);
     } catch (...) {

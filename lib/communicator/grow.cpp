@@ -12,6 +12,9 @@ constexpr Duration decision_interval = 1s;
 // Of an attempt's set-up, so that a newcomer that freezes in it does not stop the job for the whole timeout.
 Duration set_up_timeout(const Settings& settings) { return std::clamp<Duration>(settings.timeout / 20, 10s, 60s); }
 
+// Of a barrier or a copy's set-up. A timeout that is short, so as not to wait for newcomers, must not fail them.
+Duration barrier_timeout(const Settings& settings) { return std::max(settings.timeout, set_up_timeout(settings)); }
+
 std::vector<int> ranks_up_to(int size) {
     std::vector<int> ranks(static_cast<size_t>(size));
     std::iota(ranks.begin(), ranks.end(), 0);
@@ -59,10 +62,12 @@ std::unique_ptr<Communicator> Grow::run() {
         parent_.membership_.keeps_file &= grown_->size() == parent_.size();
         grown_->membership_.keeps_file = true;
         grown_->membership_.update_file(grown_->info());
+        grown_->engine_.set_timeout(barrier_timeout(settings_));
         grown_->synchronize();
     } catch (...) {
         grown_->fail(current_error(), "in a grow");  // the others have it too, and can shrink it
     }
+    grown_->engine_.set_timeout(settings_.timeout);
     return std::move(grown_);
 }
 
@@ -244,6 +249,7 @@ void Grow::make_copy() {
         throw;
     }
     const std::stop_callback on_abort(parent_.aborts_.get_token(), [this] { grown_->break_off(); });
+    grown_->engine_.set_timeout(barrier_timeout(settings_));
     grown_->set_up_alone();
 }
 
@@ -276,6 +282,8 @@ void Grow::exchange(Bytes mine, MutableBytes all) try {
 bool Grow::commit() {
     parent_.may_be_outgrown_ = true;  // for good, if this rank votes and never learns the outcome
     const std::vector<uint32_t> voters = members_->control_.agree_on_survivors(members_->settings_.timeout).ranks;
+    // Not for a copy, which closes no port, and is made so often that the listener would forget the shrinks.
+    if (grown_->size() > parent_.size()) parent_.membership_.confirm_survivors(members_->info(), voters);
     parent_.may_be_outgrown_ = false;
     if (std::ssize(voters) == parent_.size()) return true;
     uint32_t missing = 0;

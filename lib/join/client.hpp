@@ -17,6 +17,8 @@ public:
     Placement await_placement();
     // That attempt's allgather.
     void exchange(Bytes mine, MutableBytes all);
+    // To the member that leads it.
+    [[nodiscard]] const Connection& leader() const { return members_.front().connection; }
 
 private:
     struct Member {

@@ -18,7 +18,7 @@ namespace {
 constexpr size_t most_unidentified = 256;
 constexpr Duration time_to_identify = 100ms;  // while that many wait
 constexpr Duration pause_after_failure = 100ms;
-constexpr size_t most_shrinks_kept = 4096;
+constexpr size_t most_agreements_kept = 4096;
 
 struct OpenListeners {
     std::mutex mutex;
@@ -78,13 +78,14 @@ Listener::~Listener() {
 
 bool Listener::accept_token(uint64_t token) {
     const std::scoped_lock lock(mutex_);
-    return tokens_.insert(token).second && tokens_.size() == 1;
+    if (std::ranges::count(tokens_, token) == 0) tokens_.push_back(token);
+    return token == tokens_.front();
 }
 
-void Listener::note_shrink(uint64_t communicator) {
+void Listener::note(const Agreement& agreement) {
     const std::scoped_lock lock(mutex_);
-    shrunk_.push_back(communicator);
-    if (shrunk_.size() > most_shrinks_kept) shrunk_.pop_front();
+    agreements_.push_back(agreement);
+    if (agreements_.size() > most_agreements_kept) agreements_.pop_front();
 }
 
 // The library raises the soft limit as it needs.
@@ -147,9 +148,11 @@ bool Listener::read_hello(Connection& connection) {
             connection.send_last(encode_refusal(*fault));
             return true;
         }
-        if (hello.shrunk) {
-            if (std::ranges::count(shrunk_, *hello.shrunk) > 0)
-                connection.send_last(Notice{Notice::Kind::has_shrunk}.encode());
+        if (hello.agreement) {
+            const auto differs = [theirs = *hello.agreement](const Agreement& own) {
+                return own.communicator == theirs.communicator && own.survivors != theirs.survivors;
+            };
+            if (std::ranges::any_of(agreements_, differs)) connection.send_last(Notice{Notice::Kind::dissent}.encode());
             return true;
         }
         keep_alive(connection.socket(), keep_alive_);
@@ -165,13 +168,13 @@ bool Listener::read_hello(Connection& connection) {
 }
 
 std::optional<Error> Listener::fault_of(const Hello& hello) const {
-    if (!tokens_.contains(hello.token))
+    if (std::ranges::count(tokens_, hello.token) == 0)
         return Error(COMM_ERR_ARGUMENT, "its token is wrong, so its job file is another job's or has been changed");
     if (hello.version != wire_version) {
         return Error(COMM_ERR_MISMATCH, "it speaks wire version {} and the job {}: use one libcomm on all hosts",
                      hello.version, wire_version);
     }
-    if (hello.shrunk || waiting_.size() < most_waiting()) return {};
+    if (hello.agreement || waiting_.size() < most_waiting()) return {};
     return Error(COMM_ERR_SYSTEM, "{} newcomers wait already, which take half of its descriptors (see ulimit -n)",
                  waiting_.size());
 }

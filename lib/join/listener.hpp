@@ -3,7 +3,6 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
-#include <set>
 #include <thread>
 
 #include "lib/join/messages.hpp"
@@ -30,10 +29,11 @@ public:
     [[nodiscard]] const std::string& path() const { return path_; }
     [[nodiscard]] uint16_t port() const { return port_; }
 
-    // Lets in newcomers that show this token too, and says whether it is the first.
+    // Lets in newcomers that show this token too, and says whether it is that of the process's first init. Several
+    // ranks of one process bring the same.
     bool accept_token(uint64_t token);
     // For the ranks that were left out, and ask when the communicator's job is no more.
-    void note_shrink(uint64_t communicator);
+    void note(const Agreement& agreement);
 
     // The other half of the descriptors is the job's own.
     [[nodiscard]] static size_t most_waiting();
@@ -56,8 +56,8 @@ private:
 
     std::mutex mutex_;
     std::condition_variable arrived_;
-    std::set<uint64_t> tokens_;
-    std::deque<uint64_t> shrunk_;  // the latest
+    std::vector<uint64_t> tokens_;
+    std::deque<Agreement> agreements_;  // the latest
     std::list<Newcomer> waiting_;
     bool stopping_ = false;
     std::thread thread_;

@@ -1,5 +1,6 @@
 #include "lib/join/membership.hpp"
 
+#include <numeric>
 #include <set>
 
 #include "lib/base/hash.hpp"
@@ -37,8 +38,8 @@ Contact contact_of(const CommInfo& info, int rank) {
             process.host_name.data()};
 }
 
-// Asks one process whether it has shrunk a communicator.
-struct ShrinkQuery {
+// Asks one process whether it has agreed on other survivors.
+struct Query {
     int rank;
     Dialer dialer;
     Connection connection = {};
@@ -54,24 +55,24 @@ struct ShrinkQuery {
         }
         try {
             const std::optional<Message> answer = connection.receive(Notice::longest);
-            return answer ? std::optional(Notice::decode(*answer).kind == Notice::Kind::has_shrunk) : std::nullopt;
+            return answer ? std::optional(Notice::decode(*answer).kind == Notice::Kind::dissent) : std::nullopt;
         } catch (const Error&) {
             return false;
         }
     }
 };
 
-std::optional<int> find_who_has_shrunk(const CommInfo& info, std::span<const int> ranks, const Message& question) {
-    std::list<ShrinkQuery> queries;
+std::optional<int> find_dissenter(const CommInfo& info, std::span<const int> ranks, const Message& question) {
+    std::list<Query> queries;
     for (const int rank : ranks) queries.push_back({rank, dialer_for(contact_of(info, rank), info.job->settings())});
     std::optional<int> found;
     for (const Time deadline = Clock::now() + longest_query; !found && !queries.empty() && Clock::now() < deadline;) {
         Poller poller;
-        for (const ShrinkQuery& query : queries)
+        for (const Query& query : queries)
             query.connection ? query.connection.watch(poller) : query.dialer.watch(poller);
         poller.wake_by(std::min(deadline, Clock::now() + check_interval));
         poller.wait();
-        queries.remove_if([&](ShrinkQuery& query) {
+        queries.remove_if([&](Query& query) {
             const std::optional<bool> answer = query.advance(poller, question);
             if (answer.value_or(false)) found = query.rank;
             return answer.has_value();
@@ -101,19 +102,20 @@ void Membership::update_file(const CommInfo& info) {
     }
 }
 
-void Membership::confirm_shrink(const CommInfo& info, std::span<const uint32_t> survivors) const {
-    if (!listener || survivors.size() == info.members.size()) return;
-    const uint64_t communicator = mix(info.job->peer_table().token, info.id);
+void Membership::confirm_survivors(const CommInfo& info, std::span<const uint32_t> survivors) const {
+    if (!listener) return;
+    const Agreement agreement{mix(info.job->peer_table().token, info.id),
+                              std::accumulate(survivors.begin(), survivors.end(), uint64_t{0}, mix)};
     // A majority needs no rank to have exited.
     if (2 * survivors.size() <= info.members.size()) {
-        const Hello question{.token = token, .process = {}, .shrunk = communicator};
-        if (const auto other = find_who_has_shrunk(info, contacts_without(info, survivors), question.encode())) {
+        const Hello question{.token = token, .process = {}, .agreement = agreement};
+        if (const auto other = find_dissenter(info, contacts_without(info, survivors), question.encode())) {
             throw info.error(COMM_ERR_PEER_LOST,
                              fmt::format("{} cannot shrink: it came too late, and {} has gone on and grown without it",
                                          info.describe(info.rank), info.describe(*other)));
         }
     }
-    listener->note_shrink(communicator);
+    listener->note(agreement);
 }
 
 }  // namespace comm::join

@@ -23,8 +23,9 @@ struct Membership {
     void update_file(const CommInfo& info);
 
     // A grow closes the old job's ports, so a rank that was cut off meanwhile takes its live peers for exited. Their
-    // listeners outlive that job, and remember its shrinks. This throws if one of them has made another.
-    void confirm_shrink(const CommInfo& info, std::span<const uint32_t> survivors) const;
+    // listeners outlive that job, and remember its agreements. This throws if one of them has agreed on other
+    // survivors.
+    void confirm_survivors(const CommInfo& info, std::span<const uint32_t> survivors) const;
 };
 
 }  // namespace comm::join

@@ -28,13 +28,13 @@ Dialer dialer_for(const Contact& contact, const Settings& settings) {
 Message Hello::encode() const {
     Writer writer = begin_hello();
     writer.put(version).put(token).put_text(process);
-    return (shrunk ? writer.put(*shrunk) : writer).message();
+    return (agreement ? writer.put(*agreement) : writer).message();
 }
 
 Hello Hello::decode(Bytes message) {
     Reader reader = open_hello(message);
     Hello hello{reader.get<uint32_t>(), reader.get<uint64_t>(), printable(reader.get_text())};
-    if (hello.version == wire_version && !reader.rest().empty()) hello.shrunk = reader.get<uint64_t>();
+    if (hello.version == wire_version && !reader.rest().empty()) hello.agreement = reader.get<Agreement>();
     return hello;
 }
 

@@ -19,15 +19,21 @@ Message member_hello(uint64_t network, uint32_t pid);
 // It awaits that hello.
 Dialer dialer_for(const Contact& contact, const Settings& settings);
 
-// The answer to it.
+// What the ranks of a communicator have agreed on, in a shrink or at the end of a grow.
+struct Agreement {
+    uint64_t communicator;
+    uint64_t survivors;  // a digest of their ranks
+};
+
+// The answer to a member's hello.
 struct Hello {
     static constexpr size_t longest = kib;
 
     uint32_t version = wire_version;
     uint64_t token = 0;
     std::string process;  // as in "node07, pid 4411"
-    // Given by a rank that does not want to join, but asks whether the member has shrunk this communicator.
-    std::optional<uint64_t> shrunk = {};
+    // Given by a rank that does not want to join, but asks whether the member has agreed on other survivors.
+    std::optional<Agreement> agreement = {};
 
     [[nodiscard]] Message encode() const;
     static Hello decode(Bytes message);
@@ -37,7 +43,7 @@ struct Hello {
 struct Notice {
     enum class Kind : uint8_t {
         refusal,     // to the newcomer, with a status and a text
-        has_shrunk,  // to a rank that has asked. For no, the connection closes.
+        dissent,     // to a rank that has asked of its agreement. Otherwise the connection closes.
         registered,  // to the newcomer: it is now one of those who wait
         roll_call,   // to the newcomer, with the AgreedSettings
         present,     // its answer

@@ -83,6 +83,55 @@ TEST_CASE("a grow that too few join times out, counts as one collective, and los
     });
 }
 
+TEST_CASE("a short timeout bounds only the wait for newcomers, and is that of the grown communicator") {
+    run(4, logging(5), [](Process& self, Comm& comm, const Folder& /*folder*/) {
+        if (self.rank == 4) {
+            REQUIRE_OK(comm_join(&comm.handle, nullptr));
+        } else {
+            await_newcomers(1);
+            REQUIRE_OK(grow(comm, 1, "1ms"));
+        }
+        for (int copy = 0; copy < 40; ++copy) {
+            REQUIRE_OK(comm_set_timeout(comm, 120));
+            self.barrier();
+            REQUIRE_OK(grow(comm, 0, "1ms"));
+        }
+        self.barrier();
+        if (self.rank == 0) REQUIRE_ERROR(comm_barrier(comm), COMM_ERR_TIMEOUT, "after 0.001 s");
+        self.barrier();
+    });
+}
+
+TEST_CASE("ranks that share a process write the file, shrink to half, and grow") {
+    constexpr int size = 8;
+    run(0, {}, [](Process& self, Comm& newcomer, const Folder& folder) {
+        if (self.rank == 1) {
+            self.barrier();
+            REQUIRE_OK(comm_join(&newcomer.handle, nullptr));
+            return check_grown(newcomer, size / 2, 1);
+        }
+        comm_unique_id_t id{};
+        REQUIRE_OK(comm_get_unique_id(&id));
+        std::array<Comm, size> comms;
+        const auto on_first = [&](int ranks, const std::function<void(int, Comm&)>& body) {
+            std::vector<std::jthread> threads;
+            threads.reserve(size);
+            for (int rank = 0; rank < ranks; ++rank) threads.emplace_back(body, rank, std::ref(*(comms.data() + rank)));
+        };
+        on_first(size,
+                 [&](int rank, Comm& comm) { CHECK(comm_init_rank(&comm.handle, size, &id, rank, nullptr) == 0); });
+        REQUIRE(std::filesystem::exists(folder.file()));
+        for (Comm& comm : std::span(comms).last(size / 2)) comm.destroy();
+        self.barrier();
+        on_first(size / 2, [](int /*rank*/, Comm& comm) {
+            REQUIRE_OK(shrink(comm));
+            REQUIRE_OK(grow(comm, 1));
+            check_grown(comm, size / 2, 1);
+            REQUIRE_OK(comm.destroy());
+        });
+    });
+}
+
 TEST_CASE("a process joins after every rank of the first init has gone") {
     const Tally turn;
     run(1, {.size = 3, .victims = {0, 1}}, [&](Process& self, Comm& comm, const Folder& /*folder*/) {

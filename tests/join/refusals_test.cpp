@@ -7,6 +7,7 @@
 #include <array>
 #include <csignal>
 
+#include "tests/faults/hosts.hpp"
 #include "tests/join/support.hpp"
 
 using namespace growing;
@@ -21,11 +22,14 @@ comm_status_t join_by(const std::string& path, comm_config_t config = COMM_CONFI
     return comm_join(&comm.handle, &config);
 }
 
+uint16_t first_port(const Folder& folder) {
+    const std::string file = folder.read();
+    return static_cast<uint16_t>(std::stoi(file.substr(file.find("member ") + 7)));
+}
+
 // Says `hello` to the first member of the test's own job, and returns all that it answers.
 std::string answer_to(const std::string& hello, const Folder& folder) {
-    const std::string file = folder.read();
-    const auto port = static_cast<uint16_t>(std::stoi(file.substr(file.find("member ") + 7)));
-    const sockaddr_in where{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};
+    const sockaddr_in where{AF_INET, htons(first_port(folder)), {htonl(INADDR_LOOPBACK)}, {}};
     const int connection = socket(AF_INET, SOCK_STREAM, 0);
     REQUIRE(connect(connection, reinterpret_cast<const sockaddr*>(&where), sizeof where) == 0);
     REQUIRE(write(connection, hello.data(), hello.size()) == std::ssize(hello));
@@ -101,6 +105,29 @@ TEST_CASE("of many newcomers, only one that shares no transport with the job is 
         if (self.rank < 2) await_newcomers(5);
         REQUIRE_OK(self.rank < 2 ? grow(comm, 0) : comm_join(&comm.handle, nullptr));
         check_grown(comm, 2, 4);
+    });
+}
+
+TEST_CASE("a newcomer that a firewall lets reach only the port where it waits is refused" * NEEDS_HOSTS) {
+    faults::on_hosts(3, [](const faults::Hosts& hosts) {
+        faults::Job job = logging(3);
+        job.prepare = [&, capture_log = job.prepare](int rank) {
+            hosts.enter(rank);
+            capture_log(rank);
+        };
+        run(1, job, [&](Process& self, Comm& comm, const Folder& folder) {
+            if (self.rank == 1) {
+                hosts.run(1,
+                          "nft 'add table inet wall; add chain inet wall in { type filter hook input priority 0; }; "
+                          "add rule inet wall in tcp sport != " +
+                              std::to_string(first_port(folder)) + " reject with tcp reset'");
+                REQUIRE_ERROR(join_by(folder.file()), COMM_ERR_PEER_LOST, "the set-up fails with it", "cannot connect");
+                return;
+            }
+            if (self.rank == 0) await_newcomers(2);
+            REQUIRE_OK(self.rank == 0 ? grow(comm, 0) : comm_join(&comm.handle, nullptr));
+            check_grown(comm, 1, 1);
+        });
     });
 }
 
