@@ -52,6 +52,11 @@ std::optional<Text> take_title(Text& text) {
     return trimmed(line);
 }
 
+// Of the line that follows `before`, whatever the line ends.
+ptrdiff_t line_number(Text before) {
+    return 1 + std::max(std::ranges::count(before, '\n'), std::ranges::count(before, '\r'));
+}
+
 bool may_replace(Text text) { return trimmed(text).empty() || take_title(text); }
 
 template <class Number>
@@ -150,6 +155,7 @@ JobFile JobFile::parse(Text text) {
     std::optional<uint64_t> token;
     std::vector<Contact> contacts;
     for (Text line = take_line(rest); !line.empty(); line = take_line(rest)) {
+        const char* const start = line.data();
         const std::string key = lower_case(take_word(line));
         if (key == "token") {
             try {
@@ -160,7 +166,9 @@ JobFile JobFile::parse(Text text) {
         } else if (key == "member") {
             contacts.push_back(contact_in(line));
         } else {
-            throw Error(COMM_ERR_ARGUMENT, "a line begins with '{}', not with 'token' or 'member'", printable(key));
+            // Not its text, which may be the token's line with another kind of space.
+            throw Error(COMM_ERR_ARGUMENT, "line {} does not begin with 'token' or 'member' and a plain space",
+                        line_number(text.substr(0, static_cast<size_t>(start - text.data()))));
         }
     }
     if (!token) throw Error(COMM_ERR_ARGUMENT, "it has no token");

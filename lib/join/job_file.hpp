@@ -31,8 +31,7 @@ struct JobFile {
     static JobFile read(const std::string& path);
 
     [[nodiscard]] std::string text() const;
-    // Replaces the file in one step, if it differs. It throws rather than replace any other kind of
-    // file.
+    // Replaces the file in one step, if it differs. It throws rather than replace any other kind of file.
     void write(const std::string& path) const;
 
     bool operator==(const JobFile&) const = default;
