@@ -50,7 +50,7 @@ CommInfo info_of(std::shared_ptr<Job> job, uint64_t id, int rank, std::vector<in
 }
 
 std::shared_ptr<Job> make_job(int rank, int size, const Allgather& allgather, const Settings& settings,
-                              const std::function<uint16_t()>& open_listener) {
+                              const auto& open_listener) {
     bool met = false;
     try {
         std::optional<ForkGuard> opening_transports(std::in_place);

@@ -196,9 +196,11 @@ bool Grow::attempt(Decision decision) {
     ++attempts_;
     // The leader may wait for newcomers twice in the allgather, and all may wait once more after it.
     members_->engine_.set_timeout(std::max(members_->settings_.timeout, 4 * set_up_timeout(settings_)));
+    in_step_ = false;
     try {
         set_up(decision);
     } catch (...) {
+        if (!in_step_) throw;
         failure_ = current_error();
         drop_grown();
     }
@@ -242,6 +244,7 @@ void Grow::make_copy() {
     const uint64_t id = mix(members_id_, attempts_);
     try {
         parent_.expect_part(id);
+        in_step_ = true;
         members_->synchronize();
         grown_ = parent_.make_part(id, ranks_up_to(parent_.size()), parent_.info().name, settings_);
     } catch (...) {
@@ -254,6 +257,7 @@ void Grow::make_copy() {
 }
 
 void Grow::exchange(Bytes mine, MutableBytes all) try {
+    in_step_ = true;
     std::vector<PeerInfoEnvelope> table(all.size() / mine.size(), load<PeerInfoEnvelope>(mine));
     const MutableBytes bytes = std::as_writable_bytes(std::span(table));
     if (leads()) admission_->place(table, parent_.membership_.token, Clock::now() + set_up_timeout(settings_));

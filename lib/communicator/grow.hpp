@@ -57,6 +57,7 @@ private:
     std::string last_cause_;        // of any attempt
     Time started_ = Clock::now();
     uint64_t attempts_ = 0;
+    bool in_step_ = true;   // false until a set-up has come to its call on the private communicator
     bool overdue_ = false;  // whether the leader has looked for newcomers after the deadline
     bool warned_ = false;
 };
