@@ -8,10 +8,12 @@ namespace comm {
 std::unique_ptr<Communicator> Communicator::join(const Settings& settings, const std::stop_token& cancelled) {
     const CallbackQueue::Waiting waiting;
     const Log log(settings.debug, "a newcomer");
-    const std::shared_ptr<join::Listener> listener = join::Listener::open(settings, log);
-    join::Client client(listener->path(), settings, cancelled);
+    join::Client client(settings, cancelled);
+    std::shared_ptr<join::Listener> listener;
     while (true) {
         const join::Placement place = client.await_placement();
+        // No sooner, or it could take the port of the rank that it replaces, and hide that one's exit from a shrink.
+        listener = join::Listener::open(settings, log);
         listener->accept_token(place.token);
         std::stop_source set_up;
         const std::stop_callback cancel_set_up(cancelled, [&] { set_up.request_stop(); });

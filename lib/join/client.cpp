@@ -24,16 +24,14 @@ std::string failure_of(const Dialer& dialer) {
 
 }  // namespace
 
-Client::Client(std::string path, const Settings& settings, std::stop_token cancelled)
-    : path_(std::move(path)),
-      settings_(settings),
-      cancelled_(std::move(cancelled)),
-      log_(settings.debug, "a newcomer") {
-    while (access(path_.c_str(), F_OK) != 0 && Clock::now() < started_ + std::min(settings.timeout, time_to_rewrite)) {
+Client::Client(const Settings& settings, std::stop_token cancelled)
+    : settings_(settings), cancelled_(std::move(cancelled)), log_(settings.debug, "a newcomer") {
+    while (access(settings_.job_file.c_str(), F_OK) != 0 &&
+           Clock::now() < started_ + std::min(settings.timeout, time_to_rewrite)) {
         Poller pause;
         wait(pause, Clock::now() + check_interval);
     }
-    file_ = JobFile::read(path_);
+    file_ = JobFile::read(settings_.job_file);
 }
 
 Placement Client::await_placement() {
@@ -64,7 +62,7 @@ Placement Client::await_placement() {
 void Client::look_at_file() {
     next_look_ = Clock::now() + file_interval;
     try {
-        file_ = JobFile::read(path_);
+        file_ = JobFile::read(settings_.job_file);
     } catch (const Error& error) {
         log_(LogLevel::trace, "{}", error.what());  // the members that it knows may still be there
     }
@@ -146,7 +144,8 @@ std::string Client::absence() const {
         return fmt::format("a member of the job ({}) is frozen or cut off, and no other answers",
                            describe(silent->contact));
     return fmt::format("the job of '{}' has ended or cannot be reached: none of its {} listed members answers ({}: {})",
-                       printable(path_), members_.size(), describe(members_.front().contact), members_.front().failure);
+                       printable(settings_.job_file), members_.size(), describe(members_.front().contact),
+                       members_.front().failure);
 }
 
 void Client::exchange(Bytes mine, MutableBytes all) {

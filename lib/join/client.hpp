@@ -11,7 +11,7 @@ namespace comm::join {
 class Client {
 public:
     // Throws if the job file cannot be read, though it gives a missing one a moment to appear.
-    Client(std::string path, const Settings& settings, std::stop_token cancelled);
+    Client(const Settings& settings, std::stop_token cancelled);
 
     // Waits until a member begins an attempt to take this process in. After one that has failed, call it again.
     Placement await_placement();
@@ -36,7 +36,6 @@ private:
     [[nodiscard]] std::string absence() const;
     void wait(Poller& poller, Time until) const;
 
-    std::string path_;
     const Settings& settings_;
     std::stop_token cancelled_;
     Log log_;

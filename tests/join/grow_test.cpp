@@ -377,6 +377,30 @@ TEST_CASE("nor does one that was also cut off" * NEEDS_HOSTS) {
     });
 }
 
+// The last rank may go on only if the port of rank 0 refuses it.
+TEST_CASE("newcomers that wait leave the ports of a dead rank closed" * NEEDS_HOSTS) {
+    faults::on_hosts(1, [](const faults::Hosts& hosts) {
+        faults::Job job = logging(5, {0, 2, 3, 4});
+        job.prepare = [&, capture_log = job.prepare](int rank) {
+            hosts.enter(0);
+            capture_log(rank);
+            if (rank != 1) setenv("COMM_PORT_RANGE", "20000-20002", 1);
+        };
+        run(2, job, [](Process& self, Comm& comm, const Folder& /*folder*/) {
+            if (self.rank == 0) faults::die();
+            if (self.rank == 1) {
+                await_newcomers(3);
+                REQUIRE_OK(shrink(comm));
+            } else {
+                await_halt(self.pid_of(0));
+            }
+            REQUIRE_OK(self.rank == 1 ? grow(comm, 1) : comm_join(&comm.handle, nullptr));
+            check_grown(comm, 1, 1);
+            if (self.rank > 1) faults::idle();
+        });
+    });
+}
+
 TEST_CASE("newcomers come from a member's host and from a new one" * NEEDS_HOSTS) {
     faults::on_hosts(3, [](const faults::Hosts& hosts) {
         const std::array host_of{0, 1, 1, 2};
