@@ -24,13 +24,13 @@ struct DevicePlan;
 
 // What a caller asked for, with its arguments checked. Running it changes nothing here.
 struct Call {
-    Call(CallKind kind, Processor& host, void* cuda_stream = nullptr)
-        : signature{.kind = kind}, processor(&host), stream(cuda_stream) {}
+    Call(CallKind kind, Processor& on_host, void* cuda_stream = nullptr)
+        : signature{.kind = kind}, processor(&on_host), host(&on_host), stream(cuda_stream) {}
 
     [[nodiscard]] comm_dtype_t dtype() const { return static_cast<comm_dtype_t>(signature.dtype); }
     [[nodiscard]] size_t element() const { return custom.combine != nullptr ? custom.element_bytes : size_of(dtype()); }
     [[nodiscard]] Reduction reduction() const {
-        if (kernel == nullptr) return {.element = element(), .dtype = dtype(), .custom = &custom, .host = processor};
+        if (kernel == nullptr) return {.element = element(), .dtype = dtype(), .custom = &custom, .host = host};
         return {kernel, size_of(dtype()), dtype(), static_cast<comm_op_t>(signature.op)};
     }
     // Of a receive.
@@ -38,6 +38,7 @@ struct Call {
 
     Signature signature;
     Processor* processor;
+    const Processor* host;  // its communicator's, even if `processor` is a GPU
     void* stream;
     bool on_stream = false;  // whether it is ordered on `stream`
     bool on_gpu = false;     // whether only the GPU may touch its buffers
@@ -66,13 +67,13 @@ class Request;
 // One run of a call, from its submission until it is done.
 struct Task {
     explicit Task(const Call& of) : call(of) {}
-    explicit Task(std::shared_ptr<const Call> of) : call(*of), owned(std::move(of)), processor(call.processor) {}
+    explicit Task(std::shared_ptr<const Call> of) : call(*of), owned(std::move(of)), host(call.host) {}
 
-    const Call& call;                      // valid until the task is done
-    std::shared_ptr<const Call> owned;     // the same, unless a blocked caller drives it
-    std::shared_ptr<Request> request;      // which owns the task, unless a blocked caller does
-    const Processor* processor = nullptr;  // the call's, for a request to read at any time
-    Task* older = nullptr;                 // its neighbours in a TaskList
+    const Call& call;                   // valid until the task is done
+    std::shared_ptr<const Call> owned;  // the same, unless a blocked caller drives it
+    std::shared_ptr<Request> request;   // which owns the task, unless a blocked caller does
+    const Processor* host = nullptr;    // the call's, for a request to read at any time
+    Task* older = nullptr;              // its neighbours in a TaskList
     Task* newer = nullptr;
     bool by_lanes = false;  // a message that has gone from kernel to kernel
     bool done = false;

@@ -19,7 +19,7 @@ struct CallbackCount {
 }  // namespace
 
 std::span<Task* const> Request::arm(std::span<const std::shared_ptr<const Call>> calls) {
-    const auto is_own = [](const std::shared_ptr<const Call>& call) { return is_reducing_for(call->processor); };
+    const auto is_own = [](const std::shared_ptr<const Call>& call) { return is_reducing_for(call->host); };
     if (is_reducing() && std::ranges::any_of(calls, is_own)) {
         cancel(call_from_reduction());
         throw call_from_reduction();
@@ -78,7 +78,7 @@ bool Request::wait_until(Time deadline) {
     blocked.begin_wait();
     const OnExit unblock([&] { blocked.end_wait(); });
     std::unique_lock lock(mutex_);
-    const auto is_held_up = [](const Task& task) { return is_reducing_for(task.processor) && !task.done; };
+    const auto is_held_up = [](const Task& task) { return is_reducing_for(task.host) && !task.done; };
     if (is_reducing() && std::ranges::any_of(tasks_, is_held_up)) throw call_from_reduction();
     awaited_until_ = std::max(awaited_until_.load(), deadline);
     return comm::wait_until(finished_, lock, deadline, [this] { return done(); });

@@ -60,6 +60,25 @@ TEST_CASE("host memory is ordered on a stream only if the call names one") {
     });
 }
 
+TEST_CASE("a reduction's function is refused a call on its own communicator, on a stream too") {
+    harness::run(job(2), [](Rank& self) {
+        const Array array(Numbers(10, 1));
+        CUstream stream = make_stream();
+        comm_status_t inner = COMM_OK;
+        std::function<void()> call_own = [&] { inner = array.sum(self.comm, stream); };
+        const auto combine = [](void* context, const void* /*in*/, void* /*inout*/, size_t /*count*/) {
+            (*static_cast<std::function<void()>*>(context))();
+            return 0;
+        };
+        const comm_reduction_t how{sizeof(int32_t), combine, &call_own, 1};
+        int32_t number = 0;
+        REQUIRE_OK(comm_allreduce_custom(&number, &number, 1, &how, self.comm, nullptr));
+        CHECK(inner == COMM_ERR_ARGUMENT);
+        REQUIRE_OK(array.sum(self.comm, stream));
+        CHECK((array.read(stream) == Numbers(10, 2)));
+    });
+}
+
 TEST_CASE("a message that comes before its receive reaches the GPU") {
     harness::run(job(2), [](Rank& self) {
         const Array small(counting(8000, 5 * self.rank));
