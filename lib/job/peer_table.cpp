@@ -31,7 +31,7 @@ std::vector<PeerInfoEnvelope> exchange(int size, const Allgather& allgather, Dur
     return all;
 }
 
-PeerInfo open(const PeerInfoEnvelope& envelope, size_t rank) {
+PeerInfo unwrap(const PeerInfoEnvelope& envelope, size_t rank) {
     if (envelope.version != wire_version) {
         throw Error(COMM_ERR_MISMATCH, "rank {} speaks wire version {} and this rank {}: use one libcomm on all hosts",
                     rank, envelope.version, wire_version);
@@ -115,7 +115,7 @@ PeerTable exchange_peer_info(int rank, int size, const Allgather& allgather, Dur
     copy_bytes(mutable_bytes_of(mine.contents), bytes_of(told));
     std::vector<PeerInfo> infos;
     for (const PeerInfoEnvelope& envelope : exchange(size, allgather, timeout, mine))
-        infos.push_back(open(envelope, infos.size()));
+        infos.push_back(unwrap(envelope, infos.size()));
     if (infos[static_cast<size_t>(rank)].token != info.token) {
         throw Error(COMM_ERR_ARGUMENT, "the bootstrap's allgather did not put this rank's bytes at rank {}", rank);
     }
