@@ -59,8 +59,9 @@ std::string json_links(std::vector<RankStatus::DegradedLink> links) {
     std::ranges::sort(links, {}, [](const RankStatus::DegradedLink& link) {
         return std::tuple(link.member, link.transport != nullptr, link.rails.expected);
     });
-    links.erase(std::ranges::unique(links, {}, &RankStatus::DegradedLink::member).begin(), links.end());
-    return json_array(links, json_link);
+    std::vector<RankStatus::DegradedLink> worst;
+    std::ranges::unique_copy(links, std::back_inserter(worst), {}, &RankStatus::DegradedLink::member);
+    return json_array(worst, json_link);
 }
 
 }  // namespace
