@@ -31,6 +31,7 @@ StragglerCheck::StragglerCheck(const PeerTable& job, int self, ControlMesh& mesh
       self_(self),
       mesh_(mesh),
       log_(log),
+      core_wait_(job.crowded_here ? std::make_unique<CoreWait>() : nullptr),
       ledger_(job.members.size(), shortest_long_wait(job), std::move(wake), [this] { return core_wait(); }) {}
 
 void StragglerCheck::send_notices() {

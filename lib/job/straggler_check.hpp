@@ -21,7 +21,7 @@ public:
     [[nodiscard]] WaitLedger& ledger() { return ledger_; }
     // Where ranks share cores, how long that thread has stood in line for one. It is no more to blame for that than
     // for its time in calls.
-    [[nodiscard]] Duration core_wait() { return job_.crowded_here ? core_wait_.total() : Duration{}; }
+    [[nodiscard]] Duration core_wait() { return core_wait_ ? core_wait_->total() : Duration{}; }
 
     void send_notices();
     void on_notice(int member, const WaitNotice& notice);
@@ -60,7 +60,7 @@ private:
     int self_;
     ControlMesh& mesh_;
     const Log& log_;
-    CoreWait core_wait_;
+    std::unique_ptr<CoreWait> core_wait_;  // only where ranks share cores
     WaitLedger ledger_;
     std::map<int, Noticed> latest_;  // by waiter
     std::map<int, Witness> witnesses_;
