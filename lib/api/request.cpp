@@ -1,6 +1,4 @@
 #include "lib/api/group.hpp"
-#include "lib/base/per_process.hpp"
-#include "lib/call/blocked_time.hpp"
 
 using namespace comm;
 
@@ -29,8 +27,7 @@ comm_status_t comm_wait_for(comm_request_t request, double seconds, int* done) {
         required(done, "done") = 0;
         Request& awaited = request_of(request);
         const Duration longest = checked_seconds(seconds, "seconds");
-        if (seconds == 0 && !awaited.done()) return per_process<BlockedTime>().note_poll();
-        if (seconds > 0 && !awaited.wait_until(Clock::now() + longest)) return;
+        if (!(seconds > 0 ? awaited.wait_until(Clock::now() + longest) : awaited.poll())) return;
         *done = 1;
         awaited.check();
     });

@@ -70,6 +70,12 @@ CallbackQueue::Callbacks Request::announce(std::unique_lock<std::mutex>& lock) {
     return callbacks;
 }
 
+bool Request::poll() const {
+    if (done()) return true;
+    per_process<BlockedTime>().note_poll();
+    return false;
+}
+
 bool Request::wait_until(Time deadline) {
     if (done()) return true;
     CallbackQueue::check_may_wait();

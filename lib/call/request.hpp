@@ -37,6 +37,8 @@ public:
     void finish_one(const Error* error, const SharedFlag& reported, CallbackQueue& callback_queue);
 
     [[nodiscard]] bool done() const { return remaining_.load(std::memory_order_acquire) == 0; }
+    // The same, for a caller that may be waiting in a loop.
+    [[nodiscard]] bool poll() const;
     bool wait_until(Time deadline);
     // Throws its failure, if any. It has no deadline of its own, since the threads that drive its tasks keep theirs.
     void wait() {
