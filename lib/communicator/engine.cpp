@@ -277,9 +277,8 @@ bool Engine::sleep(Time since, Time latest) {
     if (!moved && late && on_streams()) stream_queue_->check_late(timeout_, !blockers(false).empty());
     // Another thread may stop the following of graphs at any time, and so leave nothing to wait for.
     const bool watches_gpu = on_streams();
-    const bool has_work = watches_gpu || collectives_.busy() || p2p_.busy();
     // Even a poll that moves nothing can change whom a step waits for.
-    if (!moved && has_work && !control_.broken() && sleep_.covers(blockers())) {
+    if (!moved && busy() && !control_.broken() && sleep_.covers(blockers())) {
         const Time now = Clock::now();
         sleep_.until(std::min(watches_gpu ? now + stream_queue_->longest_sleep(now - since) : next_look(), latest));
     }
